@@ -1,0 +1,62 @@
+"""Compiles the kernels. Everything else about the package is in pyproject.toml."""
+
+import os
+import sys
+import sysconfig
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+CORE = Path("src/cmix/_core")
+LIMITED_API = not sysconfig.get_config_var("Py_GIL_DISABLED")
+# Apple's compiler has no OpenMP, and two copies of libomp in one process crash there.
+OPENMP = os.environ.get("CMIX_OPENMP", "0" if sys.platform == "darwin" else "1") == "1"
+
+if sysconfig.get_platform().startswith("win"):
+    compile_flags, link_flags = ["/O2"] + ["/openmp"] * OPENMP, []
+else:
+    link_flags = ["-fopenmp"] * OPENMP
+    compile_flags = ["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math", *link_flags]
+
+
+def extension(name, source):
+    return Extension(
+        name,
+        [source.as_posix()],
+        include_dirs=[CORE.as_posix()],
+        depends=[header.as_posix() for header in CORE.glob("*.h")],
+        define_macros=[("Py_LIMITED_API", "0x030B0000")] * LIMITED_API,
+        py_limited_api=LIMITED_API,
+        extra_compile_args=compile_flags,
+        extra_link_args=link_flags,
+    )
+
+
+# One copy of Cython's memoryview code serves all kernels, which shortens builds and imports.
+SHARED = "cmix._core._memoryviews"
+extensions = [extension(SHARED, Path("build/_memoryviews.c"))] + [
+    extension(".".join(source.with_suffix("").parts[1:]), source)
+    for source in sorted(Path("src").rglob("*.pyx"))
+]
+
+setup(
+    ext_modules=cythonize(
+        extensions,
+        build_dir="build",
+        include_path=["src"],
+        shared_utility_qualified_name=SHARED,
+        compiler_directives={
+            "language_level": 3,
+            "boundscheck": False,
+            "wraparound": False,
+            "cdivision": True,
+            "initializedcheck": False,
+            "freethreading_compatible": True,
+        },
+    ),
+    options={
+        "build_ext": {"parallel": os.cpu_count()},
+        "bdist_wheel": {"py_limited_api": "cp311"} if LIMITED_API else {},
+    },
+)

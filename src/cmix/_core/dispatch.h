@@ -1,0 +1,61 @@
+/* CPU dispatch: a task written once in Cython is compiled for each vector level. */
+#ifndef CMIX_DISPATCH_H
+#define CMIX_DISPATCH_H
+
+enum { CMIX_BASELINE, CMIX_AVX2, CMIX_AVX512 };
+
+#if defined(__x86_64__) && defined(__GNUC__)
+#define CMIX_X86 1
+#define CMIX_FOR_AVX2 __attribute__((target("avx2,fma"), flatten))
+#ifdef __clang__
+#define CMIX_FOR_AVX512 \
+    __attribute__((target("avx512f,avx512dq,avx512bw,avx512vl,fma"), min_vector_width(512), flatten))
+#else
+#define CMIX_FOR_AVX512 \
+    __attribute__((target("avx512f,avx512dq,avx512bw,avx512vl,fma,prefer-vector-width=512"), flatten))
+#endif
+
+static inline int cmix_vector_level(void) {
+    if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+        __builtin_cpu_supports("avx512vl"))
+        return CMIX_AVX512;
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? CMIX_AVX2
+                                                                           : CMIX_BASELINE;
+}
+#else
+#define CMIX_FOR_AVX2
+#define CMIX_FOR_AVX512
+static inline int cmix_vector_level(void) { return CMIX_BASELINE; }
+#endif
+
+/* Defines name_vectorised, which runs the widest copy of the task `name` that this CPU has.
+   `flatten` inlines all that the task calls, so its helpers are widened with it. */
+#define CMIX_VECTORISE(name)                                                            \
+    static void name(void *, Py_ssize_t, int);                                          \
+    CMIX_FOR_AVX2 static void name##_avx2(void *job, Py_ssize_t index, int thread) {    \
+        name(job, index, thread);                                                       \
+    }                                                                                   \
+    CMIX_FOR_AVX512 static void name##_avx512(void *job, Py_ssize_t index, int thread) { \
+        name(job, index, thread);                                                       \
+    }                                                                                   \
+    static void name##_vectorised(void *job, Py_ssize_t index, int thread) {            \
+        switch (cmix_vector_level()) {                                                  \
+            case CMIX_AVX512: name##_avx512(job, index, thread); break;                 \
+            case CMIX_AVX2: name##_avx2(job, index, thread); break;                     \
+            default: name(job, index, thread);                                          \
+        }                                                                               \
+    }
+
+/* OpenMP is optional at build time. */
+#ifdef _OPENMP
+#include <omp.h>
+#define CMIX_OPENMP _OPENMP
+#define cmix_max_threads() omp_get_max_threads()
+#define cmix_seconds() omp_get_wtime()
+#else
+#define CMIX_OPENMP 0
+#define cmix_max_threads() 1
+#define cmix_seconds() 0.0
+#endif
+
+#endif

@@ -1,0 +1,3 @@
+from cmix._typing import Array
+
+def add_weighted_sum(weights: Array, terms: Array, out: Array) -> None: ...

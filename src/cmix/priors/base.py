@@ -1,0 +1,33 @@
+"""What every prior on one real parameter provides."""
+
+from typing import Any
+
+
+class Prior:
+    """A law on the closed interval [low, high]. Priors are immutable values."""
+
+    low: float
+    high: float
+
+    def snap(self, value: float) -> float | None:
+        """The point of the support's closure that `value` stands for, or None if it is outside."""
+        return value if self.low <= value <= self.high else None
+
+    def _identity(self) -> tuple[Any, ...]:
+        """The arguments that define this prior."""
+        raise NotImplementedError
+
+    def _set(self, **fields: Any) -> None:
+        self.__dict__.update(fields)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"a prior cannot be changed; make a new {type(self).__name__}")
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(repr, self._identity()))})"

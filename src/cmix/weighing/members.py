@@ -1,0 +1,40 @@
+"""What step 2 takes and what it returns."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from cmix._typing import Array
+
+MAX_MEMBERS = 2**22  # of one sequence's posterior
+DROPPED_MASS = 1e-12
+QUADRATURE_TOL = 1e-4
+
+Box = Mapping[str, tuple[float, float]]
+
+
+class Likelihood(Protocol):
+    """A batch of B sequences, as step 2 sees them. `members` holds K values per parameter."""
+
+    batch: int
+
+    def __call__(self, members: Mapping[str, Array]) -> Array:
+        """ln P_θ(sequence), of shape (B, K), up to a constant for each sequence."""
+
+    def bound(self, box: Box) -> Array:
+        """An upper bound, of shape (B,), on the above over all θ in a box; inf if none is known."""
+
+    def probe(self, members: Mapping[str, Array]) -> tuple[Array, Array]:
+        """X's conditional means and variances, (P, K) each, at a few telling positions (B = 1)."""
+
+    def modes(self) -> Sequence[Mapping[str, float]]:
+        """Guesses at the likelihood's peaks, best first; each may omit parameters (B = 1)."""
+
+
+class Weights(NamedTuple):
+    """A posterior on K members for each of B sequences. Shorter ones are padded with weight 0."""
+
+    members: dict[str, Array]  # each (B, K), or (1, K) if all sequences share it
+    weights: Array  # (B, K); rows sum to 1
+    log_prior: Array  # (B, K) or (1, K); the prior mass that each member stands for
+    dropped_mass: Array | float = 0.0  # (B,) or one for all
+    quadrature_error: Array | float = 0.0
