@@ -1,0 +1,32 @@
+"""The closed-form priors against scipy's laws."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from cmix.priors.continuous import Beta, BetaPrime, Cauchy, HalfCauchy, LogNormal
+
+PAIRS = [
+    (Cauchy(3, 2), stats.cauchy(3, 2)),
+    (HalfCauchy(1e-150), stats.halfcauchy(0, 1e-150)),
+    (LogNormal(1e150, 1.5), stats.lognorm(1.5, scale=1e150)),
+    (Beta(0.5, 1), stats.beta(0.5, 1)),
+    (Beta(1, 3), stats.beta(1, 3)),
+    (BetaPrime(4), stats.betaprime(1, 1, scale=4)),
+]
+
+
+@pytest.mark.parametrize(("prior", "law"), PAIRS, ids=lambda value: type(value).__name__)
+def test_matches_scipy(prior, law):
+    q = np.array([0, 1e-6, 0.1, 0.5, 0.8, 1 - 1e-6, 1])
+    x = np.append(law.ppf(q[1:-1]), -1.0)
+    assert prior.support() == law.support()
+    np.testing.assert_allclose(prior.ppf(q), law.ppf(q), rtol=1e-8)
+    np.testing.assert_allclose(prior.cdf(x), law.cdf(x), rtol=1e-8)
+    np.testing.assert_allclose(prior.logpdf(x), law.logpdf(x), atol=1e-9)
+    np.testing.assert_allclose(prior.pdf(x), law.pdf(x), rtol=1e-8)
+
+
+def test_refuses_a_bad_argument():
+    with pytest.raises(ValueError, match="scale must be a finite number above 0"):
+        Cauchy(-1, 0)
