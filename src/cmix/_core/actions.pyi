@@ -1,0 +1,3 @@
+from cmix._typing import Array
+
+def least_risk(probabilities: Array, loss: Array, best: Array) -> None: ...

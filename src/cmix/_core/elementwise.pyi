@@ -1,0 +1,1 @@
+"""The driver of elementwise formulas. It is called from Cython only."""
