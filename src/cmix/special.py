@@ -4,6 +4,7 @@ The functions broadcast, and answer values outside their domain with −inf or N
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,12 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike
 
 from cmix._core import log_pmfs
-from cmix._core.weights import normalise
+from cmix._core.weights import log_sum_columns, normalise
+from cmix._typing import Array
 
 __all__ = ["binomial_logpmf", "log_poisson", "log_rising", "logsumexp", "poisson_logpmf"]
+
+_MIN_COLUMNS = 8  # fewer do not fill a vector, and are better copied into rows
 
 
 def poisson_logpmf(k: ArrayLike, mean: ArrayLike) -> Any:
@@ -72,21 +76,42 @@ def log_rising(a: ArrayLike, k: ArrayLike) -> Any:
     return log_pmfs.log_rising(a, k)[()]
 
 
-def logsumexp(a: ArrayLike, axis: int | tuple[int, ...] | None = None) -> Any:
+def logsumexp(
+    a: ArrayLike, axis: int | tuple[int, ...] | None = None, *, keepdims: bool = False
+) -> Any:
     """ln Σ exp(a), without overflow.
 
     Args:
-        a: Real numbers.
+        a: Real numbers. The sum is taken in float64.
         axis: The axis or axes to sum over. The default is all.
+        keepdims: Whether those axes stay, with length 1.
 
     Returns:
         An array without those axes, or a scalar. Floats keep their dtype; others give float64.
     """
     a = np.atleast_1d(a)
-    summed = range(a.ndim) if axis is None else normalize_axis_tuple(axis, a.ndim)
+    if a.dtype.kind not in "biuf":
+        raise TypeError(f"a must hold real numbers, not {a.dtype}")
+    summed = range(a.ndim) if axis is None else sorted(normalize_axis_tuple(axis, a.ndim))
+    if a.flags.fnc:
+        totals = _log_totals(a.T, [a.ndim - 1 - i for i in reversed(summed)]).T
+    else:
+        totals = _log_totals(a, summed)
+    if keepdims:
+        totals = np.expand_dims(totals, tuple(summed))
+    return totals.astype(a.dtype if a.dtype.kind == "f" else np.float64, copy=False)[()]
+
+
+def _log_totals(a: Array, summed: Sequence[int]) -> Array:
+    """Sums over sorted axes. C-contiguous float64 is read in place if they are neighbours."""
     kept = [i for i in range(a.ndim) if i not in summed]
-    shape = [a.shape[i] for i in kept]
-    rows = a.transpose(*kept, *summed).astype(np.float64, "C", "same_kind", copy=False)
-    totals = np.empty(math.prod(shape))
-    normalise(rows.reshape(totals.size, math.prod(rows.shape[len(kept) :])), None, totals)
-    return totals.reshape(shape).astype(np.result_type(a, 1.0), copy=False)[()]
+    totals = np.empty([a.shape[i] for i in kept])
+    length = math.prod([a.shape[i] for i in summed])
+    neighbours = len(summed) > 0 and summed[-1] - summed[0] < len(summed)
+    if neighbours and (width := math.prod(a.shape[summed[-1] + 1 :])) >= _MIN_COLUMNS:
+        tables = np.require(a, np.float64, "CAE").reshape(totals.size // width, length, width)
+        log_sum_columns(tables, totals.reshape(-1, width))
+    else:
+        rows = np.require(a.transpose(*kept, *summed), np.float64, "CAE")
+        normalise(rows.reshape(totals.size, length), None, totals.reshape(-1))
+    return totals

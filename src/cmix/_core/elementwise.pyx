@@ -22,6 +22,9 @@ A formula is a task whose job is a `Block` and whose index is the block's length
 nanoseconds per value. It returns a new C-contiguous float64 array, 0-d for scalars. No argument
 is expanded beyond one block. Blocks are padded to whole vectors, so no value is left to a scalar
 loop, and its bits do not depend on its position.
+
+`evaluate_in_stages` splits off a costly part that needs only the leading arguments, and computes it
+beforehand where broadcasting would repeat it. See log_pmfs.pyx.
 """
 
 from cpython.buffer cimport PyBUF_RECORDS, PyBUF_RECORDS_RO, PyBuffer_Release, PyObject_GetBuffer
@@ -40,7 +43,6 @@ cdef extern from *:
 cdef enum:
     MAX_AXES = 64  # NumPy's limit
     LANES = 8
-    BLOCK = 256  # all arguments' blocks stay in the first-level cache
     TASK = 32 * BLOCK
 
 cdef enum Kind:
@@ -66,6 +68,10 @@ cdef struct Operand:
     int type
     Py_ssize_t strides[MAX_AXES]
 
+# `count` runs of `length` values: `stride` bytes lie between values, and `step` between runs.
+cdef struct Runs:
+    Py_ssize_t count, step, length, stride
+
 # Axes are listed from the last to the first.
 cdef struct Job:
     Task formula, first_stage
@@ -78,48 +84,53 @@ cdef struct Job:
 cdef object asarray = np.asarray, empty = np.empty
 
 
-cdef inline void convert(
-    const Number* source, Py_ssize_t stride, Py_ssize_t n, double* out
-) noexcept nogil:
-    """Reads one run. It may write up to LANES values too many."""
-    cdef Py_ssize_t i, lane
+cdef inline void convert(const Number* source, Runs runs, double* out) noexcept nogil:
+    """It may write up to LANES values too many."""
+    cdef Py_ssize_t n = runs.length, i, j, lane
     cdef double value
-    if stride == 0:
-        value = <double>source[0]
-        for i in range((n + LANES - 1) // LANES):
-            for lane in range(LANES):
-                out[i * LANES + lane] = value
-    elif stride == sizeof(Number):
-        for i in range(n):
-            out[i] = <double>source[i]
-    else:
-        for i in range(n):
-            out[i] = <double>(<const Number*>(<const char*>source + i * stride))[0]
+    for j in range(runs.count):
+        if runs.stride == 0:
+            value, i = <double>source[0], 0
+            while i < n:
+                for lane in range(LANES):
+                    out[j * n + i + lane] = value
+                i += LANES
+        elif runs.stride == sizeof(Number):
+            for i in range(n):
+                out[j * n + i] = <double>source[i]
+        else:
+            for i in range(n):
+                out[j * n + i] = <double>(<const Number*>(<const char*>source + i * runs.stride))[0]
+        source = <const Number*>(<const char*>source + runs.step)
 
 
-cdef inline void read_run(
-    int type, const char* source, Py_ssize_t stride, Py_ssize_t n, double* out
-) noexcept nogil:
+cdef inline void read_runs(int type, const char* source, Runs runs, double* out) noexcept nogil:
+    cdef Py_ssize_t done = runs.length, wanted = runs.count * runs.length
+    if runs.step == 0:
+        runs.count = 1
     if type == FLOAT + 8:
-        convert(<const double*>source, stride, n, out)
+        convert(<const double*>source, runs, out)
     elif type == SIGNED + 8:
-        convert(<const int64_t*>source, stride, n, out)
+        convert(<const int64_t*>source, runs, out)
     elif type == FLOAT + 4:
-        convert(<const float*>source, stride, n, out)
+        convert(<const float*>source, runs, out)
     elif type == SIGNED + 4:
-        convert(<const int32_t*>source, stride, n, out)
+        convert(<const int32_t*>source, runs, out)
     elif type == SIGNED + 2:
-        convert(<const int16_t*>source, stride, n, out)
+        convert(<const int16_t*>source, runs, out)
     elif type == SIGNED + 1:
-        convert(<const int8_t*>source, stride, n, out)
+        convert(<const int8_t*>source, runs, out)
     elif type == UNSIGNED + 8:
-        convert(<const uint64_t*>source, stride, n, out)
+        convert(<const uint64_t*>source, runs, out)
     elif type == UNSIGNED + 4:
-        convert(<const uint32_t*>source, stride, n, out)
+        convert(<const uint32_t*>source, runs, out)
     elif type == UNSIGNED + 2:
-        convert(<const uint16_t*>source, stride, n, out)
+        convert(<const uint16_t*>source, runs, out)
     else:
-        convert(<const uint8_t*>source, stride, n, out)
+        convert(<const uint8_t*>source, runs, out)
+    while runs.step == 0 and done < wanted:
+        memcpy(out + done, out, min(done, wanted - done) * sizeof(double))
+        done *= 2
 
 
 cdef inline const double* read_block(
@@ -128,7 +139,8 @@ cdef inline const double* read_block(
     """n values from the position `start` on, padded to whole vectors; in place if possible."""
     cdef Py_ssize_t position[MAX_AXES]
     cdef const char* row = operand.data
-    cdef Py_ssize_t column = start[0], stride = operand.strides[0], done = 0, length, i
+    cdef Py_ssize_t column = start[0], stride = operand.strides[0], done = 0, i
+    cdef Runs runs = Runs(1, operand.strides[1] if job.axes > 1 else 0, 0, stride)
     cdef int axis
     for axis in range(1, job.axes):
         position[axis] = start[axis]
@@ -136,11 +148,15 @@ cdef inline const double* read_block(
     if operand.type == FLOAT + 8 and stride == 8 and column + n <= job.shape[0] and n % LANES == 0:
         return <const double*>row + column
     while True:
-        length = min(n - done, job.shape[0] - column)
-        read_run(operand.type, row + column * stride, stride, length, scratch + done)
-        done += length
+        runs.count, runs.length = 1, min(n - done, job.shape[0] - column)
+        if column == 0 and n - done >= 2 * runs.length:
+            runs.count = min((n - done) // runs.length, job.shape[1] - position[1])
+        read_runs(operand.type, row + column * stride, runs, scratch + done)
+        done += runs.count * runs.length
         if done == n:
             break
+        position[1] += runs.count - 1
+        row += (runs.count - 1) * runs.step
         column, axis = 0, 1
         while position[axis] + 1 == job.shape[axis]:
             row -= position[axis] * operand.strides[axis]
@@ -187,12 +203,14 @@ cdef int kind_of(char code) noexcept:
     return UNSIGNED if strchr(b"LQIHB?", code) else UNREADABLE
 
 
-cdef int borrow(object argument, Py_buffer* view) except -1:
+cdef int borrow(object argument, int place, Py_buffer* view) except -1:
     array = asarray(argument)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"argument {place + 1} must hold real numbers, not {array.dtype}")
     PyObject_GetBuffer(array, view, PyBUF_RECORDS_RO)
     if kind_of(view.format[0]) == UNREADABLE:
         PyBuffer_Release(view)
-        PyObject_GetBuffer(array.astype(np.float64, casting="same_kind"), view, PyBUF_RECORDS_RO)
+        PyObject_GetBuffer(array.astype(np.float64), view, PyBUF_RECORDS_RO)
     return 0
 
 
@@ -278,7 +296,7 @@ cdef object evaluate_in_stages(
         raise ValueError(f"a formula takes at most {MAX_ARGUMENTS} arguments")
     try:
         for argument in arguments:
-            borrow(argument, &views[held])
+            borrow(argument, held, &views[held])
             held += 1
         broadcast(&job, views)
         if leading and repeats(&job, leading):

@@ -5,7 +5,7 @@ broadcasting repeats that part, it is computed beforehand; the bits are the same
 """
 
 cimport cmix._core.saddle_point as formulas
-from cmix._core.elementwise cimport Block, evaluate_in_stages
+from cmix._core.elementwise cimport BLOCK, Block, evaluate_in_stages, evaluate_one
 
 cdef extern from *:
     """
@@ -27,6 +27,36 @@ cdef extern from *:
     void rising_starts_vectorised(void*, Py_ssize_t, int) noexcept nogil
     void rising_rest_vectorised(void*, Py_ssize_t, int) noexcept nogil
 
+# Ratios get a loop of their own: a processor overlaps more turns of two short loops than of one.
+cdef struct Ratios:
+    double n[BLOCK]
+    double s[BLOCK]
+
+
+cdef inline void store(
+    Ratios* ratios, Py_ssize_t i, double x, double m, double difference
+) noexcept nogil:
+    cdef formulas.Ratio ratio = formulas.ratio_of(x, m, difference)
+    ratios.n[i], ratios.s[i] = ratio.n, ratio.s
+
+
+cdef inline formulas.Ratio load(const Ratios* ratios, Py_ssize_t i) noexcept nogil:
+    return formulas.Ratio(ratios.n[i], ratios.s[i])
+
+
+cdef inline void poisson(
+    const double* k, const double* mean, const double* peak, Py_ssize_t n, bint whole, double* out
+) noexcept nogil:
+    cdef Ratios ratios
+    cdef Py_ssize_t i
+    for i in range(n):
+        store(&ratios, i, k[i], mean[i], k[i] - mean[i])
+    for i in range(n):
+        if whole:
+            out[i] = formulas.whole_poisson_from_peak(k[i], mean[i], peak[i], load(&ratios, i))
+        else:
+            out[i] = formulas.poisson_from_peak(k[i], mean[i], peak[i], load(&ratios, i))
+
 
 cdef void poisson_peaks "poisson_peaks"(void* data, Py_ssize_t n, int _thread) noexcept nogil:
     cdef Block b = (<Block*>data)[0]
@@ -37,11 +67,7 @@ cdef void poisson_peaks "poisson_peaks"(void* data, Py_ssize_t n, int _thread) n
 
 cdef void poisson_rest "poisson_rest"(void* data, Py_ssize_t n, int _thread) noexcept nogil:
     cdef Block b = (<Block*>data)[0]
-    cdef Py_ssize_t i
-    for i in range(n):
-        b.out[i] = formulas.poisson_from_peak(
-            b.arguments[0][i], b.arguments[1][i], b.arguments[2][i]
-        )
+    poisson(b.arguments[0], b.arguments[1], b.arguments[2], n, False, b.out)
 
 
 cdef void whole_poisson_peaks "whole_poisson_peaks"(
@@ -57,11 +83,7 @@ cdef void whole_poisson_rest "whole_poisson_rest"(
     void* data, Py_ssize_t n, int _thread
 ) noexcept nogil:
     cdef Block b = (<Block*>data)[0]
-    cdef Py_ssize_t i
-    for i in range(n):
-        b.out[i] = formulas.whole_poisson_from_peak(
-            b.arguments[0][i], b.arguments[1][i], b.arguments[2][i]
-        )
+    poisson(b.arguments[0], b.arguments[1], b.arguments[2], n, True, b.out)
 
 
 cdef void binomial_peaks "binomial_peaks"(void* data, Py_ssize_t n, int _thread) noexcept nogil:
@@ -73,10 +95,17 @@ cdef void binomial_peaks "binomial_peaks"(void* data, Py_ssize_t n, int _thread)
 
 cdef void binomial_rest "binomial_rest"(void* data, Py_ssize_t n, int _thread) noexcept nogil:
     cdef Block b = (<Block*>data)[0]
+    cdef Ratios successes, failures
+    cdef double k, trials, p
     cdef Py_ssize_t i
     for i in range(n):
+        k, trials, p = b.arguments[0][i], b.arguments[1][i], b.arguments[2][i]
+        store(&successes, i, k, trials * p, formulas.excess(k, trials, p))
+        store(&failures, i, trials - k, trials * (1.0 - p), -formulas.excess(k, trials, p))
+    for i in range(n):
+        k, trials, p = b.arguments[0][i], b.arguments[1][i], b.arguments[2][i]
         b.out[i] = formulas.binomial_from_peak(
-            b.arguments[0][i], b.arguments[1][i], b.arguments[2][i], b.arguments[3][i]
+            k, trials, p, b.arguments[3][i], load(&successes, i), load(&failures, i)
         )
 
 
@@ -92,6 +121,7 @@ cdef void rising_rest "rising_rest"(void* data, Py_ssize_t n, int _thread) noexc
     cdef const double* a = b.arguments[0]
     cdef const double* k = b.arguments[1]
     cdef formulas.Fraction end
+    cdef Ratios ratios
     cdef Py_ssize_t i, small = 0
     for i in range(n):
         end = formulas.stirling_error(a[i] + k[i])
@@ -101,7 +131,21 @@ cdef void rising_rest "rising_rest"(void* data, Py_ssize_t n, int _thread) noexc
         for i in range(n):
             b.out[i] = formulas.rising_start(a[i] + k[i])
     for i in range(n):
-        b.out[i] = formulas.rising_from_errors(a[i], k[i], b.arguments[2][i], b.out[i])
+        store(&ratios, i, a[i] + k[i], a[i], k[i])
+    for i in range(n):
+        b.out[i] = formulas.rising_from_errors(
+            a[i], k[i], b.arguments[2][i], b.out[i], load(&ratios, i)
+        )
+
+
+cdef double one_poisson_logpmf(double k, double mean) noexcept nogil:
+    cdef double[2] arguments = [k, mean]
+    return evaluate_one(whole_poisson_peaks_vectorised, whole_poisson_rest_vectorised, arguments, 2)
+
+
+cdef double one_binomial_logpmf(double k, double n, double p) noexcept nogil:
+    cdef double[3] arguments = [k, n, p]
+    return evaluate_one(binomial_peaks_vectorised, binomial_rest_vectorised, arguments, 3)
 
 
 def log_poisson(k, mean):

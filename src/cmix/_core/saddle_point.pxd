@@ -11,17 +11,17 @@ from cmix._core.vector_math cimport (
     atanh_series, from_bits, small_integer, vector_log, wide_bits
 )
 
+# 2^n·(1 + s)/(1 − s), with |s| ≤ 0.2
 cdef struct Ratio:
-    double log  # ln(x/m)
-    double deviance  # x·ln(x/m) − (x − m)
+    double n, s
 
 cdef struct Fraction:
     double above, below
 
 
-cdef inline Ratio compare(double x, double m, double difference) noexcept nogil:
-    """Compares finite x, m > 0. The caller may know x − m better than subtraction gives it."""
-    # x/m = 2^n·(1 + s)/(1 − s). The bits are nearly a logarithm, so they give n with |s| ≤ 0.2.
+cdef inline Ratio ratio_of(double x, double m, double difference) noexcept nogil:
+    """For finite x, m > 0. The caller may know x − m better than subtraction gives it."""
+    # The bits are nearly a logarithm, which is enough to choose n.
     cdef uint64_t x_bits = wide_bits(x), m_bits = wide_bits(m)
     cdef uint64_t biased = ((x_bits >> 1) - (m_bits >> 1) + 0x8004000000000000ULL) >> 51
     cdef uint64_t exponent = (x_bits & 0xFFF0000000000000ULL) - 0x3FF0000000000000ULL
@@ -32,16 +32,18 @@ cdef inline Ratio compare(double x, double m, double difference) noexcept nogil:
     cdef double s = (scale * difference if n == 0 else top - bottom) / (
         scale * x + scale * m if n == 0 else top + bottom
     )
-    cdef double tail = s * atanh_series(s * s)
-    cdef Ratio ratio
-    ratio.log = n * 0.6931471805599453 + (2.0 * s + tail)
-    ratio.deviance = difference * s + x * tail if n == 0 else x * (ratio.log - 1.0) + m
-    return ratio
+    return Ratio(n, s)
 
 
-cdef inline double deviance(double x, double m, double difference) noexcept nogil:
-    """x·ln(x/m) − (x − m), for finite x ≥ 0 and any m ≥ 0."""
-    cdef double value = compare(x, m, difference).deviance
+cdef inline double log_of(Ratio r) noexcept nogil:
+    return (r.n * 0.6931471805599453 + 2.0 * r.s) + r.s * atanh_series(r.s * r.s)
+
+
+cdef inline double deviance(double x, double m, double difference, Ratio r) noexcept nogil:
+    """x·ln(x/m) − (x − m), for finite x ≥ 0 and any m ≥ 0, where r is x/m."""
+    cdef double near = difference * r.s
+    cdef double far = x * ((r.n * 0.6931471805599453 - 1.0) + 2.0 * r.s) + m
+    cdef double value = (near if r.n == 0 else far) + (x * r.s) * atanh_series(r.s * r.s)
     value = INFINITY if (m == 0) | (m == INFINITY) else value
     return m if x == 0 else value
 
@@ -97,14 +99,18 @@ cdef inline double whole_poisson_peak(double k) noexcept nogil:
     return value if k == k else NAN
 
 
-cdef inline double poisson_from_peak(double k, double mean, double peak) noexcept nogil:
-    cdef double value = peak - deviance(k, mean, k - mean)
+cdef inline double poisson_from_peak(
+    double k, double mean, double peak, Ratio ratio
+) noexcept nogil:
+    cdef double value = peak - deviance(k, mean, k - mean, ratio)
     value = peak if peak == -INFINITY else value
     return value if mean >= 0 else NAN
 
 
-cdef inline double whole_poisson_from_peak(double k, double mean, double peak) noexcept nogil:
-    cdef double value = poisson_from_peak(k, mean, peak)
+cdef inline double whole_poisson_from_peak(
+    double k, double mean, double peak, Ratio ratio
+) noexcept nogil:
+    cdef double value = poisson_from_peak(k, mean, peak, ratio)
     # As in SciPy, whose formula meets inf − inf here.
     value = NAN if (k == INFINITY) & (mean >= 1) else value
     return NAN if (mean == INFINITY) & (peak < 0) & (peak > -INFINITY) else value
@@ -122,9 +128,16 @@ cdef inline double binomial_peak(double k, double n) noexcept nogil:
     return value if is_count(n) & (k == k) else NAN
 
 
-cdef inline double binomial_from_peak(double k, double n, double p, double peak) noexcept nogil:
-    cdef double excess = fma(-n, p, k)  # rounding n·p would cost half the digits at n = 1e16
-    cdef double value = peak - deviance(k, n * p, excess) - deviance(n - k, n * (1.0 - p), -excess)
+cdef inline double excess(double k, double n, double p) noexcept nogil:
+    """k − n·p. Rounding the product would cost half the digits at n = 1e16."""
+    return fma(-n, p, k)
+
+
+cdef inline double binomial_from_peak(
+    double k, double n, double p, double peak, Ratio successes, Ratio failures
+) noexcept nogil:
+    cdef double value = peak - deviance(k, n * p, excess(k, n, p), successes)
+    value -= deviance(n - k, n * (1.0 - p), -excess(k, n, p), failures)
     value = peak if peak == -INFINITY else value
     return value if (p >= 0) & (p <= 1) else NAN
 
@@ -135,10 +148,11 @@ cdef inline double rising_start(double a) noexcept nogil:
     return smooth_part(a) - (small if a < 1 else 0.0)
 
 
-cdef inline double rising_from_errors(double a, double k, double start, double end) noexcept nogil:
-    """lnΓ(a + k) − lnΓ(a) − k·ln a, given the Stirling errors at a and a + k."""
-    cdef Ratio ratio = compare(a + k, a, k)
-    cdef double value = (ratio.deviance - 0.5 * ratio.log) + (end - start)
+cdef inline double rising_from_errors(
+    double a, double k, double start, double end, Ratio ratio
+) noexcept nogil:
+    """lnΓ(a + k) − lnΓ(a) − k·ln a, given the Stirling errors at a and a + k, and (a + k)/a."""
+    cdef double value = (deviance(a + k, a, k, ratio) - 0.5 * log_of(ratio)) + (end - start)
     value = INFINITY if k == INFINITY else value
     value = 0.0 if (k == 0) | (k == 1) | (a == INFINITY) else value
     return value if (a > 0) & (k >= 0) else NAN

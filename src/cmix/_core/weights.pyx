@@ -1,29 +1,28 @@
-"""Softmax and log-sum-exp along rows."""
+"""Softmax and log-sum-exp along rows, and log-sum-exp down columns."""
 
-from libc.math cimport INFINITY, fabs
 from libc.stdlib cimport free, malloc
 
+from cmix._core.exp_sums cimport (
+    LANES, MAX_COLUMNS, Total, exponentiate, finite_or_zero, log_of, merge, reciprocal,
+    subtract_peak, sum_columns, sum_less_one, write_logs
+)
 from cmix._core.parallel cimport run
-from cmix._core.vector_math cimport vector_exp, vector_log1p
+from cmix._core.vector_math cimport vector_exp
 
 cdef extern from *:
     """
     CMIX_VECTORISE(rows_task)
+    CMIX_VECTORISE(columns_task)
     CMIX_VECTORISE(total_task)
     CMIX_VECTORISE(scale_task)
     """
     void rows_task_vectorised(void*, Py_ssize_t, int) noexcept nogil
+    void columns_task_vectorised(void*, Py_ssize_t, int) noexcept nogil
     void total_task_vectorised(void*, Py_ssize_t, int) noexcept nogil
     void scale_task_vectorised(void*, Py_ssize_t, int) noexcept nogil
 
 cdef enum:
-    LANES = 16
     BLOCK = 4096  # values in one task; longer rows are cut into blocks of this length
-    MAX_ROWS = 256  # in one task
-
-# Σ exp(x) = exp(peak)·(1 + excess). Keeping the 1 apart saves the digits of a total near 0.
-cdef struct Total:
-    double peak, excess
 
 cdef struct Job:
     const double* log_weights
@@ -33,53 +32,10 @@ cdef struct Job:
     Total* totals  # of each block of long rows
     Py_ssize_t rows, length, per_task, blocks
 
-
-cdef inline double largest(const double* x, Py_ssize_t n) noexcept nogil:
-    """Ignores NaN."""
-    cdef double lanes[LANES]
-    cdef double peak = -INFINITY
-    cdef Py_ssize_t block, lane, i
-    if n >= LANES:
-        for lane in range(LANES):
-            lanes[lane] = -INFINITY
-        for block in range(n // LANES):
-            for lane in range(LANES):
-                i = block * LANES + lane
-                lanes[lane] = x[i] if x[i] > lanes[lane] else lanes[lane]
-        for lane in range(LANES):
-            peak = lanes[lane] if lanes[lane] > peak else peak
-    for i in range(n - n % LANES, n):
-        peak = x[i] if x[i] > peak else peak
-    return peak
-
-
-cdef inline double sum_less_one(const double* terms, Py_ssize_t n) noexcept nogil:
-    """Σ terms − 1, where the largest terms are exactly 1."""
-    cdef double lanes[LANES]
-    cdef double total = 0
-    cdef Py_ssize_t block, lane, i, ones = 0
-    for i in range(n):
-        ones += terms[i] == 1
-    if n >= LANES:
-        for lane in range(LANES):
-            lanes[lane] = 0
-        for block in range(n // LANES):
-            for lane in range(LANES):
-                i = block * LANES + lane
-                lanes[lane] += 0.0 if terms[i] == 1 else terms[i]
-        for lane in range(LANES):
-            total += lanes[lane]
-    for i in range(n - n % LANES, n):
-        total += 0.0 if terms[i] == 1 else terms[i]
-    return total + (ones - 1)
-
-
-cdef inline double finite_or_zero(double peak) noexcept nogil:
-    return peak if fabs(peak) < INFINITY else 0.0
-
-
-cdef inline double reciprocal(double excess) noexcept nogil:
-    return 0.0 if excess == -1 else 1.0 / (1.0 + excess)
+cdef struct Columns:
+    const double* terms
+    double* log_totals
+    Py_ssize_t length, width, strips
 
 
 cdef inline const double* with_prior(
@@ -94,49 +50,69 @@ cdef inline const double* with_prior(
     return scratch
 
 
-cdef inline double subtract_peak(const double* x, Py_ssize_t n, double* out) noexcept nogil:
-    cdef double peak = largest(x, n), shift = finite_or_zero(peak)
-    cdef Py_ssize_t i
-    for i in range(n):
-        out[i] = x[i] - shift
-    return peak
-
-
-cdef inline void exponentiate(double* x, Py_ssize_t n) noexcept nogil:
-    """In place, and on to the end of the last vector."""
-    cdef Py_ssize_t i
-    for i in range(8):
-        x[n + i] = 0
-    for i in range((n + 7) // 8 * 8):
-        x[i] = vector_exp(x[i])
-
-
-cdef void rows_task "rows_task"(void* data, Py_ssize_t index, int _thread) noexcept nogil:
-    """Several short rows. One loop takes the exponentials of all, to keep the vectors full."""
-    cdef Job job = (<Job*>data)[0]
-    cdef double terms[BLOCK + 8]
-    cdef double peaks[MAX_ROWS]
-    cdef double excesses[MAX_ROWS + 8]
-    cdef Py_ssize_t first = index * job.per_task, rows = min(job.per_task, job.rows - first)
+cdef inline void rows_in_turn(
+    const Job* job, Py_ssize_t first, Py_ssize_t rows, double* terms, double* peaks, double* excess
+) noexcept nogil:
+    """One loop takes the exponentials of all the rows, to keep the vectors full."""
     cdef Py_ssize_t n = job.length, row, i
     cdef double scale
     for row in range(rows):
         peaks[row] = subtract_peak(
-            with_prior(&job, first + row, 0, n, terms + row * n), n, terms + row * n
+            with_prior(job, first + row, 0, n, terms + row * n), n, terms + row * n
         )
     exponentiate(terms, rows * n)
     for row in range(rows):
-        excesses[row] = sum_less_one(terms + row * n, n)
+        excess[row] = sum_less_one(terms + row * n, n)
         if job.weights:
-            scale = reciprocal(excesses[row])
+            scale = reciprocal(excess[row])
             for i in range(n):
                 job.weights[(first + row) * n + i] = terms[row * n + i] * scale
-    for row in range(8):
-        excesses[rows + row] = 0
-    for row in range((rows + 7) // 8 * 8):
-        excesses[row] = vector_log1p(excesses[row])
-    for row in range(rows):
-        job.log_totals[first + row] = peaks[row] + excesses[row]
+
+
+cdef inline void rows_side_by_side(
+    const Job* job, Py_ssize_t first, Py_ssize_t rows, double* terms, double* peaks, double* excess
+) noexcept nogil:
+    """Rows too short to fill a vector are turned into columns."""
+    cdef double scales[MAX_COLUMNS]
+    cdef Py_ssize_t n = job.length, row, i
+    cdef double log_prior
+    for i in range(n):
+        log_prior = job.log_prior[i] if job.log_prior else 0.0
+        for row in range(rows):
+            terms[i * rows + row] = job.log_weights[(first + row) * n + i] + log_prior
+    sum_columns(terms, n, rows, rows, terms, peaks, excess)
+    if job.weights:
+        for row in range(rows):
+            scales[row] = reciprocal(excess[row])
+        for i in range(n):
+            for row in range(rows):
+                job.weights[(first + row) * n + i] = terms[i * rows + row] * scales[row]
+
+
+cdef void rows_task "rows_task"(void* data, Py_ssize_t index, int _thread) noexcept nogil:
+    """Several rows that fit in one block."""
+    cdef Job job = (<Job*>data)[0]
+    cdef double terms[BLOCK + 8]
+    cdef double peaks[MAX_COLUMNS]
+    cdef double excesses[MAX_COLUMNS + 8]
+    cdef Py_ssize_t first = index * job.per_task, rows = min(job.per_task, job.rows - first)
+    if job.length < LANES <= rows:
+        rows_side_by_side(&job, first, rows, terms, peaks, excesses)
+    else:
+        rows_in_turn(&job, first, rows, terms, peaks, excesses)
+    write_logs(peaks, excesses, rows, job.log_totals + first)
+
+
+cdef void columns_task "columns_task"(void* data, Py_ssize_t index, int _thread) noexcept nogil:
+    """One strip of columns."""
+    cdef Columns job = (<Columns*>data)[0]
+    cdef double peaks[MAX_COLUMNS]
+    cdef double excesses[MAX_COLUMNS + 8]
+    cdef Py_ssize_t table = index // job.strips, first = index % job.strips * MAX_COLUMNS
+    cdef Py_ssize_t n = min(<Py_ssize_t>MAX_COLUMNS, job.width - first)
+    cdef const double* x = job.terms + table * job.length * job.width + first
+    sum_columns(x, job.length, job.width, n, NULL, peaks, excesses)
+    write_logs(peaks, excesses, n, job.log_totals + table * job.width + first)
 
 
 cdef void total_task "total_task"(void* data, Py_ssize_t index, int _thread) noexcept nogil:
@@ -163,13 +139,6 @@ cdef void scale_task "scale_task"(void* data, Py_ssize_t index, int _thread) noe
         out[i] = vector_exp(x[i] - shift) * scale
 
 
-cdef inline Total merge(Total one, Total other) noexcept nogil:
-    if other.peak > one.peak:
-        one, other = other, one
-    one.excess += (1.0 + other.excess) * vector_exp(other.peak - finite_or_zero(one.peak))
-    return one
-
-
 cdef void run_long_rows(Job* job, double nanoseconds) except *:
     cdef Py_ssize_t row, block
     cdef Total* totals
@@ -182,11 +151,36 @@ cdef void run_long_rows(Job* job, double nanoseconds) except *:
             totals = job.totals + row * job.blocks
             for block in range(1, job.blocks):
                 totals[0] = merge(totals[0], totals[block])
-            job.log_totals[row] = totals[0].peak + vector_log1p(totals[0].excess)
+            job.log_totals[row] = log_of(totals[0])
         if job.weights:
             run(scale_task_vectorised, job, job.rows * job.blocks, nanoseconds)
     finally:
         free(job.totals)
+
+
+cdef double normalise_row(
+    const double* log_weights, const double* log_prior, Py_ssize_t length, double* weights
+) noexcept nogil:
+    """`normalise` for one row, on the calling thread and without allocating."""
+    cdef double log_total = 0
+    cdef Total total, part
+    cdef Py_ssize_t block, blocks = (length + BLOCK - 1) // BLOCK
+    cdef Job job = Job(log_weights, log_prior, weights, &log_total, &total, 1, length, 1, blocks)
+    if length <= BLOCK:
+        rows_task_vectorised(&job, 0, 0)
+        return log_total
+    total_task_vectorised(&job, 0, 0)
+    cdef Job rest = job  # its first block is the next of the row
+    rest.totals = &part
+    for block in range(1, blocks):
+        rest.log_weights += BLOCK
+        rest.log_prior += BLOCK if log_prior else 0
+        rest.length -= BLOCK
+        total_task_vectorised(&rest, 0, 0)
+        total = merge(total, part)
+    for block in range(blocks if weights else 0):
+        scale_task_vectorised(&job, block, 0)
+    return log_of(total)
 
 
 def normalise(
@@ -212,5 +206,13 @@ def normalise(
         job.blocks = (job.length + BLOCK - 1) // BLOCK
         run_long_rows(&job, nanoseconds)
     else:
-        job.per_task = min(<Py_ssize_t>MAX_ROWS, BLOCK // max(job.length, 1))
+        job.per_task = min(<Py_ssize_t>MAX_COLUMNS, BLOCK // max(job.length, 1))
         run(rows_task_vectorised, &job, (job.rows + job.per_task - 1) // job.per_task, nanoseconds)
+
+
+def log_sum_columns(const double[:, :, ::1] terms, double[:, ::1] log_totals):
+    """log_totals[b, j] = ln Σ_i exp(terms[b, i, j])."""
+    cdef Py_ssize_t tables = terms.shape[0], length = terms.shape[1], width = terms.shape[2]
+    cdef Py_ssize_t strips = (width + MAX_COLUMNS - 1) // MAX_COLUMNS
+    cdef Columns job = Columns(&terms[0, 0, 0], &log_totals[0, 0], length, width, strips)
+    run(columns_task_vectorised, &job, tables * strips, 1.0 * tables * length * width)

@@ -1,0 +1,1 @@
+"""The kernels for other Cython code. Their declarations are in cython_api.pxd."""
