@@ -1,13 +1,19 @@
 """The weights and actions kernels, and cmix.backend on top of them."""
 
+import itertools
+import tracemalloc
+
 import numpy as np
 import pytest
 import scipy.special
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from cmix._core.actions import least_risk
 from cmix._core.cpus import threads
 from cmix._core.weights import normalise
+from cmix.backend import bayes_actions, posterior_weights
 
 INF, NAN = np.inf, np.nan
 
@@ -38,20 +44,21 @@ def test_weights_match_scipy_with_the_same_bits_in_any_batch(shape):
 
 
 @pytest.mark.parametrize("length", [2, 50, 9000])
-def test_impossible_and_undefined_rows(length):
+@pytest.mark.parametrize("copies", [1, 10])
+def test_impossible_and_undefined_rows(length, copies):
     log_weights = np.full((4, length), -INF)
     log_weights[1:, -1] = 3, NAN, NAN
     log_weights[3, 0] = 1
-    weights, totals = normalised(log_weights)
+    weights, totals = (out[:4] for out in normalised(np.tile(log_weights, (copies, 1))))
     assert_array_equal(totals, [-INF, 3, NAN, NAN])
     assert_array_equal(weights[0], 0)
     assert_array_equal(weights[1], np.arange(length) == length - 1)
     assert np.isnan(weights[2:]).all()
 
 
-@pytest.mark.parametrize("rows", [1, 3, 4, 33, 500])
-@pytest.mark.parametrize("letters", [1, 2, 3, 4, 5, 8, 16, 37, 128, 129, 600])
-@pytest.mark.parametrize("estimates", [1, 2, 7, 12])
+@pytest.mark.parametrize("rows", [1, 15, 16, 70, 700])
+@pytest.mark.parametrize("letters", [1, 3, 4, 5, 8, 16, 37, 600])
+@pytest.mark.parametrize("estimates", [1, 7, 12])
 def test_least_risk_matches_whole_number_arithmetic(rows, letters, estimates):
     rng = np.random.default_rng(1)
     probabilities = rng.integers(3, size=(rows, letters))
@@ -67,3 +74,120 @@ def test_least_risk_matches_whole_number_arithmetic(rows, letters, estimates):
 def test_ties_are_measured_from_the_least_risk(rows, least):
     loss = least + abs(least) * np.array([[1.6e-12], [0.8e-12], [0], [0.1e-12]])
     assert_array_equal(decided(np.ones((rows, 1)), loss), 1)
+
+
+def test_an_alphabet_too_large_for_tiles():
+    rng = np.random.default_rng(2)
+    conditionals, loss = rng.integers(3, size=(2, 20, 5000)), rng.integers(9, size=(5, 5000))
+    expected = (conditionals.sum(0) @ loss.T).argmin(1)
+    assert_array_equal(bayes_actions([1, 1], conditionals, loss), expected)
+
+
+def test_bayes_rule_by_hand():
+    weights, evidence = posterior_weights(np.log([0.2, 0.6, 0.5]), [*np.log([0.75, 0.25]), -INF])
+    assert_allclose(weights, [0.5, 0.5, 0], rtol=1e-15)
+    assert_allclose(evidence, np.log(0.3), rtol=1e-15)
+    assert type(evidence) is np.float64
+
+
+@pytest.mark.parametrize("members", [1, 5, 40, 9000])
+@pytest.mark.parametrize("prior_shape", [(), (-1,), (1, -1), (20, -1), (3, 1, 1, -1)])
+def test_posterior_weights_broadcast_and_leave_their_input_alone(members, prior_shape):
+    rng = np.random.default_rng(3)
+    likelihood = rng.normal(-2000, 5, (2, 20, members))
+    prior = rng.normal(size=[members if size < 0 else size for size in prior_shape])
+    likelihood.flags.writeable = prior.flags.writeable = False
+    weights, evidence = posterior_weights(likelihood, prior)
+    joint = likelihood + prior
+    assert_allclose(weights, scipy.special.softmax(joint, -1), rtol=1e-14, strict=True)
+    assert_allclose(evidence, scipy.special.logsumexp(joint, -1), rtol=1e-15, strict=True)
+
+
+@settings(derandomize=True, deadline=None, max_examples=50)
+@given(st.integers(0, 2**32), *[st.integers(1, 6)] * 3, st.integers(0, 90))
+def test_bayes_actions_match_enumeration(seed, members, letters, estimates, positions):
+    rng = np.random.default_rng(seed)
+    weights, loss = rng.integers(1, 4, members), rng.integers(-2, 3, (estimates, letters))
+    conditionals = rng.integers(3, size=(letters, positions, members)).T
+    pairs = list(itertools.product(range(members), range(letters)))
+    expected = [
+        min(
+            range(estimates),
+            key=lambda e: sum(weights[k] * conditionals[k, t, x] * loss[e, x] for k, x in pairs),
+        )
+        for t in range(positions)
+    ]
+    assert bayes_actions(weights, conditionals, loss).tolist() == expected
+
+
+def test_bayes_actions_on_threads_hold_no_temporaries():
+    rng = np.random.default_rng(4)
+    inputs = rng.random(3), rng.random((3, 100_001, 6)) ** 4, rng.random((7, 6))
+    tracemalloc.start()
+    with threads(3):
+        actions = bayes_actions(*inputs)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.1 * actions.nbytes
+    assert_array_equal(actions, np.einsum("k,ktx,ex->te", *inputs).argmin(1), strict=True)
+
+
+def test_zeros_hide_undefined_members_and_infinite_losses():
+    conditionals = [[[NAN, -1]], [[-0.0, 1]]]
+    assert bayes_actions([0, 1], conditionals, [[0, 1], [INF, 0]]) == [1]
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "prior", "message"),
+    [
+        ([[0, 0], [0, NAN]], [0, 0], r"log_likelihood\[1, 1\] is nan"),
+        ([INF, 0], [-INF, 0], r"log_likelihood\[0\] is inf"),
+        (np.ma.masked_equal([0, 1], 1), [0, 0], r"log_likelihood\[1\] is nan"),
+        ([0, 0], [0, INF], r"log_prior\[1\] is inf"),
+        ([0, 0], NAN, "log_prior is nan"),
+        ([[0, 0], [0, -INF]], [-INF, 0], r"log_evidence\[1\] is -inf; some member"),
+        ([0, 0], [0, 0, 0], r"log_prior has shape \(3,\)"),
+        ([], [], "last axis of members"),
+        (1.0, 0, "last axis of members"),
+    ],
+)
+def test_posterior_weights_refuses(likelihood, prior, message):
+    with pytest.raises(ValueError, match=message):
+        posterior_weights(likelihood, prior)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"weights": [1, -1]}, r"weights\[1\] is -1"),
+        ({"weights": [NAN, 1]}, r"weights\[0\] is nan"),
+        ({"weights": [0, 0]}, "no positive entry"),
+        ({"weights": [1.7e308, 1.7e308]}, "overflows"),
+        ({"weights": [1]}, "have shapes"),
+        ({"loss": np.ones((2, 2))}, "have shapes"),
+        ({"loss": np.ones((0, 3))}, "have shapes"),
+        ({"loss": np.ones(3)}, "have shapes"),
+        ({"conditionals": np.ones((2, 3))}, "have shapes"),
+        ({"loss": [[0, NAN, 0]]}, r"loss\[0, 1\] is nan"),
+        ({"loss": [[0, 0, -INF]]}, r"loss\[0, 2\] is -inf"),
+    ],
+)
+def test_bayes_actions_refuses(change, message):
+    good = {"weights": [1, 1], "conditionals": np.ones((2, 4, 3)), "loss": np.eye(3)}
+    with pytest.raises(ValueError, match=message):
+        bayes_actions(**good | change)
+
+
+@pytest.mark.parametrize("bad", [-1e-9, NAN, INF])
+def test_a_bad_conditional_is_found_anywhere(bad):
+    conditionals = np.full((2, 3001, 3), 1 / 3)
+    conditionals[1, 3000, 2] = bad
+    with pytest.raises(ValueError, match=rf"conditionals\[1, 3000, 2\] is {bad}"):
+        bayes_actions([0.5, 0.5], conditionals, np.eye(3))
+
+
+def test_only_real_numbers_are_taken():
+    with pytest.raises(TypeError, match="log_prior must hold real numbers"):
+        posterior_weights([0], [1j])
+    with pytest.raises(TypeError, match="loss must hold real numbers"):
+        bayes_actions([1], [[[1]]], "squared")

@@ -197,9 +197,9 @@ def test_bad_arguments_are_refused():
     with pytest.raises(ValueError, match=r"\(2,\), \(3,\).* do not broadcast"):
         special.poisson_logpmf([1, 2], [1, 2, 3])
     for bad in (1j, "3"):
-        with pytest.raises(TypeError):
+        with pytest.raises(TypeError, match="must hold real numbers"):
             special.poisson_logpmf(bad, 1)
-        with pytest.raises(TypeError):
+        with pytest.raises(TypeError, match="must hold real numbers"):
             special.logsumexp([bad])
     with pytest.raises(np.exceptions.AxisError):
         special.logsumexp([1, 2], axis=1)
@@ -242,3 +242,20 @@ def test_logsumexp_over_any_axes(data, shape, dtype):
     expected = scipy.special.logsumexp(a.astype(float), axis).astype("f" if dtype == "f" else "d")
     rtol = 2e-7 if dtype == "f" else 1e-14
     assert_allclose(special.logsumexp(a, axis), expected, rtol=rtol, strict=True)
+
+
+@pytest.mark.parametrize("shape", [(1, 40, 8), (3, 50, 700), (2, 0, 9), (0, 4, 9)])
+def test_logsumexp_down_columns(shape):
+    a = np.random.default_rng(9).normal(0, 200, shape)
+    result = special.logsumexp(a, 1, keepdims=True)
+    assert_allclose(result, np.logaddexp.reduce(a, 1, keepdims=True), rtol=1e-14, strict=True)
+
+
+@pytest.mark.parametrize("dtype", "?bIlefdg")
+def test_dtypes_are_scipys(dtype):
+    ones = np.ones(3, dtype)
+    assert special.logsumexp(ones).dtype == (dtype if dtype in "efdg" else "d")
+    if dtype in "bIlfd":
+        assert (
+            special.poisson_logpmf(ones, ones).dtype == scipy.stats.poisson.logpmf(ones, ones).dtype
+        )

@@ -14,8 +14,8 @@ cdef double posterior_weights(
 ) noexcept nogil
 
 # Reads weights[members], conditionals[members, positions, letters] and loss[estimates, letters],
-# and writes actions[positions]. Returns 0; or 1 if a conditional probability is negative or not
-# finite; or 2 if memory ran out.
+# and writes actions[positions]. Only `positions` may be 0. Returns 0; or 1 if a conditional
+# probability is negative or not finite; or 2 if memory ran out.
 cdef int bayes_actions(
     const double* weights,
     const double* conditionals,

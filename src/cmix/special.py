@@ -109,9 +109,11 @@ def _log_totals(a: Array, summed: Sequence[int]) -> Array:
     length = math.prod([a.shape[i] for i in summed])
     neighbours = len(summed) > 0 and summed[-1] - summed[0] < len(summed)
     if neighbours and (width := math.prod(a.shape[summed[-1] + 1 :])) >= _MIN_COLUMNS:
-        tables = np.require(a, np.float64, "CAE").reshape(totals.size // width, length, width)
+        tables = np.require(a, np.float64, ("C", "A", "E")).reshape(
+            totals.size // width, length, width
+        )
         log_sum_columns(tables, totals.reshape(-1, width))
     else:
-        rows = np.require(a.transpose(*kept, *summed), np.float64, "CAE")
+        rows = np.require(a.transpose(*kept, *summed), np.float64, ("C", "A", "E"))
         normalise(rows.reshape(totals.size, length), None, totals.reshape(-1))
     return totals

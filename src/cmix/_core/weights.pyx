@@ -172,7 +172,7 @@ cdef double normalise_row(
     total_task_vectorised(&job, 0, 0)
     cdef Job rest = job  # its first block is the next of the row
     rest.totals = &part
-    for block in range(1, blocks):
+    while rest.length > BLOCK:
         rest.log_weights += BLOCK
         rest.log_prior += BLOCK if log_prior else 0
         rest.length -= BLOCK
