@@ -57,7 +57,7 @@ def test_impossible_and_undefined_rows(length, copies):
 
 
 @pytest.mark.parametrize("rows", [1, 15, 16, 70, 700])
-@pytest.mark.parametrize("letters", [1, 3, 4, 5, 8, 16, 37, 600])
+@pytest.mark.parametrize("letters", [1, 2, 3, 4, 5, 8, 16, 37, 600])
 @pytest.mark.parametrize("estimates", [1, 7, 12])
 def test_least_risk_matches_whole_number_arithmetic(rows, letters, estimates):
     rng = np.random.default_rng(1)
@@ -104,10 +104,13 @@ def test_posterior_weights_broadcast_and_leave_their_input_alone(members, prior_
 
 
 @settings(derandomize=True, deadline=None, max_examples=50)
-@given(st.integers(0, 2**32), *[st.integers(1, 6)] * 3, st.integers(0, 90))
+@given(st.integers(0, 2**32), st.integers(1, 11), *[st.integers(1, 6)] * 2, st.integers(0, 90))
 def test_bayes_actions_match_enumeration(seed, members, letters, estimates, positions):
     rng = np.random.default_rng(seed)
-    weights, loss = rng.integers(1, 4, members), rng.integers(-2, 3, (estimates, letters))
+    weights, loss = (
+        np.r_[rng.integers(5, size=members - 1), 1],
+        rng.integers(-2, 3, (estimates, letters)),
+    )
     conditionals = rng.integers(3, size=(letters, positions, members)).T
     pairs = list(itertools.product(range(members), range(letters)))
     expected = [

@@ -6,18 +6,16 @@ from libc.stdlib cimport free, malloc
 from libc.string cimport memset
 
 from cmix._core.parallel cimport run, team_size
-from cmix._core.vector_math cimport to_bits, weighted
+from cmix._core.risks cimport ROWS, Loss, decide_row, decide_tile, fill_tile
+from cmix._core.vector_math cimport to_bits
 
 cdef extern from *:
     "CMIX_VECTORISE(risk_task)"
     void risk_task_vectorised(void*, Py_ssize_t, int) noexcept nogil
 
 cdef enum:
-    LANES = 16
-    ROWS = 64  # of a tile, whose rows are decided side by side
     MIN_ROWS = 16  # fewer are quicker one by one
     MAX_LETTERS = 4096  # of a tile
-    PATCH = 4
     CHUNK = 2048  # probabilities in one task: they stay in the first-level cache
 
 cdef struct Job:
@@ -31,139 +29,46 @@ cdef struct Job:
     bint finite_loss, invalid
 
 
-# Both searches run from the last estimate to the first. The least risk so far is then the
-# least of all by the time they reach the first estimate that ties with it.
-cdef inline bint ties(double risk, double least) noexcept nogil:
-    return risk <= least * (1 + 1e-12 if least > 0 else 1 - 1e-12)
-
-
-cdef inline double row_risk(const double* p, const double* loss, Py_ssize_t n) noexcept nogil:
-    cdef double lanes[LANES]
-    cdef double risk = 0
-    cdef Py_ssize_t i, block, lane
-    if n >= LANES:
-        for lane in range(LANES):
-            lanes[lane] = 0
-        for block in range(n // LANES):
-            for lane in range(LANES):
-                lanes[lane] += weighted(p[block * LANES + lane], loss[block * LANES + lane])
-        for lane in range(LANES):
-            risk += lanes[lane]
-    for i in range(n - n % LANES, n):
-        risk += weighted(p[i], loss[i])
-    return risk
-
-
-cdef inline Py_ssize_t decide_row(const Job* job, const double* p) noexcept nogil:
-    cdef double least = INFINITY, risk
-    cdef Py_ssize_t best = 0, estimate
-    for estimate in range(job.estimates - 1, -1, -1):
-        risk = row_risk(p, job.loss + estimate * job.letters, job.letters)
-        least = risk if risk < least else least
-        best = estimate if ties(risk, least) else best
-    return best
-
-
-cdef inline void add_patch(
-    const double* tile, const double* loss, Py_ssize_t step, int estimates, int letters,
-    bint starts, double* risks,
+cdef inline uint64_t add_members(
+    const double* weights, const double* p, Py_ssize_t step, int count, Py_ssize_t n, double* out
 ) noexcept nogil:
-    """Adds a patch of the loss to risks[e, row]. Constant sizes keep the patch in registers."""
-    cdef double patch[PATCH][PATCH]
-    cdef double risk
-    cdef Py_ssize_t row, x, e
-    for e in range(estimates):
-        for x in range(letters):
-            patch[e][x] = loss[e * step + x]
-    for row in range(ROWS):
-        for e in range(estimates):
-            risk = 0.0 if starts else risks[e * ROWS + row]
-            for x in range(letters):
-                risk += tile[x * ROWS + row] * patch[e][x]
-            risks[e * ROWS + row] = risk
-
-
-cdef inline void tile_risks(
-    const double* tile, const double* loss, Py_ssize_t n, int estimates, double* risks
-) noexcept nogil:
-    """risks[e, row] under a finite loss on n letters."""
-    cdef Py_ssize_t x = 1
-    if n >= PATCH:
-        add_patch(tile, loss, n, estimates, PATCH, True, risks)
-        x = PATCH
-    else:
-        add_patch(tile, loss, n, estimates, 1, True, risks)
-    while x + PATCH <= n:
-        add_patch(tile + x * ROWS, loss + x, n, estimates, PATCH, False, risks)
-        x += PATCH
-    while x < n:
-        add_patch(tile + x * ROWS, loss + x, n, estimates, 1, False, risks)
-        x += 1
-
-
-cdef inline void unbounded_risks(
-    const double* tile, const double* loss, Py_ssize_t n, double* risks
-) noexcept nogil:
-    """risks[row] of one estimate, whose loss may be infinite."""
-    cdef Py_ssize_t row, x
-    for row in range(ROWS):
-        risks[row] = 0
-    for x in range(n):
-        for row in range(ROWS):
-            risks[row] += weighted(tile[x * ROWS + row], loss[x])
-
-
-cdef inline void decide_tile(const Job* job, const double* tile, Py_ssize_t* best) noexcept nogil:
-    cdef double risks[PATCH * ROWS]
-    cdef double least[ROWS]
-    cdef double risk
-    cdef Py_ssize_t row, e, count, first = job.estimates, n = job.letters
-    for row in range(ROWS):
-        least[row], best[row] = INFINITY, 0
-    while first > 0:
-        count = PATCH if job.finite_loss and first >= PATCH else 1
-        first -= count
-        if count == PATCH:
-            tile_risks(tile, job.loss + first * n, n, PATCH, risks)
-        elif job.finite_loss:
-            tile_risks(tile, job.loss + first * n, n, 1, risks)
-        else:
-            unbounded_risks(tile, job.loss + first * n, n, risks)
-        for e in range(count - 1, -1, -1):
-            for row in range(ROWS):
-                risk = risks[e * ROWS + row]
-                least[row] = risk if risk < least[row] else least[row]
-                best[row] = first + e if ties(risk, least[row]) else best[row]
-
-
-cdef inline void transpose(
-    const double* p, Py_ssize_t rows, Py_ssize_t letters, double* tile
-) noexcept nogil:
-    cdef Py_ssize_t row, x
-    for x in range(letters):
-        for row in range(rows):
-            tile[x * ROWS + row] = p[row * letters + x]
-        for row in range(rows, ROWS):
-            tile[x * ROWS + row] = 0
+    """Returns the union of the bits read. Several members at once keep the memory busier."""
+    cdef double own[4]
+    cdef uint64_t bits = 0
+    cdef Py_ssize_t i, k
+    cdef double total
+    for k in range(count):
+        own[k] = weights[k]
+    for i in range(n):
+        total = out[i]
+        for k in range(count):
+            total += own[k] * p[k * step + i]
+            bits |= to_bits(p[k * step + i] + 0.0)  # the sum turns −0 into 0
+        out[i] = total
+    return bits
 
 
 cdef inline bint mix(const Job* job, Py_ssize_t first, Py_ssize_t n, double* out) noexcept nogil:
     """Averages n probabilities over the members. False if one is negative or not finite."""
-    cdef const double* p
-    cdef double weight
-    cdef uint64_t signs = 0
-    cdef Py_ssize_t member, i, unbounded = 0
-    for i in range(n):
-        out[i] = 0
-    for member in range(job.members):
-        weight, p = job.weights[member], job.probabilities + member * job.rows * job.letters + first
-        if weight != 0:
-            for i in range(n):
-                out[i] += weight * p[i]
-                signs |= to_bits(p[i] + 0.0)  # the sum turns −0 into 0
+    cdef const double* p = job.probabilities + first
+    cdef uint64_t bits = 0
+    cdef Py_ssize_t step = job.rows * job.letters, k = 0, count, i, unbounded = 0
+    memset(out, 0, n * sizeof(double))
+    while k < job.members:
+        count = 0
+        while count < 4 and k + count < job.members and job.weights[k + count] != 0:
+            count += 1
+        if count == 4:
+            bits |= add_members(job.weights + k, p + k * step, step, 4, n, out)
+        elif count > 1:
+            bits |= add_members(job.weights + k, p + k * step, step, 2, n, out)
+            count = 2
+        elif count == 1:
+            bits |= add_members(job.weights + k, p + k * step, step, 1, n, out)
+        k += max(count, 1)
     for i in range(n):
         unbounded += not out[i] < INFINITY
-    return signs >> 63 == 0 and unbounded == 0
+    return bits >> 63 == 0 and unbounded == 0
 
 
 cdef void risk_task "risk_task"(void* data, Py_ssize_t index, int thread) noexcept nogil:
@@ -173,19 +78,20 @@ cdef void risk_task "risk_task"(void* data, Py_ssize_t index, int thread) noexce
     cdef double* tile = <double*>((<size_t>(job.scratch + thread * job.scratch_size) | 63) + 1)
     cdef const double* p = job.probabilities + first * job.letters
     cdef Py_ssize_t best[ROWS]
+    cdef Loss loss = Loss(job.loss, job.estimates, job.letters, job.finite_loss)
     if job.weights:
         p = tile + job.tile_size
         if not mix(&job, first * job.letters, rows * job.letters, tile + job.tile_size):
             (<Job*>data).invalid = True
     while job.tile_size and rows - done >= MIN_ROWS:
         count = min(<Py_ssize_t>ROWS, rows - done)
-        transpose(p + done * job.letters, count, job.letters, tile)
-        decide_tile(&job, tile, best)
+        fill_tile(p + done * job.letters, count, job.letters, tile)
+        decide_tile(loss, tile, best)
         for row in range(count):
             job.best[first + done + row] = best[row]
         done += count
     for row in range(done, rows):
-        job.best[first + row] = decide_row(&job, p + row * job.letters)
+        job.best[first + row] = decide_row(loss, p + row * job.letters)
 
 
 cdef double cost(const Job* job) noexcept nogil:

@@ -1,6 +1,8 @@
 """Softmax and log-sum-exp along rows, and log-sum-exp down columns."""
 
+from libc.math cimport NAN
 from libc.stdlib cimport free, malloc
+from libc.string cimport memcpy
 
 from cmix._core.exp_sums cimport (
     LANES, MAX_COLUMNS, Total, exponentiate, finite_or_zero, log_of, merge, reciprocal,
@@ -30,6 +32,7 @@ cdef struct Job:
     double* weights  # or NULL
     double* log_totals
     Total* totals  # of each block of long rows
+    double* scales  # likewise
     Py_ssize_t rows, length, per_task, blocks
 
 cdef struct Columns:
@@ -116,7 +119,7 @@ cdef void columns_task "columns_task"(void* data, Py_ssize_t index, int _thread)
 
 
 cdef void total_task "total_task"(void* data, Py_ssize_t index, int _thread) noexcept nogil:
-    """One block of a long row."""
+    """One block of a long row. Its weights are relative to its own peak, for now."""
     cdef Job job = (<Job*>data)[0]
     cdef double terms[BLOCK + 8]
     cdef Py_ssize_t row = index // job.blocks, first = index % job.blocks * BLOCK
@@ -124,63 +127,58 @@ cdef void total_task "total_task"(void* data, Py_ssize_t index, int _thread) noe
     job.totals[index].peak = subtract_peak(with_prior(&job, row, first, n, terms), n, terms)
     exponentiate(terms, n)
     job.totals[index].excess = sum_less_one(terms, n)
+    if job.weights:
+        memcpy(job.weights + row * job.length + first, terms, n * sizeof(double))
+
+
+cdef void merge_blocks(Job* job) noexcept nogil:
+    """Finds each long row's total, and the scale that each of its blocks then needs."""
+    cdef Py_ssize_t row, i
+    cdef Total total
+    for row in range(job.rows):
+        total = job.totals[row * job.blocks]
+        for i in range(row * job.blocks + 1, (row + 1) * job.blocks):
+            total = merge(total, job.totals[i])
+        job.log_totals[row] = log_of(total)
+        for i in range(row * job.blocks, (row + 1) * job.blocks):
+            job.scales[i] = vector_exp(job.totals[i].peak - finite_or_zero(total.peak))
+            job.scales[i] *= reciprocal(total.excess)
 
 
 cdef void scale_task "scale_task"(void* data, Py_ssize_t index, int _thread) noexcept nogil:
-    """The weights of one block of a long row, whose total is now in its first block's place."""
     cdef Job job = (<Job*>data)[0]
     cdef Py_ssize_t row = index // job.blocks, first = index % job.blocks * BLOCK, i
-    cdef Py_ssize_t n = min(<Py_ssize_t>BLOCK, job.length - first)
-    cdef Total total = job.totals[row * job.blocks]
-    cdef double shift = finite_or_zero(total.peak), scale = reciprocal(total.excess)
     cdef double* out = job.weights + row * job.length + first
-    cdef const double* x = with_prior(&job, row, first, n, out)
-    for i in range(n):
-        out[i] = vector_exp(x[i] - shift) * scale
+    cdef double scale = job.scales[index]
+    for i in range(min(<Py_ssize_t>BLOCK, job.length - first)):
+        out[i] *= scale
 
 
-cdef void run_long_rows(Job* job, double nanoseconds) except *:
-    cdef Py_ssize_t row, block
-    cdef Total* totals
-    job.totals = <Total*>malloc(job.rows * job.blocks * sizeof(Total))
-    if job.totals == NULL:
-        raise MemoryError
-    try:
-        run(total_task_vectorised, job, job.rows * job.blocks, nanoseconds)
-        for row in range(job.rows):
-            totals = job.totals + row * job.blocks
-            for block in range(1, job.blocks):
-                totals[0] = merge(totals[0], totals[block])
-            job.log_totals[row] = log_of(totals[0])
-        if job.weights:
-            run(scale_task_vectorised, job, job.rows * job.blocks, nanoseconds)
-    finally:
-        free(job.totals)
+cdef bint allocate_blocks(Job* job) noexcept nogil:
+    """False if memory has run out. Freeing `totals` frees `scales` too."""
+    job.blocks = (job.length + BLOCK - 1) // BLOCK
+    job.totals = <Total*>malloc(job.rows * job.blocks * (sizeof(Total) + sizeof(double)))
+    job.scales = <double*>(job.totals + job.rows * job.blocks)
+    return job.totals != NULL
 
 
 cdef double normalise_row(
     const double* log_weights, const double* log_prior, Py_ssize_t length, double* weights
 ) noexcept nogil:
-    """`normalise` for one row, on the calling thread and without allocating."""
-    cdef double log_total = 0
-    cdef Total total, part
-    cdef Py_ssize_t block, blocks = (length + BLOCK - 1) // BLOCK
-    cdef Job job = Job(log_weights, log_prior, weights, &log_total, &total, 1, length, 1, blocks)
+    """`normalise` for one row, on the calling thread. NaN if memory has run out."""
+    cdef double log_total = NAN
+    cdef Job job = Job(log_weights, log_prior, weights, &log_total, NULL, NULL, 1, length, 1, 0)
+    cdef Py_ssize_t block
     if length <= BLOCK:
         rows_task_vectorised(&job, 0, 0)
-        return log_total
-    total_task_vectorised(&job, 0, 0)
-    cdef Job rest = job  # its first block is the next of the row
-    rest.totals = &part
-    while rest.length > BLOCK:
-        rest.log_weights += BLOCK
-        rest.log_prior += BLOCK if log_prior else 0
-        rest.length -= BLOCK
-        total_task_vectorised(&rest, 0, 0)
-        total = merge(total, part)
-    for block in range(blocks if weights else 0):
-        scale_task_vectorised(&job, block, 0)
-    return log_of(total)
+    elif allocate_blocks(&job):
+        for block in range(job.blocks):
+            total_task_vectorised(&job, block, 0)
+        merge_blocks(&job)
+        for block in range(job.blocks if weights else 0):
+            scale_task_vectorised(&job, block, 0)
+        free(job.totals)
+    return log_total
 
 
 def normalise(
@@ -201,13 +199,21 @@ def normalise(
     job.log_prior = NULL
     if log_prior is not None:
         job.log_prior = &log_prior[0]
-    cdef double nanoseconds = job.rows * (5 + 0.7 * job.length)
-    if job.length > BLOCK:
-        job.blocks = (job.length + BLOCK - 1) // BLOCK
-        run_long_rows(&job, nanoseconds)
-    else:
-        job.per_task = min(<Py_ssize_t>MAX_COLUMNS, BLOCK // max(job.length, 1))
+    cdef double nanoseconds = job.rows * (2 + 0.7 * job.length)
+    if job.length <= BLOCK or job.rows == 0:
+        job.per_task = max(1, min(<Py_ssize_t>MAX_COLUMNS, BLOCK // max(job.length, 1)))
         run(rows_task_vectorised, &job, (job.rows + job.per_task - 1) // job.per_task, nanoseconds)
+        return
+    if not allocate_blocks(&job):
+        raise MemoryError
+    try:
+        run(total_task_vectorised, &job, job.rows * job.blocks, nanoseconds)
+        with nogil:
+            merge_blocks(&job)
+        if job.weights:
+            run(scale_task_vectorised, &job, job.rows * job.blocks, nanoseconds / 4)
+    finally:
+        free(job.totals)
 
 
 def log_sum_columns(const double[:, :, ::1] terms, double[:, ::1] log_totals):
