@@ -1,0 +1,12 @@
+from collections.abc import Callable
+
+from cmix._typing import Array
+
+def climb(
+    evaluate: Callable[[Array, Array], Array],
+    starts: Array,
+    widest: Array,
+    group: int,
+    enough: float,
+    rounds: int,
+) -> tuple[Array, Array, Array, Array]: ...

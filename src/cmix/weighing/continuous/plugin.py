@@ -1,0 +1,121 @@
+"""The maximum of the likelihood over the closure of the priors' supports."""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from cmix._typing import Array
+from cmix.errors import ConvergenceError
+from cmix.priors import Continuous, Discrete, Prior
+from cmix.weighing.continuous.peaks import (
+    Hints,
+    Peaks,
+    climb,
+    hinted_starts,
+    scanned_starts,
+    search,
+)
+from cmix.weighing.continuous.target import Target
+from cmix.weighing.members import Likelihood
+
+_ENOUGH = 1e-6  # Newton's last step squares what is left
+_TIE = 1e-8  # in the log likelihood
+_SHARP = 0.25  # of the longest step: a peak with smaller standard errors is clear of the boundary
+_UNBOUNDED = (
+    "the likelihood is unbounded as {0} nears {1:g}, so there is no plug-in; "
+    'fix {0}, or use method="mixture"'
+)
+
+
+def maximise(likelihood: Likelihood, priors: Mapping[str, Prior]) -> dict[str, Any]:
+    """The member of greatest likelihood for one sequence.
+
+    Raises:
+        ValueError: If the likelihood is unbounded, or a prior has infinitely many separate values.
+    """
+    continuous, windows = {}, {}
+    for name, prior in priors.items():
+        if isinstance(prior, Continuous):
+            continuous[name] = prior
+        elif isinstance(prior, Discrete) and prior.size < math.inf:
+            windows[name] = prior.window(int(prior.size))
+        else:
+            raise ValueError(
+                f"the plug-in cannot search the infinitely many values of {name} beside continuous "
+                'parameters; give it a cmix.Choice or a continuous prior, or use method="mixture"'
+            )
+    with np.errstate(all="ignore"):
+        target, peaks = search(likelihood, continuous, windows, _find_peaks)
+        best = _highest(peaks)
+        point, cell = peaks.points[:, best, None].copy(), peaks.cells[best]
+        values = target.chart.values(point)
+        if not _is_sharp(target, peaks, best):
+            values = _move_to_ends(target, values, cell)
+            _refuse_unbounded(target, point, values, cell)
+    if not peaks.rested[best]:
+        raise ConvergenceError(
+            f"the search for the most likely {', '.join(continuous)} did not settle; "
+            'fix a parameter, or use method="mixture"'
+        )
+    members = target.members(values, cell)
+    return {name: c[0].item() if c.ndim == 1 else c[0] for name, c in members.items()}
+
+
+def _find_peaks(target: Target, hints: Hints) -> Peaks:
+    """Trusts the family's guesses only where they lead to a sharp peak."""
+
+    def height(points: Array, cells: Array) -> Array:
+        return target.log_likelihood(target.chart.values(points), cells)
+
+    peaks = climb(target, height, hinted_starts(target, hints), _ENOUGH, 100)
+    if hints and _is_sharp(target, peaks, _highest(peaks)):
+        return peaks
+    found = peaks.points.reshape(len(peaks.points), target.cells, -1)
+    starts = [found, scanned_starts(target, height, 4 if hints else 12)]
+    return climb(target, height, np.concatenate(starts, axis=2), _ENOUGH, 2000)
+
+
+def _highest(peaks: Peaks) -> int:
+    """Ties go to the first cell."""
+    heights = peaks.heights.tolist()
+    least = max(heights) - _TIE / 100
+    return next(index for index, height in enumerate(heights) if height >= least)
+
+
+def _is_sharp(target: Target, peaks: Peaks, index: int) -> bool:
+    widths = abs(peaks.frames[index]) / target.chart.widest
+    return peaks.rested[index] and widths.max() < _SHARP and math.isfinite(peaks.heights[index])
+
+
+def _move_to_ends(target: Target, values: Array, cell: int) -> Array:
+    """Puts each parameter on an end of its range if that costs no likelihood."""
+    least = target.log_likelihood(values, cell)[0] - _TIE
+    for index, axis in enumerate(target.chart.axes):
+        for end in filter(math.isfinite, (axis.low, axis.high)):
+            moved = values.copy()
+            moved[index] = end
+            with suppress(ValueError):  # a model may be undefined on its boundary
+                if least <= target.log_likelihood(moved, cell)[0] < math.inf:
+                    values = moved
+                    break
+    return values
+
+
+def _refuse_unbounded(target: Target, point: Array, values: Array, cell: int) -> None:
+    """A bounded likelihood has a value at an end, or levels off before the chart's limit."""
+    for index, (name, axis) in enumerate(zip(target.chart.priors, target.chart.axes, strict=True)):
+        y = point[index, 0]
+        pair = point.repeat(2, axis=1)
+        pair[index] = axis.most if y > 0 else axis.least
+        pair[index, 1] -= pair[index, 0] / 2 if axis.linear else math.copysign(1, y)
+        if axis.least + 1 < y < axis.most - 1 or not axis.low < values[index, 0] < axis.high:
+            continue
+        at_limit, before = target.log_likelihood(target.chart.values(pair), cell)
+        if at_limit > before + 0.1:
+            raise ValueError(_UNBOUNDED.format(name, axis.high if y > 0 else axis.low))
+    if target.log_likelihood(values, cell)[0] == math.inf:
+        index = int(abs(point[:, 0]).argmax())
+        raise ValueError(_UNBOUNDED.format(list(target.chart.priors)[index], values[index, 0]))
