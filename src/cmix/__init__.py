@@ -1,1 +1,63 @@
 """Denoising when neither the signal's law nor the noise's is known."""
+
+import importlib
+from typing import Any
+
+from cmix import domains, pieces, special
+from cmix._core.cpus import threads
+from cmix.errors import ConvergenceError
+from cmix.families.base import Family
+from cmix.families.beta_binomial import BetaBinomial
+from cmix.families.custom import Custom
+from cmix.families.finite import Finite
+from cmix.families.gamma_poisson import GammaPoisson
+from cmix.families.levels import Levels
+from cmix.families.normal_means import NormalMeans
+from cmix.families.poisson_background import PoissonBackground
+from cmix.fitting import Fit, denoise, fit
+from cmix.losses import Pinball, TruncatedAbsolute
+from cmix.posterior import Posterior
+from cmix.priors import UNKNOWN, Choice, Multiples
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "UNKNOWN",
+    "BetaBinomial",
+    "Choice",
+    "ConvergenceError",
+    "Custom",
+    "Family",
+    "Finite",
+    "Fit",
+    "GammaPoisson",
+    "Levels",
+    "Multiples",
+    "NormalMeans",
+    "Pinball",
+    "PoissonBackground",
+    "Posterior",
+    "TruncatedAbsolute",
+    "denoise",
+    "domains",
+    "fit",
+    "pieces",
+    "special",
+    "threads",
+]
+
+_LAZY_MODULES = (
+    "backend",
+    "datasets",
+    "paper",
+)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _LAZY_MODULES:
+        return importlib.import_module(f"cmix.{name}")
+    raise AttributeError(f"module 'cmix' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_LAZY_MODULES]

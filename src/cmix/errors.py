@@ -1,5 +1,20 @@
 """The exceptions that are particular to cmix."""
 
+from typing import Any
+
 
 class ConvergenceError(RuntimeError):
     """A result cannot reach its stated accuracy within the documented limits of size."""
+
+
+class Crowded(Exception):
+    """Internal: a batch's members would not fit in memory together, so it must be split."""
+
+
+class Impossible(ValueError):
+    """No member of a family allows the readings. `members` are those that were tried."""
+
+    def __init__(self, message: str, members: Any = None, slice_index: int = 0) -> None:
+        super().__init__(message)
+        self.members, self.slice_index = members, slice_index
+        self.family: Any = None

@@ -1,0 +1,83 @@
+"""Times cmix beside its peers, after checking that their answers agree."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+Call = Callable[[], Any]
+
+
+@dataclass
+class Job:
+    """One row of the benchmark.
+
+    Attributes:
+        name: What is timed.
+        cmix: The whole public call.
+        peers: Other ways to the same answer, by name.
+        limits: Work that no method can avoid, such as a copy. Its result is not compared.
+        target: The name of a peer or limit ("best" is the fastest peer), and the least wanted
+            ratio of its time to cmix's. "Within 1.25× of the copy" is ("copy", 1 / 1.25).
+        agree: Raises unless cmix's answer and a peer's agree.
+    """
+
+    name: str
+    cmix: Call
+    peers: dict[str, Call] = field(default_factory=dict)
+    limits: dict[str, Call] = field(default_factory=dict)
+    target: tuple[str, float] | None = None
+    agree: Callable[[Any, Any], None] = lambda ours, theirs: np.testing.assert_allclose(
+        ours, theirs, rtol=1e-9
+    )
+
+
+def best_time(call: Call, seconds: float) -> float:
+    """The shortest wall time of `call`: over at least three runs, unless one takes seconds."""
+    times: list[float] = []
+    while sum(times) < seconds or (len(times) < 3 and sum(times) < 2):
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def measure(job: Job, seconds: float) -> dict[str, float]:
+    """Each contender's time in seconds."""
+    ours = job.cmix()
+    for peer in job.peers.values():
+        job.agree(ours, peer())
+    for limit in job.limits.values():
+        limit()
+    del ours
+    times = {}
+    for name, call in {"cmix": job.cmix, **job.peers, **job.limits}.items():
+        time.sleep(0.03)  # lets the last contender's threads stop spinning
+        times[name] = best_time(call, seconds)
+    return times
+
+
+HEADER = "| job | cmix, ms | others, ms | speed-up | target | met |\n|---|--:|---|--:|---|---|"
+
+
+def row(job: Job, times: dict[str, float]) -> str:
+    """A line of the Markdown table."""
+    others = ", ".join(f"{name} {_ms(t)}" for name, t in times.items() if name != "cmix")
+    cells = [job.name, _ms(times["cmix"]), others, "", "", ""]
+    if job.target:
+        against, wanted = job.target
+        if against == "best":
+            against = min(job.peers, key=times.__getitem__)
+        ratio = times[against] / times["cmix"]
+        cells[3:] = (
+            f"{ratio:.3g}×",
+            f"{wanted:.2g}× {against}",
+            "yes" if ratio >= wanted else "**no**",
+        )
+    return f"| {' | '.join(cells)} |"
+
+
+def _ms(seconds: float) -> str:
+    return f"{1e3 * seconds:.3g}" if seconds < 0.1 else f"{1e3 * seconds:,.0f}"

@@ -1,0 +1,135 @@
+# Reading a (slices, positions) array of counts, of any numeric type and strides, block by block.
+
+from cpython.buffer cimport PyBUF_RECORDS, PyBUF_RECORDS_RO, PyBuffer_Release, PyObject_GetBuffer
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t
+from libc.stdlib cimport llabs
+
+cdef enum:
+    BLOCK = 1024  # counts of up to 2^53 sum within 64 bits, and a block stays in cache
+    MISSING = -1  # how `load` reports a NaN
+    INVALID = -2  # and any other float that is not a count
+
+cdef struct Grid:
+    char* data
+    Py_ssize_t slices, length, slice_step, step, itemsize
+    bint floating, signed
+
+# A task covers `group` slices, and one of the `parts` stretches of `stretch` positions in each.
+cdef struct Tiling:
+    Py_ssize_t group, stretch, parts, tasks
+
+cdef struct Tile:
+    Py_ssize_t first_slice, end_slice, start, stop, part
+
+ctypedef fused number:
+    int8_t
+    uint8_t
+    int16_t
+    uint16_t
+    int32_t
+    uint32_t
+    int64_t
+    float
+    double
+
+
+cdef inline Grid grid_of(array, bint writable=False) except *:
+    """Describes an aligned two-dimensional array in native byte order. The caller keeps it."""
+    cdef Py_buffer view
+    cdef Grid grid
+    PyObject_GetBuffer(array, &view, PyBUF_RECORDS if writable else PyBUF_RECORDS_RO)
+    cdef char code = view.format[0] if view.format[1] == 0 else view.format[1]
+    grid.data, grid.itemsize = <char*>view.buf, view.itemsize
+    grid.slices, grid.length = view.shape[0], view.shape[1]
+    grid.slice_step, grid.step = view.strides[0], view.strides[1]
+    grid.floating, grid.signed = code == c"f" or code == c"d", code >= c"a"
+    PyBuffer_Release(&view)
+    return grid
+
+
+cdef inline bint is_bytes(const Grid* grid) noexcept nogil:
+    return grid.itemsize == 1 and grid.step == 1
+
+
+cdef inline Tiling tiling_of(const Grid* grid) noexcept nogil:
+    cdef Tiling tiling
+    # Interleaved slices share cache lines, so they are read together.
+    cdef bint interleaved = grid.slices > 1 and llabs(grid.slice_step) < llabs(grid.step)
+    if interleaved:
+        tiling.stretch = 1 << 14
+    else:  # two threads that fault in one huge page of the output wait for each other
+        tiling.stretch = 1 << 19 if grid.length >= 1 << 22 else 1 << 16
+    tiling.group = max(64 if interleaved else 1, (1 << 15) // max(grid.length, 1))
+    tiling.parts = max(1, (grid.length + tiling.stretch - 1) // tiling.stretch)
+    tiling.tasks = tiling.parts * ((grid.slices + tiling.group - 1) // tiling.group)
+    return tiling
+
+
+cdef inline Tile tile_of(const Grid* grid, const Tiling* tiling, Py_ssize_t task) noexcept nogil:
+    cdef Tile tile
+    tile.part = task % tiling.parts
+    tile.first_slice = task // tiling.parts * tiling.group
+    tile.end_slice = min(tile.first_slice + tiling.group, grid.slices)
+    tile.start = tile.part * tiling.stretch
+    tile.stop = min(tile.start + tiling.stretch, grid.length)
+    return tile
+
+
+cdef inline double pass_cost(const Grid* grid) noexcept nogil:
+    return (0.03 if is_bytes(grid) else 0.3) * grid.slices * grid.length + 20.0 * grid.slices
+
+
+cdef inline char* address(const Grid* grid, Py_ssize_t b, Py_ssize_t t) noexcept nogil:
+    return grid.data + b * grid.slice_step + t * grid.step
+
+
+cdef inline int64_t as_count(number value) noexcept nogil:
+    cdef double inside
+    cdef int64_t whole
+    if number is float or number is double:
+        inside = value if (value >= 0) & (value <= 9007199254740992.0) else 0.5
+        whole = <int64_t>inside
+        return whole if <double>whole == inside else (MISSING if value != value else INVALID)
+    else:
+        return value
+
+
+cdef inline void widen(
+    const number* source, Py_ssize_t step, Py_ssize_t n, int64_t* counts
+) noexcept nogil:
+    cdef Py_ssize_t i
+    if step == sizeof(number):
+        for i in range(n):
+            counts[i] = as_count(source[i])
+    else:
+        for i in range(n):
+            counts[i] = as_count((<const number*>(<const char*>source + i * step))[0])
+
+
+cdef inline const int64_t* load(
+    const Grid* grid, Py_ssize_t b, Py_ssize_t start, Py_ssize_t n, int64_t* buffer
+) noexcept nogil:
+    """Up to BLOCK counts as 64-bit integers: in place where they are so already."""
+    cdef char* source = address(grid, b, start)
+    if grid.floating:
+        if grid.itemsize == 8:
+            widen(<const double*>source, grid.step, n, buffer)
+        else:
+            widen(<const float*>source, grid.step, n, buffer)
+    elif grid.itemsize == 8:  # unsigned values past 2^63 turn negative, and so are refused
+        if grid.step == 8:
+            return <const int64_t*>source
+        widen(<const int64_t*>source, grid.step, n, buffer)
+    elif grid.itemsize == 4 and grid.signed:
+        widen(<const int32_t*>source, grid.step, n, buffer)
+    elif grid.itemsize == 4:
+        widen(<const uint32_t*>source, grid.step, n, buffer)
+    elif grid.itemsize == 2 and grid.signed:
+        widen(<const int16_t*>source, grid.step, n, buffer)
+    elif grid.itemsize == 2:
+        widen(<const uint16_t*>source, grid.step, n, buffer)
+    elif grid.signed:
+        widen(<const int8_t*>source, grid.step, n, buffer)
+    else:
+        widen(<const uint8_t*>source, grid.step, n, buffer)
+    return buffer

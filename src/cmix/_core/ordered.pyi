@@ -1,0 +1,3 @@
+from cmix._typing import Array
+
+def best_values(kind: str, argument: float, pmfs: Array, values: Array, best: Array) -> None: ...

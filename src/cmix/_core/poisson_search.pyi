@@ -1,0 +1,12 @@
+from cmix._typing import Array
+
+def search(
+    sizes: Array,
+    means: Array,
+    inner: tuple[float, float, float, float],
+    outer: tuple[float, float, float, float],
+    tol: float,
+    limit: int,
+    out: Array,
+    report: Array,
+) -> int: ...

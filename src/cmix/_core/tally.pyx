@@ -1,0 +1,204 @@
+"""Step 1 for counts and letters: their range and sums, and how often each value occurs."""
+
+from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+
+from cmix._core.counts cimport (
+    BLOCK, MISSING, Grid, Tile, Tiling, address, grid_of, is_bytes, load, pass_cost, tile_of,
+    tiling_of,
+)
+from cmix._core.parallel cimport run, team_size
+
+import numpy as np
+
+
+cdef extern from *:
+    """
+    CMIX_VECTORISE(survey_task)
+    CMIX_VECTORISE(tally_task)
+    """
+    void survey_task_vectorised(void*, Py_ssize_t, int) noexcept nogil
+    void tally_task_vectorised(void*, Py_ssize_t, int) noexcept nogil
+
+cdef enum:
+    MAX_TEAM = 1024
+    BYTE_BLOCK = 8192  # 128 rounds of 64 lanes: a lane's count fits a byte, and its sum 16 bits
+    LANES = 64
+    FEW_VALUES = 24  # up to here, one vector comparison per value beats a scalar histogram
+
+cdef struct Extent:
+    int64_t low, high
+
+cdef struct Survey:
+    Grid grid
+    Tiling tiling
+    double* sizes
+    double* totals
+    Extent extents[MAX_TEAM]
+
+cdef struct Tally:
+    Grid grid
+    Tiling tiling
+    int64_t low
+    uint64_t span
+    int64_t* counts
+    Py_ssize_t thread_step
+
+
+cdef inline uint32_t sum_bytes(const uint8_t* values, Py_ssize_t n, Extent* extent) noexcept nogil:
+    cdef uint8_t low = 255, high = 0
+    cdef uint16_t lanes[LANES]
+    cdef uint32_t total = 0
+    cdef Py_ssize_t i, lane
+    for i in range(n):
+        low, high = min(low, values[i]), max(high, values[i])
+    for lane in range(LANES):
+        lanes[lane] = 0
+    for i in range(n // LANES):
+        for lane in range(LANES):
+            lanes[lane] += values[i * LANES + lane]
+    for lane in range(LANES):
+        total += lanes[lane]
+    for i in range(n - n % LANES, n):
+        total += values[i]
+    extent.low, extent.high = min(extent.low, <int64_t>low), max(extent.high, <int64_t>high)
+    return total
+
+
+cdef inline uint64_t sum_counts(
+    const int64_t* values, Py_ssize_t n, bint floating, Extent* extent, double* size
+) noexcept nogil:
+    cdef int64_t low = extent.low, high = extent.high, missing = 0, value
+    cdef uint64_t total = 0
+    cdef Py_ssize_t i
+    if floating:
+        for i in range(n):
+            value = values[i]
+            missing += value == MISSING
+            total += <uint64_t>value
+            low, high = min(low, INT64_MAX if value == MISSING else value), max(high, value)
+    else:
+        for i in range(n):
+            total += <uint64_t>values[i]
+            low, high = min(low, values[i]), max(high, values[i])
+    extent.low, extent.high = low, high
+    size[0] += n - missing
+    return total - <uint64_t>(missing * MISSING)
+
+
+cdef void survey_task "survey_task"(void* data, Py_ssize_t index, int thread) noexcept nogil:
+    cdef Survey* job = <Survey*>data
+    cdef const Grid* grid = &job.grid
+    cdef Tile tile = tile_of(grid, &job.tiling, index)
+    cdef Extent extent = job.extents[thread]
+    cdef int64_t buffer[BLOCK]
+    cdef Py_ssize_t block = BYTE_BLOCK if is_bytes(grid) else BLOCK, start = tile.start, b, n, slot
+    while start < tile.stop:
+        n = min(block, tile.stop - start)
+        for b in range(tile.first_slice, tile.end_slice):
+            slot = tile.part * grid.slices + b
+            if is_bytes(grid):
+                job.totals[slot] += sum_bytes(<const uint8_t*>address(grid, b, start), n, &extent)
+                job.sizes[slot] += n
+            else:
+                job.totals[slot] += sum_counts(
+                    load(grid, b, start, n, buffer), n, grid.floating, &extent, job.sizes + slot
+                )
+        start += n
+    job.extents[thread] = extent
+
+
+def survey(counts):
+    """The least and greatest count, and each slice's number of counts and their sum, as (B, 1).
+
+    NaN is left out. Anything else that is not a count makes the least negative.
+    """
+    cdef Survey job
+    cdef int thread
+    job.grid = grid_of(counts)
+    job.tiling = tiling_of(&job.grid)
+    cdef int team = min(team_size(pass_cost(&job.grid)), <int>MAX_TEAM)
+    for thread in range(team):
+        job.extents[thread] = Extent(INT64_MAX, MISSING)
+    sums = np.zeros((2, job.tiling.parts, job.grid.slices, 1))
+    cdef double[:, :, :, ::1] view = sums
+    job.sizes, job.totals = &view[0, 0, 0, 0], &view[1, 0, 0, 0]
+    run(survey_task_vectorised, &job, job.tiling.tasks, pass_cost(&job.grid), team)
+    cdef Extent extent = job.extents[0]
+    for thread in range(1, team):
+        extent.low = min(extent.low, job.extents[thread].low)
+        extent.high = max(extent.high, job.extents[thread].high)
+    if job.grid.signed and is_bytes(&job.grid) and extent.high > 127:
+        extent.low = -1
+    if extent.low == INT64_MAX and extent.high == MISSING:
+        extent = Extent(0, 0)
+    if job.tiling.parts > 1:
+        sums = sums.sum(axis=1, keepdims=True)
+    return extent.low, extent.high, sums[0, 0], sums[1, 0]
+
+
+cdef inline void tally_bytes(
+    const uint8_t* values, Py_ssize_t n, uint8_t low, Py_ssize_t span, int64_t* counts
+) noexcept nogil:
+    cdef uint8_t lanes[LANES]
+    cdef uint8_t wanted
+    cdef uint16_t total
+    cdef Py_ssize_t bin, i, lane
+    for bin in range(span):
+        wanted, total = <uint8_t>(low + bin), 0
+        for lane in range(LANES):
+            lanes[lane] = 0
+        for i in range(n // LANES):
+            for lane in range(LANES):
+                lanes[lane] += values[i * LANES + lane] == wanted
+        for lane in range(LANES):
+            total += lanes[lane]
+        counts[bin] += total
+    for i in range(n - n % LANES, n):
+        counts[min(<Py_ssize_t><uint8_t>(values[i] - low), span)] += 1
+
+
+cdef void tally_task "tally_task"(void* data, Py_ssize_t index, int thread) noexcept nogil:
+    cdef Tally job = (<Tally*>data)[0]
+    cdef Tile tile = tile_of(&job.grid, &job.tiling, index)
+    cdef bint few = job.span <= FEW_VALUES and job.grid.length >= BLOCK
+    cdef bint in_place = few and is_bytes(&job.grid)
+    cdef int64_t buffer[BLOCK]
+    cdef uint8_t narrow[BLOCK]
+    cdef const int64_t* values
+    cdef int64_t* counts
+    cdef Py_ssize_t block = BYTE_BLOCK if in_place else BLOCK, start = tile.start, b, n, i
+    while start < tile.stop:
+        n = min(block, tile.stop - start)
+        for b in range(tile.first_slice, tile.end_slice):
+            counts = job.counts + thread * job.thread_step + b * (job.span + 1)
+            if in_place:
+                tally_bytes(<uint8_t*>address(&job.grid, b, start), n, job.low, job.span, counts)
+                continue
+            values = load(&job.grid, b, start, n, buffer)
+            if few:
+                for i in range(n):
+                    narrow[i] = <uint8_t>min(<uint64_t>(values[i] - job.low), job.span)
+                tally_bytes(narrow, n, 0, job.span, counts)
+            else:
+                for i in range(n):
+                    counts[min(<uint64_t>(values[i] - job.low), job.span)] += 1
+        start += n
+
+
+def tally(counts, int64_t low, Py_ssize_t span):
+    """How often low, low + 1, … low + span − 1 occur in each slice: floats of shape (B, span)."""
+    cdef Tally job
+    job.grid = grid_of(counts)
+    job.tiling = tiling_of(&job.grid)
+    job.low, job.span = low, span
+    cdef double cost = 2 * pass_cost(&job.grid)
+    cdef int team = team_size(cost)
+    cdef Py_ssize_t bins = job.grid.slices * (span + 1), copies = 1
+    if job.tiling.parts > 1:  # threads that share a slice count apart, some cache lines away
+        copies = team = min(team, 1 + job.grid.length // span)
+    histograms = np.zeros((copies, bins + 32), np.int64)
+    cdef int64_t[:, ::1] view = histograms
+    job.counts, job.thread_step = &view[0, 0], view.shape[1] if copies > 1 else 0
+    run(tally_task_vectorised, &job, job.tiling.tasks, cost, team)
+    merged = histograms.sum(axis=0) if copies > 1 else histograms[0]
+    return merged[:bins].reshape(job.grid.slices, span + 1)[:, :span].astype(float)

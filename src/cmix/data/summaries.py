@@ -1,0 +1,113 @@
+"""Step 1's result: rows of data, and how often each occurs in each sequence."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from cmix._typing import Array
+
+
+def pick(arrays: Mapping[str, Array], *index: Any) -> dict[str, Array]:
+    """Indexes each array's leading axes, except those of length 1, which broadcast."""
+    picked = dict(arrays)
+    for axis, where in enumerate(index):
+        key = (slice(None),) * axis + (where,)
+        picked = {name: a[key] if a.shape[axis] != 1 else a for name, a in picked.items()}
+    return picked
+
+
+class Summary:
+    """B sequences, each a multiset of R rows.
+
+    Attributes:
+        rows: One float array per column, each broadcasting to (B, R).
+        counts: (B, R) floats. A row of count 0 is ignored.
+    """
+
+    def __init__(self, rows: dict[str, Array], counts: Array) -> None:
+        self.rows, self.counts, self.batch = rows, counts, len(counts)
+
+    @cached_property
+    def size(self) -> Array:
+        """Each sequence's number of positions, (B, 1)."""
+        return self.counts.sum(axis=1, keepdims=True)
+
+    @cached_property
+    def total(self) -> Array:
+        """Each sequence's sum of readings, (B, 1)."""
+        return (self.counts * self.rows["y"]).sum(axis=1, keepdims=True)
+
+    def column(self, name: str) -> Array:
+        """One column of a single sequence, with an entry for each row."""
+        return np.broadcast_to(self.rows[name], self.counts.shape)[0]
+
+    def mean(self, values: Array) -> float:
+        """The average over a single sequence's positions of one value per row; 0 if it is empty."""
+        if self.counts.strides[1] == 0 and values.size:
+            return float(values.mean())
+        return float((self.counts[0] * values).sum() / max(self.size.item(), 1))
+
+    def where(self, keep: Array) -> "Summary":
+        """Some of a single sequence's rows."""
+        if keep.all():
+            return self
+        return Summary(
+            {name: self.column(name)[None, keep] for name in self.rows}, self.counts[:, keep]
+        )
+
+    def take(self, slices: Any) -> "Summary":
+        """Some of the sequences, by a slice or an array of indices."""
+        taken = Summary(pick(self.rows, slices), self.counts[slices])
+        return taken.where(taken.counts[0] > 0) if taken.batch == 1 else taken
+
+    def detached(self) -> "Summary":
+        """A copy that shares no memory with the user's arrays."""
+        return Summary({name: rows.copy() for name, rows in self.rows.items()}, self.counts)
+
+    def merged(self, other: "Summary") -> "Summary":
+        """The summary of both pieces of each sequence."""
+        both = (self, other)
+        rows, constants = {}, {}
+        for name, mine in self.rows.items():
+            theirs = other.rows[name]
+            if name != "y" and mine.size == theirs.size == 1 and mine == theirs:
+                constants[name] = mine
+                continue
+            sets = max(len(mine), len(theirs))
+            rows[name] = np.hstack(
+                [np.broadcast_to(part.rows[name], (sets, part.counts.shape[1])) for part in both]
+            )
+        counts, y = np.hstack([self.counts, other.counts]), rows["y"]
+        if len(rows) > 1 or len(y) > 1 or not y.size or (y[0, :64] % 1).any():
+            return Summary(rows | constants, counts)
+        order = np.argsort(y[0], kind="stable")
+        values, starts = np.unique(y[0, order], return_index=True)
+        counts = np.add.reduceat(counts[:, order], starts, axis=1)
+        return Summary({"y": values[None]} | constants, counts)
+
+    def distinct(self) -> tuple["Summary", Array | None]:
+        """The different sequences, and which of them each sequence is; None if all differ."""
+        if self.batch == 1:
+            return self, None
+        keys = np.hstack([self.counts, *(rows for rows in self.rows.values() if len(rows) > 1)])
+        fingerprints = (keys * np.sin(np.arange(1.0, keys.shape[1] + 1))).sum(axis=1)
+        _, firsts, which = np.unique(fingerprints, return_index=True, return_inverse=True)
+        if firsts.size == self.batch or not np.array_equal(keys[firsts[which]], keys):
+            return self, None
+        return self.take(firsts), which
+
+
+class Tally(Summary):
+    """A summary that knows its sums, and counts its rows only if asked."""
+
+    def __init__(self, size: Array, total: Array, count: Callable[[], Summary]) -> None:
+        self.size, self.total, self.batch, self._count = size, total, len(size), count
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("rows", "counts"):
+            raise AttributeError(name)
+        counted = self._count()
+        self.rows, self.counts = counted.rows, counted.counts
+        return getattr(self, name)

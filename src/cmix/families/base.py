@@ -1,0 +1,255 @@
+"""The `Family` protocol: what a set of signal-and-noise laws must say about itself."""
+
+import copy
+import operator
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from types import SimpleNamespace
+from typing import Any, Self
+
+import numpy as np
+
+from cmix._typing import Array
+from cmix.data.containers import as_numbers
+from cmix.data.positions import checked_columns, complete_columns
+from cmix.data.summaries import Summary
+from cmix.domains import Column, Domain
+from cmix.pieces import Piece
+from cmix.priors import UNKNOWN, Discrete, allowed_value, checked_prior
+from cmix.weighing.members import Box, Weights
+
+
+class Family:
+    """A set of joint laws of a clean value X and its noisy reading Y.
+
+    A subclass declares `parameters` and `columns`, and writes `log_likelihood`, `conditional` and
+    `draw`. In those, `theta.name` is a parameter and `rows.name` a column; all are arrays or NumPy
+    scalars that broadcast together. The other methods are optional, and bring speed or reach.
+
+    Attributes:
+        parameters: Each parameter's name and domain.
+        columns: The reading `y` and any per-position data.
+        priors: The priors of the parameters that are not known.
+        known: The values of the others.
+    """
+
+    parameters: Mapping[str, Domain]
+    columns: Mapping[str, Column]
+    default_loss: Any = "squared"
+    alphabet: Array | None = None  # X's values, if they are finitely many
+    replicates: int | None = None
+    settings: tuple[str, ...] = ()  # the attributes, beyond parameters, that define a family
+
+    priors: dict[str, Any]
+    known: dict[str, Any]
+
+    def __init__(self, /, **values: Any) -> None:
+        self._check_names(values)
+        self._assign({name: values.get(name, UNKNOWN) for name in self.parameters})
+
+    # What a family must supply.
+
+    def log_likelihood(self, theta: Any, rows: Any) -> Array:
+        """ln P_θ(y)."""
+        raise NotImplementedError(f"{type(self).__name__} must define log_likelihood")
+
+    def conditional(self, theta: Any, rows: Any) -> list[Piece]:
+        """P_θ(X | y), as weighted pieces from `cmix.pieces`."""
+        raise NotImplementedError(f"{type(self).__name__} must define conditional")
+
+    def draw(self, theta: Any, size: Any, rng: np.random.Generator, **columns: Any) -> Any:
+        """Arrays (x, y) of shape `size`. Any per-position data arrive as keywords."""
+        raise NotImplementedError(f"{type(self).__name__} must define draw")
+
+    # What it may supply.
+
+    def default_priors(self, summary: Summary) -> Mapping[str, Any]:
+        """Weak priors for the parameters that are UNKNOWN, anchored on one sequence."""
+        return {}
+
+    def reduce(self, summary: Summary) -> Summary:
+        """A smaller summary, whose likelihood differs only by a factor free of θ."""
+        return summary
+
+    def enumerate(self, summary: Summary, tol: float) -> Weights | None:
+        """A certified truncation of a reduced summary's posterior, or None to leave it to cmix."""
+        return None
+
+    def likelihood_bound(self, summary: Summary, box: Box) -> Array | None:
+        """An upper bound on each reduced sequence's log-likelihood over a box of θ, or None."""
+        return None
+
+    def maximise(self, summary: Summary) -> Mapping[str, Array] | None:
+        """Each reduced sequence's most likely θ, as (B, 1) arrays, or None to leave it to cmix."""
+        return None
+
+    def modes(self, summary: Summary) -> Sequence[Mapping[str, float]]:
+        """Guesses at the peaks of one sequence's likelihood, best first."""
+        return ()
+
+    def factorise(self, x: Array, y: Array) -> "Sequence[tuple[Family, Array]] | None":
+        """Independent families, with readings, whose evidences multiply to Q(x, y); or None."""
+        return None
+
+    def condense(self, columns: dict[str, Array]) -> dict[str, Array]:
+        """With `replicates`: one row for each X, from columns whose last axis is the replicates."""
+        raise NotImplementedError(f"{type(self).__name__} must define condense")
+
+    def clean_dtype(self, reading: np.dtype[Any]) -> np.dtype[Any]:
+        """A dtype that holds every value of X, and NaN if the readings' does."""
+        alphabet = self.alphabet
+        if alphabet is None or alphabet.dtype.kind == "f":
+            return np.dtype(float)
+        if alphabet.min() < 0 or not self.columns["y"].domain.whole:
+            return np.dtype(float if reading.kind == "f" else np.int64)
+        return narrowest_for(alphabet.max(), reading)
+
+    def coordinates(self, name: str, value: Any) -> Mapping[str, Any]:
+        """The real numbers or priors that stand for a parameter: itself, unless it is a vector."""
+        return {name: checked_prior(name, value, self.parameters[name])}
+
+    def named(self, members: Mapping[str, Array]) -> dict[str, Array]:
+        """The inverse of `coordinates`: members as the user's parameters."""
+        return dict(members)
+
+    def with_coordinate(self, name: str, entry: int) -> "tuple[Family, str]":
+        """The same laws, arranged so that an entry of a vector is a coordinate; and its name."""
+        return self, name
+
+    # What every family offers.
+
+    def given(self, /, **values: Any) -> Self:
+        """This family with some parameters fixed, each at a value that its prior allows."""
+        self._check_names(values)
+        return self._with({name: self._allowed(name, value) for name, value in values.items()})
+
+    def sample(self, size: Any, rng: Any = None, **per_position: Any) -> tuple[Array, Array]:
+        """Draws clean values and their readings, `(x, y)`. Every parameter must be known."""
+        if self.priors:
+            free = ", ".join(f"{name}=…" for name in self.free)
+            raise ValueError(f"sampling needs every parameter known; use family.given({free})")
+        shape = sample_shape(size)
+        columns = complete_columns(self.columns, per_position)
+        columns = {name: as_numbers(name, column) for name, column in columns.items()}
+        readings_shape = shape + ((self.replicates,) if self.replicates else ())
+        if self.replicates:
+            columns = {n: c[..., None] if c.shape == shape else c for n, c in columns.items()}
+        if gaps := checked_columns(columns, self.columns, readings_shape):
+            raise ValueError(f"{gaps[0]} has missing values; sampling needs them all")
+        x, y = self.draw(self.complete({}), shape, np.random.default_rng(rng), **columns)
+        return np.asarray(x), np.asarray(y)
+
+    def complete(self, members: Mapping[str, Any]) -> Any:
+        """All the parameters, from values of those in `priors`."""
+        return SimpleNamespace(**self.known, **members)
+
+    def resolved(self, summary: Summary) -> Self:
+        """This family with default priors, anchored on one sequence, in place of UNKNOWN."""
+        defaults = self.default_priors(summary)
+        for name in self.unknown:
+            if name not in defaults:
+                raise ValueError(
+                    f"{type(self).__name__} has no default prior for {name}; give it a number, "
+                    "cmix.Choice, cmix.Multiples or a scipy.stats distribution"
+                )
+        return self._with({name: defaults[name] for name in self.unknown})
+
+    @cached_property
+    def free(self) -> tuple[str, ...]:
+        """The parameters that are not known."""
+        return tuple(name for name, part in self._parts.items() if part.keys() & self.priors.keys())
+
+    @cached_property
+    def unknown(self) -> tuple[str, ...]:
+        """The parameters that are UNKNOWN."""
+        return tuple(name for name, value in self._values.items() if value is UNKNOWN)
+
+    @cached_property
+    def countable(self) -> bool:
+        """Whether every prior is finite or countably infinite."""
+        return all(isinstance(prior, Discrete) for prior in self.priors.values())
+
+    def _assign(self, values: Mapping[str, Any]) -> None:
+        state = self.__dict__
+        parts = dict(state.get("_parts", {}))
+        parts.update({name: self.coordinates(name, value) for name, value in values.items()})
+        flat = {key: value for part in parts.values() for key, value in part.items()}
+        state["priors"] = {k: v for k, v in flat.items() if not isinstance(v, int | float)}
+        state["known"] = {k: np.array(v)[()] for k, v in flat.items() if k not in self.priors}
+        state["_parts"], state["_values"] = parts, {**state.get("_values", {}), **values}
+
+    def _with(self, values: Mapping[str, Any]) -> Self:
+        family = copy.copy(self)
+        for name in list(vars(family)):
+            if isinstance(getattr(type(self), name, None), cached_property):
+                del vars(family)[name]
+        family._assign(values)
+        return family
+
+    def _allowed(self, name: str, value: Any) -> Any:
+        return allowed_value(name, value, self._parts[name][name])
+
+    def _check_names(self, values: Mapping[str, Any]) -> None:
+        for name in values:
+            if name not in self.parameters:
+                raise TypeError(
+                    f"{name} is no parameter of {type(self).__name__}; "
+                    f"its parameters are {', '.join(self.parameters)}"
+                )
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self.__dict__.get("_values", ()):
+            return self._values[name]
+        raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "_values" in self.__dict__:
+            raise AttributeError(f"a family cannot be changed; use given({name}=…) or make another")
+        self.__dict__[name] = value
+
+    def _arguments(self) -> dict[str, Any]:
+        """The keywords of the call that makes this family."""
+        shown = {name: self._parts[name].get(name, value) for name, value in self._values.items()}
+        settings = {name: getattr(self, name) for name in self.settings}
+        return {name: value for name, value in settings.items() if value is not None} | shown
+
+    def __repr__(self) -> str:
+        arguments = (f"{name}={show(value)}" for name, value in self._arguments().items())
+        return f"{type(self).__name__}({', '.join(arguments)})"
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Family) or type(other) is not type(self):
+            return NotImplemented
+        mine, theirs = self._arguments(), other._arguments()
+        return mine.keys() == theirs.keys() and all(
+            np.array_equal(mine[name], theirs[name]) for name in mine
+        )
+
+    def __hash__(self) -> int:
+        return hash((type(self), *self.known.items(), *self.priors))
+
+
+def show(value: Any) -> str:
+    """A value as it reads in a call; a large array is named by its shape."""
+    if isinstance(value, np.ndarray):
+        return repr(value.tolist()) if value.size <= 32 else f"<array of shape {value.shape}>"
+    return getattr(value, "__name__", None) or repr(value)
+
+
+def sample_shape(size: Any) -> tuple[int, ...]:
+    """Checks a number of draws, or a shape."""
+    try:
+        shape = tuple(map(operator.index, size if np.iterable(size) else (size,)))
+    except TypeError:
+        raise TypeError(f"size must be a whole number or a tuple of them, not {size!r}") from None
+    if min(shape, default=0) < 0:
+        raise ValueError(f"size must not be negative, but is {size!r}")
+    return shape
+
+
+def narrowest_for(top: int, reading: np.dtype[Any]) -> np.dtype[Any]:
+    """The readings' dtype if it holds 0, 1, … top exactly, and else the widest of its kind."""
+    if reading.kind == "f":
+        return reading if top <= 2 ** (np.finfo(reading).nmant + 1) else np.dtype(float)
+    most = 1 if reading.kind == "b" else 2 ** (8 * reading.itemsize - (reading.kind == "i")) - 1
+    return reading if top <= most else np.dtype(np.int64)

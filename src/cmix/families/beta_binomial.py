@@ -1,0 +1,71 @@
+"""Proportions seen through binomial counts."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from cmix._typing import Array
+from cmix.data.summaries import Summary
+from cmix.domains import COUNTS, POSITIVE, PROBABILITIES, Column
+from cmix.families.anchors import sample_of
+from cmix.families.base import Family
+from cmix.pieces import Beta, Piece
+from cmix.priors import UNKNOWN, continuous
+from cmix.special import binomial_logpmf, log_rising
+
+
+class BetaBinomial(Family):
+    """X is a proportion with a beta law, and the reading is Binomial(trials, X).
+
+    The per-position `trials` is required. UNKNOWN gives `mean` a uniform prior, and
+    `concentration` the density 10 / (10 + value)².
+
+    Args:
+        mean: The mean of X.
+        concentration: The beta law's a + b: how many trials the group's mean is worth.
+    """
+
+    parameters = {"mean": PROBABILITIES, "concentration": POSITIVE}
+    columns = {"y": Column(COUNTS), "trials": Column(COUNTS, ceiling=np.asarray)}
+
+    def __init__(self, mean: Any = UNKNOWN, concentration: Any = UNKNOWN) -> None:
+        super().__init__(mean=mean, concentration=concentration)
+
+    def log_likelihood(self, theta: Any, rows: Any) -> Array:
+        a, b = _beta_parameters(theta)
+        return (
+            binomial_logpmf(rows.y, rows.trials, theta.mean)
+            + log_rising(a, rows.y)
+            + log_rising(b, rows.trials - rows.y)
+            - log_rising(a + b, rows.trials)
+        )
+
+    def conditional(self, theta: Any, rows: Any) -> list[Piece]:
+        a, b = _beta_parameters(theta)
+        return [Beta(a + rows.y, b + (rows.trials - rows.y))]
+
+    def draw(self, theta: Any, size: Any, rng: np.random.Generator, **columns: Any) -> Any:
+        x = rng.beta(*_beta_parameters(theta), size)
+        return x, rng.binomial(columns["trials"].astype(np.int64), x)
+
+    def default_priors(self, summary: Summary) -> Mapping[str, Any]:
+        return {"mean": continuous.Beta(1, 1), "concentration": continuous.BetaPrime(10.0)}
+
+    def modes(self, summary: Summary) -> Sequence[Mapping[str, float]]:
+        sample = sample_of(summary)
+        y, trials = sample.column("y"), sample.column("trials")
+        mean = (sample.mean(y) + 1e-3) / (sample.mean(trials) + 2e-3)
+        excess = sample.mean((y - mean * trials) ** 2 / (mean * (1 - mean)) - trials)
+        correlation = np.clip(excess / (sample.mean(trials * (trials - 1)) or 1), 1e-4, 0.9)
+        guess = {"mean": mean, "concentration": float(1 / correlation - 1)}
+        return [{name: guess[name] for name in self.priors}]
+
+
+def _beta_parameters(theta: Any) -> tuple[Array, Array]:
+    """a and b, kept just above 0 so that the ends of the priors need no formulas of their own."""
+    concentration = np.maximum(theta.concentration, 1e-100)
+    return (
+        np.maximum(theta.mean * concentration, 1e-200),
+        np.maximum((1 - theta.mean) * concentration, 1e-200),
+    )

@@ -1,0 +1,138 @@
+"""Any source on finitely many values, through any channel, both in scipy's words."""
+
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from cmix._typing import Array
+from cmix.domains import COUNTS, REALS, Column, Domain
+from cmix.families.base import Family
+from cmix.families.finite import each_member, typical_member
+from cmix.families.levels import checked_alphabet
+from cmix.pieces import Atoms, Piece
+from cmix.priors import Continuous
+from cmix.priors.scipy_laws import ScipyLaw, is_distribution
+from cmix.special import logsumexp
+
+_INTEGERS = Domain(-COUNTS.high, COUNTS.high, "a whole number", whole=True)
+
+
+class Custom(Family):
+    """X is one of `support`, drawn from `source`, and the reading is drawn from `channel`.
+
+    Both functions get the parameters as `p.name`. They are called with arrays if that gives the
+    same answers as calling them with numbers, which is far slower.
+
+    Args:
+        source: `source(p)` returns one probability for each value of `support`, or a scipy
+            distribution, whose pmf or pdf at those values is then rescaled to sum to 1.
+        channel: `channel(x, p)` returns the scipy distribution of the reading of x.
+        support: The values of X. The columns of an array loss follow their order.
+        **parameters: A number or a prior for each parameter.
+    """
+
+    settings = ("source", "channel", "support")
+    alphabet: Array
+
+    def __init__(
+        self,
+        source: Callable[[Any], Any],
+        channel: Callable[[Any, Any], Any],
+        support: Any,
+        **parameters: Any,
+    ) -> None:
+        for name, function in (("source", source), ("channel", channel)):
+            if not callable(function) or is_distribution(function):
+                raise TypeError(f"{name} must be a function of the parameters p, not {function!r}")
+        self.source, self.channel = source, channel
+        self.support = self.alphabet = checked_alphabet("support", support)
+        self.parameters = dict.fromkeys(parameters, REALS)
+        typical = SimpleNamespace(**typical_member(self, parameters))
+        laws = [self._channel(x, typical) for x in self.support.tolist()]
+        self.columns = {"y": Column(_reading_domain(laws))}
+        super().__init__(**parameters)
+        readings = np.array([law.ppf(0.4) for law in (laws[0], laws[-1])], dtype=float)
+        vars(self)["_takes_arrays"] = self._agrees_on_arrays(vars(typical), readings)
+
+    def log_likelihood(self, theta: Any, rows: Any) -> Array:
+        return logsumexp(self._log_joint(theta, rows.y), axis=-1)
+
+    def conditional(self, theta: Any, rows: Any) -> list[Piece]:
+        log_joint = self._log_joint(theta, rows.y)
+        log_total = np.maximum(logsumexp(log_joint, axis=-1), -1e308)
+        return [Atoms(self.support, np.exp(log_joint - np.asarray(log_total)[..., None]))]
+
+    def draw(self, theta: Any, size: Any, rng: np.random.Generator, **columns: Any) -> Any:
+        p = SimpleNamespace(**each_member(theta)[0][0])
+        places = np.asarray(rng.choice(self.support.size, size, p=np.exp(self._log_source(p))))
+        y = np.empty(size, np.int64 if self.columns["y"].domain.whole else float)
+        for place in np.unique(places):
+            law = self._channel(self.support[place].item(), p)
+            y[places == place] = law.draw(np.count_nonzero(places == place), rng)
+        return self.support[places], y
+
+    def _log_joint(self, theta: Any, y: Array) -> Array:
+        """ln P_θ(x, y), with x on a new last axis."""
+        return self._on_arrays(theta, y) if self._takes_arrays else self._on_numbers(theta, y)
+
+    def _on_arrays(self, theta: Any, y: Array) -> Array:
+        p = SimpleNamespace(**{name: value[..., None] for name, value in vars(theta).items()})
+        return self._log_source(p) + self._channel(self.support, p).log_density(y[..., None])
+
+    def _on_numbers(self, theta: Any, y: Array) -> Array:
+        calls, member = each_member(theta)
+        member, y = np.broadcast_arrays(member, y)
+        log_joint = np.empty((y.size, self.support.size))
+        places = np.argsort(member, axis=None, kind="stable").reshape(len(calls), -1)
+        for call, own in zip(calls, places, strict=True):
+            p, readings = SimpleNamespace(**call), y.flat[own]
+            channel = [self._channel(x, p).log_density(readings) for x in self.support.tolist()]
+            log_joint[own] = self._log_source(p) + np.transpose(channel)
+        return log_joint.reshape(*y.shape, -1)
+
+    def _agrees_on_arrays(self, typical: dict[str, Any], readings: Array) -> bool:
+        members = {name: np.full(3, typical[name]) for name in self.priors}
+        for name, prior in self.priors.items():
+            if isinstance(prior, Continuous):
+                members[name] = prior.ppf(np.array([0.1, 0.5, 0.9]))
+            else:
+                values = prior.window(3).values
+                members[name] = values[[0, values.size // 2, -1]]
+        theta = self.complete({name: values[None, :, None] for name, values in members.items()})
+        with np.errstate(all="ignore"):
+            expected = self._on_numbers(theta, readings[None, None])
+            try:
+                found = self._on_arrays(theta, readings[None, None])
+                return np.allclose(np.broadcast_to(found, expected.shape), expected, 1e-10, 1e-10)
+            except (TypeError, ValueError, LookupError):
+                return False
+
+    def _channel(self, x: Any, p: Any) -> ScipyLaw:
+        law = self.channel(x, p)
+        if not is_distribution(law):
+            raise TypeError(f"channel(x, p) must return a scipy.stats distribution, not {law!r}")
+        return ScipyLaw(law)
+
+    def _log_source(self, p: Any) -> Array:
+        source = self.source(p)
+        if is_distribution(source):
+            log_masses = ScipyLaw(source).log_density(self.support)
+            return log_masses - np.asarray(logsumexp(log_masses, axis=-1))[..., None]
+        if not isinstance(source, np.ndarray) or source.ndim > 4:  # a list of entries
+            source = np.concatenate(np.broadcast_arrays(*map(np.atleast_1d, source)), axis=-1)
+        valid = source.shape[-1:] == self.support.shape and (source >= 0).all()
+        if not valid or np.abs(source.sum(axis=-1) - 1).max() > 1e-6:
+            raise ValueError(
+                f"source(p) must return {self.support.size} probabilities that sum to 1, one for "
+                f"each value of support, but returned {source!r}"
+            )
+        with np.errstate(divide="ignore"):
+            return np.log(source / source.sum(axis=-1, keepdims=True))
+
+
+def _reading_domain(laws: list[ScipyLaw]) -> Domain:
+    if not all(law.discrete and float(law.ppf(0.5)).is_integer() for law in laws):
+        return REALS
+    return COUNTS if min(law.support()[0] for law in laws) >= 0 else _INTEGERS

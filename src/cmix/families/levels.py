@@ -1,0 +1,154 @@
+"""A few known levels in normal noise."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+
+from cmix._core import normal
+from cmix._typing import Array
+from cmix.data.containers import as_numbers
+from cmix.data.summaries import Summary
+from cmix.domains import NON_NEGATIVE, NON_NEGATIVE_OR_INFINITE, PROBABILITIES, REALS, Column
+from cmix.families.anchors import root_mean_square, sample_of
+from cmix.families.base import Family
+from cmix.families.normal_means import add_normal_noise, informative
+from cmix.pieces import Atoms, Piece
+from cmix.priors import UNKNOWN
+from cmix.priors.continuous import LogNormal
+from cmix.priors.simplex import Dirichlet, Listed, simplex_prior
+from cmix.weighing.members import Box
+
+MAX_UNKNOWN_LEVELS = 4
+
+
+class Levels(Family):
+    """X is one of `levels`, and the reading is X + N(0, (noise · se)²).
+
+    The per-position `se` defaults to 1. UNKNOWN gives `probabilities` a uniform prior, and `noise`
+    a log-normal with σ = 1 about the readings' rms distance from their nearest levels.
+
+    Args:
+        levels: The values of X. The columns of an array loss follow their order.
+        noise: 1 says that `se` is right; UNKNOWN learns the level of the noise.
+        probabilities: One for each level, or a `Choice` of such lists; or, for up to four levels,
+            UNKNOWN or a `scipy.stats.dirichlet`.
+    """
+
+    parameters = {"noise": NON_NEGATIVE, "probabilities": PROBABILITIES}
+    columns = {"y": Column(REALS), "se": Column(NON_NEGATIVE_OR_INFINITE, default=1.0)}
+    settings = ("levels",)
+    alphabet: Array
+
+    def __init__(self, levels: Any, *, noise: Any, probabilities: Any = UNKNOWN) -> None:
+        self.levels = self.alphabet = checked_alphabet("levels", levels)
+        super().__init__(noise=noise, probabilities=probabilities)
+
+    def _joint(self, theta: Any, rows: Any) -> tuple[list[Array], Array]:
+        """P(level, y) for each level, relative to the largest; and the log of that."""
+        terms = [
+            normal.log_density(rows.y, rows.se, level, 0.0, theta.noise, 0.0)
+            + np.log(theta.probabilities[..., index])
+            for index, level in enumerate(self.levels)
+        ]
+        top = np.maximum(reduce(np.maximum, terms), -1e308)
+        return [np.exp(term - top) for term in terms], top
+
+    def log_likelihood(self, theta: Any, rows: Any) -> Array:
+        joint, log_unit = self._joint(theta, rows)
+        return np.log(sum(joint)) + log_unit
+
+    def conditional(self, theta: Any, rows: Any) -> list[Piece]:
+        joint, _ = self._joint(theta, rows)
+        total = np.maximum(sum(joint), 1)  # 0 where the reading is impossible
+        return [Atoms(self.levels, np.stack([term / total for term in joint], axis=-1))]
+
+    def draw(self, theta: Any, size: Any, rng: np.random.Generator, **columns: Any) -> Any:
+        x = rng.choice(self.levels, size, p=theta.probabilities)
+        return x, add_normal_noise(x, theta.noise, columns["se"], rng)
+
+    def default_priors(self, summary: Summary) -> Mapping[str, Any]:
+        return {
+            "probabilities": Dirichlet((1.0,) * self.levels.size),
+            "noise": LogNormal(self._nearest(summary)[1], 1.0) if "noise" in self.unknown else None,
+        }
+
+    def modes(self, summary: Summary) -> Sequence[Mapping[str, float]]:
+        counts, noise = self._nearest(sample_of(summary))
+        shares = (counts + 1) / np.cumsum(counts[::-1] + 1)[::-1]
+        guess = {f"probabilities_{entry}": share for entry, share in enumerate(shares.tolist())}
+        return [
+            {
+                name: value
+                for name, value in (guess | {"noise": noise}).items()
+                if name in self.priors
+            }
+        ]
+
+    def _nearest(self, summary: Summary) -> tuple[Array, float]:
+        """How many readings lie nearest to each level, and the noise that this suggests."""
+        summary = informative(summary)
+        y, se, order = summary.column("y"), summary.column("se"), np.argsort(self.levels)
+        ordered = self.levels[order].astype(float)
+        nearest = np.searchsorted((ordered[1:] + ordered[:-1]) / 2, y)
+        distance = root_mean_square(summary, y - ordered[nearest]) or np.ptp(ordered) / 10 or 1.0
+        return np.bincount(order[nearest], minlength=order.size), distance / (summary.mean(se) or 1)
+
+    def likelihood_bound(self, summary: Summary, box: Box) -> Array:
+        peaks = normal.log_density(0.0, summary.rows["se"], 0.0, 0.0, box["noise"][0], 0.0)
+        return (summary.counts * peaks).sum(axis=1) + (0 if box["noise"][0] else np.inf)
+
+    # `probabilities` is a vector, so it stands for several coordinates.
+
+    def coordinates(self, name: str, value: Any) -> Mapping[str, Any]:
+        if name != "probabilities":
+            return super().coordinates(name, value)
+        prior = value if value is UNKNOWN else simplex_prior(name, value, self.levels.size)
+        if not isinstance(prior, Listed) and self.levels.size > MAX_UNKNOWN_LEVELS:
+            raise ValueError(
+                f"levels has {self.levels.size} values, and at most {MAX_UNKNOWN_LEVELS} may have "
+                "unknown probabilities; give probabilities as numbers"
+            )
+        return {name: UNKNOWN} if prior is UNKNOWN else prior.coordinates(name)
+
+    def complete(self, members: Mapping[str, Any]) -> Any:
+        theta = super().complete(members)
+        theta.probabilities = self._simplex.assemble("probabilities", vars(theta))
+        return theta
+
+    def named(self, members: Mapping[str, Array]) -> dict[str, Array]:
+        theta = self.complete(members)
+        return {name: getattr(theta, name) for name in self.free}
+
+    def with_coordinate(self, name: str, entry: int) -> tuple[Family, str]:
+        if not isinstance(self._simplex, Dirichlet):
+            return self, name
+        alpha = Dirichlet(tuple(np.roll(self._simplex.alpha, -entry)))
+        rolled = Levels(np.roll(self.levels, -entry), noise=self.noise, probabilities=alpha)
+        return rolled, f"{name}_0"
+
+    def _allowed(self, name: str, value: Any) -> Any:
+        if name != "probabilities":
+            return super()._allowed(name, value)
+        fixed = simplex_prior(name, np.asarray(value), self.levels.size).assemble(name, {})
+        listed = self.probabilities is not UNKNOWN and isinstance(self._simplex, Listed)
+        if listed and np.abs(self._simplex.choice.values - fixed).max(axis=1).min() > 1e-6:
+            raise ValueError(f"{name}={value!r} is outside the support of {self.probabilities!r}")
+        return fixed.tolist()
+
+    @cached_property
+    def _simplex(self) -> Any:
+        return simplex_prior("probabilities", self.probabilities, self.levels.size)
+
+
+def checked_alphabet(name: str, values: Any) -> Array:
+    """Distinct finite numbers, as a read-only array of int64 or float64."""
+    values = as_numbers(name, values)
+    if values.ndim != 1 or not values.size or not np.isfinite(values).all():
+        raise ValueError(f"{name} must be a flat, non-empty list of finite numbers, not {values!r}")
+    if np.unique(values).size < values.size:
+        raise ValueError(f"{name} holds a value twice; list each once")
+    values = values.astype(float if values.dtype.kind == "f" else np.int64)
+    values.flags.writeable = False
+    return values

@@ -1,0 +1,167 @@
+"""Normal, perhaps sparse, effects in normal noise."""
+
+import math
+from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from cmix._core import normal
+from cmix._typing import Array
+from cmix.data.summaries import Summary
+from cmix.domains import NON_NEGATIVE, NON_NEGATIVE_OR_INFINITE, PROBABILITIES, REALS, Column
+from cmix.families import replicates as several
+from cmix.families.anchors import root_mean_square, sample_of
+from cmix.families.base import Family
+from cmix.pieces import Normal, Piece, Point
+from cmix.priors import UNKNOWN, typical_value
+from cmix.priors.continuous import Beta, Cauchy, HalfCauchy, LogNormal
+from cmix.weighing.members import Box
+
+
+class NormalMeans(Family):
+    """X is exactly `mean` with probability `sparsity`, and otherwise N(mean, scale²).
+
+    The reading is X + N(0, (noise · se)²), where the per-position `se` defaults to 1.
+
+    With c the readings' mean and u their rms distance from it, widened by the noise, UNKNOWN gives
+    `mean` the prior Cauchy(c, u), `scale` half-Cauchy(2u), `sparsity` Beta(½, 1), and `noise` a
+    log-normal with σ = 1 about the level that the replicates, or else the readings, suggest.
+
+    Args:
+        noise: 1 says that `se` is right; UNKNOWN learns the level of the noise.
+        mean: The centre of X, and its null value.
+        scale: The standard deviation of those X that are not null.
+        sparsity: The share of X that are null.
+        replicates: If given, y's last axis holds this many readings of each X; some may be NaN.
+    """
+
+    parameters = {
+        "noise": NON_NEGATIVE,
+        "mean": REALS,
+        "scale": NON_NEGATIVE,
+        "sparsity": PROBABILITIES,
+    }
+    columns = {"y": Column(REALS), "se": Column(NON_NEGATIVE_OR_INFINITE, default=1.0)}
+    settings = ("replicates",)
+
+    def __init__(
+        self,
+        *,
+        noise: Any,
+        mean: Any = UNKNOWN,
+        scale: Any = UNKNOWN,
+        sparsity: Any = 0,
+        replicates: int | None = None,
+    ) -> None:
+        if replicates is not None and not (hasattr(replicates, "__index__") and replicates >= 1):
+            raise ValueError(f"replicates must be None or a whole number ≥ 1, not {replicates!r}")
+        self.replicates = replicates
+        super().__init__(noise=noise, mean=mean, scale=scale, sparsity=sparsity)
+
+    def log_likelihood(self, theta: Any, rows: Any) -> Array:
+        of_mean = normal.log_density(*_arguments(theta, rows))
+        return (
+            of_mean + several.log_scatter_density(theta.noise, rows) if self.replicates else of_mean
+        )
+
+    def conditional(self, theta: Any, rows: Any) -> list[Piece]:
+        arguments = _arguments(theta, rows)
+        null = 0.0 if self.known.get("sparsity") == 0 else normal.null_probability(*arguments)
+        slab = Normal(normal.centre(*arguments), normal.sd(*arguments), 1 - null)
+        return [Point(theta.mean, null), slab]
+
+    def draw(self, theta: Any, size: Any, rng: np.random.Generator, **columns: Any) -> Any:
+        x = theta.mean + rng.normal(0, theta.scale, size) * (rng.random(size) >= theta.sparsity)
+        clean = np.repeat(x[..., None], self.replicates, axis=-1) if self.replicates else x
+        return x, add_normal_noise(clean, theta.noise, columns["se"], rng)
+
+    def condense(self, columns: dict[str, Array]) -> dict[str, Array]:
+        return several.condense(columns["y"], columns["se"])
+
+    def default_priors(self, summary: Summary) -> Mapping[str, Any]:
+        summary = informative(summary)
+        self._refuse_confounded(summary)
+        centre, spread, noise, se = self._sizes(summary)
+        unit = math.hypot(spread, noise * se) or abs(centre) or 1.0
+        return {
+            "mean": Cauchy(centre, unit),
+            "scale": HalfCauchy(2 * unit),
+            "sparsity": Beta(0.5, 1),
+            "noise": LogNormal(noise or unit / (se or 1.0), 1.0),
+        }
+
+    def _sizes(self, summary: Summary) -> tuple[float, float, float, float]:
+        """The readings' centre, their spread about it, a guess at `noise`, and the mean `se`."""
+        y, se = summary.column("y"), summary.mean(summary.column("se"))
+        centre = float(self.known["mean"]) if "mean" in self.known else summary.mean(y)
+        spread = root_mean_square(summary, y - centre if centre else y)
+        if self.replicates and "noise" in self.priors and summary.rows["spare"].any():
+            scatter = root_mean_square(summary, summary.column("scatter"))
+            noise = scatter / summary.mean(summary.column("spare")) ** 0.5
+        elif "noise" in self.unknown:
+            noise = spread / (se or 1.0) / 2**0.5
+        else:
+            noise = typical_value(self.priors.get("noise", self.known.get("noise")))
+        return centre, spread, float(noise), se
+
+    def _refuse_confounded(self, summary: Summary) -> None:
+        if not {"noise", "scale"} <= set(self.unknown) or self.known.get("sparsity") != 0:
+            return
+        se = summary.rows["se"]
+        if se.size and np.ptp(se) <= 1e-6 * se.max() and not np.any(summary.rows.get("spare", 0)):
+            raise ValueError(
+                "with one reading of each value and equal se, the readings show only "
+                "scale² + noise², so both cannot be UNKNOWN; give noise a number or a prior of "
+                "your own, or give replicates"
+            )
+
+    def modes(self, summary: Summary) -> Sequence[Mapping[str, float]]:
+        sample = informative(sample_of(summary))
+        centre, spread, noise, se = self._sizes(sample)
+        if not se:
+            return ()
+        sparsity = float(self.known.get("sparsity", 0.5))
+        error = noise * root_mean_square(sample, sample.column("se")) / (spread or 1.0)
+        scale = (spread or noise * se) * (max(1 - error**2, 0.05) / max(1 - sparsity, 0.01)) ** 0.5
+        guesses = [{"mean": centre, "scale": scale, "noise": noise, "sparsity": sparsity}]
+        if sparsity and "mean" in self.priors:
+            # The null may sit on the bulk of the readings, or on any precise one.
+            y, errors = summary.column("y"), summary.column("se")
+            precise = np.flatnonzero(errors < se / 4)
+            precise = precise[np.argsort(errors[precise], kind="stable")[:64]]
+            places = [np.median(sample.column("y")), *y[precise]]
+            guesses += [guesses[0] | {"mean": float(place)} for place in places]
+        return [{name: guess[name] for name in self.priors} for guess in guesses]
+
+    def likelihood_bound(self, summary: Summary, box: Box) -> Array:
+        rows = summary.rows
+        (mean_low, mean_high), (scale_low, _) = box["mean"], box["scale"]
+        noise_low, noise_high = box["noise"]
+        # No normal density at this distance exceeds the one whose sd is nearest to the distance.
+        distance = np.abs(rows["y"] - np.clip(rows["y"], mean_low, mean_high))
+        least_sd = np.hypot(noise_low * rows["se"], 0 if box["sparsity"][1] else scale_low)
+        sd = np.maximum(distance, least_sd)
+        terms = np.where(sd > 0, normal.log_density(distance, sd, 0.0, 0.0, 1.0, 0.0), math.inf)
+        if self.replicates:
+            best = np.clip(rows["scatter"] / np.sqrt(rows["spare"]).clip(1), noise_low, noise_high)
+            terms = terms + several.log_scatter_density(best, SimpleNamespace(**rows))
+        return np.where(summary.counts > 0, summary.counts * terms, 0).sum(axis=1)
+
+
+def _arguments(theta: Any, rows: Any) -> tuple[Any, ...]:
+    return rows.y, rows.se, theta.mean, theta.scale, theta.noise, theta.sparsity
+
+
+def informative(summary: Summary) -> Summary:
+    """The rows whose `se` is finite."""
+    if summary.rows["se"].max(initial=0) < math.inf:
+        return summary
+    return summary.where(summary.column("se") < math.inf)
+
+
+def add_normal_noise(clean: Array, noise: Any, se: Array, rng: np.random.Generator) -> Array:
+    """Readings of `clean`. One with se = inf says nothing, and is drawn as 0."""
+    errors = noise * np.where(se < math.inf, se, 0) * rng.standard_normal(np.shape(clean))
+    return np.where(se < math.inf, clean + errors, 0.0)

@@ -1,0 +1,102 @@
+"""Poisson counts in a Poisson background."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from cmix._typing import Array
+from cmix.data.summaries import Summary
+from cmix.domains import COUNTS, NON_NEGATIVE, Column
+from cmix.families.base import Family
+from cmix.pieces import Binomial, Piece
+from cmix.priors.continuous import BetaPrime
+from cmix.special import log_poisson
+from cmix.weighing.members import Box, Weights
+from cmix.weighing.poisson_sums import LatticeSearch, most_likely_sum
+
+
+class PoissonBackground(Family):
+    """X ~ Poisson(signal), and the reading is X plus Poisson(background).
+
+    The readings show only the sum of the two means, so the priors must tell them apart. One of
+    them may be UNKNOWN: its prior has density m / (m + value)², where m is about the mean reading.
+
+    Args:
+        signal: The mean of the clean count.
+        background: The mean of the added count.
+    """
+
+    parameters = {"signal": NON_NEGATIVE, "background": NON_NEGATIVE}
+    columns = {"y": Column(COUNTS)}
+
+    def __init__(self, signal: Any, background: Any) -> None:
+        super().__init__(signal=signal, background=background)
+
+    def log_likelihood(self, theta: Any, rows: Any) -> Array:
+        return log_poisson(rows.y, theta.signal + theta.background)
+
+    def conditional(self, theta: Any, rows: Any) -> list[Piece]:
+        mean = theta.signal + theta.background
+        if self._can_be_silent and not np.all(mean):
+            share = np.nan_to_num(theta.signal / mean)
+            return [Binomial(rows.y, share, weight=1.0 * ((mean > 0) | (rows.y == 0)))]
+        return [Binomial(rows.y, theta.signal / mean)]
+
+    def draw(self, theta: Any, size: Any, rng: np.random.Generator, **columns: Any) -> Any:
+        x = rng.poisson(theta.signal, size)
+        return x, x + rng.poisson(theta.background, size)
+
+    def default_priors(self, summary: Summary) -> Mapping[str, Any]:
+        if len(self.unknown) == 2:
+            raise ValueError(
+                "the readings show only signal + background, so both cannot be UNKNOWN; give one "
+                "a number, or a prior of your own"
+            )
+        mean = (summary.total.item() + 1) / (summary.size.item() + 1)
+        return dict.fromkeys(self.unknown, BetaPrime(mean))
+
+    def reduce(self, summary: Summary) -> Summary:
+        # T readings weigh as much as T copies of their mean.
+        return Summary({"y": summary.total / np.maximum(summary.size, 1)}, summary.size)
+
+    def enumerate(self, summary: Summary, tol: float) -> Weights | None:
+        return (
+            None if self._search is None else self._search(summary.counts, summary.rows["y"], tol)
+        )
+
+    def likelihood_bound(self, summary: Summary, box: Box) -> Array:
+        low, high = np.add(box["signal"], box["background"])
+        mean = summary.rows["y"]
+        return (summary.counts * log_poisson(mean, np.clip(mean, low, high)))[:, 0]
+
+    def maximise(self, summary: Summary) -> Mapping[str, Array] | None:
+        return most_likely_sum(summary.rows["y"], self._terms) if self.countable else None
+
+    def modes(self, summary: Summary) -> Sequence[Mapping[str, float]]:
+        mean = summary.mean(summary.column("y"))
+        rest = mean - sum(self.known.values())
+        return [dict.fromkeys(self.priors, max(rest, mean / 100) / len(self.priors))]
+
+    def factorise(self, x: Array, y: Array) -> Sequence[tuple[Family, Array]]:
+        return [
+            (PoissonBackground(self.signal, 0), x),
+            (PoissonBackground(self.background, 0), y - x),
+        ]
+
+    def clean_dtype(self, reading: np.dtype[Any]) -> np.dtype[Any]:
+        # X is at most the reading, but float32 skips whole numbers above 2^24.
+        return np.dtype(float) if reading.kind == "f" else reading
+
+    @cached_property
+    def _terms(self) -> dict[str, Any]:
+        return {name: (self.known | self.priors)[name] for name in self.parameters}
+
+    @cached_property
+    def _search(self) -> LatticeSearch | None:
+        return LatticeSearch.covering(self._terms)
+
+    @cached_property
+    def _can_be_silent(self) -> bool:
+        return all(getattr(term, "low", term) == 0 for term in self._terms.values())

@@ -1,0 +1,50 @@
+"""Several normal readings of one value, as their weighted mean and their scatter about it."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from cmix._typing import Array
+
+_LOG_ROOT_TAU = 0.5 * math.log(math.tau)
+
+
+def condense(y: Array, se: Array) -> dict[str, Array]:
+    """One row for each value, from readings on a last axis. It is NaN if all are missing.
+
+    Beside `y` and `se`, the rows have `spare`, the number of readings less one; `scatter`, the
+    root of their squared standardised residuals' sum; and `offset`, a term of the log-density.
+    """
+    y, se = (np.moveaxis(array, -1, 0) for array in np.broadcast_arrays(y, se))
+    present = ~(np.isnan(y) | np.isnan(se))
+    y, se = np.where(present, y, 0), np.where(present, se, math.inf)
+    best = se.min(axis=0)
+    weights = np.where(se == best, 1.0 * present, (best / se) ** 2)
+    total = weights.sum(axis=0)
+    origin = np.take_along_axis(y, weights.argmax(axis=0)[None], axis=0)[0]
+    mean = origin + (weights * (y - origin)).sum(axis=0) / total
+    mean_se = best / np.sqrt(total)
+
+    noisy = (se > 0) & (se < math.inf)
+    residuals = np.abs(np.where((y == mean) | (se == math.inf), 0, (y - mean) / se))
+    largest = residuals.max(axis=0)
+    ratios = np.where(residuals < largest, residuals / largest, 1.0 * (residuals > 0))
+    in_mean = (best > 0) & (best < math.inf)  # one reading's worth goes into the mean
+    offset = np.where(noisy, np.log(se), 0).sum(axis=0) - np.where(in_mean, np.log(mean_se), 0)
+    return {
+        "y": mean,
+        "se": mean_se,
+        "spare": 1.0 * noisy.sum(axis=0) - in_mean,
+        "scatter": largest * np.sqrt((ratios**2).sum(axis=0)),
+        "offset": offset,
+    }
+
+
+def log_scatter_density(noise: Any, rows: Any) -> Array:
+    """ln P(the readings | their mean)."""
+    spread = 0.5 * (rows.scatter / noise) ** 2 + rows.spare * (np.log(noise) + _LOG_ROOT_TAU)
+    if not np.all(noise):
+        limit = np.where(rows.scatter > 0, math.inf, np.where(rows.spare > 0, -math.inf, 0))
+        spread = np.where(noise > 0, spread, limit)
+    return -spread - rows.offset

@@ -1,0 +1,337 @@
+"""The four steps, wired together: summarise, weigh, decide, apply."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from cmix import joint
+from cmix._typing import Array
+from cmix.data.containers import as_numbers
+from cmix.data.positions import Positions, check_broadcasts, check_column
+from cmix.data.summaries import Summary
+from cmix.domains import REALS
+from cmix.errors import Impossible
+from cmix.families.base import Family
+from cmix.losses import as_loss, check_level
+from cmix.mixture import METHODS, Members, Mixture, Rule, mixtures
+from cmix.parameters import ParameterPosterior
+from cmix.posterior import Posterior
+
+
+@np.errstate(all="ignore")
+def denoise(
+    y: Any,
+    family: Family,
+    loss: Any = None,
+    *,
+    method: str = "mixture",
+    axis: Any = None,
+    out: Any = None,
+    **per_position: Any,
+) -> Any:
+    """The best estimate of the clean value behind each reading.
+
+    Args:
+        y: The readings. NaN and masked entries are missing, and stay so.
+        family: The laws that may have made them. With no unknowns, this is the oracle.
+        loss: `"squared"`, `"absolute"`, `"zero_one"`, `TruncatedAbsolute`, `Pinball`, an array
+            `loss[estimate, x]` or a callable `loss(estimate, x)`. The default is `"zero_one"`
+            for `Finite`, and otherwise `"squared"`.
+        method: `"mixture"` averages over the family; `"plugin"` uses its most likely member.
+        axis: None treats all of y as one sequence. Otherwise each slice along it is fitted alone.
+        out: An array for the estimates; it may be y. A refused call leaves it as it was.
+        **per_position: The family's other data, such as `se`, which broadcast against y.
+
+    Returns:
+        The estimates, in y's shape and container.
+    """
+    check_call(family, method)
+    loss = as_loss(loss, family)
+    positions = Positions(y, per_position, family, axis)
+    weighed = _weighed(positions, positions.readings.summary(), family, method, None)
+    return _estimates(positions, weighed, family, loss, out)
+
+
+@np.errstate(all="ignore")
+def fit(
+    y: Any,
+    family: Family,
+    *,
+    method: str = "mixture",
+    axis: Any = None,
+    tol: float | None = None,
+    **per_position: Any,
+) -> "Fit":
+    """Weighs a family's members by the readings.
+
+    Args:
+        y: The readings. NaN and masked entries are left out.
+        family: The laws that may have made them.
+        method: `"mixture"` or `"plugin"`.
+        axis: None treats all of y as one sequence. Otherwise each slice along it is fitted alone.
+        tol: For countable priors, the posterior mass that may be dropped (1e-12). With continuous
+            ones, the error of means, in posterior standard deviations, and of cdfs (1e-4).
+        **per_position: The family's other data, such as `se`, which broadcast against y.
+
+    Raises:
+        ConvergenceError: If `tol` cannot be reached within the limit on members.
+    """
+    check_call(family, method)
+    tol = None if tol is None else check_level("tol", tol)
+    positions = Positions(y, per_position, family, axis)
+    summary = positions.readings.summary().detached()
+    weighed = list(_weighed(positions, summary, family, method, tol))
+    required = tuple(name for name, column in per_position.items() if column is not None)
+    batch_shape = positions.layout.batch_shape
+    return Fit(family, method, tol, positions.axis, batch_shape, required, summary, weighed)
+
+
+def check_call(family: Any, method: Any) -> None:
+    """Refuses what is not a family, or not a method."""
+    if not isinstance(family, Family):
+        mend = "call it with its parameters" if isinstance(family, type) else "give y first"
+        raise TypeError(f"family must be a cmix.Family, not {type(family).__name__}; {mend}")
+    if not isinstance(method, str) or method not in METHODS:
+        raise ValueError(
+            f'method={method!r} is unknown; use "mixture" or "plugin", or for the oracle a '
+            "family with no unknowns, from family.given(…)"
+        )
+
+
+def _weighed(
+    positions: Positions, summary: Summary, family: Family, method: str, tol: float | None
+) -> Iterator[tuple[slice, Mixture]]:
+    try:
+        yield from mixtures(family, summary, method, tol)
+    except Impossible as error:
+        if not error.members and family.priors:
+            raise
+        # Name the reading, if one alone is to blame.
+        slices = slice(error.slice_index, error.slice_index + 1)
+        readings = positions.readings.part(slices).by_position()
+        values = {name: array[None, :4096] for name, array in error.members.items()}
+        weights = np.ones((1, max((array.size for array in values.values()), default=1)))
+        never = np.isnan(
+            Members(error.family, values, weights).evaluate(
+                lambda law: law.mean(), readings.columns
+            )
+        )
+        if readings.missing is not None:
+            never &= ~readings.missing
+        message = positions.impossible(slices, never) if never.any() else str(error)
+        raise ValueError(message) from None
+
+
+def _estimates(positions: Positions, weighed: Any, family: Family, loss: Any, out: Any) -> Any:
+    dtype = loss.dtype(family, positions.dtype)
+    if out is not None:
+        positions.check_out(out, dtype)
+    rules = ((slices, Rule.of_law(mixture, loss.decide)) for slices, mixture in weighed)
+    return positions.apply(rules, dtype, out)
+
+
+class Fit:
+    """A family's members, weighted by readings. `cmix.fit` makes one; it cannot be changed.
+
+    Methods that take readings apply the fitted weights to them; only `update` reweighs. With
+    `axis`, attributes gain the other axes in front, and `fit[i]` is one slice's fit.
+
+    Attributes:
+        method: `"mixture"` or `"plugin"`.
+        axis: As given to `cmix.fit`.
+    """
+
+    method: str
+    axis: Any
+    _declared: Family
+    _tol: float | None
+    _batch_shape: tuple[int, ...]
+    _required: tuple[str, ...]
+    _summary: Summary
+    _mixtures: list[tuple[slice, Mixture]]
+
+    def __init__(
+        self,
+        family: Family,
+        method: str,
+        tol: float | None,
+        axis: Any,
+        batch_shape: tuple[int, ...],
+        required: tuple[str, ...],
+        summary: Summary,
+        weighed: list[tuple[slice, Mixture]],
+    ) -> None:
+        vars(self).update(_declared=family, method=method, _tol=tol, axis=axis, _summary=summary)
+        vars(self).update(_batch_shape=batch_shape, _required=required, _mixtures=weighed)
+
+    @np.errstate(all="ignore")
+    def denoise(self, y: Any, loss: Any = None, *, out: Any = None, **per_position: Any) -> Any:
+        """Estimates for the readings `y` under the fitted weights. See `cmix.denoise`."""
+        loss = as_loss(loss, self._declared)
+        return _estimates(self._read(y, per_position), self._mixtures, self._declared, loss, out)
+
+    def posterior(self, y: Any, **per_position: Any) -> Posterior:
+        """Each position's law of X."""
+        return Posterior(self._declared, self._mixtures, self._read(y, per_position, keep=True))
+
+    @np.errstate(all="ignore")
+    def predictive(self, y: Any, **per_position: Any) -> Any:
+        """The probability, or the density, of each entry of `y` as one further reading."""
+        rules = [(slices, Rule(mixture, Members.predictive)) for slices, mixture in self._mixtures]
+        return self._read(y, per_position).apply(rules, np.dtype(float))
+
+    @np.errstate(all="ignore")
+    def self_information(self, x: Any, y: Any, **per_position: Any) -> Any:
+        """−ln Q(x | y) of whole sequences, in nats; inf where `x` cannot lie behind `y`.
+
+        The mixture weighs y and the pairs (x, y) afresh, from the priors. The plug-in uses its
+        fitted member. Positions where x or y is missing are left out.
+        """
+        positions, clean = self._read(y, per_position), as_numbers("x", x)
+        check_broadcasts("x", clean, positions.layout.shape)
+        check_column("x", clean, REALS)
+        readings = positions.with_column("x", clean.astype(float), positions.layout.shape).readings
+        lengths = []
+        for b, mixture in enumerate(self._singles()):
+            rows = readings.part(slice(b, b + 1)).summary()
+            columns = dict(rows.rows)
+            clean = np.broadcast_to(columns.pop("x"), rows.counts.shape)
+            lengths.append(joint.self_information(mixture, clean, Summary(columns, rows.counts)))
+        return self._shaped(np.array(lengths))
+
+    @np.errstate(all="ignore")
+    def update(self, more_y: Any, **per_position: Any) -> "Fit":
+        """The fit of the earlier readings and `more_y` together, from their summaries."""
+        positions = self._read(more_y, per_position)
+        more = positions.readings.summary()
+        summary = self._summary.merged(more)
+        weighed = list(_weighed(positions, summary, self._declared, self.method, self._tol))
+        return self._like(self.axis, self._batch_shape, summary, weighed)
+
+    def parameter(self, name: str) -> ParameterPosterior:
+        """One parameter's posterior, with `mean()`, `std()` and `interval(level)`."""
+        if name not in self._declared.parameters:
+            names = ", ".join(self._declared.parameters)
+            raise ValueError(f"name={name!r} is no parameter of this family; use one of {names}")
+        return ParameterPosterior(name, [m for _, m in self._mixtures], self._batch_shape)
+
+    @property
+    def family(self) -> Family:
+        """The family, with UNKNOWN's resolved priors. With `axis`, each `fit[i]` has its own."""
+        return self._declared if self._batch_shape else self._mixtures[0][1].family
+
+    @property
+    def members(self) -> dict[str, Array]:
+        """One array of the members' values for each parameter that is not known."""
+        return {
+            name: self._stacked(
+                lambda m, name=name: m.family.named(m.posterior.members)[name], "edge"
+            )  # type: ignore[misc]
+            for name in self._declared.free
+        }
+
+    @cached_property
+    def weights(self) -> Array:
+        """The members' posterior weights. Slices with fewer members are padded with zeros."""
+        return self._stacked(lambda mixture: mixture.posterior.weights)
+
+    @property
+    def log_evidence(self) -> Any:
+        """ln Q(y), the log-probability of the readings under the mixture."""
+        return self._log_probability("mixture", "log_likelihood")
+
+    @property
+    def log_likelihood(self) -> Any:
+        """The maximised log-likelihood of a plug-in fit."""
+        return self._log_probability("plugin", "log_evidence")
+
+    @property
+    def dropped_mass(self) -> Any:
+        """A certified bound on the posterior mass that truncation left out."""
+        return self._stacked(lambda mixture: mixture.posterior.dropped_mass)
+
+    @property
+    def quadrature_error(self) -> Any:
+        """The estimated error of integration over continuous parameters."""
+        return self._stacked(lambda mixture: mixture.posterior.quadrature_error)
+
+    @np.errstate(all="ignore")
+    def _log_probability(self, method: str, other: str) -> Any:
+        if self.method != method:
+            raise AttributeError(f'a fit with method="{self.method}" has {other} instead')
+        return self._shaped(np.concatenate([[], *(m.log_evidence for _, m in self._mixtures)]))
+
+    def _stacked(self, get: Callable[[Mixture], Any], padding: Any = "constant") -> Any:
+        parts = [m.for_each_sequence(get(m)) for _, m in self._mixtures] or [np.empty(0)]
+        if len(parts) > 1 and parts[0].ndim > 1:
+            size = max(part.shape[1] for part in parts)
+            rest = [(0, 0)] * (parts[0].ndim - 2)
+            parts = [np.pad(p, [(0, 0), (0, size - p.shape[1]), *rest], padding) for p in parts]
+        return self._shaped(np.concatenate(parts))
+
+    def _shaped(self, array: Array) -> Any:
+        array = array.reshape(self._batch_shape + array.shape[1:])
+        array.flags.writeable = False
+        return array if array.ndim else array.item()
+
+    def _read(self, y: Any, per_position: dict[str, Any], keep: bool = False) -> Positions:
+        for name in self._required:
+            if per_position.get(name) is None:
+                raise TypeError(f"this fit was given {name}=, so give it for these readings too")
+        positions = Positions(y, per_position, self._declared, self.axis, keep)
+        if positions.layout.batch_shape != self._batch_shape:
+            raise ValueError(
+                f"y has slices of shape {positions.layout.batch_shape} along axis={self.axis}, but "
+                f"this fit has {self._batch_shape}; give as many, or use fit[i] for one"
+            )
+        return positions
+
+    def _singles(self) -> Iterator[Mixture]:
+        for slices, mixture in self._mixtures:
+            yield from map(mixture.single, range(slices.stop - slices.start))
+
+    def _like(
+        self, axis: Any, batch_shape: tuple[int, ...], summary: Summary, weighed: Any
+    ) -> "Fit":
+        call = self._declared, self.method, self._tol
+        return Fit(*call, axis, batch_shape, self._required, summary, weighed)
+
+    def __getitem__(self, index: Any) -> "Fit":
+        if not self._batch_shape:
+            raise TypeError("this fit is of one sequence; fit with axis= to get one for each slice")
+        chosen = np.arange(math.prod(self._batch_shape)).reshape(self._batch_shape)[index]
+        starts = [slices.start for slices, _ in self._mixtures]
+        weighed = []
+        for place, b in enumerate(chosen.flat):
+            slices, mixture = self._mixtures[np.searchsorted(starts, b, "right") - 1]
+            weighed.append((slice(place, place + 1), mixture.single(b - slices.start)))
+        summary = self._summary.take(np.ravel(chosen))
+        return self._like(-1 if chosen.ndim else None, chosen.shape, summary, weighed)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError("a fit cannot be changed; update() returns a new one")
+
+    def __repr__(self) -> str:
+        if self._batch_shape:
+            return (
+                f"Fit of {self.family!r}\n  {self.method}, on slices of shape {self._batch_shape}"
+            )
+        lines = [f"Fit of {self.family!r}", f"  {self._summary.size.item():,.0f} positions"]
+        if self.method == "plugin":
+            lines[1] += f"; plug-in, log-likelihood {self.log_likelihood:.6g}"
+        else:
+            lines[1] += f"; mixture of {self.weights.size:,} members"
+            lines[1] += f", log evidence {self.log_evidence:.6g}"
+        for name in self._declared.free:
+            law = self.parameter(name)
+            spread = "" if self.method == "plugin" else f" ± {_figures(law.std(), 2)}"
+            lines.append(f"  {name} = {_figures(law.mean(), 5)}{spread}")
+        return "\n".join(lines)
+
+
+def _figures(value: Any, digits: int) -> str:
+    text = ", ".join(f"{entry:.{digits}g}" for entry in np.ravel(value))
+    return f"[{text}]" if np.ndim(value) else text

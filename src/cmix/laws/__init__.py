@@ -1,0 +1,44 @@
+"""Step 3's material: the law of X at each row, averaged over the weighted members."""
+
+import numpy as np
+
+from cmix._core.sums import add_weighted_sum
+from cmix._typing import Array
+from cmix.laws.base import Law
+from cmix.laws.binomial import BinomialMixture
+from cmix.laws.blend import Blend
+from cmix.laws.table import Table
+from cmix.pieces import Atoms, Binomial, Piece
+
+__all__ = ["Blend", "Law", "law_of"]
+
+
+def law_of(pieces: list[Piece], weights: Array, rows: int) -> Law:
+    """Mixes `pieces`, which broadcast to (U, K, rows), with the members' `weights`, (U, K)."""
+    piece = pieces[0]
+    if len(pieces) == 1 and type(piece.weight) is float:
+        if type(piece) is Binomial and (law := _separable(piece, weights, rows)):
+            return law
+        if type(piece) is Atoms:
+            return _table(piece, weights, rows)
+    return Blend(pieces, weights, rows)
+
+
+def _separable(piece: Binomial, weights: Array, rows: int) -> Law | None:
+    trials, shares = np.asarray(piece.trials, float), np.asarray(piece.share, float)
+    if shares.ndim == 0:
+        shares = np.full((1, weights.shape[1], 1), shares)
+    if trials.shape[1:] != (1, rows) or shares.shape[1:] != (weights.shape[1], 1):
+        return None
+    contiguous = np.ascontiguousarray
+    return BinomialMixture(contiguous(trials[:, 0]), contiguous(shares[..., 0]), weights)
+
+
+def _table(piece: Atoms, weights: Array, rows: int) -> Table:
+    values, terms = np.asarray(piece.values), piece.probabilities
+    shape = (terms.shape[0] if terms.ndim == 4 else 1, weights.shape[1], rows, values.size)
+    terms = np.ascontiguousarray(terms if terms.shape == shape else np.broadcast_to(terms, shape))
+    masses = np.zeros((weights.shape[0], rows * values.size))
+    add_weighted_sum(weights, terms.reshape(*shape[:2], -1), masses)
+    rising = bool((values[1:] > values[:-1]).all())
+    return Table(masses.reshape(-1, rows, values.size), values, rising=rising)

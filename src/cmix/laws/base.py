@@ -1,0 +1,91 @@
+"""What can be asked of the laws of X at a block of positions."""
+
+from collections.abc import Callable
+from typing import Any
+
+from cmix._typing import Array
+
+TIE = 1e-12  # relative; see the kernels in _core/ordered.pyx
+
+
+class Law:
+    """The laws of X for U sets of weights and R rows.
+
+    Arguments `x` broadcast to (U, R). Results are floats of that shape, NaN where no member
+    allows the row.
+    """
+
+    def mean(self) -> Array:
+        raise NotImplementedError
+
+    def std(self) -> Array:
+        raise NotImplementedError
+
+    def pmf(self, x: Any) -> Array:
+        raise NotImplementedError
+
+    def cdf(self, x: Any) -> Array:
+        raise NotImplementedError
+
+    def sf(self, x: Any) -> Array:
+        raise NotImplementedError
+
+    def shortfall(self, x: Any) -> Array:
+        """E max(x − X, 0)."""
+        raise NotImplementedError
+
+    def quantile(self, q: float) -> Array:
+        """The smallest x with cdf ≥ q·(1 − TIE)."""
+        raise NotImplementedError
+
+    def truncated(self, limit: float) -> Array:
+        """The smallest minimiser of E min(|x − X|, limit)."""
+        raise NotImplementedError
+
+    def discrete(self, loss: Any) -> "DiscreteLaw":
+        """This law as a discrete one, which `loss` needs."""
+        raise NotImplementedError
+
+    def null_probability(self) -> Array:
+        raise ValueError(
+            "this family has no null value; use one with a sparsity, such as NormalMeans or "
+            "GammaPoisson"
+        )
+
+    def lfsr(self) -> Array:
+        """The lesser of P(X ≤ null) and P(X ≥ null)."""
+        return Law.null_probability(self)
+
+
+class DiscreteLaw(Law):
+    """Laws on finitely many values, to which every loss applies."""
+
+    def discrete(self, loss: Any) -> "DiscreteLaw":
+        return self
+
+    def mode(self) -> Array:
+        raise NotImplementedError
+
+    def best_row(self, loss: Array) -> Array:
+        """The row of `loss[estimate, x]` with the least risk."""
+        raise NotImplementedError
+
+    def best_value(self, loss: Callable[[Array, Array], Array]) -> Array:
+        """The value of X with the least risk under `loss(estimate, x)`."""
+        raise NotImplementedError
+
+    def expect(self, term: Callable[[Array, Array], Array], x: Any, index: bool = False) -> Array:
+        """E term(x, X). With `index`, X is replaced by its place in the alphabet."""
+        raise NotImplementedError
+
+    def pmf(self, x: Any) -> Array:
+        return self.expect(lambda x, value: value == x, x)
+
+    def cdf(self, x: Any) -> Array:
+        return self.expect(lambda x, value: value <= x, x)
+
+    def sf(self, x: Any) -> Array:
+        return self.expect(lambda x, value: value > x, x)
+
+    def shortfall(self, x: Any) -> Array:
+        return self.expect(lambda x, value: (x - value).clip(0), x)

@@ -1,0 +1,89 @@
+"""Laws of X given as tables of probabilities."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from cmix._core.actions import least_risk
+from cmix._core.ordered import best_values
+from cmix._typing import Array
+from cmix.laws.base import DiscreteLaw
+
+
+class Table(DiscreteLaw):
+    """X = first[u, r] + values[i] with probability proportional to masses[u, r, i]."""
+
+    def __init__(
+        self, masses: Array, values: Array, first: Array | None = None, rising: bool = True
+    ) -> None:
+        self.masses, self.values, self.first, self.rising = masses, values, first, rising
+
+    def mean(self) -> Array:
+        return self.expect(lambda _, value: value, 0.0)
+
+    def std(self) -> Array:
+        unit = float(np.ptp(self.values)) or 1.0  # squares of the values themselves may overflow
+        mean = self.mean()
+        return unit * np.sqrt(self.expect(lambda mean, value: ((value - mean) / unit) ** 2, mean))
+
+    def expect(self, term: Callable[[Array, Array], Array], x: Any, index: bool = False) -> Array:
+        values = np.arange(self.values.size) if index else self.values
+        if self.first is not None:
+            values = values + self.first[..., None].astype(values.dtype)
+        terms = np.where(self.masses > 0, self.masses * term(np.asarray(x)[..., None], values), 0)
+        return terms.sum(axis=-1) / self.masses.sum(axis=-1)
+
+    def quantile(self, q: float) -> Array:
+        return self._scan("quantile", q)
+
+    def mode(self) -> Array:
+        return self._scan("mode", 0.0)
+
+    def truncated(self, limit: float) -> Array:
+        return self._scan("truncated", limit)
+
+    def _scan(self, kind: str, argument: float) -> Array:
+        masses, values = (self.masses, self.values) if self.rising else self._sorted()
+        best = np.empty(masses.shape[:2])
+        best_values(kind, argument, masses, values.astype(float, copy=False), best)
+        return best if self.first is None else best + self.first
+
+    def _sorted(self) -> tuple[Array, Array]:
+        order = np.argsort(self.values)
+        return self.masses.take(order, axis=-1), self.values[order]
+
+    def best_row(self, loss: Array) -> Array:
+        if loss.shape[1] != self.values.size:
+            raise ValueError(
+                f"loss has {loss.shape[1]} columns; give one for each of X's {self.values.size} "
+                "values, as loss[estimate, x]"
+            )
+        return _least_risk(self.masses, loss)
+
+    def best_value(self, loss: Callable[[Array, Array], Array]) -> Array:
+        masses, values = self._sorted()
+        best = _least_risk(masses, loss_matrix(loss, values))
+        return np.where(np.isnan(best), best, values[np.nan_to_num(best).astype(np.intp)])
+
+
+def _least_risk(masses: Array, loss: Array) -> Array:
+    best = np.empty(masses.shape[:2], np.intp)
+    least_risk(masses.reshape(best.size, -1), np.ascontiguousarray(loss), best.reshape(-1))
+    return np.where(masses.any(axis=-1), best, np.nan)
+
+
+def loss_matrix(loss: Callable[[Array, Array], Array], values: Array) -> Array:
+    """A callable loss on all pairs of values, as [estimate, x]."""
+    estimates, clean = np.broadcast_arrays(values[:, None], values)
+    try:
+        matrix = np.array(np.broadcast_to(loss(estimates, clean), clean.shape), dtype=float)
+    except (TypeError, ValueError) as error:
+        raise TypeError(
+            f"loss(estimate, x) must take two arrays and return one of their shape, but: {error}. "
+            "Write it with NumPy's functions, or wrap it in np.vectorize"
+        ) from error
+    if (bad := np.argwhere(~(matrix > -np.inf))).size:
+        estimate, x = values[bad[0]]
+        raise ValueError(f"loss({estimate}, {x}) is {matrix[*bad[0]]}; return a number or +inf")
+    return matrix

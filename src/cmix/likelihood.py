@@ -1,0 +1,151 @@
+"""A family's likelihood of summarised readings, as step 2 needs it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from types import SimpleNamespace
+
+import numpy as np
+
+from cmix._core.sums import add_weighted_sum
+from cmix._typing import Array
+from cmix.data.summaries import Summary, pick
+from cmix.families.base import Family
+from cmix.laws.blend import Blend
+from cmix.weighing.members import Box
+
+_BLOCK = 2**17  # terms at a time: enough for two threads, and few enough to stay in cache
+_PROBES = 7
+
+
+def total_log_likelihood(family: Family, summary: Summary, members: Mapping[str, Array]) -> Array:
+    """Σ_rows count · ln P_θ(row), as (B, K), for members that each broadcast to (B, K)."""
+    batch, rows = summary.counts.shape
+    size = max((values.shape[1] for values in members.values()), default=1)
+    shared = all(len(array) == 1 for array in (*members.values(), *summary.rows.values()))
+    terms = max(1, _BLOCK // (1 if family.alphabet is None else min(family.alphabet.size, 4)))
+    row_step = max(1, min(rows, terms))
+    member_step = max(1, min(size, terms // row_step))
+    batch_step = batch if shared else max(1, terms // (row_step * member_step))
+    if rows == row_step and size == member_step and batch <= batch_step:
+        total = _block(family, summary.rows, summary.counts, members, size)
+    else:
+        total = np.zeros((batch, size))
+        for b, r, k in np.ndindex(
+            -(-batch // batch_step), -(-rows // row_step), -(-size // member_step)
+        ):
+            sets = slice(b * batch_step, (b + 1) * batch_step)
+            some_rows = slice(r * row_step, (r + 1) * row_step)
+            some = slice(k * member_step, (k + 1) * member_step)
+            total[sets, some] += _block(
+                family,
+                pick(summary.rows, sets, some_rows),
+                summary.counts[sets, some_rows],
+                pick(members, sets, some),
+                total[sets, some].shape[1],
+            )
+    if math.isnan(total.max()):
+        b, k = np.argwhere(np.isnan(total))[0]
+        at = {n: np.broadcast_to(v, total.shape)[b, k].item() for n, v in members.items()}
+        raise ValueError(
+            f"the log-likelihood of {type(family).__name__} is NaN at {at}; keep the priors "
+            "where the family's formulas are defined"
+        )
+    return total
+
+
+def _block(
+    family: Family,
+    rows: Mapping[str, Array],
+    counts: Array,
+    members: Mapping[str, Array],
+    size: int,
+) -> Array:
+    counts = np.ascontiguousarray(counts)
+    batch, length = counts.shape
+    total = np.zeros((batch, size))
+    # Whichever axis is last should be the long one.
+    rows_last = (batch == 1 and length >= size) or (batch == 1 and length >= 64)
+    along_members, along_rows = (np.s_[..., None], np.s_[:, None])[:: 1 if rows_last else -1]
+    terms = np.asarray(
+        family.log_likelihood(
+            family.complete({name: values[along_members] for name, values in members.items()}),
+            SimpleNamespace(**{name: column[along_rows] for name, column in rows.items()}),
+        )
+    )
+    shape = (1, size, length) if rows_last else (len(terms) if terms.ndim == 3 else 1, length, size)
+    terms = np.ascontiguousarray(
+        terms if terms.shape == shape else np.broadcast_to(terms, shape), float
+    )
+    if rows_last:
+        add_weighted_sum(counts, terms.reshape(size, length, 1), total.reshape(size, 1))
+    else:
+        add_weighted_sum(counts, terms, total)
+    return total
+
+
+class SummaryLikelihood:
+    """The `Likelihood` of a `reduced` summary. `readings` is the summary before it was reduced."""
+
+    def __init__(self, family: Family, reduced: Summary, readings: Summary) -> None:
+        self.family, self.reduced, self.readings = family, reduced, readings
+        self.batch = reduced.batch
+
+    def __call__(self, members: Mapping[str, Array]) -> Array:
+        shared = {name: values[None] for name, values in members.items()}
+        return total_log_likelihood(self.family, self.reduced, shared)
+
+    def bound(self, box: Box) -> Array:
+        known = {name: (value, value) for name, value in self.family.known.items()}
+        bound = self.family.likelihood_bound(self.reduced, {**known, **box})
+        if bound is not None:
+            return bound
+        if not all(self.family.columns[name].domain.whole for name in self._readings):
+            return np.full(self.batch, math.inf)
+        varying = {name for name, rows in self.reduced.rows.items() if rows.size != 1}
+        if not varying <= self._readings or len(self.reduced.rows["y"]) > 1:
+            return np.zeros(self.batch)
+        # No law gives discrete readings more than their own frequencies do.
+        rows = np.stack([self.reduced.column(name) for name in self._readings])
+        kinds = np.unique(rows, axis=1, return_inverse=True)[1].ravel()
+        counts = np.zeros((kinds.max(initial=0) + 1, self.batch))
+        np.add.at(counts, kinds, self.reduced.counts.T)
+        return np.nansum(counts * np.log(counts / self.reduced.size.T), axis=0)
+
+    @property
+    def _readings(self) -> set[str]:
+        """The columns whose probability the family gives."""
+        return {"y", "x"} & self.family.columns.keys()
+
+    def probe(self, members: Mapping[str, Array]) -> tuple[Array, Array]:
+        size = len(next(iter(members.values())))
+        probes = self.probe_rows["y"].shape[1]
+        theta = self.family.complete(
+            {name: values[:, None, None] for name, values in members.items()}
+        )
+        rows = SimpleNamespace(**{name: c[:, None] for name, c in self.probe_rows.items()})
+        law = Blend(self.family.conditional(theta, rows), np.ones((size, 1)), probes)
+        mean, std = np.nan_to_num(law.mean()), np.nan_to_num(law.std())
+        return mean.T / self._unit, (std.T / self._unit) ** 2
+
+    @cached_property
+    def _unit(self) -> float:
+        """A power of two near the readings' size, since variances of 1e±150 would overflow."""
+        return 2.0 ** math.frexp(np.abs(self.probe_rows["y"]).max())[1]
+
+    @cached_property
+    def probe_rows(self) -> dict[str, Array]:
+        """A few rows, (1, P), that span the readings and the extremes of every column."""
+        summary = self.readings
+        length = summary.counts.shape[1]
+        if not length:
+            return {name: np.ones((1, 1)) for name in summary.rows}
+        sample = np.arange(0, length, 1 + length // 4096)
+        ranked = sample[np.argsort(summary.column("y")[sample], kind="stable")]
+        places = set(ranked[np.arange(_PROBES) * (ranked.size - 1) // (_PROBES - 1)].tolist())
+        for column in summary.rows.values():
+            places |= {int(column.argmin()), int(column.argmax())}
+        return {name: summary.column(name)[None, sorted(places)] for name in summary.rows}
+
+    def modes(self) -> Sequence[Mapping[str, float]]:
+        return self.family.modes(self.readings)

@@ -1,0 +1,95 @@
+"""One parameter's posterior under a fit."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from cmix._typing import Array
+from cmix.laws.table import Table
+from cmix.losses import check_level
+from cmix.mixture import Mixture
+from cmix.priors import Continuous
+from cmix.weighing import integrator
+from cmix.weighing.members import QUADRATURE_TOL
+
+
+class ParameterPosterior:
+    """The posterior of one parameter. With `axis`, results have one entry for each slice."""
+
+    def __init__(self, name: str, mixtures: list[Mixture], batch_shape: tuple[int, ...]) -> None:
+        self._name, self._mixtures, self._batch_shape = name, mixtures, batch_shape
+
+    def mean(self) -> Any:
+        """The posterior mean."""
+        return self._each(lambda _, values, weights: _average(values, weights))
+
+    def std(self) -> Any:
+        """The posterior standard deviation."""
+
+        def spread(_: Mixture, values: Array, weights: Array) -> Array:
+            deviations = np.abs(values - _average(values, weights))
+            unit = deviations.max() or 1.0
+            return unit * np.sqrt(_average((deviations / unit) ** 2, weights))
+
+        return self._each(spread)
+
+    def interval(self, level: float = 0.95) -> tuple[Any, Any]:
+        """The ends of the equal-tailed interval that holds at least `level`."""
+        level = check_level("level", level)
+        levels = np.array([1 - level, 1 + level]) / 2
+        ends = self._each(lambda *posterior: self._quantiles(*posterior, levels))
+        return ends[..., 0][()], ends[..., 1][()]
+
+    def _quantiles(self, mixture: Mixture, values: Array, weights: Array, levels: Array) -> Array:
+        if values.ndim == 1:
+            return _quantiles(mixture, self._name, values, weights, levels)
+        ends = []
+        for entry, column in enumerate(values.T):
+            # The integrator gives quantiles of a coordinate, so each entry in turn is made one.
+            family, coordinate = mixture.family.with_coordinate(self._name, entry)
+            if mixture.method == "mixture" and isinstance(
+                family.priors.get(coordinate), Continuous
+            ):
+                mixture_of_entry = Mixture(family, mixture.summary, mixture.method, mixture.tol)
+                ends.append(_quantiles(mixture_of_entry, coordinate, column, weights, levels))
+            else:
+                ends.append(_quantiles(mixture, self._name, column, weights, levels))
+        return np.stack(ends)
+
+    @np.errstate(all="ignore")
+    def _each(self, statistic: Callable[[Mixture, Array, Array], Any]) -> Any:
+        results = []
+        for batch in self._mixtures:
+            for mixture in map(batch.single, range(batch.summary.batch)):
+                family, posterior = mixture.family, mixture.posterior
+                values = family.named(posterior.members).get(self._name)
+                if values is None:
+                    values = np.asarray(getattr(family, self._name), float)[None, None]
+                    results.append(statistic(mixture, values[0], np.ones(1)))
+                else:
+                    results.append(statistic(mixture, values[0], posterior.weights[0]))
+        stacked = np.array(results)
+        return stacked.reshape(self._batch_shape + stacked.shape[1:])[()]
+
+    def __repr__(self) -> str:
+        return f"<Posterior of {self._name}: mean {self.mean()}, sd {self.std()}>"
+
+
+def _average(values: Array, weights: Array) -> Array:
+    return (values.T * weights).sum(axis=-1)
+
+
+def _quantiles(mixture: Mixture, name: str, values: Array, weights: Array, levels: Array) -> Array:
+    priors = mixture.family.priors
+    if mixture.method == "mixture" and isinstance(priors.get(name), Continuous):
+        return integrator().marginal_quantiles(
+            mixture.likelihood,
+            priors,
+            mixture.posterior,
+            name,
+            levels,
+            mixture.tol or QUADRATURE_TOL,
+        )
+    law = Table(np.ascontiguousarray(weights[None, None]), values, rising=False)
+    return np.array([law.quantile(level).item() for level in levels])

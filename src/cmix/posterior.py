@@ -1,0 +1,152 @@
+"""Each position's law of X under a fit."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from cmix import pieces
+from cmix._typing import Array
+from cmix.data.containers import as_numbers
+from cmix.data.layout import Layout
+from cmix.data.positions import Positions
+from cmix.data.summaries import pick
+from cmix.families.base import Family, sample_shape
+from cmix.losses import check_level
+from cmix.mixture import Members, Mixture, Rule, Statistic
+
+_FLOAT = np.dtype(float)
+_SAMPLE_BLOCK = 2**18
+
+
+class Posterior:
+    """The law of the clean value at each position. Nothing is computed until it is asked for.
+
+    Results have the readings' shape and container, and are missing where the readings are.
+    """
+
+    def __init__(
+        self, family: Family, mixtures: Sequence[tuple[slice, Mixture]], positions: Positions
+    ) -> None:
+        self._family, self._mixtures, self._positions = family, mixtures, positions
+
+    def mean(self) -> Any:
+        """The posterior means."""
+        return self._each(lambda law: law.mean())
+
+    def std(self) -> Any:
+        """The posterior standard deviations."""
+        return self._each(lambda law: law.std())
+
+    def pmf(self, x: Any) -> Any:
+        """P(X = x). `x` broadcasts against the positions."""
+        return self._at(lambda law, x: law.pmf(x), x)
+
+    def cdf(self, x: Any) -> Any:
+        """P(X ≤ x). `x` broadcasts against the positions."""
+        return self._at(lambda law, x: law.cdf(x), x)
+
+    def sf(self, x: Any) -> Any:
+        """P(X > x). `x` broadcasts against the positions."""
+        return self._at(lambda law, x: law.sf(x), x)
+
+    def ppf(self, q: Any) -> Any:
+        """The smallest x with P(X ≤ x) ≥ q, for 0 < q < 1. `q` broadcasts against the positions."""
+        levels = as_numbers("q", q)
+        if levels.ndim == 0:
+            level = check_level("q", levels.item())
+            dtype = self._family.clean_dtype(self._positions.dtype)
+            return self._each(lambda law: law.quantile(level), dtype)
+        shape = _broadcast("q", levels, self._positions.layout)
+        quantiles = np.empty(shape)
+        for level in np.unique(levels):
+            np.copyto(quantiles, np.ma.filled(self.ppf(level), np.nan), where=levels == level)
+        return quantiles
+
+    def interval(self, level: float = 0.95) -> tuple[Any, Any]:
+        """The lower and upper ends of equal-tailed intervals that hold at least `level`."""
+        level = check_level("level", level)
+        return self.ppf((1 - level) / 2), self.ppf((1 + level) / 2)
+
+    def null_probability(self) -> Any:
+        """In a sparse family, the probability that X is exactly the null value."""
+        return self._each(lambda law: law.null_probability())
+
+    def lfsr(self) -> Any:
+        """The local false sign rate: the lesser of P(X ≤ null) and P(X ≥ null)."""
+        return self._each(lambda law: law.lfsr())
+
+    @np.errstate(all="ignore")
+    def discoveries(self, fdr: float = 0.05) -> Any:
+        """A mask of the most positions in each sequence whose mean null probability is ≤ `fdr`.
+
+        Positions with equal null probabilities are taken together or not at all.
+        """
+        fdr = check_level("fdr", fdr)
+        null = self._positions.flat(self._rules(lambda law: law.null_probability()), _FLOAT)
+        ranked = np.sort(null, axis=1)
+        within = np.cumsum(ranked, axis=1) <= fdr * np.arange(1, ranked.shape[1] + 1)
+        within[:, :-1] &= ranked[:, :-1] != ranked[:, 1:]
+        threshold = ranked.max(axis=1, keepdims=True, where=within, initial=-1)
+        return self._positions.wrap(null <= threshold, np.dtype(bool))
+
+    @np.errstate(all="ignore")
+    def sample(self, size: Any = (), rng: Any = None) -> Array:
+        """Draws whole clean sequences, each from one θ: an array of shape `size` + y's shape."""
+        front, rng = sample_shape(size), np.random.default_rng(rng)
+        positions = self._positions
+        readings = positions.readings.by_position()
+        draws = np.empty((int(np.prod(front)), *readings.shape))
+        if draws.size:
+            self.mean()  # refuses readings that no member allows
+            for slices, mixture in self._mixtures:
+                for b in range(slices.stop - slices.start):
+                    at = slices.start + b
+                    rows = pick(readings.columns, slice(at, at + 1))
+                    _draw(mixture.single(b), rows, draws[:, at], rng)
+        if readings.missing is not None:
+            draws[:, readings.missing] = np.nan
+        else:
+            draws = draws.astype(self._family.clean_dtype(positions.dtype), copy=False)
+        return positions.layout.restore(draws.reshape(*front, *readings.shape))
+
+    def _rules(self, statistic: Statistic) -> list[tuple[slice, Rule]]:
+        return [(slices, Rule.of_law(mixture, statistic)) for slices, mixture in self._mixtures]
+
+    @np.errstate(all="ignore")
+    def _each(self, statistic: Statistic, dtype: np.dtype[Any] = _FLOAT) -> Any:
+        return self._positions.apply(self._rules(statistic), dtype)
+
+    @np.errstate(all="ignore")
+    def _at(self, statistic: Callable[[Any, Any], Array], x: Any) -> Any:
+        values = as_numbers("x", x).astype(float)
+        if values.ndim == 0 and values == values:
+            return self._each(lambda law: statistic(law, values.item()))
+        shape = _broadcast("x", values, self._positions.layout)
+        return self._positions.with_column("x", values, shape).apply(self._rules(statistic), _FLOAT)
+
+    def __repr__(self) -> str:
+        return f"<Posterior of X at positions of shape {self._positions.layout.shape}>"
+
+
+def _broadcast(name: str, values: Array, layout: Layout) -> tuple[int, ...]:
+    try:
+        return np.broadcast_shapes(values.shape, layout.shape)
+    except ValueError:
+        raise ValueError(
+            f"{name} has shape {values.shape}, which does not broadcast against the positions' "
+            f"{layout.shape}; for every {name} at every position, give it axes of its own in front"
+        ) from None
+
+
+def _draw(mixture: Mixture, rows: dict[str, Array], out: Array, rng: np.random.Generator) -> None:
+    """Fills `out`, (draws, positions), for one sequence."""
+    family, (members, weights, *_) = mixture.family, mixture.posterior
+    letters = 1 if family.alphabet is None else family.alphabet.size
+    step = 1 + _SAMPLE_BLOCK // (out.shape[1] * letters)
+    for start in range(0, len(out), step):
+        block = out[start : start + step]
+        chosen = rng.choice(weights.size, (len(block), 1), p=weights[0])
+        some = Members(family, {name: v[0, chosen] for name, v in members.items()}, chosen)
+        laws = family.conditional(*some.arguments(rows))
+        block[:] = pieces.draw(laws, (len(block), 1, block.shape[1]), rng)[:, 0]
