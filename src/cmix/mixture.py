@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
+from itertools import pairwise
 from types import SimpleNamespace
 from typing import Any
 
@@ -144,7 +145,7 @@ def mixtures(
             return
     else:
         edges = range(batch + 1)
-    for first, end in zip(edges, edges[1:], strict=False):
+    for first, end in pairwise(edges):
         yield from mixtures(family, summary.take(slice(first, end)), method, tol, start + first)
 
 

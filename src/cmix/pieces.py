@@ -254,7 +254,7 @@ class Beta(Piece):
 
 
 def scalar_pieces(pieces: list[Piece]) -> list[Piece]:
-    """The same law without `Atoms`, without empty pieces, and with no continuous piece of width 0."""
+    """The same law with no `Atoms`, no empty piece, and no continuous piece of width 0."""
     plain: list[Piece] = []
     for piece in pieces:
         if isinstance(piece, Atoms):

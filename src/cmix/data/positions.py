@@ -79,7 +79,7 @@ class Positions:
         self.readings = Readings(flat, shape, missing)
 
     def with_column(self, name: str, values: Array, shape: tuple[int, ...]) -> "Positions":
-        """These positions, broadcast to `shape`, with one more column. Its NaNs count as missing."""
+        """These positions, broadcast to `shape`, with one more column; NaN in it is missing."""
         old, readings = self.layout, self.readings.by_position()
         added = len(shape) - len(old.shape)
         batch_axes = [added + dim for dim in (old.order or ())[: len(old.batch_shape)]]

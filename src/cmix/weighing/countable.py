@@ -112,7 +112,7 @@ def refuse_impossible(log_evidence: Array, members: Mapping[str, Array]) -> None
     """Raises if some sequence has probability 0 under all the members."""
     if log_evidence.min() == -math.inf:
         raise Impossible(
-            "no single member of the family allows all of y; check the readings, or widen the family",
+            "no single member of the family allows all of y; check y, or widen the family",
             {name: values[0] for name, values in members.items()},
             int(log_evidence.argmin()),
         )
