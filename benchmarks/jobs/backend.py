@@ -1,5 +1,6 @@
 """The back end, on 1e7 values."""
 
+import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -97,7 +98,9 @@ def actions_jobs(rng: np.random.Generator) -> Iterator[Job]:
 
 
 def start_and_import(module: str) -> None:
-    subprocess.run([sys.executable, "-c", f"import {module}"], check=True)
+    # Installed packages have their bytecode, so the checkout must be allowed to keep its own.
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    subprocess.run([sys.executable, "-c", f"import {module}"], env=environment, check=True)
 
 
 def jobs() -> Iterator[Job]:
