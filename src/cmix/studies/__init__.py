@@ -1,0 +1,7 @@
+"""Monte Carlo studies of any quantity against a length: seeded, parallel and resumable."""
+
+from cmix.studies.curve import Curve, check_lengths, merge
+from cmix.studies.execution import interruptible
+from cmix.studies.runner import run
+
+__all__ = ["Curve", "check_lengths", "interruptible", "merge", "run"]

@@ -1,0 +1,102 @@
+"""Calls on this thread, on a pool of threads or on the caller's executor, answered in order."""
+
+import pickle
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextvars import ContextVar
+from functools import cached_property
+from importlib.util import find_spec
+from typing import Any, TypeVar
+
+from cmix._core.cpus import threads
+from cmix._core.parallel import thread_count
+from cmix._optional import require
+
+Item = TypeVar("Item")
+
+MAX_PENDING = 2048  # enough to keep a large cluster busy, and it bounds the memory
+
+_abandoned: ContextVar[threading.Event | None] = ContextVar("cmix_abandoned", default=None)
+
+
+def interruptible(items: Iterable[Item]) -> Iterator[Item]:
+    """Wrap a block's slow loop in this, and its thread ends soon after Ctrl-C or an error."""
+    abandoned = _abandoned.get()
+    for item in items:
+        if abandoned is not None and abandoned.is_set():
+            raise CancelledError
+        yield item
+
+
+class _Task:
+    """A function as a worker runs it: on one thread, since the workers fill the cores."""
+
+    def __init__(self, function: Callable[[int], Any]) -> None:
+        self.function, self.abandoned = function, threading.Event()
+
+    def __call__(self, index: int) -> Any:
+        token = _abandoned.set(self.abandoned)
+        try:
+            with threads(1):
+                return self.function(index)
+        finally:
+            _abandoned.reset(token)
+
+    @cached_property
+    def _pickled(self) -> bytes:
+        pickler = require("cloudpickle", "dask") if find_spec("cloudpickle") else pickle
+        return pickler.dumps(self.function)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle_task, (self._pickled,)
+
+
+def _unpickle_task(pickled: bytes) -> _Task:
+    return _Task(pickle.loads(pickled))
+
+
+def check_executor(executor: Any) -> Any:
+    """None, or something with the interface of `concurrent.futures.Executor`."""
+    if hasattr(executor, "get_executor"):
+        return executor.get_executor(pure=False)
+    if executor is not None and (isinstance(executor, type) or not hasattr(executor, "submit")):
+        raise TypeError(
+            f"executor must be a concurrent.futures.Executor or a Dask Client, not {executor!r}"
+        )
+    return executor
+
+
+def in_order(
+    function: Callable[[int], Any], indices: range, executor: Any
+) -> Generator[Any, None, None]:
+    """`map(function, indices)`, in parallel. Closing it cancels what has not run."""
+    if executor is not None:
+        yield from _submitted(function, indices, executor, MAX_PENDING)
+    elif (workers := min(thread_count(), len(indices))) <= 1:
+        yield from map(function, indices)
+    else:
+        pool = ThreadPoolExecutor(workers, thread_name_prefix="cmix")
+        try:
+            yield from _submitted(function, indices, pool, 4 * workers)
+        finally:
+            pool.shutdown(wait=False)
+
+
+def _submitted(
+    function: Callable[[int], Any], indices: range, executor: Any, window: int
+) -> Iterator[Any]:
+    task = _Task(function)
+    pending: deque[Future[Any]] = deque()
+    try:
+        for index in indices:
+            pending.append(executor.submit(task, index))
+            while pending and (len(pending) >= window or pending[0].done()):
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        task.abandoned.set()
+        for future in reversed(pending):
+            future.cancel()
