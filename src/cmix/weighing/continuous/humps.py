@@ -14,7 +14,7 @@ from cmix.weighing.continuous.target import Target
 from cmix.weighing.continuous.transport import WIDTH, Transport, easy_order
 
 _FITTED_NODES = 2**12
-_RESOLVED = 16  # nodes to a cubic standard deviation
+_RESOLVED = 1  # nodes to a cubic standard deviation
 
 
 class Draw(NamedTuple):

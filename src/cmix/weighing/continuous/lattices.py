@@ -36,8 +36,9 @@ def integrate_humps(target: Target, peaks: Peaks, tol: float) -> tuple[Nodes, fl
             masses = np.array([mass, 2 * mass * draw.even[kept], mass * heavy])
             members = target.members(nodes.values, cell)
             whole, half, core = moments(target.likelihood, members, nodes.values, masses, top)
-            # A variance that hangs on the lightest nodes does not exist, or only just.
-            exempt = exempt | (whole.distance(core) > 30 * tol)
+            # A variance that hangs on the lightest nodes does not exist, or only just, and then
+            # a few rules are all that it gets.
+            exempt = exempt | (whole.distance(core) > (tol if level > first + 3 else 300 * tol))
             if before is not None:
                 errors = np.maximum(whole.distance(before), whole.distance(half))
                 error = errors.max(where=~exempt, initial=0)

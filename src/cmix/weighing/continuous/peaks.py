@@ -81,11 +81,12 @@ def hinted_starts(target: Target, hints: Hints) -> Array:
 
 
 def scanned_starts(target: Target, height: Height, count: int) -> Array:
-    """The highest `count` points of a wide scan around the anchor, in every cell."""
+    """`count` high points of a wide scan, in every cell. Their ranks spread, for variety."""
     scan = _scan(len(target.chart.axes), 3 if count > 2 and target.cells < 256 else 0)
     cells = np.arange(target.cells).repeat(scan.shape[1])
     heights = height(np.tile(scan, target.cells), cells).reshape(target.cells, -1)
-    return scan[:, np.argsort(-heights, kind="stable")[:, :count]]
+    ranks = np.arange(count) ** 2 * scan.shape[1] // (2 * count**2)
+    return scan[:, np.argsort(-heights, kind="stable")[:, ranks]]
 
 
 @cache

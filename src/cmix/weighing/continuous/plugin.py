@@ -74,7 +74,7 @@ def _find_peaks(target: Target, hints: Hints) -> Peaks:
     if hints and _is_sharp(target, peaks, _highest(peaks)):
         return peaks
     found = peaks.points.reshape(len(peaks.points), target.cells, -1)
-    starts = [found, scanned_starts(target, height, 4 if hints else 12)]
+    starts = [found, scanned_starts(target, height, 8 if hints else 16)]
     return climb(target, height, np.concatenate(starts, axis=2), _ENOUGH, 2000)
 
 
