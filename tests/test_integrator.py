@@ -8,7 +8,7 @@ from scipy import integrate as quadrature
 from scipy import special, stats
 
 from cmix.errors import ConvergenceError
-from cmix.priors import Choice, interpret
+from cmix.priors import Choice, Multiples, interpret
 from cmix.priors.continuous import Beta, BetaPrime, Cauchy, HalfCauchy
 from cmix.weighing.continuous import integrate, marginal_quantiles, maximise, thin
 
@@ -177,7 +177,9 @@ def test_a_nearly_normal_posterior_takes_few_evaluations():
     assert model.evaluations < 400
 
 
-@pytest.mark.parametrize("law", [Choice([1, 2, 5, 9], [4, 3, 2, 1])])
+@pytest.mark.parametrize(
+    "law", [Choice([1, 2, 5, 9], [4, 3, 2, 1]), Multiples(0.1), stats.poisson(3)]
+)
 def test_discrete_and_continuous_priors_mix(law):
     model = Model(lambda n, m: stats.norm.logpdf(7.5, n + m, 0.5), ceiling=0)
     priors = priors_of(n=law, m=stats.norm())

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from cmix._typing import Array
+from cmix.errors import Impossible
 from cmix.priors import Continuous, Prior
 from cmix.weighing.continuous.chart import Chart
 from cmix.weighing.continuous.mixture import integrate
-from cmix.weighing.continuous.target import NoMemberError
 from cmix.weighing.members import Likelihood, Weights
 
 _probit = NormalDist().inv_cdf
@@ -122,7 +122,7 @@ class _Marginal:
         priors = {**self.priors, self.name: _Cut(self.prior, low, high)}
         try:
             part = integrate(_Guided(self.likelihood, guess), priors, tol)
-        except NoMemberError:
+        except Impossible:
             return 0
         return math.exp(_log_evidence(self.likelihood, part) - self.log_evidence)
 

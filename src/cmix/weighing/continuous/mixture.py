@@ -1,10 +1,11 @@
 """The posterior on finitely many nodes, where some priors are continuous."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
-from cmix.priors import Continuous, Discrete, Prior
+from cmix.priors import Continuous, Prior
 from cmix.priors.discrete import Window
 from cmix.weighing.continuous.accuracy import Nodes, normalise
 from cmix.weighing.continuous.hermite import integrate_normal
@@ -19,6 +20,7 @@ from cmix.weighing.continuous.peaks import (
 )
 from cmix.weighing.continuous.spikes import stretch_spikes
 from cmix.weighing.continuous.target import Target
+from cmix.weighing.countable import truncate
 from cmix.weighing.members import Likelihood, Weights
 
 
@@ -29,20 +31,21 @@ def integrate(likelihood: Likelihood, priors: Mapping[str, Prior], tol: float) -
         ConvergenceError: If that takes more than MAX_MEMBERS nodes.
     """
     continuous = {name: p for name, p in priors.items() if isinstance(p, Continuous)}
-    discrete = {name: p for name, p in priors.items() if isinstance(p, Discrete)}
-    windows = {name: prior.window(int(prior.size)) for name, prior in discrete.items()}
-    return integrate_windows(likelihood, continuous, windows, tol)[0]
+    return truncate(likelihood, priors, partial(_integrate_windows, likelihood, continuous, tol))
 
 
-def integrate_windows(
+def _integrate_windows(
     likelihood: Likelihood,
     priors: Mapping[str, Continuous],
-    windows: Mapping[str, Window],
     tol: float,
-) -> tuple[Weights, float]:
+    windows: Mapping[str, Window],
+) -> tuple[Weights, Array]:
     """The posterior given finitely many values of the discrete parameters, and its log evidence."""
     with np.errstate(all="ignore"):
         target, peaks = search(likelihood, priors, windows, _find_peaks)
+        if peaks.heights.max() == -np.inf:
+            none = np.zeros((1, len(peaks.cells)))
+            return Weights(peaks.members(target), none, none), np.array([-np.inf])
         shares = normalise(peaks.log_masses())[0]
         matter = shares > 1e-4 * tol**2
         peaks, cell_shares = peaks.take(matter), np.bincount(peaks.cells[matter], shares[matter])
@@ -62,7 +65,9 @@ def integrate_windows(
     error = float((weights * np.repeat([error for _, error in rules], sizes)).sum())
     members = target.members(nodes.values, cells.repeat(sizes))
     batch = {name: column[None] for name, column in members.items()}
-    return Weights(batch, weights[None], nodes.log_prior[None], 0.0, error), log_evidence
+    return Weights(batch, weights[None], nodes.log_prior[None], 0.0, error), np.array(
+        [log_evidence]
+    )
 
 
 def _find_peaks(target: Target, hints: Hints) -> Peaks:

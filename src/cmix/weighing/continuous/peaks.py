@@ -12,7 +12,7 @@ from cmix.priors import Continuous
 from cmix.priors.discrete import Window
 from cmix.weighing.continuous.chart import Chart
 from cmix.weighing.continuous.points import lattice
-from cmix.weighing.continuous.target import NoMemberError, Target
+from cmix.weighing.continuous.target import Target
 from cmix.weighing.members import Likelihood
 
 Height = Callable[[Array, Array], Array]  # of points and their cells
@@ -33,6 +33,11 @@ class Peaks(NamedTuple):
 
     def take(self, chosen: Array) -> "Peaks":
         return Peaks(self.points[:, chosen], *(field[chosen] for field in self[1:]))
+
+    def members(self, target: Target) -> dict[str, Array]:
+        """The parameters there, as (1, S) arrays."""
+        members = target.members(target.chart.values(np.ascontiguousarray(self.points)), self.cells)
+        return {name: column[None] for name, column in members.items()}
 
     def log_masses(self) -> Array:
         """Laplace's approximations, up to one constant."""
@@ -65,10 +70,9 @@ def search(
         target = Target(likelihood, Chart(priors, hints[0] if hints else {}), windows)
         peaks = find(target, hints)
         best = peaks.heights.argmax()
-        if peaks.heights[best] == -np.inf:
-            raise NoMemberError
         point = peaks.points[:, best, None].copy()
-        if (abs(peaks.frames[best]).max(axis=0) >= _RESOLUTION * abs(point[:, 0])).all():
+        resolved = abs(peaks.frames[best]).max(axis=0) >= _RESOLUTION * abs(point[:, 0])
+        if resolved.all() or peaks.heights[best] == -np.inf:
             break
         hints = [dict(zip(priors, target.chart.values(point)[:, 0], strict=True)), *hints]
     return target, peaks

@@ -19,6 +19,7 @@ from cmix.weighing.continuous.peaks import (
     search,
 )
 from cmix.weighing.continuous.target import Target
+from cmix.weighing.countable import refuse_impossible
 from cmix.weighing.members import Likelihood
 
 _ENOUGH = 1e-6  # Newton's last step squares what is left
@@ -50,6 +51,8 @@ def maximise(likelihood: Likelihood, priors: Mapping[str, Prior]) -> dict[str, A
     with np.errstate(all="ignore"):
         target, peaks = search(likelihood, continuous, windows, _find_peaks)
         best = _highest(peaks)
+        if peaks.heights[best] == -math.inf:
+            refuse_impossible(peaks.heights, peaks.members(target))
         point, cell = peaks.points[:, best, None].copy(), peaks.cells[best]
         values = target.chart.values(point)
         if not _is_sharp(target, peaks, best):

@@ -10,16 +10,10 @@ from cmix._typing import Array
 from cmix.errors import ConvergenceError
 from cmix.priors.discrete import Window
 from cmix.weighing.continuous.chart import Chart
+from cmix.weighing.countable import product
 from cmix.weighing.members import Likelihood
 
 MAX_CELLS = 2**16
-
-
-class NoMemberError(ValueError):
-    """The likelihood is zero wherever it was tried."""
-
-    def __init__(self, message: str = "no member of the family allows these readings") -> None:
-        super().__init__(message)
 
 
 class Target:
@@ -27,8 +21,7 @@ class Target:
 
     def __init__(self, likelihood: Likelihood, chart: Chart, windows: Mapping[str, Window]) -> None:
         self.likelihood, self.chart = likelihood, chart
-        shape = [len(window.values) for window in windows.values()]
-        self.cells = math.prod(shape)
+        self.cells = math.prod(len(window.values) for window in windows.values())
         if self.cells > MAX_CELLS:
             raise ConvergenceError(
                 f"{', '.join(windows)} need {self.cells} combinations of values, and beside "
@@ -36,13 +29,7 @@ class Target:
             )
         # Far in the prior's tails a family's formulas may fail, so they are not asked there.
         self.least_log_prior = -math.inf
-        self.discrete: dict[str, Array] = {}
-        self.cell_log_prior = np.zeros(self.cells)
-        if windows:
-            indices = np.indices(shape).reshape(len(shape), -1)
-            for (name, window), index in zip(windows.items(), indices, strict=True):
-                self.discrete[name] = window.values[index]
-                self.cell_log_prior += window.log_weights[index]
+        self.discrete, self.cell_log_prior = product(windows) if windows else ({}, np.zeros(1))
 
     def members(self, values: Array, cells: Any) -> dict[str, Array]:
         """All the parameters by name. `cells` holds one cell for each member, or one for all."""
