@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from cmix._typing import Array
 from cmix.priors import Continuous, Prior
 from cmix.priors.discrete import Window
 from cmix.weighing.continuous.accuracy import Nodes, normalise

@@ -29,6 +29,7 @@ class Target:
             )
         # Far in the prior's tails a family's formulas may fail, so they are not asked there.
         self.least_log_prior = -math.inf
+        self.cell_log_prior: Array
         self.discrete, self.cell_log_prior = product(windows) if windows else ({}, np.zeros(1))
 
     def members(self, values: Array, cells: Any) -> dict[str, Array]:
