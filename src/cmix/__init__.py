@@ -5,6 +5,7 @@ from typing import Any
 
 from cmix import domains, pieces, special
 from cmix._core.cpus import threads
+from cmix.config import show_config
 from cmix.errors import ConvergenceError
 from cmix.families.base import Family
 from cmix.families.beta_binomial import BetaBinomial
@@ -42,6 +43,7 @@ __all__ = [
     "domains",
     "fit",
     "pieces",
+    "show_config",
     "special",
     "threads",
 ]
