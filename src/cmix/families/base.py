@@ -95,6 +95,12 @@ class Family:
         """With `replicates`: one row for each X, from columns whose last axis is the replicates."""
         raise NotImplementedError(f"{type(self).__name__} must define condense")
 
+    def separate(self, rows: Mapping[str, Array]) -> "Sequence[tuple[Family, Mapping[str, Array]]]":
+        """With `replicates`: independent single readings, as families with their rows, that say
+        all that condensed `rows` do. They get this family's θ, and X depends on the first alone.
+        """
+        return ()
+
     def clean_dtype(self, reading: np.dtype[Any]) -> np.dtype[Any]:
         """A dtype that holds every value of X, and NaN if the readings' does."""
         alphabet = self.alphabet

@@ -80,6 +80,12 @@ class NormalMeans(Family):
     def condense(self, columns: dict[str, Array]) -> dict[str, Array]:
         return several.condense(columns["y"], columns["se"])
 
+    def separate(self, rows: Mapping[str, Array]) -> Sequence[tuple[Family, Mapping[str, Array]]]:
+        return [
+            (NormalMeans(**self._values), {"y": rows["y"], "se": rows["se"]}),
+            (several.Scatter(), {"y": rows["scatter"], "spare": rows["spare"]}),
+        ]
+
     def default_priors(self, summary: Summary) -> Mapping[str, Any]:
         summary = informative(summary)
         self._refuse_confounded(summary)

@@ -4,8 +4,11 @@ import math
 from typing import Any
 
 import numpy as np
+import scipy
 
 from cmix._typing import Array
+from cmix.domains import COUNTS, NON_NEGATIVE, Column
+from cmix.families.base import Family
 
 _LOG_ROOT_TAU = 0.5 * math.log(math.tau)
 
@@ -48,3 +51,18 @@ def log_scatter_density(noise: Any, rows: Any) -> Array:
         limit = np.where(rows.scatter > 0, math.inf, np.where(rows.spare > 0, -math.inf, 0))
         spread = np.where(noise > 0, spread, limit)
     return -spread - rows.offset
+
+
+class Scatter(Family):
+    """The scatter as a reading of its own: `noise` times a chi variable of `spare` degrees."""
+
+    parameters = {"noise": NON_NEGATIVE}
+    columns = {"y": Column(NON_NEGATIVE), "spare": Column(COUNTS)}
+
+    def log_likelihood(self, theta: Any, rows: Any) -> Array:
+        half, z = rows.spare / 2, rows.y / theta.noise
+        terms = scipy.special.xlogy(rows.spare - 1, z) - z**2 / 2 - np.log(theta.noise)
+        return np.where(half > 0, terms - (half - 1) * math.log(2) - scipy.special.gammaln(half), 0)
+
+    def draw(self, theta: Any, size: Any, rng: np.random.Generator, **columns: Any) -> Any:
+        return None, theta.noise * np.sqrt(rng.gamma(columns["spare"] / 2, 2, size))
