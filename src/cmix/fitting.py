@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -180,7 +180,9 @@ class Fit:
     @np.errstate(all="ignore")
     def predictive(self, y: Any, **per_position: Any) -> Any:
         """The probability, or the density, of each entry of `y` as one further reading."""
-        rules = [(slices, Rule(mixture, Members.predictive)) for slices, mixture in self._mixtures]
+        rules = [
+            (slices, Rule(mixture, Members.predictive, True)) for slices, mixture in self._mixtures
+        ]
         return self._read(y, per_position).apply(rules, np.dtype(float))
 
     @np.errstate(all="ignore")
@@ -226,12 +228,11 @@ class Fit:
     @property
     def members(self) -> dict[str, Array]:
         """One array of the members' values for each parameter that is not known."""
-        return {
-            name: self._stacked(
-                lambda m, name=name: m.family.named(m.posterior.members)[name], "edge"
-            )  # type: ignore[misc]
-            for name in self._declared.free
-        }
+
+        def values(name: str, mixture: Mixture) -> Array:
+            return mixture.family.named(mixture.posterior.members)[name]
+
+        return {name: self._stacked(partial(values, name), "edge") for name in self._declared.free}
 
     @cached_property
     def weights(self) -> Array:

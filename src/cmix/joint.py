@@ -44,6 +44,9 @@ class Paired(Family):
             return None
         return self.base.likelihood_bound(summary, box)  # P(x | y) is at most 1
 
+    def chart(self, theta: Any, sample: Array) -> None:
+        return None
+
     def modes(self, summary: Summary) -> Sequence[Mapping[str, float]]:
         return self.base.modes(summary)
 

@@ -44,7 +44,9 @@ def total_log_likelihood(family: Family, summary: Summary, members: Mapping[str,
                 pick(members, sets, some),
                 total[sets, some].shape[1],
             )
-    if math.isnan(total.max()):
+    if summary.signed:  # where a member rules out some stand-ins, −inf meets counts of both signs
+        total[~(total < math.inf)] = -math.inf
+    elif math.isnan(total.max()):
         b, k = np.argwhere(np.isnan(total))[0]
         at = {n: np.broadcast_to(v, total.shape)[b, k].item() for n, v in members.items()}
         raise ValueError(

@@ -1,30 +1,31 @@
-"""Steps 2 and 3 for a batch of summaries: weigh the members, then evaluate laws of X."""
+"""The weighted members for a batch of summaries, and the rules that they give."""
 
 import copy
 import math
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from cmix._typing import Array
+from cmix.averaging import Members, Statistic
 from cmix.data.summaries import Summary, pick
 from cmix.errors import Crowded, Impossible
+from cmix.families.anchors import sample_of
 from cmix.families.base import Family
-from cmix.laws import Blend, Law, law_of
 from cmix.likelihood import SummaryLikelihood, total_log_likelihood
+from cmix.meshing.charts import Chart
+from cmix.meshing.compression import Compression
+from cmix.meshing.interpolation import FEW_ROWS, interpolated
+from cmix.priors import typical_value
 from cmix.weighing import integrator, maximise, weigh
 from cmix.weighing.countable import refuse_impossible
 from cmix.weighing.members import DROPPED_MASS, QUADRATURE_TOL, Weights
 
 METHODS = ("mixture", "plugin")
-_BLOCK = 2**16  # terms of a conditional law at a time
 _WORTH_THINNING = 2**16  # members times rows
-
-Statistic = Callable[..., Array]  # of a Law, and of the rows' "x" if they have one
 
 
 class Mixture:
@@ -42,18 +43,66 @@ class Mixture:
             family = family.resolved(summary)
         self.family, self.summary, self.method, self.tol = family, summary, method, tol
         reduced, self.which = family.reduce(summary).distinct()
-        self.likelihood = SummaryLikelihood(family, reduced, summary)
         try:
-            self.posterior = self._weigh(reduced) if method == "mixture" else self._plug_in(reduced)
+            if family.countable or reduced.counts.size <= FEW_ROWS:
+                self._weigh(reduced)
+            else:
+                self._weigh_compressed(reduced)
         except Impossible as error:
             if self.which is not None:
                 error.slice_index = int(np.argmax(self.which == error.slice_index))
             error.family = family
             raise
 
-    def _weigh(self, reduced: Summary) -> Weights:
-        found = self.family.enumerate(reduced, self.tol or DROPPED_MASS)
-        return weigh(self.likelihood, self.family.priors, self.tol) if found is None else found
+    def _weigh(self, reduced: Summary) -> None:
+        self.likelihood = SummaryLikelihood(self.family, reduced, self.summary)
+        self.posterior: Weights = (
+            self._plug_in(reduced)
+            if self.method == "plugin"
+            else self.family.enumerate(reduced, self.tol or DROPPED_MASS)
+            or weigh(self.likelihood, self.family.priors, self.tol)
+        )
+
+    def _weigh_compressed(self, rows: Summary) -> None:
+        """Weighs stand-ins for many rows, until the posterior confirms that they were enough."""
+        guess = next(iter(self.family.modes(self.summary)), {})
+        members = {
+            name: np.array([guess[name] if name in guess else typical_value(prior)])
+            for name, prior in self.family.priors.items()
+        }
+        tol = self.tol or QUADRATURE_TOL
+        for _ in range(3):
+            if (chart := self.chart(members)) is None:
+                break
+            compression = Compression(chart, rows, partial(self._terms, members), tol)
+            self._weigh(compression.summary())
+            members = self.heaviest(with_rivals=True)
+            if compression.holds(partial(self._terms, members)):
+                return
+        self._weigh(rows)
+
+    def _terms(self, members: Mapping[str, Array], rows: Mapping[str, Array]) -> Array:
+        size = len(next(iter(members.values())))
+        some = Members(
+            self.family, {name: v[None] for name, v in members.items()}, np.ones((1, size))
+        )
+        terms = self.family.log_likelihood(*some.arguments(rows))
+        return np.broadcast_to(terms, (1, size, max(column.size for column in rows.values())))[0]
+
+    def heaviest(self, with_rivals: bool = False) -> dict[str, Array]:
+        """One sequence's heaviest member; then the most extreme of the plausible ones."""
+        members, weights = self.posterior.members, self.posterior.weights[0]
+        chosen = [weights.argmax()]
+        if with_rivals and (plausible := np.flatnonzero(weights > 0.02 * weights.max())).size > 1:
+            for values in members.values():
+                chosen += [plausible[end(values[0, plausible])] for end in (np.argmin, np.argmax)]
+        return {name: values[0, chosen] for name, values in members.items()}
+
+    def chart(self, members: Mapping[str, Array]) -> Chart | None:
+        """The family's chart of one sequence's rows, near the first of these members."""
+        theta = self.family.complete({name: values[0] for name, values in members.items()})
+        sample = sample_of(self.summary).column("y")
+        return self.family.chart(theta, sample) if sample.size else None
 
     def _plug_in(self, reduced: Summary) -> Weights:
         best = self.family.maximise(reduced)
@@ -149,111 +198,43 @@ def mixtures(
         yield from mixtures(family, summary.take(slice(first, end)), method, tol, start + first)
 
 
-class Members:
-    """U sets of K weighted members of a family. Each parameter broadcasts to (U, K)."""
-
-    def __init__(self, family: Family, values: Mapping[str, Array], weights: Array) -> None:
-        self.family, self.values, self.weights = family, values, weights
-
-    @classmethod
-    def of(cls, family: Family, posterior: Weights) -> "Members":
-        """The members of a posterior, without those that no sequence gives any weight."""
-        values, weights = posterior.members, posterior.weights
-        if weights.shape[1] > 64 and not (used := weights.any(axis=0)).all():
-            values = {name: array.compress(used, axis=1) for name, array in values.items()}
-            weights = weights.compress(used, axis=1)
-        return cls(family, values, weights)
-
-    def take(self, sets: Any) -> "Members":
-        return Members(self.family, pick(self.values, sets), self.weights[sets])
-
-    def arguments(self, rows: Mapping[str, Array]) -> tuple[Any, Any]:
-        """`theta` and `rows` for the family's formulas, broadcasting to (U, K, R)."""
-        theta = self.family.complete(
-            {name: array[..., None] for name, array in self.values.items()}
-        )
-        return theta, SimpleNamespace(**{name: column[:, None] for name, column in rows.items()})
-
-    def law(self, rows: Mapping[str, Array], length: int) -> Law:
-        return law_of(self.family.conditional(*self.arguments(rows)), self.weights, length)
-
-    def evaluate(self, statistic: Statistic, rows: Mapping[str, Array]) -> Array:
-        """Step 3: a statistic of X's law at each row, (U, R). Rows broadcast to (U, R)."""
-
-        def on_block(members: Members, rows: Mapping[str, Array], length: int) -> Array:
-            law = members.law(rows, length)
-            return statistic(law, rows["x"]) if "x" in rows else statistic(law)
-
-        return self._in_blocks(on_block, rows, self._law_terms)
-
-    def predictive(self, rows: Mapping[str, Array]) -> Array:
-        """The probability or density of each row, (U, R)."""
-
-        def on_block(members: Members, rows: Mapping[str, Array], length: int) -> Array:
-            terms = np.exp(self.family.log_likelihood(*members.arguments(rows)))
-            weights = members.weights[..., None]
-            return np.broadcast_to(
-                np.where(weights > 0, weights * terms, 0).sum(axis=1), (len(weights), length)
-            ).copy()
-
-        return self._in_blocks(on_block, rows, lambda _: self.weights.shape[1])
-
-    def _law_terms(self, rows: Mapping[str, Array]) -> int:
-        """How many numbers one row's law takes while it is built."""
-        if self.family.alphabet is not None:
-            return self.weights.shape[1] * self.family.alphabet.size
-        ends = np.array([rows["y"][0].argmin(), rows["y"][0].argmax()])
-        law = self.take(slice(1)).law(pick(rows, slice(1), ends), 2)
-        pieces = len(law.pieces) if isinstance(law, Blend) else 0
-        return self.weights.shape[1] * -(-pieces // 4)
-
-    def _in_blocks(
-        self,
-        on_block: Callable[["Members", Mapping[str, Array], int], Array],
-        rows: Mapping[str, Array],
-        terms_per_row: Callable[[Mapping[str, Array]], int],
-    ) -> Array:
-        sets, length = len(self.weights), max([column.shape[1] for column in rows.values()])
-        letters = 1 if self.family.alphabet is None else self.family.alphabet.size
-        if self.weights.size * length * letters <= _BLOCK:
-            return on_block(self, rows, length)
-        terms = terms_per_row(rows)
-        row_step = min(length, max(1, _BLOCK // max(terms, 1)))
-        shared = letters > 1 and all(len(a) == 1 for a in (*self.values.values(), *rows.values()))
-        per_set = row_step * (letters if shared else terms or 1) + self.weights.shape[1] * (
-            not terms
-        )
-        set_step = math.ceil(4 * _BLOCK / per_set)
-        results = np.empty((sets, length))
-        for start in range(0, sets, set_step):
-            some_sets = slice(start, start + set_step)
-            members = self.take(some_sets)
-            for first in range(0, length, row_step):
-                block = some_sets, slice(first, first + row_step)
-                results[block] = on_block(members, pick(rows, *block), results[block].shape[1])
-        return results
-
-
 class Rule:
-    """A function of the weighted members and a row, ready for step 4."""
+    """A function of the weighted members and a row, ready for step 4.
+
+    Its values are places of X, or else `relative`: positive numbers of any size.
+    """
 
     def __init__(
-        self, mixture: Mixture, function: Callable[[Members, Mapping[str, Array]], Array]
+        self,
+        mixture: Mixture,
+        function: Callable[[Members, Mapping[str, Array]], Array],
+        relative: bool = False,
     ) -> None:
-        self.mixture, self.function, self.which = mixture, function, mixture.which
+        self.mixture, self.function, self.relative = mixture, function, relative
+        self.which = mixture.which
 
     @classmethod
-    def of_law(cls, mixture: Mixture, statistic: Statistic) -> "Rule":
-        return cls(mixture, lambda members, rows: members.evaluate(statistic, rows))
+    def of_law(cls, mixture: Mixture, statistic: Statistic, relative: bool = False) -> "Rule":
+        return cls(mixture, lambda members, rows: members.evaluate(statistic, rows), relative)
 
     def on_shared(self, rows: dict[str, Array]) -> Array:
-        return self.function(self.mixture.members_for(rows["y"].size), rows)
+        mixture, size = self.mixture, rows["y"].size
+        members = mixture.members_for(size)
+        if size <= FEW_ROWS or members.weights.size == 1 or mixture.family.countable:
+            return self.function(members, rows)
+        chart = mixture.chart(mixture.heaviest())
+        # Columns beyond the chart's matter to a cdf at varying x, and to the replicates' density.
+        if chart is None or "x" in rows or (self.function is Members.predictive and len(rows) > 2):
+            return self.function(members, rows)
+        unit = None if self.relative else partial(members.evaluate, lambda law: law.std())
+        tol = 0.2 * (mixture.tol or QUADRATURE_TOL)
+        return interpolated(chart, rows, partial(self.function, members), unit, tol)
 
     def on_positions(self, rows: dict[str, Array]) -> Array:
-        members = self.mixture.members_for(rows["y"].size)
         if self.which is None:
-            return self.function(members, rows)
-        step = math.ceil(16 * _BLOCK / members.weights.shape[1])
+            return self.on_shared(rows)
+        members = self.mixture.members_for(rows["y"].size)
+        step = math.ceil(2**20 / members.weights.shape[1])
         parts = [slice(start, start + step) for start in range(0, self.which.size, step)]
         return np.vstack(
             [self.function(members.take(self.which[part]), pick(rows, part)) for part in parts]

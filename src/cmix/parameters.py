@@ -1,6 +1,7 @@
 """One parameter's posterior under a fit."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,7 @@ class ParameterPosterior:
         """The ends of the equal-tailed interval that holds at least `level`."""
         level = check_level("level", level)
         levels = np.array([1 - level, 1 + level]) / 2
-        ends = self._each(lambda *posterior: self._quantiles(*posterior, levels))
+        ends = self._each(partial(self._quantiles, levels=levels))
         return ends[..., 0][()], ends[..., 1][()]
 
     def _quantiles(self, mixture: Mixture, values: Array, weights: Array, levels: Array) -> Array:

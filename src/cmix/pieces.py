@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import scipy
 
 from cmix import special
-from cmix._typing import Array
+from cmix._lazy import scipy_special
+from cmix._typing import Array, Generator
 
 
 class Piece:
@@ -47,13 +47,13 @@ class Piece:
         """E max(x − X, 0)."""
         raise NotImplementedError
 
-    def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Any:
+    def draw(self, shape: tuple[int, ...], rng: Generator) -> Any:
         raise NotImplementedError
 
     @classmethod
     def quantile_near(cls, mean: Array, std: Array, q: Array) -> Array:
         """The q-quantile of the law of this kind that has the given mean and standard deviation."""
-        return mean + std * scipy.special.ndtri(q)
+        return mean + std * scipy_special.ndtri(q)
 
 
 @dataclass
@@ -81,7 +81,7 @@ class Point(Piece):
     def shortfall(self, x: Any) -> Any:
         return np.maximum(x - self.at, 0.0)
 
-    def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Any:
+    def draw(self, shape: tuple[int, ...], rng: Generator) -> Any:
         return self.at
 
 
@@ -117,10 +117,10 @@ class Binomial(Piece):
         return np.sqrt(self.mean() * (1 - self.share))
 
     def cdf(self, x: Any) -> Any:
-        return self._tail(x, scipy.special.betaincc, 0.0)
+        return self._tail(x, scipy_special.betaincc, 0.0)
 
     def sf(self, x: Any) -> Any:
-        return self._tail(x, scipy.special.betainc, 1.0)
+        return self._tail(x, scipy_special.betainc, 1.0)
 
     def _tail(self, x: Any, integral: Callable[..., Array], below_zero: float) -> Array:
         x = np.floor(x)
@@ -133,7 +133,7 @@ class Binomial(Piece):
     def shortfall(self, x: Any) -> Any:
         return x * self.cdf(x) - self.mean() * Binomial(self.trials - 1, self.share).cdf(x - 1)
 
-    def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Any:
+    def draw(self, shape: tuple[int, ...], rng: Generator) -> Any:
         return rng.binomial(np.asarray(self.trials, np.int64), self.share, shape)
 
 
@@ -153,19 +153,19 @@ class Normal(Piece):
         return self.sd
 
     def cdf(self, x: Any) -> Any:
-        return scipy.special.ndtr((x - self.centre) / self.sd)
+        return scipy_special.ndtr((x - self.centre) / self.sd)
 
     def sf(self, x: Any) -> Any:
-        return scipy.special.ndtr((self.centre - x) / self.sd)
+        return scipy_special.ndtr((self.centre - x) / self.sd)
 
     def log_density(self, x: Any) -> Any:
         return -0.5 * ((x - self.centre) / self.sd) ** 2 - np.log(self.sd * math.sqrt(math.tau))
 
     def shortfall(self, x: Any) -> Any:
         z = (x - self.centre) / self.sd
-        return self.sd * (z * scipy.special.ndtr(z) + np.exp(-0.5 * z * z) / math.sqrt(math.tau))
+        return self.sd * (z * scipy_special.ndtr(z) + np.exp(-0.5 * z * z) / math.sqrt(math.tau))
 
-    def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Any:
+    def draw(self, shape: tuple[int, ...], rng: Generator) -> Any:
         return self.centre + self.sd * rng.standard_normal(shape)
 
 
@@ -186,10 +186,10 @@ class Gamma(Piece):
         return np.sqrt(self.shape) * self.scale
 
     def cdf(self, x: Any) -> Any:
-        return scipy.special.gammainc(self.shape, np.maximum(x, 0) / self.scale)
+        return scipy_special.gammainc(self.shape, np.maximum(x, 0) / self.scale)
 
     def sf(self, x: Any) -> Any:
-        return scipy.special.gammaincc(self.shape, np.maximum(x, 0) / self.scale)
+        return scipy_special.gammaincc(self.shape, np.maximum(x, 0) / self.scale)
 
     def log_density(self, x: Any) -> Any:
         inside = special.log_poisson(self.shape, x / self.scale) + np.log(self.shape / x)
@@ -198,13 +198,13 @@ class Gamma(Piece):
     def shortfall(self, x: Any) -> Any:
         return x * self.cdf(x) - self.mean() * Gamma(self.shape + 1, self.scale).cdf(x)
 
-    def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Any:
+    def draw(self, shape: tuple[int, ...], rng: Generator) -> Any:
         return self.scale * rng.standard_gamma(self.shape, shape)
 
     @classmethod
     def quantile_near(cls, mean: Array, std: Array, q: Array) -> Array:
         shape = (mean / std) ** 2
-        return scipy.special.gammaincinv(shape, q) * mean / shape
+        return scipy_special.gammaincinv(shape, q) * mean / shape
 
 
 @dataclass
@@ -225,10 +225,10 @@ class Beta(Piece):
         return np.sqrt((self.a / total) * (self.b / total) / (total + 1))
 
     def cdf(self, x: Any) -> Any:
-        return scipy.special.betainc(self.a, self.b, np.clip(x, 0, 1))
+        return scipy_special.betainc(self.a, self.b, np.clip(x, 0, 1))
 
     def sf(self, x: Any) -> Any:
-        return scipy.special.betaincc(self.a, self.b, np.clip(x, 0, 1))
+        return scipy_special.betaincc(self.a, self.b, np.clip(x, 0, 1))
 
     def log_density(self, x: Any) -> Any:
         # A ratio of three Poisson terms, which stays accurate when a and b are huge.
@@ -244,13 +244,13 @@ class Beta(Piece):
     def shortfall(self, x: Any) -> Any:
         return x * self.cdf(x) - self.mean() * Beta(self.a + 1, self.b).cdf(x)
 
-    def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Any:
+    def draw(self, shape: tuple[int, ...], rng: Generator) -> Any:
         return rng.beta(self.a, self.b, shape)
 
     @classmethod
     def quantile_near(cls, mean: Array, std: Array, q: Array) -> Array:
         total = mean * (1 - mean) / std**2 - 1
-        return scipy.special.betaincinv(mean * total, (1 - mean) * total, q)
+        return scipy_special.betaincinv(mean * total, (1 - mean) * total, q)
 
 
 def scalar_pieces(pieces: list[Piece]) -> list[Piece]:
@@ -282,7 +282,7 @@ def log_density(pieces: list[Piece], x: Any) -> Array:
     return np.where(at_atom | (terms[False] > -math.inf), terms[False], terms[True])
 
 
-def draw(pieces: list[Piece], shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+def draw(pieces: list[Piece], shape: tuple[int, ...], rng: Generator) -> Array:
     """One X from each conditional law, or NaN where its weights are all 0."""
     drawn = np.full(shape, math.nan)
     total: Any = 0.0

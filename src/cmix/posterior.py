@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from cmix import pieces
-from cmix._typing import Array
+from cmix._typing import Array, Generator
 from cmix.data.containers import as_numbers
 from cmix.data.layout import Layout
 from cmix.data.positions import Positions
@@ -32,11 +32,11 @@ class Posterior:
 
     def mean(self) -> Any:
         """The posterior means."""
-        return self._each(lambda law: law.mean())
+        return self._each(lambda law: law.mean(), _FLOAT, relative=False)
 
     def std(self) -> Any:
         """The posterior standard deviations."""
-        return self._each(lambda law: law.std())
+        return self._each(lambda law: law.std(), _FLOAT, relative=True)
 
     def pmf(self, x: Any) -> Any:
         """P(X = x). `x` broadcasts against the positions."""
@@ -56,7 +56,7 @@ class Posterior:
         if levels.ndim == 0:
             level = check_level("q", levels.item())
             dtype = self._family.clean_dtype(self._positions.dtype)
-            return self._each(lambda law: law.quantile(level), dtype)
+            return self._each(lambda law: law.quantile(level), dtype, relative=False)
         shape = _broadcast("q", levels, self._positions.layout)
         quantiles = np.empty(shape)
         for level in np.unique(levels):
@@ -70,11 +70,11 @@ class Posterior:
 
     def null_probability(self) -> Any:
         """In a sparse family, the probability that X is exactly the null value."""
-        return self._each(lambda law: law.null_probability())
+        return self._each(lambda law: law.null_probability(), _FLOAT, relative=True)
 
     def lfsr(self) -> Any:
         """The local false sign rate: the lesser of P(X ≤ null) and P(X ≥ null)."""
-        return self._each(lambda law: law.lfsr())
+        return self._each(lambda law: law.lfsr(), _FLOAT, relative=True)
 
     @np.errstate(all="ignore")
     def discoveries(self, fdr: float = 0.05) -> Any:
@@ -110,18 +110,20 @@ class Posterior:
             draws = draws.astype(self._family.clean_dtype(positions.dtype), copy=False)
         return positions.layout.restore(draws.reshape(*front, *readings.shape))
 
-    def _rules(self, statistic: Statistic) -> list[tuple[slice, Rule]]:
-        return [(slices, Rule.of_law(mixture, statistic)) for slices, mixture in self._mixtures]
+    def _rules(self, statistic: Statistic, relative: bool = True) -> list[tuple[slice, Rule]]:
+        return [
+            (part, Rule.of_law(mixture, statistic, relative)) for part, mixture in self._mixtures
+        ]
 
     @np.errstate(all="ignore")
-    def _each(self, statistic: Statistic, dtype: np.dtype[Any] = _FLOAT) -> Any:
-        return self._positions.apply(self._rules(statistic), dtype)
+    def _each(self, statistic: Statistic, dtype: np.dtype[Any], relative: bool) -> Any:
+        return self._positions.apply(self._rules(statistic, relative), dtype)
 
     @np.errstate(all="ignore")
     def _at(self, statistic: Callable[[Any, Any], Array], x: Any) -> Any:
         values = as_numbers("x", x).astype(float)
         if values.ndim == 0 and values == values:
-            return self._each(lambda law: statistic(law, values.item()))
+            return self._each(lambda law: statistic(law, values.item()), _FLOAT, relative=True)
         shape = _broadcast("x", values, self._positions.layout)
         return self._positions.with_column("x", values, shape).apply(self._rules(statistic), _FLOAT)
 
@@ -139,7 +141,7 @@ def _broadcast(name: str, values: Array, layout: Layout) -> tuple[int, ...]:
         ) from None
 
 
-def _draw(mixture: Mixture, rows: dict[str, Array], out: Array, rng: np.random.Generator) -> None:
+def _draw(mixture: Mixture, rows: dict[str, Array], out: Array, rng: Generator) -> None:
     """Fills `out`, (draws, positions), for one sequence."""
     family, (members, weights, *_) = mixture.family, mixture.posterior
     letters = 1 if family.alphabet is None else family.alphabet.size

@@ -2,6 +2,9 @@
 #ifndef CMIX_DISPATCH_H
 #define CMIX_DISPATCH_H
 
+#include <stdlib.h>
+#include <string.h>
+
 enum { CMIX_BASELINE, CMIX_AVX2, CMIX_AVX512 };
 
 #if defined(__x86_64__) && defined(__GNUC__)
@@ -15,13 +18,24 @@ enum { CMIX_BASELINE, CMIX_AVX2, CMIX_AVX512 };
     __attribute__((target("avx512f,avx512dq,avx512bw,avx512vl,fma,prefer-vector-width=512"), flatten))
 #endif
 
-static inline int cmix_vector_level(void) {
+static inline int cmix_cpu_level(void) {
     if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
         __builtin_cpu_supports("avx512vl"))
         return CMIX_AVX512;
     return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? CMIX_AVX2
                                                                            : CMIX_BASELINE;
 }
+
+/* The environment may cap the level, so that one machine can test every path. */
+static int cmix_level;
+__attribute__((constructor)) static void cmix_choose_level(void) {
+    const char *cap = getenv("CMIX_VECTOR_LEVEL");
+    __builtin_cpu_init();
+    cmix_level = cmix_cpu_level();
+    if (cap && !strcmp(cap, "avx2") && cmix_level > CMIX_AVX2) cmix_level = CMIX_AVX2;
+    if (cap && !strcmp(cap, "baseline")) cmix_level = CMIX_BASELINE;
+}
+static inline int cmix_vector_level(void) { return cmix_level; }
 #else
 #define CMIX_FOR_AVX2
 #define CMIX_FOR_AVX512

@@ -25,8 +25,8 @@ cdef void sum_block(void* data, Py_ssize_t n, int _thread) noexcept nogil:
 
 
 def log_sum_of_splits(y, peak, shape, odds):
-    """ln Σ t(j) / t(peak) over j = 1 … y, where t(j + 1) / t(j) = odds·(shape + j)(y − j) / (j + 1).
+    """ln Σ t(j) / t(peak) over j = 1 … y.
 
-    `peak` must be near the largest term.
+    Here t(j + 1) / t(j) = odds·(shape + j)(y − j) / (j + 1). `peak` must be near the largest term.
     """
     return evaluate(sum_block, (y, peak, shape, odds), 40)

@@ -1,6 +1,7 @@
 """Weighted sums in a fixed order, which BLAS does not promise."""
 
 from cmix._core.parallel cimport run
+from cmix._core.vector_math cimport weighted
 
 cdef extern from *:
     "CMIX_VECTORISE(sum_task)"
@@ -19,16 +20,15 @@ cdef struct Job:
 
 cdef inline double dot(const double* weights, const double* terms, Py_ssize_t n) noexcept nogil:
     cdef double lanes[LANES]
-    cdef double total = 0, weight, term
+    cdef double total = 0
     cdef Py_ssize_t i, block, lane
     for lane in range(LANES):
         lanes[lane] = 0
     for block in range(n // LANES):
         for lane in range(LANES):
-            weight, term = weights[block * LANES + lane], terms[block * LANES + lane]
-            lanes[lane] += weight * (term if weight != 0 else 0)
+            lanes[lane] += weighted(weights[block * LANES + lane], terms[block * LANES + lane])
     for i in range(n - n % LANES, n):
-        total += weights[i] * (terms[i] if weights[i] != 0 else 0)
+        total += weighted(weights[i], terms[i])
     for lane in range(LANES):
         total += lanes[lane]
     return total

@@ -58,7 +58,7 @@ class Readings:
             return Summary(self.columns, 1.0 - self.missing)
         present = ~self.missing[0]
         rows = {name: c[:, present] if c.size > 1 else c for name, c in self.columns.items()}
-        return Summary(rows, np.broadcast_to(1.0, (1, np.count_nonzero(present))))
+        return Summary(rows, np.broadcast_to(1.0, (1, int(np.count_nonzero(present)))))
 
     def apply(self, rule: Rule, dtype: np.dtype[Any], vet: Callable[..., Any]) -> Array:
         """The rule's result at each position, as (B, n), with NaN where a reading is missing.

@@ -24,14 +24,19 @@ class Summary:
     Attributes:
         rows: One float array per column, each broadcasting to (B, R).
         counts: (B, R) floats. A row of count 0 is ignored.
+        signed: Whether the rows are stand-ins, whose counts may be negative.
     """
 
-    def __init__(self, rows: dict[str, Array], counts: Array) -> None:
-        self.rows, self.counts, self.batch = rows, counts, len(counts)
+    signed = False
+
+    def __init__(self, rows: dict[str, Array], counts: Array, signed: bool = False) -> None:
+        self.rows, self.counts, self.batch, self.signed = rows, counts, len(counts), signed
 
     @cached_property
     def size(self) -> Array:
         """Each sequence's number of positions, (B, 1)."""
+        if self.counts.strides[1] == 0:
+            return self.counts[:, :1].sum(axis=1, keepdims=True) * self.counts.shape[1]
         return self.counts.sum(axis=1, keepdims=True)
 
     @cached_property
@@ -46,7 +51,7 @@ class Summary:
     def mean(self, values: Array) -> float:
         """The average over a single sequence's positions of one value per row; 0 if it is empty."""
         if self.counts.strides[1] == 0 and values.size:
-            return float(values.mean())
+            return float(values.sum() / values.size if values.strides[0] else values[0])
         return float((self.counts[0] * values).sum() / max(self.size.item(), 1))
 
     def where(self, keep: Array) -> "Summary":

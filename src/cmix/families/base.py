@@ -9,11 +9,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from cmix._typing import Array
+from cmix._typing import Array, Generator
 from cmix.data.containers import as_numbers
 from cmix.data.positions import checked_columns, complete_columns
 from cmix.data.summaries import Summary
 from cmix.domains import Column, Domain
+from cmix.meshing.charts import Chart, straight_chart
 from cmix.pieces import Piece
 from cmix.priors import UNKNOWN, Discrete, allowed_value, checked_prior
 from cmix.weighing.members import Box, Weights
@@ -57,7 +58,7 @@ class Family:
         """P_θ(X | y), as weighted pieces from `cmix.pieces`."""
         raise NotImplementedError(f"{type(self).__name__} must define conditional")
 
-    def draw(self, theta: Any, size: Any, rng: np.random.Generator, **columns: Any) -> Any:
+    def draw(self, theta: Any, size: Any, rng: Generator, **columns: Any) -> Any:
         """Arrays (x, y) of shape `size`. Any per-position data arrive as keywords."""
         raise NotImplementedError(f"{type(self).__name__} must define draw")
 
@@ -86,6 +87,16 @@ class Family:
     def modes(self, summary: Summary) -> Sequence[Mapping[str, float]]:
         """Guesses at the peaks of one sequence's likelihood, best first."""
         return ()
+
+    def chart(self, theta: Any, sample: Array) -> Chart | None:
+        """Coordinates in which the formulas near θ are smooth, given a sample of the readings.
+
+        With one, the cost of many distinct rows no longer multiplies that of many members.
+        """
+        if len(self.columns) > 1 or self.columns["y"].domain.whole:
+            return None
+        low, middle, high = np.quantile(sample, [0.1, 0.5, 0.9])
+        return straight_chart(middle, (high - low) / 8 or 1.0)
 
     def factorise(self, x: Array, y: Array) -> "Sequence[tuple[Family, Array]] | None":
         """Independent families, with readings, whose evidences multiply to Q(x, y); or None."""

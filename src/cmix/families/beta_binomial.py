@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from cmix._typing import Array
+from cmix._typing import Array, Generator
 from cmix.data.summaries import Summary
 from cmix.domains import COUNTS, POSITIVE, PROBABILITIES, Column
 from cmix.families.anchors import sample_of
 from cmix.families.base import Family
+from cmix.meshing.charts import Chart
 from cmix.pieces import Beta, Piece
 from cmix.priors import UNKNOWN, continuous
 from cmix.special import binomial_logpmf, log_rising
@@ -45,9 +46,16 @@ class BetaBinomial(Family):
         a, b = _beta_parameters(theta)
         return [Beta(a + rows.y, b + (rows.trials - rows.y))]
 
-    def draw(self, theta: Any, size: Any, rng: np.random.Generator, **columns: Any) -> Any:
+    def draw(self, theta: Any, size: Any, rng: Generator, **columns: Any) -> Any:
         x = rng.beta(*_beta_parameters(theta), size)
         return x, rng.binomial(columns["trials"].astype(np.int64), x)
+
+    def chart(self, theta: Any, sample: Array) -> Chart:
+        return Chart(
+            ("count", "count"),
+            lambda rows: (rows.y, rows.trials - rows.y),
+            lambda y, failures: {"y": y, "trials": y + failures},
+        )
 
     def default_priors(self, summary: Summary) -> Mapping[str, Any]:
         return {"mean": continuous.Beta(1, 1), "concentration": continuous.BetaPrime(10.0)}

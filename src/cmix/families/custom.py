@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cmix._typing import Array
+from cmix._typing import Array, Generator
 from cmix.domains import COUNTS, REALS, Column, Domain
 from cmix.families.base import Family
 from cmix.families.finite import each_member, typical_member
@@ -64,7 +64,7 @@ class Custom(Family):
         log_total = np.maximum(logsumexp(log_joint, axis=-1), -1e308)
         return [Atoms(self.support, np.exp(log_joint - np.asarray(log_total)[..., None]))]
 
-    def draw(self, theta: Any, size: Any, rng: np.random.Generator, **columns: Any) -> Any:
+    def draw(self, theta: Any, size: Any, rng: Generator, **columns: Any) -> Any:
         p = SimpleNamespace(**each_member(theta)[0][0])
         places = np.asarray(rng.choice(self.support.size, size, p=np.exp(self._log_source(p))))
         y = np.empty(size, np.int64 if self.columns["y"].domain.whole else float)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cmix._typing import Array
+from cmix._typing import Array, Generator
 from cmix.data.containers import as_numbers
 from cmix.data.layout import first_place
 from cmix.domains import REALS, Column, letters
@@ -45,7 +45,7 @@ class Tabulated(Family):
         places = member * log_marginals.shape[1] + rows.y.astype(np.intp)
         return [Atoms(self.alphabet, conditionals.take(places, axis=0))]
 
-    def draw(self, theta: Any, size: Any, rng: np.random.Generator, **columns: Any) -> Any:
+    def draw(self, theta: Any, size: Any, rng: Generator, **columns: Any) -> Any:
         tables, member = self.joint_tables(theta)
         table = tables[member]
         return np.divmod(rng.choice(table.size, size, p=table.ravel()), table.shape[1])

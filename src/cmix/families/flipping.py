@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import scipy
 
+from cmix._lazy import scipy_special
 from cmix._typing import Array
 from cmix.data.summaries import Summary
 from cmix.domains import COUNTS, Domain
@@ -73,8 +73,8 @@ class Flipping(Tabulated):
         below = 2 * np.floor((ideal - parity) / 2) + parity
         pair = np.maximum(below + np.array([0, 2]), 2 - parity)
         gap = seen - _bias(pair)
-        divergence = scipy.special.xlog1py(0.5 + seen, gap / (0.5 + _bias(pair)))
-        divergence += scipy.special.xlog1py(0.5 - seen, -gap / (0.5 - _bias(pair)))
+        divergence = scipy_special.xlog1py(0.5 + seen, gap / (0.5 + _bias(pair)))
+        divergence += scipy_special.xlog1py(0.5 - seen, -gap / (0.5 - _bias(pair)))
         best = np.take_along_axis(pair, divergence.argmin(axis=1)[:, None], axis=1)
         return {"theta": np.where(seen == 0, 0, best).astype(np.int64)}
 

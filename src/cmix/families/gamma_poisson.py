@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from cmix._typing import Array
+from cmix._typing import Array, Generator
 from cmix.data.summaries import Summary
 from cmix.domains import COUNTS, NON_NEGATIVE, POSITIVE, PROBABILITIES, Column
 from cmix.families.anchors import sample_of
 from cmix.families.base import Family
 from cmix.families.splits import Splits, log_negative_binomial
+from cmix.meshing.charts import Chart
 from cmix.pieces import Gamma, Piece, Point
 from cmix.priors import UNKNOWN
 from cmix.priors.continuous import Beta, BetaPrime
@@ -72,10 +73,17 @@ class GammaPoisson(Family):
         gammas = [Gamma(shape + signal, scale, (1 - null) * share) for signal, share in splits]
         return [Point(0.0, null), *gammas]
 
-    def draw(self, theta: Any, size: Any, rng: np.random.Generator, **columns: Any) -> Any:
+    def draw(self, theta: Any, size: Any, rng: Generator, **columns: Any) -> Any:
         x = rng.gamma(theta.shape, theta.mean / theta.shape, size)
         x = x * (rng.random(size) >= theta.sparsity)
         return x, rng.poisson(columns["exposure"] * (x + theta.background))
+
+    def chart(self, theta: Any, sample: Array) -> Chart:
+        return Chart(
+            ("count", "ratio"),
+            lambda rows: (rows.y, rows.exposure),
+            lambda y, exposure: {"y": y, "exposure": exposure},
+        )
 
     def default_priors(self, summary: Summary) -> Mapping[str, Any]:
         rate = BetaPrime(_overall_rate(summary))

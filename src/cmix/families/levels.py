@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from cmix._core import normal
-from cmix._typing import Array
+from cmix._typing import Array, Generator
 from cmix.data.containers import as_numbers
 from cmix.data.summaries import Summary
 from cmix.domains import NON_NEGATIVE, NON_NEGATIVE_OR_INFINITE, PROBABILITIES, REALS, Column
 from cmix.families.anchors import root_mean_square, sample_of
 from cmix.families.base import Family
 from cmix.families.normal_means import add_normal_noise, informative
+from cmix.meshing.charts import Chart, straight_chart
 from cmix.pieces import Atoms, Piece
 from cmix.priors import UNKNOWN
 from cmix.priors.continuous import LogNormal
@@ -64,9 +65,13 @@ class Levels(Family):
         total = np.maximum(sum(joint), 1)  # 0 where the reading is impossible
         return [Atoms(self.levels, np.stack([term / total for term in joint], axis=-1))]
 
-    def draw(self, theta: Any, size: Any, rng: np.random.Generator, **columns: Any) -> Any:
+    def draw(self, theta: Any, size: Any, rng: Generator, **columns: Any) -> Any:
         x = rng.choice(self.levels, size, p=theta.probabilities)
         return x, add_normal_noise(x, theta.noise, columns["se"], rng)
+
+    def chart(self, theta: Any, sample: Array) -> Chart:
+        low, high = np.quantile(sample, [0.01, 0.99])
+        return straight_chart((low + high) / 2, (high - low) / 12 or 1.0, "se")
 
     def default_priors(self, summary: Summary) -> Mapping[str, Any]:
         return {

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from cmix._core import normal
-from cmix._typing import Array
+from cmix._typing import Array, Generator
 from cmix.data.summaries import Summary
 from cmix.domains import NON_NEGATIVE, NON_NEGATIVE_OR_INFINITE, PROBABILITIES, REALS, Column
 from cmix.families import replicates as several
 from cmix.families.anchors import root_mean_square, sample_of
 from cmix.families.base import Family
+from cmix.meshing.charts import Chart, straight_chart
 from cmix.pieces import Normal, Piece, Point
 from cmix.priors import UNKNOWN, typical_value
 from cmix.priors.continuous import Beta, Cauchy, HalfCauchy, LogNormal
@@ -72,7 +73,7 @@ class NormalMeans(Family):
         slab = Normal(normal.centre(*arguments), normal.sd(*arguments), 1 - null)
         return [Point(theta.mean, null), slab]
 
-    def draw(self, theta: Any, size: Any, rng: np.random.Generator, **columns: Any) -> Any:
+    def draw(self, theta: Any, size: Any, rng: Generator, **columns: Any) -> Any:
         x = theta.mean + rng.normal(0, theta.scale, size) * (rng.random(size) >= theta.sparsity)
         clean = np.repeat(x[..., None], self.replicates, axis=-1) if self.replicates else x
         return x, add_normal_noise(clean, theta.noise, columns["se"], rng)
@@ -85,6 +86,19 @@ class NormalMeans(Family):
             (NormalMeans(**self._values), {"y": rows["y"], "se": rows["se"]}),
             (several.Scatter(), {"y": rows["scatter"], "spare": rows["spare"]}),
         ]
+
+    def reduce(self, summary: Summary) -> Summary:
+        return several.pooled(summary) if self.replicates else summary
+
+    def chart(self, theta: Any, sample: Array) -> Chart:
+        centre, noise = float(theta.mean), float(theta.noise)
+        if self.known.get("sparsity") == 0 or not noise:  # quadratic in y, so cells may be wide
+            return straight_chart(centre, 8 * np.abs(sample - centre).max() or 1.0, "se")
+        return Chart(
+            ("line", "ratio"),
+            lambda rows: (_standardised(rows.y, centre, noise, rows.se), rows.se),
+            lambda z, se: {"y": centre + z * noise * se, "se": se},
+        )
 
     def default_priors(self, summary: Summary) -> Mapping[str, Any]:
         summary = informative(summary)
@@ -160,6 +174,11 @@ def _arguments(theta: Any, rows: Any) -> tuple[Any, ...]:
     return rows.y, rows.se, theta.mean, theta.scale, theta.noise, theta.sparsity
 
 
+def _standardised(y: Array, centre: float, noise: float, se: Array) -> Array:
+    z = (y - centre if centre else y) / se
+    return z if noise == 1 else np.divide(z, noise, out=z)
+
+
 def informative(summary: Summary) -> Summary:
     """The rows whose `se` is finite."""
     if summary.rows["se"].max(initial=0) < math.inf:
@@ -167,7 +186,7 @@ def informative(summary: Summary) -> Summary:
     return summary.where(summary.column("se") < math.inf)
 
 
-def add_normal_noise(clean: Array, noise: Any, se: Array, rng: np.random.Generator) -> Array:
+def add_normal_noise(clean: Array, noise: Any, se: Array, rng: Generator) -> Array:
     """Readings of `clean`. One with se = inf says nothing, and is drawn as 0."""
     errors = noise * np.where(se < math.inf, se, 0) * rng.standard_normal(np.shape(clean))
     return np.where(se < math.inf, clean + errors, 0.0)

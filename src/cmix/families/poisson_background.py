@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cmix._typing import Array
+from cmix._typing import Array, Generator
 from cmix.data.summaries import Summary
 from cmix.domains import COUNTS, NON_NEGATIVE, Column
 from cmix.families.base import Family
@@ -44,7 +44,7 @@ class PoissonBackground(Family):
             return [Binomial(rows.y, share, weight=1.0 * ((mean > 0) | (rows.y == 0)))]
         return [Binomial(rows.y, theta.signal / mean)]
 
-    def draw(self, theta: Any, size: Any, rng: np.random.Generator, **columns: Any) -> Any:
+    def draw(self, theta: Any, size: Any, rng: Generator, **columns: Any) -> Any:
         x = rng.poisson(theta.signal, size)
         return x, x + rng.poisson(theta.background, size)
 

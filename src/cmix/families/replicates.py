@@ -4,9 +4,10 @@ import math
 from typing import Any
 
 import numpy as np
-import scipy
 
+from cmix._lazy import scipy_special
 from cmix._typing import Array
+from cmix.data.summaries import Summary
 from cmix.domains import COUNTS, NON_NEGATIVE, Column
 from cmix.families.base import Family
 
@@ -44,6 +45,24 @@ def condense(y: Array, se: Array) -> dict[str, Array]:
     }
 
 
+def pooled(summary: Summary) -> Summary:
+    """The same likelihood, with all the scatter moved to one more row, whose `se` is inf."""
+    counts, rows = summary.counts, summary.rows
+    unit = np.clip(rows["scatter"].max(initial=0), 1e-300, 1e300)
+    totals = {
+        "y": 0.0,
+        "se": math.inf,
+        "spare": (counts * rows["spare"]).sum(axis=1),
+        "scatter": unit * np.sqrt((counts * (rows["scatter"] / unit) ** 2).sum(axis=1)),
+        "offset": 0.0,
+    }
+    columns = {name: np.zeros((len(counts), counts.shape[1] + 1)) for name in totals}
+    for name, column in columns.items():
+        column[:, -1] = totals[name]
+    columns["y"][:, :-1], columns["se"][:, :-1] = rows["y"], rows["se"]
+    return Summary(columns, np.hstack([counts, np.ones((len(counts), 1))]))
+
+
 def log_scatter_density(noise: Any, rows: Any) -> Array:
     """ln P(the readings | their mean)."""
     spread = 0.5 * (rows.scatter / noise) ** 2 + rows.spare * (np.log(noise) + _LOG_ROOT_TAU)
@@ -61,8 +80,8 @@ class Scatter(Family):
 
     def log_likelihood(self, theta: Any, rows: Any) -> Array:
         half, z = rows.spare / 2, rows.y / theta.noise
-        terms = scipy.special.xlogy(rows.spare - 1, z) - z**2 / 2 - np.log(theta.noise)
-        return np.where(half > 0, terms - (half - 1) * math.log(2) - scipy.special.gammaln(half), 0)
+        terms = scipy_special.xlogy(rows.spare - 1, z) - z**2 / 2 - np.log(theta.noise)
+        return np.where(half > 0, terms - (half - 1) * math.log(2) - scipy_special.gammaln(half), 0)
 
     def draw(self, theta: Any, size: Any, rng: np.random.Generator, **columns: Any) -> Any:
         return None, theta.noise * np.sqrt(rng.gamma(columns["spare"] / 2, 2, size))

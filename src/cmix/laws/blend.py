@@ -1,6 +1,6 @@
 """Mixtures of any pieces, continuous ones included."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -37,7 +37,7 @@ class Blend(Law):
     def _total(self) -> Array:
         return self._sum(self.pieces, lambda _: 1.0)
 
-    def _sum(self, pieces: list[Piece], term: Callable[[Piece], Any]) -> Array:
+    def _sum(self, pieces: Sequence[Piece], term: Callable[[Piece], Any]) -> Array:
         total = np.zeros(self.shape)
         for piece in pieces:
             terms = np.asarray(piece.weight * term(piece))
@@ -48,7 +48,7 @@ class Blend(Law):
             add_weighted_sum(self.weights, np.ascontiguousarray(terms, float), total)
         return total
 
-    def _average(self, pieces: list[Piece], term: Callable[[Piece, Any], Any], x: Any) -> Array:
+    def _average(self, pieces: Sequence[Piece], term: Callable[[Piece, Any], Any], x: Any) -> Array:
         x = x[:, None] if np.ndim(x) else x
         return self._sum(pieces, lambda piece: term(piece, x)) / self._total
 

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from cmix._typing import Generator
+
 _NEW_STYLE_NAMES = {"ppf": "icdf", "isf": "iccdf", "sf": "ccdf", "logsf": "logccdf"}
 
 
@@ -32,7 +34,7 @@ class ScipyLaw:
         """The log-pmf of a discrete law, the log-pdf of a continuous one."""
         return self.logpmf(x) if self.discrete else self.logpdf(x)
 
-    def draw(self, size: Any, rng: np.random.Generator) -> Any:
+    def draw(self, size: Any, rng: Generator) -> Any:
         """Samples of shape `size`, which includes the shape of the law's own parameters."""
         if not self.new_style:
             return self.distribution.rvs(size=size, random_state=rng)

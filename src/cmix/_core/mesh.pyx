@@ -1,0 +1,174 @@
+"""Tally and gather for real rows: polynomial moments in the cells of a plane, and their transpose."""
+
+from libc.math cimport NAN, fabs
+from libc.stdint cimport int32_t, int64_t, uint64_t
+
+from cmix._core.parallel cimport run
+from cmix._core.vector_math cimport to_bits
+
+
+cdef extern from *:
+    """
+    CMIX_VECTORISE(locate_task)
+    CMIX_VECTORISE(spread_task)
+    CMIX_VECTORISE(interpolate_task)
+    """
+    void locate_task_vectorised(void*, Py_ssize_t, int) noexcept nogil
+    void spread_task_vectorised(void*, Py_ssize_t, int) noexcept nogil
+    void interpolate_task_vectorised(void*, Py_ssize_t, int) noexcept nogil
+
+cdef enum:
+    ORDER = 8
+    STRETCH = 32768
+
+# The octaves of |c| + offset, from 2^first up, are each cut into 2^bits equal cells. `negative`
+# cells mirror them below 0.
+cdef struct Axis:
+    double offset
+    int64_t first, octaves, negative, cells
+    const int64_t* bits
+    const int64_t* starts
+
+cdef struct Job:
+    const double* u
+    const double* v  # NULL on a line
+    Py_ssize_t rows, stretch, slot_count
+    Axis u_axis, v_axis
+    int32_t* cells
+    const int32_t* slots
+    const double* frames  # for each slot: u's centre and 1 / half-width, then v's
+    const double* counts
+    Py_ssize_t counts_step
+    double* polynomials
+    double* out
+
+
+cdef Axis axis_of(description) except *:
+    cdef const int64_t[::1] bits = description.bits, starts = description.starts
+    return Axis(
+        description.offset, description.first, bits.shape[0], description.negative,
+        description.cells, &bits[0], &starts[0],
+    )
+
+
+cdef inline int64_t cell_on(const Axis* axis, double c) noexcept nogil:
+    """The cell's number, or a negative one outside the axis."""
+    cdef uint64_t pattern = to_bits(fabs(c) + axis.offset)
+    cdef uint64_t octave = (pattern >> 52) - 1023 - axis.first
+    if octave >= <uint64_t>axis.octaves:
+        return -1
+    cdef int64_t cell = axis.starts[octave] + ((pattern << 12 >> 12) >> (52 - axis.bits[octave]))
+    return axis.negative + (cell ^ -<int64_t>(c < 0))
+
+
+cdef void locate_task "locate_task"(void* data, Py_ssize_t index, int _thread) noexcept nogil:
+    cdef Job job = (<Job*>data)[0]
+    cdef int64_t i, j, outside = job.u_axis.cells * job.v_axis.cells
+    cdef Py_ssize_t t
+    for t in range(index * job.stretch, min((index + 1) * job.stretch, job.rows)):
+        i, j = cell_on(&job.u_axis, job.u[t]), cell_on(&job.v_axis, job.v[t]) if job.v else 0
+        job.cells[t] = <int32_t>(outside if (i | j) < 0 else i * job.v_axis.cells + j)
+
+
+cdef inline void powers(double x, double* out) noexcept nogil:
+    """1, x, … x^7, as products that fill one vector."""
+    cdef double square = x * x, fourth = square * square
+    cdef int64_t lane
+    for lane in range(ORDER):
+        out[lane] = (x if lane & 1 else 1) * (square if lane & 2 else 1) * (fourth if lane & 4 else 1)
+
+
+cdef void spread_task "spread_task"(void* data, Py_ssize_t index, int _thread) noexcept nogil:
+    cdef Job job = (<Job*>data)[0]
+    cdef Py_ssize_t size = ORDER * (ORDER if job.v else 1), t, slot, j, lane
+    cdef double along[ORDER]
+    cdef double weight, across
+    cdef const double* frame
+    cdef double* moments
+    for t in range(index * job.stretch, min((index + 1) * job.stretch, job.rows)):
+        slot = job.slots[job.cells[t]]
+        if slot < 0:
+            continue
+        frame, weight = job.frames + 4 * slot, job.counts[t * job.counts_step]
+        moments = job.polynomials + (index * job.slot_count + slot) * size
+        powers((job.u[t] - frame[0]) * frame[1], along)
+        for lane in range(ORDER):
+            moments[lane] += weight * along[lane]
+        if job.v:
+            across = (job.v[t] - frame[2]) * frame[3]
+            for j in range(1, ORDER):
+                weight *= across
+                for lane in range(ORDER):
+                    moments[j * ORDER + lane] += weight * along[lane]
+
+
+cdef void interpolate_task "interpolate_task"(
+    void* data, Py_ssize_t index, int _thread
+) noexcept nogil:
+    cdef Job job = (<Job*>data)[0]
+    cdef Py_ssize_t size = ORDER * (ORDER if job.v else 1), t, slot, j, lane
+    cdef double c[ORDER]
+    cdef double x, square, across
+    cdef const double* frame
+    cdef const double* polynomial
+    for t in range(index * job.stretch, min((index + 1) * job.stretch, job.rows)):
+        slot = job.slots[job.cells[t]]
+        if slot < 0:
+            job.out[t] = NAN
+            continue
+        frame, polynomial = job.frames + 4 * slot, job.polynomials + slot * size
+        for lane in range(ORDER):
+            c[lane] = polynomial[size - ORDER + lane]
+        if job.v:
+            across = (job.v[t] - frame[2]) * frame[3]
+            for j in range(ORDER - 2, -1, -1):
+                for lane in range(ORDER):
+                    c[lane] = c[lane] * across + polynomial[j * ORDER + lane]
+        x = (job.u[t] - frame[0]) * frame[1]
+        square = x * x
+        job.out[t] = (c[0] + c[1] * x + square * (c[2] + c[3] * x)) + square * square * (
+            c[4] + c[5] * x + square * (c[6] + c[7] * x)
+        )
+
+
+cdef Job job_on(const double[::1] u, const double[::1] v, int32_t[::1] cells) except *:
+    cdef Job job
+    job.u, job.v, job.cells, job.rows, job.stretch = &u[0], NULL, &cells[0], u.shape[0], STRETCH
+    if v is not None:
+        job.v = &v[0]
+    return job
+
+
+def locate(u, v, u_axis, v_axis, cells):
+    """Numbers each point's cell, v's part fastest. Points off the axes get the next number."""
+    cdef Job job = job_on(u, v, cells)
+    job.u_axis, job.v_axis.cells = axis_of(u_axis), 1
+    if v is not None:
+        job.v_axis = axis_of(v_axis)
+    run(locate_task_vectorised, &job, (job.rows + STRETCH - 1) // STRETCH, 2.0 * job.rows)
+
+
+def spread(
+    u, v, cells, const int32_t[::1] slots, const double[:, ::1] frames, const double[:] counts,
+    double[:, :, :, ::1] moments,
+):
+    """Adds count · v^j · u^i, in its cell's frame, to moments[part, slot, j, i] for each point.
+
+    A cell whose slot is negative is skipped. The parts are equal stretches of the points.
+    """
+    cdef Job job = job_on(u, v, cells)
+    job.slots, job.frames, job.polynomials = &slots[0], &frames[0, 0], &moments[0, 0, 0, 0]
+    job.counts, job.counts_step = &counts[0], counts.strides[0] // <Py_ssize_t>sizeof(double)
+    job.slot_count, job.stretch = moments.shape[1], job.rows // moments.shape[0] + 1
+    run(spread_task_vectorised, &job, moments.shape[0], 4.0 * job.rows)
+
+
+def interpolate(
+    u, v, cells, const int32_t[::1] slots, const double[:, ::1] frames,
+    double[:, :, ::1] polynomials, double[::1] out,
+):
+    """Evaluates polynomials[slot, j, i] at each point; NaN where the slot is negative."""
+    cdef Job job = job_on(u, v, cells)
+    job.slots, job.frames, job.polynomials = &slots[0], &frames[0, 0], &polynomials[0, 0, 0]
+    job.out = &out[0]
+    run(interpolate_task_vectorised, &job, (job.rows + STRETCH - 1) // STRETCH, 4.0 * job.rows)

@@ -1,0 +1,103 @@
+"""Step 3: averages over weighted members at many rows, in blocks of bounded size."""
+
+import math
+from collections.abc import Callable, Mapping
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from cmix._typing import Array
+from cmix.data.summaries import pick
+from cmix.families.base import Family
+from cmix.laws import Blend, Law, law_of
+from cmix.weighing.members import Weights
+
+_BLOCK = 2**16  # terms of a conditional law at a time
+
+Statistic = Callable[..., Array]  # of a Law, and of the rows' "x" if they have one
+
+
+class Members:
+    """U sets of K weighted members of a family. Each parameter broadcasts to (U, K)."""
+
+    def __init__(self, family: Family, values: Mapping[str, Array], weights: Array) -> None:
+        self.family, self.values, self.weights = family, values, weights
+
+    @classmethod
+    def of(cls, family: Family, posterior: Weights) -> "Members":
+        """The members of a posterior, without those that no sequence gives any weight."""
+        values, weights = posterior.members, posterior.weights
+        if weights.shape[1] > 64 and not (used := weights.any(axis=0)).all():
+            values = {name: array.compress(used, axis=1) for name, array in values.items()}
+            weights = weights.compress(used, axis=1)
+        return cls(family, values, weights)
+
+    def take(self, sets: Any) -> "Members":
+        return Members(self.family, pick(self.values, sets), self.weights[sets])
+
+    def arguments(self, rows: Mapping[str, Array]) -> tuple[Any, Any]:
+        """`theta` and `rows` for the family's formulas, broadcasting to (U, K, R)."""
+        theta = self.family.complete(
+            {name: array[..., None] for name, array in self.values.items()}
+        )
+        return theta, SimpleNamespace(**{name: column[:, None] for name, column in rows.items()})
+
+    def law(self, rows: Mapping[str, Array], length: int) -> Law:
+        return law_of(self.family.conditional(*self.arguments(rows)), self.weights, length)
+
+    def evaluate(self, statistic: Statistic, rows: Mapping[str, Array]) -> Array:
+        """Step 3: a statistic of X's law at each row, (U, R). Rows broadcast to (U, R)."""
+
+        def on_block(members: Members, rows: Mapping[str, Array], length: int) -> Array:
+            law = members.law(rows, length)
+            return statistic(law, rows["x"]) if "x" in rows else statistic(law)
+
+        return self._in_blocks(on_block, rows, self._law_terms)
+
+    def predictive(self, rows: Mapping[str, Array]) -> Array:
+        """The probability or density of each row, (U, R)."""
+
+        def on_block(members: Members, rows: Mapping[str, Array], length: int) -> Array:
+            terms = np.exp(self.family.log_likelihood(*members.arguments(rows)))
+            weights = members.weights[..., None]
+            return np.broadcast_to(
+                np.where(weights > 0, weights * terms, 0).sum(axis=1), (len(weights), length)
+            ).copy()
+
+        return self._in_blocks(on_block, rows, lambda _: self.weights.shape[1])
+
+    def _law_terms(self, rows: Mapping[str, Array]) -> int:
+        """How many numbers one row's law takes while it is built."""
+        if self.family.alphabet is not None:
+            return self.weights.shape[1] * self.family.alphabet.size
+        ends = np.array([rows["y"][0].argmin(), rows["y"][0].argmax()])
+        law = self.take(slice(1)).law(pick(rows, slice(1), ends), 2)
+        pieces = len(law.pieces) if isinstance(law, Blend) else 0
+        return self.weights.shape[1] * -(-pieces // 4)
+
+    def _in_blocks(
+        self,
+        on_block: Callable[["Members", Mapping[str, Array], int], Array],
+        rows: Mapping[str, Array],
+        terms_per_row: Callable[[Mapping[str, Array]], int],
+    ) -> Array:
+        sets, length = len(self.weights), max([column.shape[1] for column in rows.values()])
+        letters = 1 if self.family.alphabet is None else self.family.alphabet.size
+        if self.weights.size * length * letters <= _BLOCK:
+            return on_block(self, rows, length)
+        terms = terms_per_row(rows)
+        row_step = min(length, max(1, _BLOCK // max(terms, 1)))
+        shared = letters > 1 and all(len(a) == 1 for a in (*self.values.values(), *rows.values()))
+        per_set = row_step * (letters if shared else terms or 1) + self.weights.shape[1] * (
+            not terms
+        )
+        set_step = math.ceil(4 * _BLOCK / per_set)
+        results = np.empty((sets, length))
+        for start in range(0, sets, set_step):
+            some_sets = slice(start, start + set_step)
+            members = self.take(some_sets)
+            for first in range(0, length, row_step):
+                block = some_sets, slice(first, first + row_step)
+                results[block] = on_block(members, pick(rows, *block), results[block].shape[1])
+        return results

@@ -1,0 +1,34 @@
+"""How a family lays its rows out on a line or a plane."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from cmix._typing import Array
+
+Kind = Literal["line", "ratio", "count"]
+
+
+class Chart(NamedTuple):
+    """Two coordinates in which a family's formulas are smooth.
+
+    Attributes:
+        kinds: For each coordinate, "line" if the formulas vary on a scale of about 1 near 0 and
+            more slowly far away, "ratio" if they vary with its logarithm, or "count".
+        forward: From a namespace of columns to the coordinates. The second may be constant.
+        backward: From the two coordinates to a dict of columns. Other columns are taken as 0.
+    """
+
+    kinds: tuple[Kind, Kind]
+    forward: Callable[[Any], tuple[Any, Any]]
+    backward: Callable[[Array, Array], Mapping[str, Array]]
+
+
+def straight_chart(centre: float, unit: float, second: str | None = None) -> Chart:
+    """The chart of (y − centre) / unit, and perhaps of a positive column called `second`."""
+    return Chart(
+        ("line", "ratio"),
+        lambda rows: ((rows.y - centre) / unit, getattr(rows, second) if second else np.ones(1)),
+        lambda u, v: {"y": centre + unit * u} | ({second: v} if second else {}),
+    )

@@ -1,0 +1,75 @@
+"""Step 2 on many distinct rows: a few thousand weighted nodes stand in for them."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from cmix._typing import Array
+from cmix.data.summaries import Summary
+from cmix.meshing.axes import legendre_powers
+from cmix.meshing.charts import Chart
+from cmix.meshing.mesh import Mesh
+
+_LEVELS = 5
+
+# The log-likelihood of each row, (M, R), under a typical member and then some that rival it.
+Terms = Callable[[Mapping[str, Array]], Array]
+
+
+class Compression:
+    """One sequence's rows as nodes of a mesh, and as themselves in cells that are too rough."""
+
+    def __init__(self, chart: Chart, rows: Summary, terms: Terms, tol: float) -> None:
+        self.rows, self.tol = rows, tol
+        self.trusted = np.zeros(0, bool)
+        for level in range(_LEVELS):
+            self.mesh = mesh = Mesh(chart, rows.rows, level)
+            if not mesh.shape[0]:
+                break
+            self.moments = mesh.moments(rows.counts[0])
+            errors = self._errors(terms)
+            order = np.argsort(errors, kind="stable")
+            self.trusted = np.empty(order.size, bool)
+            # Half the allowance is kept back, since the posterior is not yet known.
+            self.trusted[order] = np.cumsum(errors[order] ** 2) <= (tol / 2) ** 2
+            if mesh.population[~self.trusted].sum() <= 2 * np.prod(mesh.shape):
+                break
+
+    def holds(self, terms: Terms) -> bool:
+        """Whether the differences between these members' log-likelihoods are right within tol."""
+        if not (self.mesh.shape[0] and self.trusted.any()):
+            return True
+        return bool(np.sum(self._errors(terms)[self.trusted] ** 2) <= self.tol**2)
+
+    def _errors(self, terms: Terms) -> Array:
+        mesh = self.mesh
+        values = terms(mesh.nodes).reshape(-1, *mesh.shape).copy()
+        values[1:] -= values[0]
+        # Members a few standard errors away differ from the first by about this share of it.
+        values[0] *= 3 / self.rows.size.item() ** 0.5
+        roughness = mesh.roughness(mesh.polynomials(values)).max(axis=0)
+        # The rows' last Legendre moments suggest the size of the next, which were not kept.
+        last = legendre_powers()[0][-2:].T
+        moments = np.abs(self.moments[:, 0] @ last).max(axis=1)
+        if mesh.v is not None:
+            moments = np.maximum(moments, np.abs(self.moments[:, :, 0] @ last).max(axis=1))
+        moments += 0.3 * np.sqrt(self.moments[:, 0, 0])
+        return np.where(np.isfinite(values).all(axis=(0, 2, 3)), roughness * moments, np.inf)
+
+    def summary(self) -> Summary:
+        """The rows' stand-ins, whose counts may be fractional or negative."""
+        mesh = self.mesh
+        if not (mesh.shape[0] and self.trusted.any()):
+            return self.rows
+        weights = mesh.node_weights(self.moments) * self.trusted[:, None, None]
+        # Counts that never occur get a weight of rounding errors.
+        used = np.flatnonzero(np.abs(weights) > 1e-12 * self.moments[:, :1, :1])
+        loose = mesh.rows_outside(self.trusted)
+        columns = {}
+        for name, column in self.rows.rows.items():
+            nodes = np.broadcast_to(mesh.nodes[name], (1, weights.size))
+            columns[name] = (
+                column if column.size == 1 else np.hstack([nodes[:, used], column[:, loose]])
+            )
+        counts = np.concatenate([weights.ravel()[used], self.rows.counts[0, loose]])
+        return Summary(columns, counts[None], signed=True)

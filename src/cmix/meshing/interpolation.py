@@ -1,0 +1,61 @@
+"""Steps 3 and 4 on many distinct rows: decide at the nodes of a mesh, and interpolate."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from cmix._typing import Array
+from cmix.data.summaries import pick
+from cmix.meshing.charts import Chart
+from cmix.meshing.mesh import Mesh
+
+FEW_ROWS = 4096  # are cheaper to treat one by one
+_LEVELS = (0, 2, 4, 6)
+
+Function = Callable[[Mapping[str, Array]], Array]  # from rows to (1, R) values
+
+
+def interpolated(
+    chart: Chart,
+    rows: Mapping[str, Array],
+    function: Function,
+    unit: Function | None,
+    tol: float,
+    levels: tuple[int, ...] = _LEVELS,
+) -> Array:
+    """`function` at each row, within tol · `unit`; with no unit, within a relative tol.
+
+    Rows in cells that are too rough go to a finer mesh, and in the end to the function itself.
+    """
+    if not levels or max(column.size for column in rows.values()) <= FEW_ROWS:
+        return function(rows)
+    mesh = Mesh(chart, rows, levels[0])
+    if not mesh.shape[0]:
+        return function(rows)
+    values = function(mesh.nodes).reshape(mesh.shape)
+    if unit is None:
+        vanishes = ~values.any(axis=(1, 2))
+        values = np.where(vanishes[:, None, None], -1e4, np.log(values))
+        allowance: Array | float = tol
+    else:
+        corners = np.arange(values.size).reshape(mesh.shape)[:, [[0], [-1]], [0, -1]]
+        units = unit(pick(mesh.nodes, slice(1), corners.ravel())).reshape(-1, 4).min(axis=1)
+        # A jump must fail however small it is, as between two rows of a loss matrix.
+        allowance = np.minimum(tol * units, 1e-2 * np.ptp(values, axis=(1, 2)))
+    polynomials = mesh.polynomials(values)
+    trusted = (mesh.roughness(polynomials) <= allowance) & np.isfinite(values).all(axis=(1, 2))
+    results = mesh.interpolate(polynomials, trusted)
+    if unit is None:
+        # A probability next to 1 must not overshoot it.
+        np.minimum(
+            np.exp(results, out=results), 1 if values.max() <= 1e-12 else np.inf, out=results
+        )
+    rest = mesh.rows_outside(trusted)
+    if rest.size:
+        rough = mesh.population[~trusted]
+        finer = levels[1:] if rough[rough > 16 * values[0].size].sum() > rest.size / 2 else ()
+        del mesh
+        results[rest] = interpolated(chart, pick(rows, slice(1), rest), function, unit, tol, finer)[
+            0
+        ]
+    return results[None]
