@@ -34,8 +34,7 @@ def interpolated(
         return function(rows)
     values = function(mesh.nodes).reshape(mesh.shape)
     if unit is None:
-        vanishes = ~values.any(axis=(1, 2))
-        values = np.where(vanishes[:, None, None], -1e4, np.log(values))
+        values = np.where(values.any(axis=(1, 2), keepdims=True), np.log(values), -1e4)
         allowance: Array | float = tol
     else:
         corners = np.arange(values.size).reshape(mesh.shape)[:, [[0], [-1]], [0, -1]]
