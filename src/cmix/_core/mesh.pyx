@@ -1,4 +1,4 @@
-"""Tally and gather for real rows: polynomial moments in the cells of a plane, and their transpose."""
+"""Tally and gather for real rows: moments in the cells of a plane, and polynomials on them."""
 
 from libc.math cimport NAN, fabs
 from libc.stdint cimport int32_t, int64_t, uint64_t
@@ -7,7 +7,7 @@ from cmix._core.parallel cimport run
 from cmix._core.vector_math cimport to_bits
 
 
-cdef extern from *:
+cdef extern from "octet.h":
     """
     CMIX_VECTORISE(locate_task)
     CMIX_VECTORISE(spread_task)
@@ -16,6 +16,9 @@ cdef extern from *:
     void locate_task_vectorised(void*, Py_ssize_t, int) noexcept nogil
     void spread_task_vectorised(void*, Py_ssize_t, int) noexcept nogil
     void interpolate_task_vectorised(void*, Py_ssize_t, int) noexcept nogil
+    void cmix_combine(double* out, double a, const double* x, const double* y) nogil
+    void cmix_multiply(double* out, const double* x) nogil
+    const double cmix_lane_bits[6][8]
 
 cdef enum:
     ORDER = 8
@@ -72,15 +75,18 @@ cdef void locate_task "locate_task"(void* data, Py_ssize_t index, int _thread) n
 
 cdef inline void powers(double x, double* out) noexcept nogil:
     """1, x, … x^7, as products that fill one vector."""
-    cdef double square = x * x, fourth = square * square
-    cdef int64_t lane
-    for lane in range(ORDER):
-        out[lane] = (x if lane & 1 else 1) * (square if lane & 2 else 1) * (fourth if lane & 4 else 1)
+    cdef double factor[ORDER]
+    cdef int bit
+    cmix_combine(out, x, cmix_lane_bits[0], cmix_lane_bits[1])
+    for bit in range(1, 3):
+        x *= x
+        cmix_combine(factor, x, cmix_lane_bits[2 * bit], cmix_lane_bits[2 * bit + 1])
+        cmix_multiply(out, factor)
 
 
 cdef void spread_task "spread_task"(void* data, Py_ssize_t index, int _thread) noexcept nogil:
     cdef Job job = (<Job*>data)[0]
-    cdef Py_ssize_t size = ORDER * (ORDER if job.v else 1), t, slot, j, lane
+    cdef Py_ssize_t size = ORDER * (ORDER if job.v else 1), t, slot, j
     cdef double along[ORDER]
     cdef double weight, across
     cdef const double* frame
@@ -92,23 +98,22 @@ cdef void spread_task "spread_task"(void* data, Py_ssize_t index, int _thread) n
         frame, weight = job.frames + 4 * slot, job.counts[t * job.counts_step]
         moments = job.polynomials + (index * job.slot_count + slot) * size
         powers((job.u[t] - frame[0]) * frame[1], along)
-        for lane in range(ORDER):
-            moments[lane] += weight * along[lane]
+        cmix_combine(moments, weight, along, moments)
         if job.v:
             across = (job.v[t] - frame[2]) * frame[3]
             for j in range(1, ORDER):
                 weight *= across
-                for lane in range(ORDER):
-                    moments[j * ORDER + lane] += weight * along[lane]
+                cmix_combine(moments + j * ORDER, weight, along, moments + j * ORDER)
 
 
 cdef void interpolate_task "interpolate_task"(
     void* data, Py_ssize_t index, int _thread
 ) noexcept nogil:
     cdef Job job = (<Job*>data)[0]
-    cdef Py_ssize_t size = ORDER * (ORDER if job.v else 1), t, slot, j, lane
+    cdef Py_ssize_t size = ORDER * (ORDER if job.v else 1), t, slot, j
     cdef double c[ORDER]
-    cdef double x, square, across
+    cdef double along[ORDER]
+    cdef double across
     cdef const double* frame
     cdef const double* polynomial
     for t in range(index * job.stretch, min((index + 1) * job.stretch, job.rows)):
@@ -117,17 +122,17 @@ cdef void interpolate_task "interpolate_task"(
             job.out[t] = NAN
             continue
         frame, polynomial = job.frames + 4 * slot, job.polynomials + slot * size
-        for lane in range(ORDER):
-            c[lane] = polynomial[size - ORDER + lane]
+        powers((job.u[t] - frame[0]) * frame[1], along)
         if job.v:
             across = (job.v[t] - frame[2]) * frame[3]
-            for j in range(ORDER - 2, -1, -1):
-                for lane in range(ORDER):
-                    c[lane] = c[lane] * across + polynomial[j * ORDER + lane]
-        x = (job.u[t] - frame[0]) * frame[1]
-        square = x * x
-        job.out[t] = (c[0] + c[1] * x + square * (c[2] + c[3] * x)) + square * square * (
-            c[4] + c[5] * x + square * (c[6] + c[7] * x)
+            cmix_combine(c, across, polynomial + size - ORDER, polynomial + size - 2 * ORDER)
+            for j in range(ORDER - 3, -1, -1):
+                cmix_combine(c, across, c, polynomial + j * ORDER)
+            cmix_multiply(along, c)
+        else:
+            cmix_multiply(along, polynomial)
+        job.out[t] = ((along[0] + along[4]) + (along[2] + along[6])) + (
+            (along[1] + along[5]) + (along[3] + along[7])
         )
 
 

@@ -20,13 +20,13 @@ def condense(y: Array, se: Array) -> dict[str, Array]:
     Beside `y` and `se`, the rows have `spare`, the number of readings less one; `scatter`, the
     root of their squared standardised residuals' sum; and `offset`, a term of the log-density.
     """
-    y, se = (np.moveaxis(array, -1, 0) for array in np.broadcast_arrays(y, se))
+    y, se = (np.moveaxis(array, -1, 0).copy() for array in np.broadcast_arrays(y, se))
     present = ~(np.isnan(y) | np.isnan(se))
     y, se = np.where(present, y, 0), np.where(present, se, math.inf)
     best = se.min(axis=0)
     weights = np.where(se == best, 1.0 * present, (best / se) ** 2)
     total = weights.sum(axis=0)
-    origin = np.take_along_axis(y, weights.argmax(axis=0)[None], axis=0)[0]
+    origin = np.where(weights == 1, y, -math.inf).max(axis=0)  # keeps an exact reading exact
     mean = origin + (weights * (y - origin)).sum(axis=0) / total
     mean_se = best / np.sqrt(total)
 

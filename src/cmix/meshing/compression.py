@@ -10,7 +10,7 @@ from cmix.meshing.axes import legendre_powers
 from cmix.meshing.charts import Chart
 from cmix.meshing.mesh import Mesh
 
-_LEVELS = 5
+_REFINEMENTS = 6
 
 # The log-likelihood of each row, (M, R), under a typical member and then some that rival it.
 Terms = Callable[[Mapping[str, Array]], Array]
@@ -22,32 +22,38 @@ class Compression:
     def __init__(self, chart: Chart, rows: Summary, terms: Terms, tol: float) -> None:
         self.rows, self.tol = rows, tol
         self.trusted = np.zeros(0, bool)
-        for level in range(_LEVELS):
-            self.mesh = mesh = Mesh(chart, rows.rows, level)
+        levels = np.zeros(2, int)
+        for _ in range(_REFINEMENTS):
+            self.mesh = mesh = Mesh(chart, rows.rows, levels.tolist())
             if not mesh.shape[0]:
                 break
             self.moments = mesh.moments(rows.counts[0])
-            errors = self._errors(terms)
+            by_axis = self._errors(terms)
+            errors = by_axis.sum(axis=0)
             order = np.argsort(errors, kind="stable")
             self.trusted = np.empty(order.size, bool)
             # Half the allowance is kept back, since the posterior is not yet known.
             self.trusted[order] = np.cumsum(errors[order] ** 2) <= (tol / 2) ** 2
-            if mesh.population[~self.trusted].sum() <= 2 * np.prod(mesh.shape):
+            rough = mesh.population * ~self.trusted
+            if rough.sum() <= np.prod(mesh.shape) + rows.counts.size / 100:
                 break
+            levels += ((by_axis >= errors / 3) * rough).sum(axis=1) >= rough.sum() / 3
 
     def holds(self, terms: Terms) -> bool:
         """Whether the differences between these members' log-likelihoods are right within tol."""
         if not (self.mesh.shape[0] and self.trusted.any()):
             return True
-        return bool(np.sum(self._errors(terms)[self.trusted] ** 2) <= self.tol**2)
+        return bool(np.sum(self._errors(terms).sum(axis=0)[self.trusted] ** 2) <= self.tol**2)
 
     def _errors(self, terms: Terms) -> Array:
+        """What each cell may add to the error of the posterior, along u and along v."""
         mesh = self.mesh
         values = terms(mesh.nodes).reshape(-1, *mesh.shape).copy()
         values[1:] -= values[0]
-        # Members a few standard errors away differ from the first by about this share of it.
-        values[0] *= 3 / self.rows.size.item() ** 0.5
-        roughness = mesh.roughness(mesh.polynomials(values)).max(axis=0)
+        # With no rivals at hand: those a standard error away differ by about this share.
+        values[0] *= (len(values) == 1) / self.rows.size.item() ** 0.5
+        # Rivals lie about three standard errors out, so a third of this would shift a mean.
+        roughness = mesh.roughness(mesh.polynomials(values)).max(axis=1) / 3
         # The rows' last Legendre moments suggest the size of the next, which were not kept.
         last = legendre_powers()[0][-2:].T
         moments = np.abs(self.moments[:, 0] @ last).max(axis=1)

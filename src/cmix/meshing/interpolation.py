@@ -29,7 +29,7 @@ def interpolated(
     """
     if not levels or max(column.size for column in rows.values()) <= FEW_ROWS:
         return function(rows)
-    mesh = Mesh(chart, rows, levels[0])
+    mesh = Mesh(chart, rows, (levels[0], levels[0]))
     if not mesh.shape[0]:
         return function(rows)
     values = function(mesh.nodes).reshape(mesh.shape)
@@ -42,7 +42,9 @@ def interpolated(
         # A jump must fail however small it is, as between two rows of a loss matrix.
         allowance = np.minimum(tol * units, 1e-2 * np.ptp(values, axis=(1, 2)))
     polynomials = mesh.polynomials(values)
-    trusted = (mesh.roughness(polynomials) <= allowance) & np.isfinite(values).all(axis=(1, 2))
+    trusted = (mesh.roughness(polynomials).sum(axis=0) <= allowance) & np.isfinite(values).all(
+        axis=(1, 2)
+    )
     results = mesh.interpolate(polynomials, trusted)
     if unit is None:
         # A probability next to 1 must not overshoot it.

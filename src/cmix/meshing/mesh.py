@@ -1,6 +1,6 @@
 """Rows sorted into the cells of a chart."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,7 +17,7 @@ _PARTS = 8  # of the rows, whose moments are summed apart and then in order
 
 
 class Mesh:
-    """The cells that hold more rows than they have nodes. Each level halves the cells' widths.
+    """The cells that hold more rows than they have nodes. Each level halves an axis's cells.
 
     Values at the nodes have the shape (cells, nodes along v, nodes along u). The small matrix
     products here are too small for BLAS to thread.
@@ -28,13 +28,13 @@ class Mesh:
         nodes: The nodes as rows, each column (1, number of nodes) or constant.
     """
 
-    def __init__(self, chart: Chart, rows: Mapping[str, Array], level: int) -> None:
+    def __init__(self, chart: Chart, rows: Mapping[str, Array], levels: Sequence[int]) -> None:
         u, v = chart.forward(SimpleNamespace(**{name: c[0] for name, c in rows.items()}))
         self.u = np.ascontiguousarray(np.broadcast_to(u, np.broadcast(u, v).shape), float)
         self.v = np.ascontiguousarray(v, float) if v.size > 1 else None
         some = slice(None, None, 1 + self.u.size // _SAMPLE)
-        along = axis_for(chart.kinds[0], self.u[some], level)
-        across = None if self.v is None else axis_for(chart.kinds[1], self.v[some], level)
+        along = axis_for(chart.kinds[0], self.u[some], levels[0])
+        across = None if self.v is None else axis_for(chart.kinds[1], self.v[some], levels[1])
         self.cells = np.empty(self.u.size, np.int32)
         kernels.locate(self.u, self.v, along, across, self.cells)
 
@@ -77,17 +77,18 @@ class Mesh:
         return coefficients
 
     def roughness(self, polynomials: Array) -> Array:
-        """For each cell, the size of the last Legendre terms, which bounds what was left out."""
+        """For u and for v: each cell's last Legendre terms, which bound those left out."""
         to_legendre = legendre_powers()[1]
         terms = polynomials @ to_legendre.T
         if self.v is not None:
             terms = to_legendre @ terms
         terms = np.abs(terms)
+        sizes = np.zeros((2, *terms.shape[:-2]))
         # The term before the last stands in where the last vanishes by symmetry.
-        size = self.u_open * (terms[..., -1] + 0.1 * terms[..., -2]).sum(axis=-1)
+        sizes[0] = self.u_open * np.maximum(terms[..., -1], 0.1 * terms[..., -2]).sum(axis=-1)
         if self.v is not None:
-            size += self.v_open * (terms[..., -1, :] + 0.1 * terms[..., -2, :]).sum(axis=-1)
-        return size
+            sizes[1] = self.v_open * np.maximum(terms[..., -1, :], 0.1 * terms[..., -2, :]).sum(-1)
+        return sizes
 
     def interpolate(self, polynomials: Array, trusted: Array) -> Array:
         """The polynomials at each row of the trusted cells, and NaN at the other rows."""
