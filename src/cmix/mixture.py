@@ -71,10 +71,12 @@ class Mixture:
             for name, prior in self.family.priors.items()
         }
         tol = self.tol or QUADRATURE_TOL
-        for _ in range(3):
-            if (chart := self.chart(members)) is None:
-                break
-            compression = Compression(chart, rows, partial(self._terms, members), tol)
+        for attempt in range(4):
+            if attempt % 2 == 0:  # a chart drawn around a poor guess may be the trouble
+                if (chart := self.chart(members)) is None:
+                    break
+                compression = Compression(chart, rows, tol)
+            compression.adapt(partial(self._terms, members))
             self._weigh(compression.summary())
             members = self.heaviest(with_rivals=True)
             if compression.holds(partial(self._terms, members)):
@@ -227,7 +229,7 @@ class Rule:
         if chart is None or "x" in rows or (self.function is Members.predictive and len(rows) > 2):
             return self.function(members, rows)
         unit = None if self.relative else partial(members.evaluate, lambda law: law.std())
-        tol = 0.2 * (mixture.tol or QUADRATURE_TOL)
+        tol = 0.5 * (mixture.tol or QUADRATURE_TOL)
         return interpolated(chart, rows, partial(self.function, members), unit, tol)
 
     def on_positions(self, rows: dict[str, Array]) -> Array:

@@ -96,7 +96,7 @@ class Family:
         if len(self.columns) > 1 or self.columns["y"].domain.whole:
             return None
         low, middle, high = np.quantile(sample, [0.1, 0.5, 0.9])
-        return straight_chart(middle, (high - low) / 8 or 1.0)
+        return straight_chart(middle, (high - low) / 8 or 1.0)._replace(analytic=False)
 
     def factorise(self, x: Array, y: Array) -> "Sequence[tuple[Family, Array]] | None":
         """Independent families, with readings, whose evidences multiply to Q(x, y); or None."""

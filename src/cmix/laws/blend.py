@@ -53,7 +53,13 @@ class Blend(Law):
         return self._sum(pieces, lambda piece: term(piece, x)) / self._total
 
     def mean(self) -> Array:
-        return self._average(self.pieces, lambda piece, _: piece.mean(), None)
+        last = self.pieces[-1]
+        if not last.continuous or np.all(last.std()):
+            return self._average(self.pieces, lambda piece, _: piece.mean(), None)
+        # Where all members agree on an exact value, rounding must not move it.
+        exact = np.where(last.std() == 0, last.mean(), 0) + np.zeros((1, 1, self.shape[1]))
+        origin = exact[:, 0]
+        return origin + self._average(self.pieces, lambda p, origin: p.mean() - origin, origin)
 
     def std(self) -> Array:
         mean = self.mean()
@@ -154,8 +160,9 @@ class Blend(Law):
         mean, std = self.mean()[0], self.std()[0]
         lowest = min(np.min(p.at) if isinstance(p, Point) else p.lowest for p in self.pieces)
         # Cantelli's inequality brackets every quantile.
-        low = np.maximum(mean - 1.001 * std * np.sqrt((1 - q) / q), lowest)
-        high = mean + 1.001 * std * np.sqrt(q / (1 - q))
+        rounding = 1e-14 * np.abs(mean)
+        low = np.maximum(mean - 1.001 * std * np.sqrt((1 - q) / q) - rounding, lowest)
+        high = mean + 1.001 * std * np.sqrt(q / (1 - q)) + rounding
         atoms = [piece for piece in self.pieces if isinstance(piece, Point)]
         atoms_below = np.zeros_like(mean)
         for atom in atoms:  # one that all members share is tested outright

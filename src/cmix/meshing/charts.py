@@ -18,11 +18,13 @@ class Chart(NamedTuple):
             more slowly far away, "ratio" if they vary with its logarithm, or "count".
         forward: From a namespace of columns to the coordinates. The second may be constant.
         backward: From the two coordinates to a dict of columns. Other columns are taken as 0.
+        analytic: Whether the log-likelihood is known to have no kinks, so that cells may be wider.
     """
 
     kinds: tuple[Kind, Kind]
     forward: Callable[[Any], tuple[Any, Any]]
     backward: Callable[[Array, Array], Mapping[str, Array]]
+    analytic: bool = True
 
 
 def straight_chart(centre: float, unit: float, second: str | None = None) -> Chart:

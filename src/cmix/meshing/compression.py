@@ -10,7 +10,7 @@ from cmix.meshing.axes import legendre_powers
 from cmix.meshing.charts import Chart
 from cmix.meshing.mesh import Mesh
 
-_REFINEMENTS = 6
+_FINEST = 5
 
 # The log-likelihood of each row, (M, R), under a typical member and then some that rival it.
 Terms = Callable[[Mapping[str, Array]], Array]
@@ -19,29 +19,34 @@ Terms = Callable[[Mapping[str, Array]], Array]
 class Compression:
     """One sequence's rows as nodes of a mesh, and as themselves in cells that are too rough."""
 
-    def __init__(self, chart: Chart, rows: Summary, terms: Terms, tol: float) -> None:
-        self.rows, self.tol = rows, tol
-        self.trusted = np.zeros(0, bool)
-        levels = np.zeros(2, int)
-        for _ in range(_REFINEMENTS):
-            self.mesh = mesh = Mesh(chart, rows.rows, levels.tolist())
-            if not mesh.shape[0]:
-                break
-            self.moments = mesh.moments(rows.counts[0])
+    def __init__(self, chart: Chart, rows: Summary, tol: float) -> None:
+        self.chart, self.rows, self.tol, self.levels = chart, rows, tol, np.zeros(2, int)
+        self._build()
+
+    def _build(self) -> None:
+        self.mesh = Mesh(self.chart, self.rows.rows, self.levels.tolist())
+        self.trusted = np.zeros(self.mesh.shape[0], bool)
+        if self.trusted.size:
+            self.moments = self.mesh.moments(self.rows.counts[0])
+
+    def adapt(self, terms: Terms) -> None:
+        """Chooses the cells to trust near these members, on a finer mesh if too few would do."""
+        while self.trusted.size:
             by_axis = self._errors(terms)
             errors = by_axis.sum(axis=0)
             order = np.argsort(errors, kind="stable")
-            self.trusted = np.empty(order.size, bool)
-            # Half the allowance is kept back, since the posterior is not yet known.
-            self.trusted[order] = np.cumsum(errors[order] ** 2) <= (tol / 2) ** 2
-            rough = mesh.population * ~self.trusted
-            if rough.sum() <= np.prod(mesh.shape) + rows.counts.size / 100:
-                break
-            levels += ((by_axis >= errors / 3) * rough).sum(axis=1) >= rough.sum() / 3
+            # Half the allowance is kept back, since the posterior may yet move.
+            self.trusted[order] = np.cumsum(errors[order] ** 2) <= (self.tol / 2) ** 2
+            rough = self.mesh.population * ~self.trusted
+            affordable = np.prod(self.mesh.shape) + self.rows.counts.size / 100
+            if rough.sum() <= affordable or self.levels.max() == _FINEST:
+                return
+            self.levels += ((by_axis >= errors / 3) * rough).sum(axis=1) >= rough.sum() / 3
+            self._build()
 
     def holds(self, terms: Terms) -> bool:
         """Whether the differences between these members' log-likelihoods are right within tol."""
-        if not (self.mesh.shape[0] and self.trusted.any()):
+        if not self.trusted.any():
             return True
         return bool(np.sum(self._errors(terms).sum(axis=0)[self.trusted] ** 2) <= self.tol**2)
 
@@ -54,6 +59,7 @@ class Compression:
         values[0] *= (len(values) == 1) / self.rows.size.item() ** 0.5
         # Rivals lie about three standard errors out, so a third of this would shift a mean.
         roughness = mesh.roughness(mesh.polynomials(values)).max(axis=1) / 3
+        roughness *= 0.1 if self.chart.analytic else 4
         # The rows' last Legendre moments suggest the size of the next, which were not kept.
         last = legendre_powers()[0][-2:].T
         moments = np.abs(self.moments[:, 0] @ last).max(axis=1)
@@ -65,7 +71,7 @@ class Compression:
     def summary(self) -> Summary:
         """The rows' stand-ins, whose counts may be fractional or negative."""
         mesh = self.mesh
-        if not (mesh.shape[0] and self.trusted.any()):
+        if not self.trusted.any():
             return self.rows
         weights = mesh.node_weights(self.moments) * self.trusted[:, None, None]
         # Counts that never occur get a weight of rounding errors.

@@ -10,7 +10,7 @@ from cmix.meshing.charts import Chart
 from cmix.meshing.mesh import Mesh
 
 FEW_ROWS = 4096  # are cheaper to treat one by one
-_LEVELS = (0, 2, 4, 6)
+_FINEST = 7
 
 Function = Callable[[Mapping[str, Array]], Array]  # from rows to (1, R) values
 
@@ -21,15 +21,18 @@ def interpolated(
     function: Function,
     unit: Function | None,
     tol: float,
-    levels: tuple[int, ...] = _LEVELS,
+    level: int | None = None,
 ) -> Array:
     """`function` at each row, within tol · `unit`; with no unit, within a relative tol.
 
     Rows in cells that are too rough go to a finer mesh, and in the end to the function itself.
     """
-    if not levels or max(column.size for column in rows.values()) <= FEW_ROWS:
+    size = max(column.size for column in rows.values())
+    if level is None:
+        level = int(size > 8 * FEW_ROWS)
+    if size <= FEW_ROWS or level > _FINEST:
         return function(rows)
-    mesh = Mesh(chart, rows, (levels[0], levels[0]))
+    mesh = Mesh(chart, rows, (level, level))
     if not mesh.shape[0]:
         return function(rows)
     values = function(mesh.nodes).reshape(mesh.shape)
@@ -42,7 +45,7 @@ def interpolated(
         # A jump must fail however small it is, as between two rows of a loss matrix.
         allowance = np.minimum(tol * units, 1e-2 * np.ptp(values, axis=(1, 2)))
     polynomials = mesh.polynomials(values)
-    trusted = (mesh.roughness(polynomials).sum(axis=0) <= allowance) & np.isfinite(values).all(
+    trusted = (4 * mesh.roughness(polynomials).sum(axis=0) <= allowance) & np.isfinite(values).all(
         axis=(1, 2)
     )
     results = mesh.interpolate(polynomials, trusted)
@@ -54,7 +57,8 @@ def interpolated(
     rest = mesh.rows_outside(trusted)
     if rest.size:
         rough = mesh.population[~trusted]
-        finer = levels[1:] if rough[rough > 16 * values[0].size].sum() > rest.size / 2 else ()
+        crowded = rough[rough > 16 * values[0].size].sum() > rest.size / 2
+        finer = level + 2 if crowded else _FINEST + 1
         del mesh
         results[rest] = interpolated(chart, pick(rows, slice(1), rest), function, unit, tol, finer)[
             0

@@ -77,17 +77,20 @@ class Mesh:
         return coefficients
 
     def roughness(self, polynomials: Array) -> Array:
-        """For u and for v: each cell's last Legendre terms, which bound those left out."""
+        """For u and for v: the size of each cell's last two Legendre terms.
+
+        The polynomial errs by about a tenth of that if the function is analytic, and by up to
+        four times that if it has a kink.
+        """
         to_legendre = legendre_powers()[1]
         terms = polynomials @ to_legendre.T
         if self.v is not None:
             terms = to_legendre @ terms
         terms = np.abs(terms)
         sizes = np.zeros((2, *terms.shape[:-2]))
-        # The term before the last stands in where the last vanishes by symmetry.
-        sizes[0] = self.u_open * np.maximum(terms[..., -1], 0.1 * terms[..., -2]).sum(axis=-1)
+        sizes[0] = self.u_open * terms[..., -2:].sum(axis=(-1, -2))
         if self.v is not None:
-            sizes[1] = self.v_open * np.maximum(terms[..., -1, :], 0.1 * terms[..., -2, :]).sum(-1)
+            sizes[1] = self.v_open * terms[..., -2:, :].sum(axis=(-1, -2))
         return sizes
 
     def interpolate(self, polynomials: Array, trusted: Array) -> Array:
