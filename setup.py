@@ -17,7 +17,9 @@ if sysconfig.get_platform().startswith("win"):
     compile_flags, link_flags = ["/O2"] + ["/openmp"] * OPENMP, []
 else:
     link_flags = ["-fopenmp"] * OPENMP
-    compile_flags = ["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math", *link_flags]
+    compile_flags = ["-O3", "-fno-math-errno", "-fno-trapping-math", *link_flags]
+    if "CFLAGS" not in os.environ:
+        compile_flags.append("-g0")  # Python's own flags ask for debugging symbols
 
 
 def extension(name, source):
@@ -56,6 +58,8 @@ setup(
         },
     ),
     options={
+        # setuptools does not rebuild when flags change, so each setting has its own folder.
+        "build": {"build_base": "build" if OPENMP else "build/serial"},
         "build_ext": {"parallel": os.cpu_count()},
         "bdist_wheel": {"py_limited_api": "cp311"} if LIMITED_API else {},
     },

@@ -1,0 +1,130 @@
+#!/usr/bin/env bash
+# Checks what wheels/build.sh made, and the other ways to build. docs/development.md has the list.
+# Usage: wheels/verify.sh [check ...]; all checks by default. PYTEST_ADDOPTS reaches pytest.
+set -euo pipefail
+source "$(dirname "$0")/../.ci/environment.sh"
+source wheels/toolchains.sh
+checkout=$PWD
+unset DIST_EXTRA_CONFIG # each build below starts from an archive or a clone
+
+# The tests that compile code skip themselves without Cython.
+python .ci/requirements.py test | grep -vE '^(Cython|setuptools)' > "$work/test-tools.txt"
+small_test_tools=(hypothesis mpmath pytest threadpoolctl)
+
+# fresh PYTHON PIP_ARGUMENT ...: installs into a new environment, whose interpreter is $python.
+fresh() {
+    "$1" -m venv --clear "$work/trial"
+    python=$work/trial/bin/python
+    "$python" -m pip install --no-cache-dir "${@:2}"
+}
+
+# main_job COMMAND ...: runs outside the checkout.
+main_job() {
+    (cd "$work" && "$@" "$checkout/wheels/main_job.py")
+}
+
+kernel_tests() {
+    "$@" -m pytest -q @.ci/kernel-tests.txt
+}
+
+# without_compiler PYTHON REQUIREMENT ...: the wheel and the whole suite, with a bare PATH.
+without_compiler() {
+    fresh "$1" --only-binary :all: wheels/cmix-*x86_64.whl -r "$work/test-tools.txt" "${@:2}"
+    whole_suite
+}
+
+whole_suite() {
+    main_job env PATH="$work/trial/bin" "$python"
+    PATH=$work/trial/bin "$python" -m pytest -q -n 2
+}
+
+expect() {
+    "${@:2}" -c 'import cmix; cmix.show_config()' | grep -E "$1"
+}
+
+check_oldest() {
+    conda oldest python=3.11
+    # shellcheck disable=SC2046
+    without_compiler "$work/oldest/bin/python" $(python .ci/requirements.py floors)
+}
+
+check_newest() {
+    conda newest python
+    without_compiler "$work/newest/bin/python"
+}
+
+check_free_threaded() {
+    conda free-threaded python-freethreading
+    fresh "$work/free-threaded/bin/python" wheels/cmix-*.tar.gz -r "$work/test-tools.txt"
+    whole_suite
+}
+
+check_git() {
+    fresh python "git+file://$checkout"
+    main_job "$python"
+}
+
+check_serial() {
+    CMIX_OPENMP=0 fresh python wheels/cmix-*.tar.gz -r "$work/test-tools.txt"
+    expect 'OpenMP: +no' "$python"
+    whole_suite
+}
+
+check_clang() {
+    CC=clang LDSHARED="clang -shared" fresh python wheels/cmix-*.tar.gz -r "$work/test-tools.txt"
+    whole_suite
+}
+
+check_older_cpus() {
+    fresh python wheels/cmix-*x86_64.whl "${small_test_tools[@]}"
+    # NumPy itself does not run on anything older than Sandy Bridge under qemu.
+    for model in Haswell:avx2 SandyBridge:baseline; do
+        local emulated=(qemu-x86_64 -cpu "${model%:*},check=off" "$python")
+        expect "vector level: +${model#*:}" "${emulated[@]}"
+        main_job "${emulated[@]}"
+        kernel_tests "${emulated[@]}"
+    done
+}
+
+check_aarch64() {
+    aarch64_toolchain
+    pip install --target "$work/arm-site" --python-version 3.11 --only-binary :all: \
+        --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \
+        wheels/cmix-*aarch64.whl "${small_test_tools[@]}"
+    local emulated=(env PYTHONPATH="$work/arm-site" qemu-aarch64 -L "$arm_root" -cpu neoverse-n1)
+    main_job "${emulated[@]}" "$work/arm-python/bin/python3.11"
+    kernel_tests "${emulated[@]}" "$work/arm-python/bin/python3.11"
+}
+
+# Links every module for Windows, and holds the C to the standard, because MSVC lacks GNU's extras.
+check_mingw() {
+    CONDA_OVERRIDE_WIN=10 conda windows --platform win-64 python=3.11
+    pip install Cython setuptools
+    mkdir "$work/source"
+    tar -xf wheels/cmix-*.tar.gz -C "$work/source" --strip-components 1
+    (cd "$work/source" && python setup.py --quiet --version)
+    find "$work/source/build" -name '*.c' -print0 | xargs -0 -n 1 -t \
+        x86_64-w64-mingw32-gcc -shared -O1 -fopenmp -DMS_WIN64 -DPy_LIMITED_API=0x030B0000 \
+        -Werror={vla,pointer-arith,overflow,incompatible-pointer-types,implicit-function-declaration} \
+        -I "$work/windows/include" -I src/cmix/_core -o "$work/module.pyd" "$work/windows/python3.dll"
+}
+
+check_configuration() {
+    conda linters actionlint shellcheck
+    PATH=$work/linters/bin:$PATH actionlint
+    "$work/linters/bin/shellcheck" --external-sources --exclude SC1091,SC2154 \
+        .ci/{run,sanitize,*.sh} wheels/*.sh
+    pip install abi3audit cibuildwheel twine
+    cibuildwheel --print-build-identifiers --platform linux --archs x86_64,aarch64
+    cibuildwheel --print-build-identifiers --platform macos --archs x86_64,arm64
+    cibuildwheel --print-build-identifiers --platform windows
+    abi3audit --strict wheels/cmix-*.whl
+    twine check --strict wheels/cmix-*
+}
+
+(($#)) || set -- configuration oldest newest free_threaded git serial clang mingw older_cpus aarch64
+for check; do
+    step "$check"
+    "check_$check"
+done
+step "Passed"
