@@ -8,13 +8,14 @@ architecture=${1:-x86_64}
 
 step "Tools"
 pip install auditwheel build
-conda patchelf patchelf
+from_conda patchelf patchelf
 case $architecture in
     x86_64)
         # The system's compiler would tie the wheel to the system's newer glibc.
-        conda gcc gcc_linux-64=14 sysroot_linux-64=2.28
+        from_conda gcc gcc_linux-64=14 sysroot_linux-64=2.28
         tools=$work/gcc/bin/x86_64-conda-linux-gnu-
         root=$work/gcc/x86_64-conda-linux-gnu/sysroot
+        export AUDITWHEEL_PLAT=manylinux_2_28_x86_64
         ;;
     aarch64)
         aarch64_toolchain
@@ -33,8 +34,8 @@ CC=${tools}gcc LDSHARED="${tools}gcc -shared -s" CFLAGS="-fwrapv -DNDEBUG" \
 
 step "Bundle OpenMP"
 openmp=$(dirname "$(realpath "$("${tools}gcc" -print-file-name=libgomp.so)")")
-PATH=$work/patchelf/bin:$PATH \
-    auditwheel repair --ldpaths "$openmp:$root/lib64" --wheel-dir "$work/repaired" "$work"/dist/*.whl
+PATH=$work/patchelf/bin:$PATH auditwheel repair --ldpaths "$openmp:$root/lib64" \
+    --wheel-dir "$work/repaired" "$work"/dist/*.whl
 
 rm -f wheels/cmix-*.tar.gz wheels/cmix-*"$architecture".whl
 mv "$work"/dist/*.tar.gz "$work"/repaired/*.whl wheels/

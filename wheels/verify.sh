@@ -43,18 +43,18 @@ expect() {
 }
 
 check_oldest() {
-    conda oldest python=3.11
+    from_conda oldest python=3.11
     # shellcheck disable=SC2046
     without_compiler "$work/oldest/bin/python" $(python .ci/requirements.py floors)
 }
 
 check_newest() {
-    conda newest python
+    from_conda newest python
     without_compiler "$work/newest/bin/python"
 }
 
 check_free_threaded() {
-    conda free-threaded python-freethreading
+    from_conda free-threaded python-freethreading
     fresh "$work/free-threaded/bin/python" wheels/cmix-*.tar.gz -r "$work/test-tools.txt"
     whole_suite
 }
@@ -98,8 +98,8 @@ check_aarch64() {
 
 # Links every module for Windows, and holds the C to the standard, because MSVC lacks GNU's extras.
 check_mingw() {
-    CONDA_OVERRIDE_WIN=10 conda windows --platform win-64 python=3.11
-    pip install Cython setuptools
+    CONDA_OVERRIDE_WIN=10 from_conda windows --platform win-64 python=3.11
+    pip install --upgrade Cython setuptools
     mkdir "$work/source"
     tar -xf wheels/cmix-*.tar.gz -C "$work/source" --strip-components 1
     (cd "$work/source" && python setup.py --quiet --version)
@@ -110,7 +110,7 @@ check_mingw() {
 }
 
 check_configuration() {
-    conda linters actionlint shellcheck
+    from_conda linters actionlint shellcheck
     PATH=$work/linters/bin:$PATH actionlint
     "$work/linters/bin/shellcheck" --external-sources --exclude SC1091,SC2154 \
         .ci/{run,sanitize,*.sh} wheels/*.sh
