@@ -50,6 +50,7 @@ __all__ = [
 
 _LAZY_MODULES = (
     "backend",
+    "codes",
     "datasets",
     "paper",
 )

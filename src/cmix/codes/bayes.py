@@ -1,0 +1,165 @@
+"""The Bayes code: a mixture of all the model's members."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cmix._typing import Array
+from cmix.codes.code import Code, laplace_term
+from cmix.codes.count_models import Binomial
+from cmix.codes.model import Model, OneParameter, Singular
+from cmix.codes.scipy_names import describe, identify
+from cmix.domains import NON_NEGATIVE, POSITIVE, REALS, Domain
+from cmix.errors import Impossible
+from cmix.priors import UNKNOWN, Choice, Continuous, Prior, checked_prior
+from cmix.special import logsumexp
+from cmix.weighing import weigh
+from cmix.weighing.members import Box
+
+_TOL = 1e-8  # of the integrator, and about that of the length
+
+
+class Resolved(NamedTuple):
+    """A user's prior for one model. Jeffreys' has neither form; a conjugate one may have both."""
+
+    conjugate: Any = None
+    general: Prior | None = None
+    unit: float = 1.0  # the mean is this times the quantity that `general` is on
+
+
+@dataclass(frozen=True, repr=False)
+class Bayes(Code):
+    """−ln ∫ P(sequence | mean) · prior(mean): the default code.
+
+    Args:
+        prior: A law on the mean of the model's statistic: a scipy distribution, `cmix.Choice`, or
+            a number for a known mean. Conjugate priors have closed forms, and others are
+            integrated. For `Binomial`, a density on exactly [0, 1] is on the probability of
+            success; for `Categorical`, give `stats.dirichlet`. The default is Jeffreys' prior.
+            Where that is improper, the first outcome makes it proper and is itself not coded.
+        asymptotic: Replace the integral by Laplace's approximation.
+    """
+
+    prior: Any = None
+    _: KW_ONLY
+    asymptotic: bool = False
+
+    def __repr__(self) -> str:
+        prior = [] if self.prior is None else [f"prior={describe(self.prior)}"]
+        return f"Bayes({', '.join(prior + ['asymptotic=True'] * bool(self.asymptotic))})"
+
+    def resolve(self, model: Model) -> Resolved:
+        """What the prior means for this model."""
+        if self.prior is None:
+            return Resolved()
+        if not isinstance(model, OneParameter):
+            alpha = getattr(self.prior, "alpha", ())
+            if np.shape(alpha) != np.shape(model.x0):
+                raise ValueError(
+                    f"prior is {describe(self.prior)}, but for {model!r} it must be "
+                    f"stats.dirichlet(alpha), with {model.x0.size} numbers in alpha"
+                )
+            return Resolved(alpha)
+        if self.prior is UNKNOWN:
+            raise ValueError("prior cannot be cmix.UNKNOWN; leave it out for Jeffreys' prior")
+        prior: Any = checked_prior("prior", self.prior, REALS)
+        conjugate = model.conjugate(*identify(self.prior))
+        prior = checked_prior(f"the mean of {model!r}", prior, _allowed_means(model))
+        if self.asymptotic and not isinstance(prior, Continuous):
+            raise ValueError("asymptotic=True needs a prior with a density; use asymptotic=False")
+        if not isinstance(prior, Prior):
+            return Resolved(None, Choice([prior]))
+        is_share = isinstance(prior, Continuous) and prior.support() == (0, 1)
+        unit = model.trials if is_share and isinstance(model, Binomial) else 1
+        return Resolved(conjugate, prior, unit)
+
+    def check(self, model: Model) -> None:
+        self.resolve(model)
+
+    def uncoded(self, model: Model) -> int:
+        return int(self.prior is None and model.log_volume == math.inf)
+
+    def is_cheap(self, model: Model) -> bool:
+        if self.prior is None:
+            return True
+        return not self.asymptotic and self.resolve(model).conjugate is not None
+
+    def head_excess(self, model: Any, size: Any, total: Any) -> Array:
+        conjugate, general, unit = self.resolve(model)
+        if conjugate is not None or general is None:
+            return model.conjugate_excess(size, total, conjugate)
+        pairs = np.asarray(size + 1j * total)
+        distinct, places = np.unique(pairs, return_inverse=True)
+        excess = [_Evidence(model, pair.real, pair.imag, unit).excess(general) for pair in distinct]
+        return np.array(excess)[places].reshape(pairs.shape)
+
+    def excess(self, model: Any, size: Any, total: Any) -> Array:
+        if not self.asymptotic:
+            return self.head_excess(model, size, total)
+        model.require_maximum(total)
+        if self.prior is None:
+            return laplace_term(model, size) + (0 if self.uncoded(model) else model.log_volume)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            surprise = self._log_root_information_over_prior(model, size, total)
+        if not np.isfinite(surprise).all():
+            raise Singular(
+                f"the average lies at or beyond an end of the range of {model!r} or of the prior, "
+                "where Laplace's approximation fails; use asymptotic=False",
+                ~np.isfinite(surprise),
+            )
+        return laplace_term(model, size) + surprise
+
+    def _log_root_information_over_prior(self, model: Any, size: Any, total: Any) -> Array:
+        alpha, general, unit = self.resolve(model)
+        if isinstance(general, Continuous):
+            mean = total / size
+            return math.log(unit) - general.logpdf(mean / unit) - model.log_variance_at(mean) / 2
+        log_beta = sum(map(math.lgamma, alpha)) - math.lgamma(alpha.sum())
+        return log_beta + ((0.5 - alpha) * np.log(total / np.expand_dims(size, -1))).sum(axis=-1)
+
+
+def _allowed_means(model: OneParameter) -> Domain:
+    low, high = model.means
+    if high < math.inf:
+        return Domain(low, high, f"a number from {low:g} to {high:g}")
+    return REALS if low < 0 else NON_NEGATIVE if model.outcomes.whole else POSITIVE
+
+
+@dataclass
+class _Evidence:
+    """One sequence's likelihood of the mean, as `weigh` takes it."""
+
+    model: OneParameter
+    size: float
+    total: float
+    unit: float
+    batch: int = 1
+
+    def __call__(self, members: Mapping[str, Array]) -> Array:
+        return -self.model.excess(self.size, self.total, members["mean"] * self.unit)[None]
+
+    def bound(self, box: Box) -> Array:
+        return self({"mean": np.clip([self.modes()[0]["mean"]], *box["mean"])})[0]
+
+    def probe(self, members: Mapping[str, Array]) -> tuple[Array, Array]:
+        # A bounded function of the mean, since the posterior may lack moments.
+        shares = np.exp(
+            self(members) / self.size - self.bound({"mean": self.model.means}) / self.size
+        )
+        return shares, np.ones_like(shares)
+
+    def modes(self) -> Sequence[Mapping[str, float]]:
+        return [{"mean": self.total / self.size / self.unit}]
+
+    def excess(self, prior: Prior) -> float:
+        """The Bayes length less the shortest."""
+        try:
+            posterior = weigh(
+                self, {"mean": prior}, _TOL if isinstance(prior, Continuous) else None
+            )
+        except Impossible:
+            return math.inf
+        return -logsumexp(posterior.log_prior + self({"mean": posterior.members["mean"][0]}))

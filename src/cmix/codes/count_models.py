@@ -1,0 +1,222 @@
+"""Models of counts. The statistic is the count itself."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from cmix.codes.model import Kernel, OneParameter, Pair, Summary, check_field, log_gamma_density
+from cmix.codes.sequences import Sequences
+from cmix.codes.smooth_sums import long_sum
+from cmix.domains import COUNTS, POSITIVE, Domain
+from cmix.special import log_poisson
+
+
+class CountModel(OneParameter):
+    """A family on 0, 1, 2, …"""
+
+    @property
+    def outcomes(self) -> Domain:
+        return COUNTS
+
+    def log_peak(self, size: int, total: Any) -> Any:
+        """ln P(`size` outcomes add up to `total`), under the member that makes it greatest."""
+        raise NotImplementedError
+
+    def below(self, size: int, total: float, mean: float) -> float:
+        """P(`size` outcomes add up to less than `total`), for a possible total ≥ 1."""
+        raise NotImplementedError
+
+    def log_normaliser(self, size: int, low: float, high: float) -> float:
+        first, last = float(math.ceil(size * low)), float(math.floor(size * high))
+        inside = long_sum(lambda total: np.exp(self.log_peak(size, total)), first, last)
+        under = self.below(size, first, low) if first else 0
+        over = 1 - self.below(size, last + 1, high) if last < size * self.means[1] else 0
+        return math.log(inside + under + over)
+
+    def summarise(self, sequences: Sequences) -> Summary:
+        if sequences.histogram is None:
+            return super().summarise(sequences)
+        values, counts = sequences.histogram
+        allowed = values <= self.outcomes.high
+        possible = counts[:, ~allowed].sum(axis=1) == 0
+        values, counts = values[allowed], counts[:, allowed]
+        size, total = counts.sum(axis=1), (counts * values).sum(axis=1)
+        rows, columns = np.nonzero(counts)
+        each = self.lengths_at(values[columns, None], self.best_mean(size, total)[rows])
+        shortest = np.bincount(rows, counts[rows, columns] * each, len(counts)).astype(float)
+        return Summary(size, total, shortest, possible)
+
+
+@dataclass(frozen=True)
+class Poisson(CountModel):
+    """Poisson counts. The default `x0` is 1, and `stats.gamma` is a conjugate prior."""
+
+    kernel = Kernel.POISSON, 0.0
+    jeffreys = 0.5, 0.0  # a gamma law's shape and rate
+
+    def variance_at(self, mean: Any) -> Any:
+        return mean
+
+    def arc(self, mean: Any) -> Any:
+        return 2 * np.sqrt(mean)
+
+    def log_peak(self, size: int, total: Any) -> Any:
+        return _peak(total)
+
+    def below(self, size: int, total: float, mean: float) -> float:
+        from scipy.special import gammaincc
+
+        return gammaincc(total, size * mean)
+
+    def conjugate(self, name: str, parameters: dict[str, float]) -> Pair | None:
+        if name == "gamma" and parameters["loc"] == 0:
+            return parameters["a"], 1 / parameters["scale"]
+        return None
+
+    def posterior(self, prior: Pair, size: Any, total: Any) -> tuple[Pair, Any]:
+        shape, rate = prior[0] + total, prior[1] + size
+        return (shape, rate), shape / rate
+
+    def log_density(self, law: Pair, mean: Any) -> Any:
+        return log_gamma_density(law[0], law[1] * mean) - np.log(mean)
+
+
+@dataclass(frozen=True)
+class Binomial(CountModel):
+    """Successes in a known number of trials.
+
+    The default `x0` is trials / 2, and `stats.beta` is a conjugate prior.
+    """
+
+    trials: int
+    jeffreys = 0.5, 0.5  # a beta law on mean / trials
+
+    def __post_init__(self) -> None:
+        check_field(self, "trials", Domain(1, 2**53, "a whole number ≥ 1", whole=True))
+
+    @property
+    def outcomes(self) -> Domain:
+        return Domain(0, self.trials, f"a whole count from 0 to {self.trials}", whole=True)
+
+    @property
+    def kernel(self) -> tuple[Kernel, float]:
+        return Kernel.BINOMIAL, self.trials
+
+    @property
+    def means(self) -> tuple[float, float]:
+        return 0.0, float(self.trials)
+
+    @property
+    def x0(self) -> float:
+        return self.trials / 2
+
+    def variance_at(self, mean: Any) -> Any:
+        return mean * (self.trials - mean) / self.trials
+
+    def arc(self, mean: Any) -> Any:
+        return 2 * math.sqrt(self.trials) * np.arcsin(np.sqrt(mean / self.trials))
+
+    def log_peak(self, size: int, total: Any) -> Any:
+        trials = float(size * self.trials)
+        return _peak(total) + _peak(trials - total) - _peak(trials)
+
+    def below(self, size: int, total: float, mean: float) -> float:
+        from scipy.special import betainc
+
+        return 1 - betainc(total, size * self.trials - total + 1, mean / self.trials)
+
+    def conjugate(self, name: str, parameters: dict[str, float]) -> Pair | None:
+        if name == "beta" and parameters["loc"] == 0 and parameters["scale"] in (1, self.trials):
+            return parameters["a"], parameters["b"]
+        return None
+
+    def posterior(self, prior: Pair, size: Any, total: Any) -> tuple[Pair, Any]:
+        a, b = prior[0] + total, prior[1] + (size * self.trials - total)
+        return (a, b), np.minimum(self.trials * (a / (a + b)), math.nextafter(self.trials, 0))
+
+    def log_density(self, law: Pair, mean: Any) -> Any:
+        return _log_beta_density(*law, mean, self.trials - mean) - self.log_variance_at(mean)
+
+
+@dataclass(frozen=True)
+class Bernoulli(Binomial):
+    """Zeros and ones. The default `x0` is ½, and `stats.beta` is a conjugate prior."""
+
+    trials: int = field(default=1, init=False, repr=False)
+
+
+@dataclass(frozen=True)
+class NegativeBinomial(CountModel):
+    """Failures before success number `r`, which need not be whole: the variance is μ + μ²/r.
+
+    The default `x0` is 1, and `stats.betaprime(a, b, scale=r)` is a conjugate prior.
+    """
+
+    r: float
+    jeffreys = 0.5, 0.0  # a beta law on mean / (mean + r)
+
+    def __post_init__(self) -> None:
+        check_field(self, "r", POSITIVE)
+
+    @property
+    def kernel(self) -> tuple[Kernel, float]:
+        return Kernel.NEGATIVE_BINOMIAL, self.r
+
+    def variance_at(self, mean: Any) -> Any:
+        return mean * (1 + mean / self.r)
+
+    def arc(self, mean: Any) -> Any:
+        return 2 * math.sqrt(self.r) * np.arcsinh(np.sqrt(mean / self.r))
+
+    def log_peak(self, size: int, total: Any) -> Any:
+        r = float(size * self.r)
+        return _peak(total) + _peak(r) - _peak(total + r) - np.log1p(total / r)
+
+    def below(self, size: int, total: float, mean: float) -> float:
+        from scipy.special import betainc
+
+        if mean < self.r:  # the smaller of the two probabilities has more digits
+            return 1 - betainc(total, size * self.r, mean / (mean + self.r))
+        return betainc(size * self.r, total, self.r / (mean + self.r))
+
+    def conjugate(self, name: str, parameters: dict[str, float]) -> Pair | None:
+        if name == "betaprime" and parameters["loc"] == 0 and parameters["scale"] == self.r:
+            return parameters["a"], parameters["b"]
+        if name == "beta" and (parameters["loc"], parameters["scale"]) == (0, 1):
+            a, b, scale = parameters["a"], parameters["b"], f"scale={self.r!r}"
+            raise ValueError(
+                f"prior is on the mean of {self!r}, which stats.beta would keep below 1. For that "
+                f"law on mean / (mean + {self.r!r}) write stats.betaprime({a:g}, {b:g}, {scale}); "
+                f"on the probability of success, stats.betaprime({b:g}, {a:g}, {scale})"
+            )
+        return None
+
+    def posterior(self, prior: Pair, size: Any, total: Any) -> tuple[Pair, Any]:
+        a, b = prior[0] + total, prior[1] + size * self.r
+        return (a, b), self.r * (a / b)
+
+    def log_density(self, law: Pair, mean: Any) -> Any:
+        return _log_beta_density(*law, mean, self.r) - np.log(mean)
+
+
+@dataclass(frozen=True)
+class Geometric(NegativeBinomial):
+    """Counts from 0, with P(k) = μ^k / (1 + μ)^(k + 1).
+
+    The default `x0` is 1, and `stats.betaprime` is a conjugate prior.
+    """
+
+    r: float = field(default=1, init=False, repr=False)
+
+
+def _peak(count: Any) -> Any:
+    return log_poisson(count, count)
+
+
+def _log_beta_density(a: Any, b: Any, for_a: Any, for_b: Any) -> Any:
+    """The beta law's log density at the odds for_a : for_b, on the scale of the log odds."""
+    scale = (a + b) / (for_a + for_b)
+    parts = log_gamma_density(a, scale * for_a) + log_gamma_density(b, scale * for_b)
+    return parts - log_gamma_density(a + b, a + b)

@@ -1,0 +1,246 @@
+"""What a code loses, on average, against the best member of its model."""
+
+import functools
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cmix import studies
+from cmix._typing import Array
+from cmix.codes.bayes import Bayes
+from cmix.codes.code import BIC, Code, check_pair
+from cmix.codes.model import Model, OneParameter, Singular
+from cmix.codes.prequential import Prequential
+from cmix.codes.smooth_sums import running_sums
+from cmix.codes.sources import Source
+from cmix.codes.totals import totals_of
+
+KINDS = ("redundancy", "regret", "risk")
+_BLOCK = 2**20  # outcomes in one block of runs
+_PIECE = 2**16  # outcomes that are drawn at once
+
+# A function of (size, total), and what to do with it at one size: average it, or apply it to runs.
+Term = Callable[[Any, Any], Array]
+Evaluate = Callable[[Term, int], Any]
+
+
+def slope(model: Model, source: Any) -> float:
+    """The c in the prequential code's redundancy ½·c·ln n + O(1).
+
+    It is the statistic's variance under the source, over that under the member with the same mean.
+    For `Categorical` it is the number of letters that the source can produce, less 1.
+
+    Args:
+        model: An exponential family.
+        source: The scipy distribution of the outcomes.
+
+    Warns:
+        UserWarning: If the statistic lacks the fourth moment that the theorem needs.
+
+    Raises:
+        ValueError: If it lacks even a variance.
+    """
+    check_pair(model, BIC())
+    truth = Source(model, source)
+    if not isinstance(model, OneParameter):
+        return float(np.count_nonzero(truth.mean) - 1)
+    lack = f"under source {truth.name} the statistic of {model!r} has no"
+    if truth.moments <= 2:
+        raise ValueError(
+            f"{lack} finite variance, so c does not exist; Condition 1 of Grünwald and de Rooij "
+            "needs four moments"
+        )
+    if truth.moments <= 4:
+        warnings.warn(
+            f"{lack} fourth moment, which Condition 1 of Grünwald and de Rooij needs; the "
+            "redundancy may not grow as ½·c·ln n",
+            stacklevel=2,
+        )
+    return float(truth.variance / model.variance_at(truth.mean))
+
+
+def redundancy(
+    model: Model,
+    code: Code,
+    source: Any,
+    lengths: Any,
+    kind: str = "redundancy",
+    runs: int | None = None,
+    rng: Any = None,
+    *,
+    executor: Any = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    progress: bool | None = None,
+) -> studies.Curve:
+    """The expected excess length of a code, when outcomes are drawn independently from `source`.
+
+    Outcomes that the code leaves out are left out of what it is compared with, too.
+
+    Args:
+        model: An exponential family.
+        code: A code for it.
+        source: A scipy distribution, inside the model or not.
+        lengths: The numbers of outcomes, n.
+        kind: "redundancy" compares with the member nearest to the source, and "regret" with the
+            one that is best in hindsight; both are the curve's `total`. "risk" is the redundancy
+            of outcome n + 1 alone, the extended Kullback–Leibler risk; it is the curve's `mean`.
+        runs: How many sequences to simulate. None asks for the exact sum.
+        rng: A seed or a generator.
+        executor: A `concurrent.futures.Executor` or a Dask `Client` for the runs.
+        checkpoint: A file that keeps the runs' progress, and from which they resume.
+        progress: Whether to show a progress bar; by default, on terminals and in notebooks.
+    """
+    check_pair(model, code)
+    if kind not in KINDS:
+        raise ValueError(f"kind must be one of {', '.join(map(repr, KINDS))}, not {kind!r}")
+    study = _Study(model, code, Source(model, source), studies.check_lengths(lengths), kind)
+    study.check()
+    description = {
+        "quantity": kind,
+        "model": repr(model),
+        "code": repr(code),
+        "source": study.source.name,
+    }
+    try:
+        if runs is None:
+            return studies.Curve.exact(study.lengths, study.exact(), description)
+        return studies.run(
+            study.simulate,
+            description,
+            study.lengths,
+            runs,
+            rng,
+            block_runs=study.block_runs,
+            executor=executor,
+            checkpoint=checkpoint,
+            progress=progress,
+        )
+    except Singular as error:
+        raise ValueError(
+            f"some sequences from {study.source.name} have no length: {error}"
+        ) from None
+
+
+@dataclass(frozen=True)
+class _Study:
+    """Every kind is a sum of terms that each depend on the total at one size."""
+
+    model: Any
+    code: Any
+    source: Source
+    lengths: Array
+    kind: str
+
+    def check(self) -> None:
+        if self.kind != "risk":
+            return
+        is_mixture = isinstance(self.code, Bayes) and not self.code.asymptotic
+        if not (is_mixture or isinstance(self.code, Prequential)):
+            raise ValueError(
+                f'kind="risk" needs a code that predicts the next outcome, and {self.code!r} does '
+                'not; use Prequential, exact Bayes, or kind="redundancy"'
+            )
+
+    def _gain(self, size: Any, total: Any) -> Array:
+        """What the best member in hindsight saves over the one nearest to the source."""
+        return self.model.excess(size, total, self.source.mean)
+
+    def _hindsight(self, size: Any, total: Any) -> Array:
+        self.model.require_maximum(total)
+        return self._gain(size, total)
+
+    def _whole(self, size: Any, total: Any) -> Array:
+        return self.code.excess(self.model, size, total) - self._gain(size, total)
+
+    def _head(self, size: Any, total: Any) -> Array:
+        return self.code.head_excess(self.model, size, total) - self._gain(size, total)
+
+    def _plugin_risk(self, size: Any, total: Any) -> Array:
+        """The expected redundancy of the next outcome, given the past."""
+        prediction = self.code.prediction(self.model, size, total)
+        return self.model.divergence(self.source.mean, prediction)
+
+    def _combine(self, at: Evaluate, since: Evaluate, plugin_sum: Callable[[int], Any]) -> Any:
+        """The curve's `mean`. `at` takes the first n outcomes, `since` only the coded ones."""
+        uncoded, ordered = self.code.uncoded(self.model), not self.code.ignores_order(self.model)
+        head = functools.cache(lambda: at(self._head, uncoded) if uncoded else 0.0)
+        values = []
+        for n in self.lengths.tolist():
+            if self.kind == "risk" and ordered:
+                value = at(self._plugin_risk, n)
+            elif self.kind == "risk":
+                value = at(self._whole, n + 1) - at(self._whole, n)
+            elif n <= uncoded:
+                value = 0.0
+            else:
+                value = plugin_sum(n) if ordered else at(self._whole, n) - head()
+                if self.kind == "regret":
+                    value = value + since(self._hindsight, n)
+                value = value / n
+            values.append(value)
+        return values
+
+    def exact(self) -> Array:
+        """The curve's `mean`, by sums over the laws of the totals."""
+        model, code, uncoded = self.model, self.code, self.code.uncoded(self.model)
+        is_bayes = isinstance(code, Bayes) and code.is_cheap(model)
+        quadratic = is_bayes or isinstance(code, Prequential | BIC)
+        totals = totals_of(self.source, code.kinks(model), quadratic)
+
+        def at(term: Term, size: int) -> Any:
+            return totals.expect(size, functools.partial(term, size)) if size else term(0, 0.0)
+
+        sums = {}
+        if self.kind != "risk" and not code.ignores_order(model):
+            at(self._plugin_risk, int(self.lengths.max()))  # refuses at once what is too wide
+            running = running_sums(functools.partial(at, self._plugin_risk), uncoded, self.lengths)
+            sums = dict(zip(self.lengths.tolist(), running, strict=True))
+        return np.array(self._combine(at, lambda f, n: at(f, n - uncoded), sums.__getitem__))
+
+    @property
+    def block_runs(self) -> int:
+        """Runs in one block, which keeps a few totals for each."""
+        kept = len(self.lengths) * self.model.dimension
+        drawn = int(self.lengths.max()) if isinstance(self.model, OneParameter) else 0
+        return int(np.clip(_BLOCK // max(kept, drawn), 1, _PIECE // 4))
+
+    def simulate(self, rng: np.random.Generator, runs: int) -> Array:
+        """The curve's `mean` in each of several runs, as [length, run]."""
+        uncoded = self.code.uncoded(self.model)
+        stops = {*self.lengths.tolist(), *(self.lengths + (self.kind == "risk")).tolist()}
+        stops.add(min(uncoded, max(stops)))
+        totals, sums = {}, {}
+        for size, total, plugin_sum in self._walk(sorted(stops), runs, rng):
+            totals[size], sums[size] = total, plugin_sum
+        values = self._combine(
+            lambda term, n: term(n, totals[n]),
+            lambda term, n: term(n - uncoded, totals[n] - totals[uncoded]),
+            sums.__getitem__,
+        )
+        return np.array([np.broadcast_to(value, runs) for value in values])
+
+    def _walk(
+        self, stops: list[int], runs: int, rng: np.random.Generator
+    ) -> Iterator[tuple[int, Array, Array]]:
+        """At each stop, the runs' totals, and the plug-in's summed risks where they are needed."""
+        scalar, uncoded = isinstance(self.model, OneParameter), self.code.uncoded(self.model)
+        summing = self.kind != "risk" and not self.code.ignores_order(self.model)
+        size, total, risks = 0, np.zeros((runs, *np.shape(self.source.mean))), np.zeros(runs)
+        for stop in stops:
+            if not scalar:
+                shares = self.source.mean / self.source.mean.sum()
+                size, total = stop, total + rng.multinomial(stop - size, shares, runs)
+            step = _PIECE // runs
+            for start in studies.interruptible(range(size, stop, step)):
+                size = min(start + step, stop)
+                drawn = self.source.draw_statistics((size - start, runs), rng)
+                running = np.cumsum(np.vstack([total, drawn]), axis=0)
+                if summing and start >= uncoded:
+                    sizes = np.arange(start, size)[:, None]
+                    risks = risks + self._plugin_risk(sizes, running[:-1]).sum(axis=0)
+                total = running[-1].copy()
+            yield stop, total, risks

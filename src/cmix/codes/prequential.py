@@ -1,0 +1,68 @@
+"""The plug-in code, which predicts each outcome by the member that best fits the past."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cmix._core.code_lengths import running_lengths
+from cmix._typing import Array
+from cmix.codes.code import Code, refuse_overflow
+from cmix.codes.model import Model, OneParameter, check_field, checked_number
+from cmix.codes.sequences import Sequences
+from cmix.domains import COUNTS, POSITIVE, REALS
+
+
+@dataclass(frozen=True)
+class Prequential(Code):
+    """Codes each outcome with the member whose mean is (n0·x0 + Σ earlier statistics) / (n0 + i).
+
+    Under a wrong model its redundancy is ½·c·ln n and not ½·ln n, which misleads `select`.
+
+    Args:
+        x0: The statistic of a fake first outcome, strictly inside the model's range of means.
+            For `Categorical` it is a vector of probabilities. Each model documents its default.
+        n0: How many outcomes the fake one counts for.
+        skip: How many first outcomes only train the mean, and add nothing to the length.
+    """
+
+    x0: Any = None
+    n0: float = 1
+    skip: int = 0
+
+    def __post_init__(self) -> None:
+        check_field(self, "n0", POSITIVE)
+        check_field(self, "skip", COUNTS)
+        if np.ndim(self.x0):
+            object.__setattr__(self, "x0", tuple(checked_number("x0", x, REALS) for x in self.x0))
+        elif self.x0 is not None:
+            check_field(self, "x0", REALS)
+
+    def check(self, model: Model) -> None:
+        model.checked_x0(self.x0)
+
+    def uncoded(self, model: Model) -> int:
+        return self.skip
+
+    def ignores_order(self, model: Model) -> bool:
+        return not isinstance(model, OneParameter)
+
+    def excess(self, model: Model, size: Any, total: Any) -> Array:
+        # For letters, the plug-in predicts just as a Dirichlet mixture does.
+        return model.conjugate_excess(size, total, self.n0 * model.checked_x0(self.x0))
+
+    def prediction(self, model: Model, size: Any, total: Any) -> Any:
+        """The mean that codes the outcome after `size` others with this total."""
+        return (self.n0 * model.checked_x0(self.x0) + total) / (self.n0 + size)
+
+    def lengths(self, model: Model, sequences: Sequences, uncoded: int) -> tuple[Array, Array]:
+        if not isinstance(model, OneParameter):
+            return super().lengths(model, sequences, uncoded)
+        stretches = model.stretch_sums(sequences)
+        _, total, outside = stretches.sum(axis=1)
+        refuse_overflow(outside == 0, total)
+        x0 = model.checked_x0(self.x0)
+        lengths = running_lengths(
+            sequences.outcomes, *model.kernel, stretches, x0, self.n0, uncoded
+        )
+        return lengths, outside == 0

@@ -1,0 +1,205 @@
+"""Models of real numbers. Their lengths are −ln of a density, so they depend on the units."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from cmix._typing import Array
+from cmix.codes.model import (
+    Kernel,
+    OneParameter,
+    Pair,
+    Singular,
+    check_field,
+    kernel_divergence,
+    log_gamma_density,
+)
+from cmix.domains import NON_NEGATIVE, POSITIVE, REALS, Domain
+
+
+class GammaStatistic(OneParameter):
+    """A family whose statistic has a gamma law of known shape.
+
+    A total of 0 has no best member. Its `excess` is measured from the member with mean 1.
+    """
+
+    shape: float
+    jeffreys = 0.0, 0.0  # an inverse gamma law's shape and scale
+    at_zero = "0"  # the outcome whose statistic is 0, in words
+
+    def variance_at(self, mean: Any) -> Any:
+        return mean**2 / self.shape
+
+    def log_variance_at(self, mean: Any) -> Any:
+        return 2 * np.log(mean) - math.log(self.shape)
+
+    def arc(self, mean: Any) -> Any:
+        return math.sqrt(self.shape) * np.log(mean)
+
+    def divergence(self, mean: Any, other: Any) -> Array:
+        return kernel_divergence(Kernel.GAMMA, self.shape, mean, other)
+
+    def best_mean(self, size: Array, total: Array) -> Array:
+        return np.where(total == 0, 1, super().best_mean(size, total))
+
+    def excess(self, size: Any, total: Any, mean: Any) -> Array:
+        with np.errstate(divide="ignore"):
+            from_one = size * self.shape * np.log(mean)
+        return np.where(total == 0, from_one, super().excess(size, total, mean))
+
+    def require_maximum(self, total: Any) -> None:
+        if np.any(total == 0):
+            raise Singular(
+                f"every outcome is {self.at_zero}, where the likelihood of {self!r} is unbounded; "
+                "use Prequential(), NML(mean_range=...), or Bayes with a proper prior",
+                total == 0,
+            )
+
+    def conjugate_excess(self, size: Any, total: Any, prior: Any) -> Array:
+        if prior is None and np.any(total == 0):
+            raise Singular(
+                f"the first outcome is {self.at_zero}, which leaves Jeffreys' prior for {self!r} "
+                "improper; put another outcome first, or give Bayes a proper prior",
+                total == 0,
+            )
+        return super().conjugate_excess(size, total, prior)
+
+    def log_normaliser(self, size: int, low: float, high: float) -> float:
+        shape = size * self.shape
+        width = math.log(high) - math.log(low)
+        return math.log1p(math.exp(log_gamma_density(shape, shape)) * width)
+
+    def conjugate(self, name: str, parameters: dict[str, float]) -> Pair | None:
+        if name == "invgamma" and parameters["loc"] == 0:
+            return parameters["a"], parameters["scale"]
+        return None
+
+    def posterior(self, prior: Pair, size: Any, total: Any) -> tuple[Pair, Any]:
+        shape, scale = prior[0] + self.shape * size, prior[1] + self.shape * total
+        return (shape, scale), scale / shape
+
+    def log_density(self, law: Pair, mean: Any) -> Any:
+        return log_gamma_density(law[0], law[1] / mean) - np.log(mean)
+
+
+@dataclass(frozen=True)
+class Gamma(GammaStatistic):
+    """Positive numbers with a gamma law of known shape.
+
+    The default `x0` is 1, and `stats.invgamma` is a conjugate prior.
+    """
+
+    shape: float
+
+    def __post_init__(self) -> None:
+        check_field(self, "shape", POSITIVE)
+
+    @property
+    def outcomes(self) -> Domain:
+        return NON_NEGATIVE if self.shape == 1 else POSITIVE
+
+    @property
+    def kernel(self) -> tuple[Kernel, float]:
+        return Kernel.EXPONENTIAL if self.shape == 1 else Kernel.GAMMA, self.shape
+
+
+@dataclass(frozen=True)
+class Exponential(Gamma):
+    """Waiting times. The default `x0` is 1, and `stats.invgamma` is a conjugate prior."""
+
+    shape: float = field(default=1, init=False, repr=False)
+
+
+@dataclass(frozen=True)
+class NormalVariance(GammaStatistic):
+    """Normal numbers with a known mean. The statistic is (z − mean)², whose mean is the variance.
+
+    The default `x0` is a variance of 1, and `stats.invgamma` is a conjugate prior.
+    """
+
+    mean: float
+    shape = 0.5
+    outcomes = REALS
+    at_zero = "exactly the known mean"
+
+    def __post_init__(self) -> None:
+        check_field(self, "mean", REALS)
+
+    @property
+    def kernel(self) -> tuple[Kernel, float]:
+        return Kernel.NORMAL_VARIANCE, self.mean
+
+    def statistic(self, outcomes: Any) -> Any:
+        return np.square(outcomes - float(self.mean))
+
+
+@dataclass(frozen=True)
+class Pareto(GammaStatistic):
+    """A power law from `scale` up. The statistic is ln(z / scale), whose mean is 1 / tail index.
+
+    The default `x0` is 1, and `stats.invgamma` is a conjugate prior.
+    """
+
+    scale: float
+    shape = 1.0
+    at_zero = "exactly the scale"
+
+    def __post_init__(self) -> None:
+        check_field(self, "scale", POSITIVE)
+
+    @property
+    def outcomes(self) -> Domain:
+        return Domain(self.scale, POSITIVE.high, f"a finite number ≥ {self.scale!r}")
+
+    @property
+    def kernel(self) -> tuple[Kernel, float]:
+        return Kernel.PARETO, self.scale
+
+    def statistic(self, outcomes: Any) -> Any:
+        return np.log(outcomes / self.scale)
+
+
+@dataclass(frozen=True)
+class NormalMean(OneParameter):
+    """Normal numbers with a known variance.
+
+    The default `x0` is 0, and `stats.norm` is a conjugate prior.
+    """
+
+    variance: float
+    outcomes = REALS
+    means = -math.inf, math.inf
+    x0 = 0.0
+    jeffreys = 0.0, 0.0  # a normal law's centre, and its worth in outcomes
+
+    def __post_init__(self) -> None:
+        check_field(self, "variance", POSITIVE)
+
+    @property
+    def kernel(self) -> tuple[Kernel, float]:
+        return Kernel.NORMAL_MEAN, self.variance
+
+    def variance_at(self, mean: Any) -> Any:
+        return np.full(np.shape(mean), float(self.variance))
+
+    def arc(self, mean: Any) -> Any:
+        return mean / math.sqrt(self.variance)
+
+    def log_normaliser(self, size: int, low: float, high: float) -> float:
+        return math.log1p(self.arc(high - low) * math.sqrt(size / math.tau))
+
+    def conjugate(self, name: str, parameters: dict[str, float]) -> Pair | None:
+        if name == "norm":
+            return parameters["loc"], self.variance / parameters["scale"] ** 2
+        return None
+
+    def posterior(self, prior: Pair, size: Any, total: Any) -> tuple[Pair, Any]:
+        worth = prior[1] + size
+        centre = (prior[0] * prior[1] + total) / worth
+        return (centre, worth), centre
+
+    def log_density(self, law: Pair, mean: Any) -> Any:
+        precision = law[1] / self.variance
+        return 0.5 * (np.log(precision / math.tau) - precision * (mean - law[0]) ** 2)

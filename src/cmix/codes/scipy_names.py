@@ -1,0 +1,51 @@
+"""Recognising scipy's distributions by name, for the closed forms that some of them allow."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+
+from cmix.priors.scipy_laws import ScipyLaw, is_distribution
+
+# Special cases, as the general law's name and the parameters that they fix.
+_SPECIAL_CASES = {
+    "expon": ("gamma", {"a": 1.0}),
+    "erlang": ("gamma", {}),
+    "uniform": ("beta", {"a": 1.0, "b": 1.0}),
+    "arcsine": ("beta", {"a": 0.5, "b": 0.5}),
+}
+
+
+def identify(distribution: Any) -> tuple[str, dict[str, float]]:
+    """A distribution's name in scipy.stats and all its parameters; no name if it is not known."""
+    if type(distribution).__name__ in ("Normal", "StandardNormal"):
+        return "norm", {"loc": float(distribution.mu), "scale": float(distribution.sigma)}
+    family = getattr(distribution, "dist", distribution)
+    if not type(family).__module__.endswith("_continuous_distns"):
+        return "", {}
+    names = [*(family.shapes or "").replace(",", " ").split(), "loc", "scale"]
+    given = dict(zip(names, getattr(distribution, "args", ()), strict=False))
+    given = {"loc": 0, "scale": 1, **given, **getattr(distribution, "kwds", {})}
+    parameters = {name: float(value) for name, value in given.items()}
+    if family.name == "chi2":
+        return "gamma", parameters | {"a": parameters["df"] / 2, "scale": 2 * parameters["scale"]}
+    name, fixed = _SPECIAL_CASES.get(family.name, (family.name, {}))
+    return name, parameters | fixed
+
+
+def describe(value: Any) -> str:
+    """A prior or a source in words that tell it from others, and are the same in every process."""
+    family = getattr(value, "dist", value)
+    if hasattr(family, "xk"):
+        table = np.array([family.xk + (value.support()[0] - family.xk.min()), family.pk])
+        return f"stats.rv_discrete(values={table.tolist()})"
+    if type(value).__name__ == "dirichlet_frozen":
+        return f"stats.dirichlet({value.alpha.tolist()})"
+    if not is_distribution(value):
+        return repr(value)
+    if hasattr(value, "icdf") or type(family).__module__.endswith("_distns"):
+        return (
+            repr(ScipyLaw(value)) if family is not value or hasattr(value, "icdf") else family.name
+        )
+    quantiles = np.asarray(value.ppf(np.linspace(0.01, 0.99, 25)))
+    return f"{type(family).__name__} {hashlib.sha256(quantiles.tobytes()).hexdigest()[:12]}"

@@ -1,0 +1,64 @@
+"""Many short sequences of small counts: there are fewer totals than sequences, so tabulate."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cmix._core.table_lengths import look_up
+from cmix._core.tally import survey
+from cmix._typing import Array
+from cmix.codes.code import Code
+from cmix.codes.count_models import CountModel
+from cmix.codes.model import Model
+
+_MAX_LENGTH = 1024  # of a sequence, in the kernel
+_MAX_SPAN = 1024  # beyond it the entries grow, and their sum loses digits
+_SAMPLE = 256  # sequences that are read to guess the largest count
+
+
+def tabulated_lengths(
+    outcomes: Array, pairs: Sequence[tuple[Model, Code]], uncoded: int
+) -> tuple[Array, Array] | None:
+    """The (B, M) lengths and each row's shortest, which is −1 in rows that the tables lack.
+
+    None if tables would not pay.
+    """
+    slices, size = outcomes.shape
+    if not (uncoded < size <= _MAX_LENGTH and slices >= 16 * size + _SAMPLE):
+        return None
+    if not all(isinstance(model, CountModel) and code.is_cheap(model) for model, code in pairs):
+        return None
+    span = 2 << survey(outcomes[:: slices // _SAMPLE])[1].bit_length()
+    if span > _MAX_SPAN or 4 * span * size > slices:
+        return None
+    by_count = np.zeros(((len(pairs) + 1) // 2, span, 2))
+    by_first = np.zeros((span, len(pairs)))
+    by_total = np.zeros(((span - 1) * size + 1, len(pairs)))
+    for column, (model, code) in enumerate(pairs):
+        counts = by_count[column // 2, :, column % 2]
+        _fill(model, code, size, uncoded, counts, by_first[:, column], by_total[:, column])
+    lengths, best = np.empty((slices, len(pairs))), np.empty(slices, np.int16)
+    look_up(outcomes, by_count, by_first, by_total, lengths, best)
+    return lengths, best
+
+
+def _fill(
+    model: Any,
+    code: Code,
+    size: int,
+    uncoded: int,
+    by_count: Array,
+    by_first: Array,
+    by_total: Array,
+) -> None:
+    """A length is that under one fixed member, plus a function of the total."""
+    top = int(min(len(by_count) - 1, model.outcomes.high))
+    counts, totals = np.arange(top + 1.0), np.arange(top * size + 1.0)
+    mean = max(top / 8, 0.5)
+    by_count[: top + 1] = model.lengths_at(counts[:, None], mean)
+    by_count[top + 1 :] = np.inf
+    by_total[: totals.size] = code.excess(model, size, totals) - model.excess(size, totals, mean)
+    if uncoded:
+        first = code.head_excess(model, 1, counts) - model.excess(1, counts, mean)
+        by_first[: top + 1] = -(by_count[: top + 1] + first)
