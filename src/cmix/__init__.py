@@ -53,6 +53,7 @@ _LAZY_MODULES = (
     "codes",
     "datasets",
     "paper",
+    "regret",
 )
 
 

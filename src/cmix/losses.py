@@ -160,7 +160,9 @@ class Function(Loss):
     function: Callable[[Array, Array], Array]
 
     def __call__(self, estimate: Any, x: Any) -> Array:
-        estimate = np.nan_to_num(estimate).astype(np.asarray(x).dtype)
+        estimate = np.nan_to_num(estimate)
+        like_x = estimate.astype(np.asarray(x).dtype)
+        estimate = like_x if np.array_equal(like_x, estimate) else estimate
         return self.function(*np.broadcast_arrays(estimate, x))
 
     def decide(self, law: Law) -> Array:

@@ -151,6 +151,10 @@ class Mixture:
 
         That takes one exact pass over the rows, whatever was reduced or compressed to weigh them.
         """
+        return self.log_evidence_over(0.0)
+
+    def log_evidence_over(self, reference: Any) -> Array:
+        """`log_evidence` less a log-likelihood, (B, 1), which cancels before any rounding."""
         weights = self.posterior.weights
         top = weights.argmax(axis=1)[:, None]
 
@@ -159,7 +163,7 @@ class Mixture:
             return self.for_each_sequence(np.take_along_axis(array, top, axis=1))
 
         members = {name: at_top(values) for name, values in self.posterior.members.items()}
-        log_likelihood = total_log_likelihood(self.family, self.summary, members)
+        log_likelihood = total_log_likelihood(self.family, self.summary, members) - reference
         return (log_likelihood + at_top(self.posterior.log_prior) - np.log(at_top(weights)))[:, 0]
 
     def members_for(self, rows: int) -> "Members":

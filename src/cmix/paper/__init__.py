@@ -1,33 +1,18 @@
-"""The examples of the paper "Universal Denoising without Channel Knowledge"."""
+"""The examples and figures of the paper "Universal Denoising without Channel Knowledge"."""
 
-import math
+import importlib
+from typing import Any
 
-from cmix.families.base import Family
-from cmix.families.finite import Finite
-from cmix.families.flipping import Flipping
-from cmix.families.poisson_background import PoissonBackground
-from cmix.losses import check_level
-from cmix.priors import Multiples
+from cmix.paper.examples import example1, example2, example3
 
-__all__ = ["example1", "example2", "example3"]
+__all__ = ["example1", "example2", "example3", "figure1", "figure2"]
 
 
-def example1() -> Family:
-    """A fair bit that `member` 0 copies and `member` 1 flips. No readings can tell which."""
-    return Finite([[[0.5, 0], [0, 0.5]], [[0, 0.5], [0.5, 0]]])
+def __getattr__(name: str) -> Any:
+    if name in __all__:  # the figures need all of cmix.regret, which the examples do not
+        return getattr(importlib.import_module("cmix.paper.figures"), name)
+    raise AttributeError(f"module 'cmix.paper' has no attribute {name!r}")
 
 
-def example2(w0: float = 0.5) -> Family:
-    """Infinitely many binary channels, on which the plug-in is almost always wrong.
-
-    `theta` = 0 copies a fair bit. `theta` ≥ 1 flips a bit with P(X = 0) = ½ + (−1)^θ / (2 + θ).
-
-    Args:
-        w0: The prior weight of `theta` = 0. Each other member has (1 − w0)·2^−θ.
-    """
-    return Flipping(check_level("w0", w0))
-
-
-def example3() -> Family:
-    """Poisson counts from unknown numbers of signal sources (rate 1) and others (rate √(2/3))."""
-    return PoissonBackground(signal=Multiples(1.0), background=Multiples(math.sqrt(2 / 3)))
+def __dir__() -> list[str]:
+    return __all__

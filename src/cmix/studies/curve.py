@@ -28,6 +28,14 @@ def check_lengths(lengths: Any) -> Array:
     return given.astype(np.int64)
 
 
+def table(lengths: Array, columns: Mapping[str, list[str]]) -> str:
+    """Columns of text, aligned on the right, with a line for each length."""
+    columns = {"length": [f"{length:,}" for length in lengths], **columns}
+    cells = [[name, *column] for name, column in columns.items()]
+    padded = [[cell.rjust(max(map(len, column))) for cell in column] for column in cells]
+    return "\n".join("  ".join(row) for row in zip(*padded, strict=True))
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Curve:
     """An expected value at each of several lengths. It prints as a table.
@@ -88,14 +96,12 @@ class Curve:
             return np.nan_to_num(runs * magnitude**2 / (scatter / runs + mean**2), posinf=0)
 
     def __repr__(self) -> str:
-        columns = {"length": [f"{length:,}" for length in self.lengths]}
+        columns = {}
         for name, digits in [("mean", 6), ("stderr", 2), ("total", 6), ("envelope", 6)]:
             if name != "envelope" or not np.isnan(self.envelope).all():
                 columns[name] = [f"{value:.{digits}g}" for value in getattr(self, name)]
         columns["runs"] = [f"{runs:,}" if runs else "exact" for runs in self.runs]
-        cells = [[name, *column] for name, column in columns.items()]
-        padded = [[cell.rjust(max(map(len, column))) for cell in column] for column in cells]
-        return "\n".join("  ".join(row) for row in zip(*padded, strict=True))
+        return table(self.lengths, columns)
 
     def plot(self, ax: Any = None, *, total: bool = False, **style: Any) -> Any:
         """Draw the curve: a line if it is exact, else points with bars of two standard errors.

@@ -1,0 +1,164 @@
+"""One checked question: this family, this truth, this loss, these lengths."""
+
+import math
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from cmix._typing import Array
+from cmix.data.containers import as_numbers
+from cmix.data.positions import checked_columns, complete_columns
+from cmix.families.base import Family, show
+from cmix.families.poisson_background import PoissonBackground
+from cmix.fitting import check_call
+from cmix.losses import Loss, as_loss
+from cmix.regret.identity import identify
+from cmix.regret.oracle import Oracle
+from cmix.regret.statistics import Cells, Histograms, Statistic, Sums, pair_cells, reading_cells
+from cmix.studies import check_lengths
+
+
+class Problem:
+    """The arguments that the functions of `cmix.regret` share.
+
+    Attributes:
+        loss: None stands for self-information.
+        per_position: Arrays with no axes, or with a first axis along the positions.
+    """
+
+    def __init__(
+        self,
+        family: Family,
+        truth: Family,
+        lengths: Any,
+        loss: Any,
+        method: Any,
+        per_position: Mapping[str, Any],
+    ) -> None:
+        check_families(family, truth)
+        check_call(family, "mixture" if callable(method) else method)
+        self.family, self.truth, self.method = family, truth, method
+        self.lengths = check_lengths(lengths)
+        whole_law = isinstance(loss, str) and loss == "self_information"
+        self.loss: Loss | None = None if whole_law else as_loss(loss, family)
+        if whole_law and callable(method):
+            raise ValueError(
+                'loss="self_information" scores a whole law, and a callable method gives only '
+                'estimates; use method="mixture" or "plugin", or another loss'
+            )
+        self.per_position = checked_per_position(family, truth, per_position, self.lengths.max())
+
+    def columns(self, family: Family, length: int) -> dict[str, Any]:
+        """The per-position data that `family` takes, for readings `[run, position]`."""
+        return {
+            name: column[None, :length] if column.ndim else column
+            for name, column in self.per_position.items()
+            if name in family.columns
+        }
+
+    @cached_property
+    def description(self) -> dict[str, str]:
+        loss, method = self.loss, self.method
+        name = getattr(method, "__name__", type(method).__name__)
+        return {
+            "quantity": "regret",
+            "family": identify(_label(self.family), self.family),
+            "truth": identify(_label(self.truth), self.truth),
+            "loss": "self_information" if loss is None else identify(_label(loss), loss),
+            "method": method if isinstance(method, str) else identify(name, method),
+            **{name: identify(show(c), c) for name, c in sorted(self.per_position.items())},
+        }
+
+    @cached_property
+    def alike(self) -> bool:
+        """Whether all positions have one law, and one reading each."""
+        return not self.truth.replicates and all(c.size == 1 for c in self.per_position.values())
+
+    @cached_property
+    def readings(self) -> Cells | None:
+        """The readings that the truth gives, if they are few whole numbers with one law."""
+        if not self.alike:
+            return None
+        constants = {name: column.reshape(1, 1) for name, column in self.per_position.items()}
+        cells = reading_cells(self.truth, constants)
+        domain = self.family.columns["y"].domain
+        if cells is None or callable(self.method):
+            return cells
+        if (outside := cells.rows["y"][domain.excludes(cells.rows["y"])]).size:
+            raise ValueError(
+                f"truth gives the reading {outside[0]:g}, but for family each must be "
+                f"{domain.noun}; give a family that allows the truth's readings"
+            )
+        return cells
+
+    @cached_property
+    def pairs(self) -> Cells | None:
+        """The pairs (x, y) that the truth gives, if they are few."""
+        return None if self.readings is None else pair_cells(self.truth, self.readings)
+
+    @cached_property
+    def oracle(self) -> Oracle:
+        """The oracle at each of `readings`."""
+        assert self.readings is not None and self.loss is not None
+        return Oracle(self.truth, self.loss, self.readings.rows)
+
+    @property
+    def poisson(self) -> bool:
+        """Whether the sum of the readings is all that matters."""
+        return type(self.family) is type(self.truth) is PoissonBackground
+
+    def statistic(self, length: int) -> Statistic | None:
+        """What can stand for the readings of a sequence; None if they must all be drawn."""
+        if callable(self.method) or self.readings is None:
+            return None
+        if self.poisson:
+            return Sums(self.truth, length, self.readings)
+        if self.loss is None and self.pairs is None:
+            return None
+        return Histograms(self.readings, length)
+
+
+def _label(value: Any) -> str:
+    text = repr(value)
+    return type(value).__name__ if " at 0x" in text else text
+
+
+def check_families(family: Any, truth: Any) -> None:
+    for name, value in (("family", family), ("truth", truth)):
+        if not isinstance(value, Family):
+            mend = "write family.given(…)" if name == "truth" else "give the family first"
+            raise TypeError(f"{name} must be a cmix.Family, not {type(value).__name__}; {mend}")
+    if truth.priors:
+        free = ", ".join(f"{name}=…" for name in truth.free)
+        raise ValueError(f"truth must have every parameter known; use truth.given({free})")
+    if family.replicates != truth.replicates:
+        raise ValueError(
+            f"truth has replicates={truth.replicates}, but family has {family.replicates}; "
+            "give both the same"
+        )
+
+
+def checked_per_position(
+    family: Family, truth: Family, given: Mapping[str, Any], longest: int = 1
+) -> dict[str, Array]:
+    """The per-position data of both families. With replicates an array gets an axis for them."""
+    schema, replicates = {**truth.columns, **family.columns}, truth.replicates
+    columns = {}
+    for name, value in complete_columns(schema, given).items():
+        column = as_numbers(name, value).astype(float)
+        if checked_columns({name: column}, schema, column.shape):
+            raise ValueError(f"{name} has missing values; a study needs them all")
+        if replicates and column.ndim == 1:
+            across = len(column) == replicates != longest
+            column = column[None] if across else column[:, None]
+        widths = ((1,), (replicates,)) if replicates else ((),)
+        rows = len(column) if column.ndim and len(column) != 1 else math.inf
+        if column.ndim and (rows < longest or column.shape[1:] not in widths):
+            raise ValueError(
+                f"{name} has shape {np.shape(value)}; give one number, or one for each of the "
+                f"{longest} positions of the longest sequence"
+            )
+        columns[name] = column
+    return columns

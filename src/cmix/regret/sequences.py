@@ -1,0 +1,99 @@
+"""The regret on whole sequences, for what no statistic can stand for."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from cmix._typing import Array
+from cmix.averaging import Members
+from cmix.data.containers import as_numbers
+from cmix.data.layout import first_place
+from cmix.data.positions import Positions, check_column
+from cmix.domains import letters
+from cmix.fitting import denoise, fit
+from cmix.joint import Paired
+from cmix.losses import Matrix
+from cmix.regret.oracle import Oracle
+from cmix.regret.problem import Problem
+from cmix.regret.statistics import log_probability
+from cmix.studies import interruptible
+
+MAX_LENGTH = 10**8  # of a sequence that is drawn whole
+_BATCH = 2**17  # positions at a time
+_LISTED = 2**10  # the most readings at which the oracle is worked out beforehand
+
+
+def sample(problem: Problem, length: int, rng: np.random.Generator, runs: int) -> Array:
+    """Each run's regret and the oracle's loss, per component, as (2, runs)."""
+    batched = problem.family.countable and not callable(problem.method)
+    step = max(1, _BATCH // length) if batched else 1
+    score = _self_information if problem.loss is None else _excess_risk
+    results = []
+    for start in interruptible(range(0, runs, step)):
+        shape = (min(step, runs - start), length)
+        x, y = problem.truth.sample(shape, rng, **problem.columns(problem.truth, length))
+        results.append(score(problem, x, y))
+    return np.hstack(results)
+
+
+def rows_of(problem: Problem, y: Array) -> dict[str, Array]:
+    """The truth's rows for all positions of all runs, each of which broadcasts to (1, n)."""
+    columns = problem.columns(problem.truth, y.shape[1])
+    y = np.ascontiguousarray(y)
+    return Positions(y, columns, problem.truth, None).readings.by_position().columns
+
+
+def pairs_of(problem: Problem, x: Array, y: Array) -> dict[str, Array]:
+    """`rows_of` with the clean values."""
+    return rows_of(problem, y) | {"x": x.astype(float).reshape(1, -1)}
+
+
+def _excess_risk(problem: Problem, x: Array, y: Array) -> Array:
+    assert problem.loss is not None
+    if callable(problem.method):
+        estimates = _own_estimates(problem.method, y[0].copy(), problem.loss)
+    else:
+        columns = problem.columns(problem.family, y.shape[1])
+        estimates = denoise(
+            y, problem.family, problem.loss, method=problem.method, axis=1, **columns
+        )
+    if problem.readings is not None and problem.readings.reading.size <= _LISTED:
+        oracle, listed = problem.oracle, problem.readings.rows["y"][0]
+        places = np.searchsorted(listed[:-1], y.ravel())
+    else:
+        oracle, places = Oracle(problem.truth, problem.loss, rows_of(problem, y)), np.arange(x.size)
+    excess = oracle.excess(places, estimates.astype(float).ravel())
+    return np.array([excess, oracle.risk[places]]).reshape(2, *x.shape).mean(axis=2)
+
+
+def _own_estimates(method: Callable[[Array], Any], y: Array, loss: Any) -> Array:
+    estimates = as_numbers("method(y)", method(y))
+    if estimates.shape != y.shape[:1]:
+        raise ValueError(
+            f"method(y) has shape {estimates.shape}; return one estimate for each of the "
+            f"{len(y)} positions"
+        )
+    if not (finite := np.isfinite(estimates)).all():
+        place, index = first_place("method(y)", ~finite)
+        raise ValueError(f"{place} is {estimates[index]}; return finite estimates")
+    if isinstance(loss, Matrix):
+        rows = len(loss.matrix)
+        check_column("method(y)", estimates, letters(rows)._replace(noun="a row of loss"))
+    return estimates
+
+
+def _self_information(problem: Problem, x: Array, y: Array) -> Array:
+    columns = problem.columns(problem.family, y.shape[1])
+    fitted = fit(y, problem.family, method=problem.method, axis=1, **columns)
+    rows = pairs_of(problem, x, y)
+    losses = fitted.self_information(x, y, **columns) / x.shape[1]
+    if not Paired(problem.family).columns["x"].domain.whole:
+        # A density where the truth has an atom gives that value the probability 0.
+        truth = Members(problem.truth, {}, np.ones((1, 1)))
+        if (atoms := truth.evaluate(lambda law, x: law.pmf(x), rows).reshape(x.shape) > 0).any():
+            missed = atoms & (fitted.posterior(y, **columns).pmf(x) == 0)
+            losses = np.where(missed.any(axis=1), np.inf, losses)
+    terms = log_probability(problem.truth, rows) - log_probability(Paired(problem.truth), rows)
+    least = terms.reshape(x.shape).mean(axis=1)
+    return np.array([losses - least, least])

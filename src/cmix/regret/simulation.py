@@ -1,0 +1,161 @@
+"""Regret by Monte Carlo."""
+
+import os
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from cmix import studies
+from cmix._typing import Array
+from cmix.families.base import Family
+from cmix.regret import scores, sequences
+from cmix.regret.problem import Problem
+from cmix.regret.statistics import Statistic, Sums
+
+_BLOCK_SECONDS = 0.1
+_FEW_CELLS = 128  # a statistic over more cells than this pays only for longer sequences
+_ENOUGH_RUNS = 10
+
+
+def simulate(
+    family: Family,
+    truth: Family,
+    lengths: Any,
+    loss: Any = None,
+    method: str | Callable[[Array], Any] = "mixture",
+    runs: int = 3000,
+    rng: Any = 0,
+    executor: Any = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    progress: bool | None = None,
+    **per_position: Any,
+) -> studies.Curve:
+    """A denoiser's expected loss less the oracle's, per component, by Monte Carlo.
+
+    Where the readings are counts or letters with one law, a run draws only their histogram or
+    their sum, and its cost does not grow with the length.
+
+    Args:
+        family: The laws that the denoiser considers.
+        truth: The law of the data: a family with no unknowns. It may lie outside `family`.
+        lengths: The lengths of the sequences.
+        loss: As in `cmix.denoise`, or `"self_information"`.
+        method: `"mixture"`, `"plugin"`, or a callable that maps one sequence of readings to its
+            estimates. Several threads may call it at once.
+        runs: The number of sequences of each length.
+        rng: A seed or a generator. One seed gives the same bits with any executor.
+        executor: A `concurrent.futures.Executor` or a Dask `Client`; by default, threads.
+        checkpoint: A file that keeps the progress. If it exists, the study resumes from it.
+        progress: Whether to show a tqdm bar. By default it shows on terminals and in notebooks.
+        **per_position: Data such as `se`: one number, or an array whose first T entries serve
+            the length T.
+
+    Warns:
+        UserWarning: If too few runs had any regret for `stderr` to mean much.
+    """
+    with np.errstate(all="ignore"):
+        problem = Problem(family, truth, lengths, loss, method, per_position)
+        plan = [(length, _statistic(problem, length)) for length in problem.lengths.tolist()]
+    seconds = sum(_seconds_per_run(problem, *step) for step in plan)
+    curve = studies.run(
+        partial(_block, problem, plan),
+        problem.description,
+        problem.lengths,
+        runs,
+        rng,
+        block_runs=max(1, int(_BLOCK_SECONDS / seconds)),
+        executor=executor,
+        checkpoint=checkpoint,
+        progress=progress,
+    )
+    thin = curve.effective_runs < np.minimum(_ENOUGH_RUNS, 1 + curve.runs / 10)
+    thin &= np.isfinite(curve.mean)
+    if thin.any() and (callable(method) or family != truth):
+        warnings.warn(
+            f"at the lengths {curve.lengths[thin].tolist()} too few runs had any regret for stderr "
+            "to mean much; give more runs, or use cmix.regret.exact or cmix.regret.bounds",
+            stacklevel=2,
+        )
+    return curve
+
+
+def _statistic(problem: Problem, length: int) -> Statistic | None:
+    statistic = problem.statistic(length)
+    if statistic is not None and statistic.cells.reading.size <= max(length, _FEW_CELLS):
+        return statistic
+    if length > sequences.MAX_LENGTH:
+        raise ValueError(
+            f"lengths holds {length}, but this study must draw whole sequences, whose limit is "
+            f"{sequences.MAX_LENGTH:.0e} positions; give shorter lengths"
+        )
+    return None
+
+
+def _seconds_per_run(problem: Problem, length: int, statistic: Statistic | None) -> float:
+    """A rough cost, which sizes the blocks. It must not depend on the machine."""
+    if callable(problem.method):
+        return 3e-4 + 1e-7 * length
+    if not problem.family.countable:
+        return 5e-3 * 3 ** (len(problem.family.priors) - 1) + (0 if statistic else 1e-6 * length)
+    sizes = [min(prior.size, 2**12) for prior in problem.family.priors.values()]
+    members = np.prod([48 if size == 2**12 else size for size in sizes], dtype=float)
+    if statistic is None:
+        return (1e-3 if problem.loss is None else 0) + length * (2e-7 + 2e-8 * members)
+    cells = statistic.cells.reading.size
+    if isinstance(statistic, Sums):
+        return 2e-6 + 2e-9 * cells**2
+    return 2e-6 + cells * (1e-7 + 5e-9 * members)
+
+
+@np.errstate(all="ignore")
+def _block(
+    problem: Problem, plan: list[tuple[int, Statistic | None]], rng: np.random.Generator, runs: int
+) -> tuple[Array, Array]:
+    results = np.empty((2, len(plan), runs))
+    if any(statistic for _, statistic in plan):
+        results[1] = scores.envelope(problem)
+    for index, (length, statistic) in enumerate(plan):
+        if statistic is None:
+            results[:, index] = sequences.sample(problem, length, rng, runs)
+        elif problem.loss is None and problem.method == "mixture":
+            results[0, index] = _self_information(problem, statistic, rng, runs) / length
+        else:
+            score = scores.divergence if problem.loss is None else scores.excess_risk
+            outcomes = statistic.draw(rng, runs)
+            results[0, index] = _once_each(partial(score, problem, statistic), outcomes)
+    return results[0], results[1]
+
+
+def _once_each(score: Callable[[Array], Array], outcomes: Array) -> Array:
+    """Scores equal sums once. Step 2 itself finds the equal histograms of a batch."""
+    if outcomes.ndim > 1:
+        return score(outcomes)
+    distinct, which = np.unique(outcomes, return_inverse=True)
+    return score(distinct)[which]
+
+
+def _self_information(
+    problem: Problem, statistic: Statistic, rng: np.random.Generator, runs: int
+) -> Array:
+    """ln P(x | y) − ln Q(x | y) of each run."""
+    length = statistic.length
+    drawn = [
+        part.draw(rng, runs) for *_, part in scores.joint_factors(problem, problem.truth, length)
+    ]
+    if isinstance(statistic, Sums):
+        outcomes = np.sum(drawn, axis=0)
+    else:
+        assert problem.pairs is not None
+        outcomes = np.zeros((runs, statistic.cells.reading.size))
+        np.add.at(outcomes.T, problem.pairs.reading, drawn[0].T)
+    regrets = np.empty(runs)
+    for part, mixture in scores.of_readings(problem, statistic, outcomes, scores.EVIDENCE_TOL):
+        regrets[part] = -scores.surprise(mixture, problem.truth)
+        # UNKNOWN's priors are anchored on the readings, so the pairs take the mixture's family.
+        factors = scores.joint_factors(problem, mixture.family, length)
+        for factor, some in zip(factors, drawn, strict=True):
+            regrets[part] += scores.surprises(*factor, some[part])
+    return np.where(abs(regrets) > scores.EVIDENCE_NOISE, regrets, 0)
