@@ -1,5 +1,6 @@
 """The four steps, wired together: summarise, weigh, decide, apply."""
 
+import importlib
 import math
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
@@ -9,10 +10,9 @@ import numpy as np
 
 from cmix import joint
 from cmix._typing import Array
-from cmix.data.containers import as_numbers
-from cmix.data.positions import Positions, check_broadcasts, check_column
+from cmix.data.containers import SliceLabels, is_chunked
+from cmix.data.positions import Positions
 from cmix.data.summaries import Summary
-from cmix.domains import REALS
 from cmix.errors import Impossible
 from cmix.families.base import Family
 from cmix.losses import as_loss, check_level
@@ -50,7 +50,16 @@ def denoise(
     """
     check_call(family, method)
     loss = as_loss(loss, family)
-    positions = Positions(y, per_position, family, axis)
+    return _denoised(_positions(y, per_position, family, axis), family, method, loss, out)
+
+
+def _denoised(positions: Any, family: Family, method: str, loss: Any, out: Any) -> Any:
+    if positions.lazy:
+        if out is not None:
+            positions.check_out(out, positions.dtype)
+        if positions.whole_slices or not family.priors:  # then no chunk needs another
+            dtype = loss.dtype(family, positions.dtype)
+            return positions.map(lambda block: _denoised(block, family, method, loss, None), dtype)
     weighed = _weighed(positions, positions.readings.summary(), family, method, None)
     return _estimates(positions, weighed, family, loss, out)
 
@@ -81,12 +90,26 @@ def fit(
     """
     check_call(family, method)
     tol = None if tol is None else check_level("tol", tol)
-    positions = Positions(y, per_position, family, axis)
+    positions = _positions(y, per_position, family, axis)
     summary = positions.readings.summary().detached()
     weighed = list(_weighed(positions, summary, family, method, tol))
     required = tuple(name for name, column in per_position.items() if column is not None)
     batch_shape = positions.layout.batch_shape
-    return Fit(family, method, tol, positions.axis, batch_shape, required, summary, weighed)
+    labels = None if axis is None else positions.slice_labels()
+    return Fit(family, method, tol, axis, batch_shape, required, summary, weighed, labels)
+
+
+def _positions(
+    y: Any, per_position: dict[str, Any], family: Family, axis: Any, keep: bool = False
+) -> Positions:
+    if type(y) is np.ndarray or not is_chunked(y):
+        return Positions(y, per_position, family, axis, keep)
+    return _chunked().ChunkedPositions(y, per_position, family, axis)
+
+
+def _chunked() -> Any:
+    """The code for Dask arrays, which loads on first use."""
+    return importlib.import_module("cmix.chunked")
 
 
 def check_call(family: Any, method: Any) -> None:
@@ -152,6 +175,7 @@ class Fit:
     _required: tuple[str, ...]
     _summary: Summary
     _mixtures: list[tuple[slice, Mixture]]
+    _labels: SliceLabels | None = None
 
     def __init__(
         self,
@@ -163,9 +187,12 @@ class Fit:
         required: tuple[str, ...],
         summary: Summary,
         weighed: list[tuple[slice, Mixture]],
+        labels: SliceLabels | None = None,
     ) -> None:
         vars(self).update(_declared=family, method=method, _tol=tol, axis=axis, _summary=summary)
         vars(self).update(_batch_shape=batch_shape, _required=required, _mixtures=weighed)
+        if labels is not None:
+            vars(self)["_labels"] = labels
 
     @np.errstate(all="ignore")
     def denoise(self, y: Any, loss: Any = None, *, out: Any = None, **per_position: Any) -> Any:
@@ -175,7 +202,9 @@ class Fit:
 
     def posterior(self, y: Any, **per_position: Any) -> Posterior:
         """Each position's law of X."""
-        return Posterior(self._declared, self._mixtures, self._read(y, per_position, keep=True))
+        positions = self._read(y, per_position, keep=True)
+        kind = _chunked().ChunkedPosterior if positions.lazy else Posterior
+        return kind(self._declared, self._mixtures, positions)
 
     @np.errstate(all="ignore")
     def predictive(self, y: Any, **per_position: Any) -> Any:
@@ -192,17 +221,14 @@ class Fit:
         The mixture weighs y and the pairs (x, y) afresh, from the priors. The plug-in uses its
         fitted member. Positions where x or y is missing are left out.
         """
-        positions, clean = self._read(y, per_position), as_numbers("x", x)
-        check_broadcasts("x", clean, positions.layout.shape)
-        check_column("x", clean, REALS)
-        readings = positions.with_column("x", clean.astype(float), positions.layout.shape).readings
+        readings = self._read(y, per_position).with_clean(x).readings
         lengths = []
         for b, mixture in enumerate(self._singles()):
             rows = readings.part(slice(b, b + 1)).summary()
             columns = dict(rows.rows)
             clean = np.broadcast_to(columns.pop("x"), rows.counts.shape)
             lengths.append(joint.self_information(mixture, clean, Summary(columns, rows.counts)))
-        return self._shaped(np.array(lengths))
+        return self._labelled(self._shaped(np.array(lengths)))
 
     @np.errstate(all="ignore")
     def update(self, more_y: Any, **per_position: Any) -> "Fit":
@@ -211,14 +237,15 @@ class Fit:
         more = positions.readings.summary()
         summary = self._summary.merged(more)
         weighed = list(_weighed(positions, summary, self._declared, self.method, self._tol))
-        return self._like(self.axis, self._batch_shape, summary, weighed)
+        return self._like(self.axis, self._batch_shape, summary, weighed, self._labels)
 
     def parameter(self, name: str) -> ParameterPosterior:
         """One parameter's posterior, with `mean()`, `std()` and `interval(level)`."""
         if name not in self._declared.parameters:
             names = ", ".join(self._declared.parameters)
             raise ValueError(f"name={name!r} is no parameter of this family; use one of {names}")
-        return ParameterPosterior(name, [m for _, m in self._mixtures], self._batch_shape)
+        weighed = [mixture for _, mixture in self._mixtures]
+        return ParameterPosterior(name, weighed, self._batch_shape, self._labelled)
 
     @property
     def family(self) -> Family:
@@ -252,18 +279,19 @@ class Fit:
     @property
     def dropped_mass(self) -> Any:
         """A certified bound on the posterior mass that truncation left out."""
-        return self._stacked(lambda mixture: mixture.posterior.dropped_mass)
+        return self._labelled(self._stacked(lambda mixture: mixture.posterior.dropped_mass))
 
     @property
     def quadrature_error(self) -> Any:
         """The estimated error of integration over continuous parameters."""
-        return self._stacked(lambda mixture: mixture.posterior.quadrature_error)
+        return self._labelled(self._stacked(lambda mixture: mixture.posterior.quadrature_error))
 
     @np.errstate(all="ignore")
     def _log_probability(self, method: str, other: str) -> Any:
         if self.method != method:
             raise AttributeError(f'a fit with method="{self.method}" has {other} instead')
-        return self._shaped(np.concatenate([[], *(m.log_evidence for _, m in self._mixtures)]))
+        each = np.concatenate([[], *(m.log_evidence for _, m in self._mixtures)])
+        return self._labelled(self._shaped(each))
 
     def _stacked(self, get: Callable[[Mixture], Any], padding: Any = "constant") -> Any:
         parts = [m.for_each_sequence(get(m)) for _, m in self._mixtures] or [np.empty(0)]
@@ -278,11 +306,21 @@ class Fit:
         array.flags.writeable = False
         return array if array.ndim else array.item()
 
+    def _labelled(self, array: Any) -> Any:
+        """One number for each slice, under the slices' labels if they have any."""
+        if self._labels is None or not self._batch_shape or array.shape != self._batch_shape:
+            return array
+        return self._labels.container.wrap(array.copy(), array.dtype)
+
     def _read(self, y: Any, per_position: dict[str, Any], keep: bool = False) -> Positions:
         for name in self._required:
             if per_position.get(name) is None:
                 raise TypeError(f"this fit was given {name}=, so give it for these readings too")
-        positions = Positions(y, per_position, self._declared, self.axis, keep)
+        labels = self._labels
+        axis = self.axis if labels is None else labels.axis_for(y)
+        positions = _positions(y, per_position, self._declared, axis, keep)
+        if labels is not None:
+            labels.check(positions.slice_labels())
         if positions.layout.batch_shape != self._batch_shape:
             raise ValueError(
                 f"y has slices of shape {positions.layout.batch_shape} along axis={self.axis}, but "
@@ -295,14 +333,21 @@ class Fit:
             yield from map(mixture.single, range(slices.stop - slices.start))
 
     def _like(
-        self, axis: Any, batch_shape: tuple[int, ...], summary: Summary, weighed: Any
+        self,
+        axis: Any,
+        batch_shape: tuple[int, ...],
+        summary: Summary,
+        weighed: Any,
+        labels: SliceLabels | None,
     ) -> "Fit":
         call = self._declared, self.method, self._tol
-        return Fit(*call, axis, batch_shape, self._required, summary, weighed)
+        return Fit(*call, axis, batch_shape, self._required, summary, weighed, labels)
 
     def __getitem__(self, index: Any) -> "Fit":
         if not self._batch_shape:
             raise TypeError("this fit is of one sequence; fit with axis= to get one for each slice")
+        if isinstance(index, str) and self._labels is not None:
+            index = self._labels.position(index)
         chosen = np.arange(math.prod(self._batch_shape)).reshape(self._batch_shape)[index]
         starts = [slices.start for slices, _ in self._mixtures]
         weighed = []
@@ -310,7 +355,8 @@ class Fit:
             slices, mixture = self._mixtures[np.searchsorted(starts, b, "right") - 1]
             weighed.append((slice(place, place + 1), mixture.single(b - slices.start)))
         summary = self._summary.take(np.ravel(chosen))
-        return self._like(-1 if chosen.ndim else None, chosen.shape, summary, weighed)
+        labels = self._labels.chosen(chosen) if self._labels and chosen.ndim else None
+        return self._like(-1 if chosen.ndim else None, chosen.shape, summary, weighed, labels)
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError("a fit cannot be changed; update() returns a new one")

@@ -77,7 +77,10 @@ def _log_joint_evidence(
     for factor, values in factors:
         if factor.columns["y"].domain.excludes(values).any():
             return -math.inf
-        summary = Positions(values, {}, factor, None).readings.summary()
+        rows = Positions(values, {}, factor, None).readings
+        summary = rows.summary()
+        if readings.counts.strides[1]:  # rows stand for several positions each
+            summary = Summary(rows.by_position().columns, readings.counts)
         total += Mixture(factor, summary, "mixture", tol).log_evidence.item()
     return total
 
@@ -87,7 +90,7 @@ def _counted(pairs: Summary) -> Summary:
     x, y = pairs.column("x"), pairs.column("y")
     if len(pairs.rows) > 2 or not x.size or any(COUNTS.excludes(v).any() for v in (x, y)):
         return pairs
-    if (x.max() + 1) * (base := y.max() + 1) > 2**53:
+    if (x.max() + 1) * (base := y.max() + 1) > 2**53 or (pairs.counts != 1).any():
         return pairs
     keys, counts = np.unique(x * base + y, return_counts=True)
     return Summary(dict(zip("xy", np.divmod(keys[None], base), strict=True)), 1.0 * counts[None])

@@ -18,12 +18,19 @@ from cmix.weighing.members import QUADRATURE_TOL
 class ParameterPosterior:
     """The posterior of one parameter. With `axis`, results have one entry for each slice."""
 
-    def __init__(self, name: str, mixtures: list[Mixture], batch_shape: tuple[int, ...]) -> None:
+    def __init__(
+        self,
+        name: str,
+        mixtures: list[Mixture],
+        batch_shape: tuple[int, ...],
+        labelled: Callable[[Any], Any],
+    ) -> None:
         self._name, self._mixtures, self._batch_shape = name, mixtures, batch_shape
+        self._labelled = labelled
 
     def mean(self) -> Any:
         """The posterior mean."""
-        return self._each(lambda _, values, weights: _average(values, weights))
+        return self._labelled(self._each(lambda _, values, weights: _average(values, weights)))
 
     def std(self) -> Any:
         """The posterior standard deviation."""
@@ -33,14 +40,14 @@ class ParameterPosterior:
             unit = deviations.max() or 1.0
             return unit * np.sqrt(_average((deviations / unit) ** 2, weights))
 
-        return self._each(spread)
+        return self._labelled(self._each(spread))
 
     def interval(self, level: float = 0.95) -> tuple[Any, Any]:
         """The ends of the equal-tailed interval that holds at least `level`."""
         level = check_level("level", level)
         levels = np.array([1 - level, 1 + level]) / 2
         ends = self._each(partial(self._quantiles, levels=levels))
-        return ends[..., 0][()], ends[..., 1][()]
+        return self._labelled(ends[..., 0][()]), self._labelled(ends[..., 1][()])
 
     def _quantiles(self, mixture: Mixture, values: Array, weights: Array, levels: Array) -> Array:
         if values.ndim == 1:

@@ -1,22 +1,26 @@
 """Each position's law of X under a fit."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from cmix import pieces
 from cmix._typing import Array, Generator
-from cmix.data.containers import as_numbers
+from cmix.data.containers import PLAIN
 from cmix.data.layout import Layout
 from cmix.data.positions import Positions
 from cmix.data.summaries import pick
 from cmix.families.base import Family, sample_shape
 from cmix.losses import check_level
 from cmix.mixture import Members, Mixture, Rule, Statistic
+from cmix.weighing.members import Weights
 
 _FLOAT = np.dtype(float)
 _SAMPLE_BLOCK = 2**18
+
+# One sequence's family and posterior, and the generator that chooses among its members.
+Source = tuple[Family, Weights, Generator]
 
 
 class Posterior:
@@ -52,16 +56,17 @@ class Posterior:
 
     def ppf(self, q: Any) -> Any:
         """The smallest x with P(X ≤ x) ≥ q, for 0 < q < 1. `q` broadcasts against the positions."""
-        levels = as_numbers("q", q)
+        levels, positions = self._positions.beside("q", q, widen=True)
         if levels.ndim == 0:
-            level = check_level("q", levels.item())
+            level = check_level("q", np.asarray(levels).item())
             dtype = self._family.clean_dtype(self._positions.dtype)
             return self._each(lambda law: law.quantile(level), dtype, relative=False)
         shape = _broadcast("q", levels, self._positions.layout)
-        quantiles = np.empty(shape)
-        for level in np.unique(levels):
-            np.copyto(quantiles, np.ma.filled(self.ppf(level), np.nan), where=levels == level)
-        return quantiles
+        plain = type(self)(self._family, self._mixtures, positions.contained(PLAIN))
+        quantiles = np.empty(shape if 0 in shape else ())
+        for level in np.asarray(np.unique(levels)):
+            quantiles = np.where(levels == level, plain.ppf(level), quantiles)
+        return positions.container.wrap(quantiles.astype(float), _FLOAT)
 
     def interval(self, level: float = 0.95) -> tuple[Any, Any]:
         """The lower and upper ends of equal-tailed intervals that hold at least `level`."""
@@ -85,30 +90,21 @@ class Posterior:
         fdr = check_level("fdr", fdr)
         null = self._positions.flat(self._rules(lambda law: law.null_probability()), _FLOAT)
         ranked = np.sort(null, axis=1)
-        within = np.cumsum(ranked, axis=1) <= fdr * np.arange(1, ranked.shape[1] + 1)
-        within[:, :-1] &= ranked[:, :-1] != ranked[:, 1:]
-        threshold = ranked.max(axis=1, keepdims=True, where=within, initial=-1)
+        threshold = last_discovery(ranked, ranked, np.arange(1, ranked.shape[1] + 1), fdr)
         return self._positions.wrap(null <= threshold, np.dtype(bool))
 
     @np.errstate(all="ignore")
-    def sample(self, size: Any = (), rng: Any = None) -> Array:
+    def sample(self, size: Any = (), rng: Any = None) -> Any:
         """Draws whole clean sequences, each from one θ: an array of shape `size` + y's shape."""
         front, rng = sample_shape(size), np.random.default_rng(rng)
-        positions = self._positions
-        readings = positions.readings.by_position()
-        draws = np.empty((int(np.prod(front)), *readings.shape))
-        if draws.size:
-            self.mean()  # refuses readings that no member allows
-            for slices, mixture in self._mixtures:
-                for b in range(slices.stop - slices.start):
-                    at = slices.start + b
-                    rows = pick(readings.columns, slice(at, at + 1))
-                    _draw(mixture.single(b), rows, draws[:, at], rng)
-        if readings.missing is not None:
-            draws[:, readings.missing] = np.nan
-        else:
-            draws = draws.astype(self._family.clean_dtype(positions.dtype), copy=False)
-        return positions.layout.restore(draws.reshape(*front, *readings.shape))
+        self.mean()  # refuses readings that no member allows
+        sources = ((one.family, one.posterior, rng) for one in self._singles())
+        dtype = self._family.clean_dtype(self._positions.dtype)
+        return draw_sequences(self._positions, sources, front, dtype, rng)
+
+    def _singles(self) -> Iterator[Mixture]:
+        for slices, mixture in self._mixtures:
+            yield from map(mixture.single, range(slices.stop - slices.start))
 
     def _rules(self, statistic: Statistic, relative: bool = True) -> list[tuple[slice, Rule]]:
         return [
@@ -121,11 +117,12 @@ class Posterior:
 
     @np.errstate(all="ignore")
     def _at(self, statistic: Callable[[Any, Any], Array], x: Any) -> Any:
-        values = as_numbers("x", x).astype(float)
+        values, positions = self._positions.beside("x", x, widen=True)
+        values = (values if values.ndim else np.asarray(values)).astype(float)
         if values.ndim == 0 and values == values:
             return self._each(lambda law: statistic(law, values.item()), _FLOAT, relative=True)
         shape = _broadcast("x", values, self._positions.layout)
-        return self._positions.with_column("x", values, shape).apply(self._rules(statistic), _FLOAT)
+        return positions.with_column("x", values, shape).apply(self._rules(statistic), _FLOAT)
 
     def __repr__(self) -> str:
         return f"<Posterior of X at positions of shape {self._positions.layout.shape}>"
@@ -141,14 +138,47 @@ def _broadcast(name: str, values: Array, layout: Layout) -> tuple[int, ...]:
         ) from None
 
 
-def _draw(mixture: Mixture, rows: dict[str, Array], out: Array, rng: Generator) -> None:
+def last_discovery(ranked: Array, masses: Array, numbers: Array, fdr: float) -> Array:
+    """Each slice's greatest null probability that is a discovery, (B, 1); −1 if none is.
+
+    `ranked` are the sorted null probabilities, `masses` those times how often each occurs, and
+    `numbers` how many positions there are up to each.
+    """
+    within = np.cumsum(masses, axis=1) <= fdr * numbers
+    within[:, :-1] &= ranked[:, :-1] != ranked[:, 1:]
+    return ranked.max(axis=1, keepdims=True, where=within, initial=-1)
+
+
+def draw_sequences(
+    positions: Positions,
+    sources: Iterable[Source],
+    front: tuple[int, ...],
+    dtype: np.dtype[Any],
+    rng: Generator,
+) -> Any:
+    """Clean sequences of shape `front` + y's shape, from one source for each slice."""
+    readings, layout = positions.readings.by_position(), positions.layout
+    if positions.axis is None and layout.order:  # a seed's draws must not follow the memory order
+        positions = positions.with_column("y", layout.restore(readings.columns["y"]), layout.shape)
+        readings = positions.readings
+    draws = np.empty((int(np.prod(front)), *readings.shape))
+    for b, source in enumerate(sources if draws.size else ()):
+        _draw(source, pick(readings.columns, slice(b, b + 1)), draws[:, b], rng)
+    if readings.missing is not None:
+        draws[:, readings.missing] = np.nan
+    else:
+        draws = draws.astype(dtype, copy=False)
+    return positions.wrap(draws.reshape(*front, *readings.shape), dtype)
+
+
+def _draw(source: Source, rows: dict[str, Array], out: Array, rng: Generator) -> None:
     """Fills `out`, (draws, positions), for one sequence."""
-    family, (members, weights, *_) = mixture.family, mixture.posterior
+    family, (members, weights, *_), chooser = source
     letters = 1 if family.alphabet is None else family.alphabet.size
     step = 1 + _SAMPLE_BLOCK // (out.shape[1] * letters)
     for start in range(0, len(out), step):
         block = out[start : start + step]
-        chosen = rng.choice(weights.size, (len(block), 1), p=weights[0])
+        chosen = chooser.choice(weights.size, (len(block), 1), p=weights[0])
         some = Members(family, {name: v[0, chosen] for name, v in members.items()}, chosen)
         laws = family.conditional(*some.arguments(rows))
         block[:] = pieces.draw(laws, (len(block), 1, block.shape[1]), rng)[:, 0]

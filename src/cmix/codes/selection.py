@@ -171,7 +171,7 @@ class _Batch:
     ) -> None:
         if isinstance(x, list | tuple | np.ndarray):  # so that messages name x
             x = as_numbers("x", x)
-        self.x, _, _, axis, _ = unwrap(x, {}, axis, False)
+        self.x, _, _, axis, *_ = unwrap(x, {}, axis, False)
         self.pairs, self.uncoded = pairs, uncoded
         self.layout = Layout(self.x.shape, axis, self.x.flags.fnc and self._any_order_serves())
         outcomes = self.layout.flatten(self.x)

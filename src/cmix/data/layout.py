@@ -2,11 +2,14 @@
 
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from cmix._typing import Array
+
+Locate = Callable[[str, Array], tuple[str, tuple[int, ...]]]  # like `first_place`
 
 
 class Layout:
@@ -28,6 +31,11 @@ class Layout:
             if fortran:
                 self.order = tuple(range(len(shape)))[::-1]
         self.slices = math.prod(self.batch_shape)
+
+    @property
+    def batch_axes(self) -> tuple[int, ...]:
+        """The axes that tell slices apart."""
+        return (self.order or ())[: len(self.batch_shape)]
 
     def flatten(self, array: Array) -> Array:
         """An array that broadcasts to `shape`, as (slices, positions); a view where possible."""

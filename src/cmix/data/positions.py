@@ -7,10 +7,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from cmix._typing import Array
-from cmix.data.containers import unwrap
-from cmix.data.layout import Layout, first_place
+from cmix.data.containers import Container, SliceLabels, aligned, unwrap
+from cmix.data.layout import Layout, Locate, first_place
 from cmix.data.readings import Counts, Readings, Rule
-from cmix.domains import Column, Domain
+from cmix.domains import REALS, Column, Domain
 
 
 class Schema(Protocol):
@@ -25,12 +25,14 @@ class Schema(Protocol):
 class Positions:
     """The readings of one call, with all that is needed to hand results back."""
 
+    lazy = False  # whether the readings are a Dask array
+
     def __init__(
         self, y: Any, per_position: dict[str, Any], schema: Schema, axis: Any, keep: bool = False
     ) -> None:
         if per_position or len(schema.columns) > 1:
             per_position = complete_columns(schema.columns, per_position)
-        self.y, self.dtype, columns, self.axis, self.rewrap = unwrap(
+        self.y, self.dtype, columns, self.axis, self.container, self.locate = unwrap(
             y, per_position, axis, bool(schema.replicates)
         )
         if keep:  # for later, when the user may have changed the arrays
@@ -46,16 +48,16 @@ class Positions:
         self.readings = counts = Counts(self.layout.flatten(y), constants)
         top = domain.high
         if columns:
-            checked_columns(columns, schema.columns, y.shape)
+            checked_columns(columns, schema.columns, y.shape, self.locate)
             ceilings = {name: schema.columns[name].ceiling for name in columns}
             top = min([top, *(at(constants[name]).item() for name, at in ceilings.items() if at)])
         if counts.low < domain.low or counts.high > top:
-            checked_columns({"y": y, **columns}, schema.columns, y.shape)
+            checked_columns({"y": y, **columns}, schema.columns, y.shape, self.locate)
 
     def _read_columns(self, columns: dict[str, Array], schema: Schema) -> None:
         if schema.replicates:
-            columns = _align_replicates(columns, schema.replicates)
-        gaps = checked_columns(columns, schema.columns, columns["y"].shape)
+            columns = align_replicates(columns, schema.replicates)
+        gaps = checked_columns(columns, schema.columns, columns["y"].shape, self.locate)
         columns = {name: column.astype(float, copy=False) for name, column in columns.items()}
         if schema.replicates:
             columns = schema.condense(columns)
@@ -78,11 +80,33 @@ class Positions:
                     flat[name] = np.where(missing, stand_in, column)
         self.readings = Readings(flat, shape, missing)
 
+    def slice_labels(self) -> SliceLabels | None:
+        """What a fit along `axis` must remember of the labels, if there are any."""
+        return SliceLabels.of(self.container, self.axis, self.layout.batch_axes)
+
+    def beside(self, name: str, data: Any, widen: bool) -> tuple[Array, "Positions"]:
+        """Data lined up with the positions, and positions whose results have any axes it adds."""
+        values, container = aligned(name, data, self.container, self.lazy, widen)
+        return values, self if container is self.container else self.contained(container)
+
+    def contained(self, container: Container) -> "Positions":
+        """These positions, with their results in another container."""
+        other = copy.copy(self)
+        other.container = container
+        return other
+
+    def with_clean(self, x: Any) -> "Positions":
+        """These positions, with the user's clean values as the column `x`."""
+        clean = self.beside("x", x, widen=False)[0]
+        check_broadcasts("x", clean, self.layout.shape)
+        check_column("x", clean, REALS, self.container.locate)
+        return self.with_column("x", clean.astype(float), self.layout.shape)
+
     def with_column(self, name: str, values: Array, shape: tuple[int, ...]) -> "Positions":
         """These positions, broadcast to `shape`, with one more column; NaN in it is missing."""
         old, readings = self.layout, self.readings.by_position()
         added = len(shape) - len(old.shape)
-        batch_axes = [added + dim for dim in (old.order or ())[: len(old.batch_shape)]]
+        batch_axes = [added + dim for dim in old.batch_axes]
         wider = copy.copy(self)
         wider.layout = layout = Layout(shape, tuple(np.delete(np.arange(len(shape)), batch_axes)))
         if layout.batch_shape != old.batch_shape:
@@ -98,7 +122,7 @@ class Positions:
             missing = missing | widen(readings.missing)
         wider.readings = Readings(columns, missing.shape, missing if missing.any() else None)
         if shape != old.shape:
-            wider.y, wider.rewrap = layout.restore(columns["y"]), None
+            wider.y = layout.restore(columns["y"])
         return wider
 
     def flat(
@@ -132,10 +156,7 @@ class Positions:
 
     def wrap(self, flat: Array, dtype: np.dtype[Any]) -> Any:
         """A (slices, positions) result in the shape and the container of the readings."""
-        result = self.layout.restore(flat)
-        if self.rewrap is not None:
-            return self.rewrap(result, dtype)
-        return result if result.ndim else result[()]
+        return self.container.wrap(self.layout.restore(flat), dtype)
 
     def check_out(self, out: Any, dtype: np.dtype[Any]) -> None:
         """Refuses an `out` that cannot take estimates of `dtype`."""
@@ -152,7 +173,7 @@ class Positions:
         """Names the first position, among those marked in some slices, that no member allows."""
         full = np.zeros(self.readings.shape, bool)
         full[slices] = mask
-        place, index = first_place("y", self.layout.restore(full))
+        place, index = self.container.locate("y", self.layout.restore(full))
         return (
             f"{place} is {self.y[index]}, which no member of the family allows; "
             "check the reading, or widen the family"
@@ -216,16 +237,19 @@ def complete_columns(columns: Mapping[str, Column], given: Mapping[str, Any]) ->
 
 
 def checked_columns(
-    columns: dict[str, Array], schema: Mapping[str, Column], shape: tuple[int, ...]
+    columns: dict[str, Array],
+    schema: Mapping[str, Column],
+    shape: tuple[int, ...],
+    locate: Locate = first_place,
 ) -> list[str]:
     """Checks shapes and values, and returns the names of the columns with missing ones."""
     for name, column in columns.items():
         check_broadcasts(name, column, shape)
-    gaps = [name for name, c in columns.items() if check_column(name, c, schema[name].domain)]
+    gaps = [n for n, c in columns.items() if check_column(n, c, schema[n].domain, locate)]
     for name, column in columns.items():
         ceiling = schema[name].ceiling
         if ceiling and "y" in columns and (over := columns["y"] > ceiling(column)).any():
-            place, index = first_place("y", over)
+            place, index = locate("y", over)
             raise ValueError(
                 f"{place} is {columns['y'][index]}, more than {name}="
                 f"{np.broadcast_to(column, shape)[index]} allows there; check both"
@@ -242,7 +266,7 @@ def check_broadcasts(name: str, column: Array, shape: tuple[int, ...]) -> None:
         )
 
 
-def check_column(name: str, values: Array, domain: Domain) -> bool:
+def check_column(name: str, values: Array, domain: Domain, locate: Locate = first_place) -> bool:
     """Refuses values outside the domain, and tells whether any is missing."""
     if not values.size:
         return False
@@ -252,14 +276,14 @@ def check_column(name: str, values: Array, domain: Domain) -> bool:
         return False
     exact = values.astype(float, copy=False) if values.dtype.kind in "fb" else values
     if (outside := domain.excludes(exact)).any():
-        place, index = first_place(name, outside)
+        place, index = locate(name, outside)
         raise ValueError(
             f"{place} is {values[index]}; each must be {domain.noun}, or NaN where it is missing"
         )
     return low != low
 
 
-def _align_replicates(columns: dict[str, Array], replicates: int) -> dict[str, Array]:
+def align_replicates(columns: dict[str, Array], replicates: int) -> dict[str, Array]:
     """Gives per-position data with one entry for each X a last axis, like the readings'."""
     shape = columns["y"].shape
     if shape[-1:] != (replicates,):

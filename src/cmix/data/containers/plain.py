@@ -1,0 +1,73 @@
+"""Anything like an array, as a plain array of numbers with NaN for missing."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+
+from cmix._typing import Array
+from cmix.data.layout import Locate, first_place
+
+
+def as_numbers(name: str, data: Any, locate: Locate = first_place) -> Array:
+    """`data` as an aligned, native array of bools, integers, float32 or float64."""
+    if type(data) is not np.ndarray:
+        data = _as_array(name, data, locate)
+    dtype = data.dtype
+    if dtype.char in "?bBhHiIlLqQfd":
+        if dtype.isnative and data.flags.aligned:
+            return data
+        return data.astype(dtype.newbyteorder("="))
+    if dtype.kind == "f":
+        return data.astype(np.float32 if dtype.itemsize < 4 else float)
+    if dtype.kind == "O":
+        return _from_objects(name, data, locate)
+    place = locate(name, data.imag != 0 if dtype.kind == "c" else np.ones(data.shape))[0]
+    kind = {"c": "complex", "U": "text", "S": "text", "T": "text"}.get(dtype.kind, f"a {dtype}")
+    raise TypeError(f"{place} is {kind}; convert {name} to real numbers")
+
+
+def _as_array(name: str, data: Any, locate: Locate) -> Array:
+    if hasattr(data, "tocsr"):
+        raise TypeError(f"{name} is a sparse matrix, whose zeros are readings too; use .toarray()")
+    if isinstance(data, np.ma.MaskedArray):
+        if not np.ma.is_masked(data):
+            return np.asarray(data.data)
+        # Anything may lie under the mask of an array of objects.
+        values = data.filled(0) if data.dtype.kind == "O" else data.data
+        return with_gaps(as_numbers(name, values, locate), data.mask)
+    try:
+        return np.asarray(data)
+    except ValueError:
+        raise ValueError(f"{name} has rows of unequal length; pad them with NaN") from None
+
+
+def _from_objects(name: str, data: Array, locate: Locate) -> Array:
+    # pandas' NA is matched by name, so that pandas need not be imported.
+    missing = np.vectorize(lambda item: type(item).__name__ in ("NoneType", "NAType"), [bool])(data)
+    known = np.vectorize(_is_real, [bool])(data)
+    if not (missing | known).all():
+        place, index = locate(name, ~(missing | known))
+        raise TypeError(f"{place} is {data[index]!r}; give real numbers, with NaN for missing ones")
+    if data.size and not missing.any() and (typed := np.array(data.tolist())).dtype.kind != "O":
+        return as_numbers(name, typed)
+    return np.where(missing, np.nan, data).astype(float)
+
+
+def _is_real(item: Any) -> bool:
+    return isinstance(item, numbers.Number | np.bool_) and not isinstance(item, complex)
+
+
+def with_gaps(values: Array, missing: Any) -> Array:
+    """A copy of `values` as floats, with NaN where `missing`."""
+    return np.where(missing, np.float64("nan"), values)
+
+
+def split_gaps(result: Array, dtype: np.dtype[Any]) -> tuple[Array, Array]:
+    """The inverse of `with_gaps`: values of `dtype`, and where they are missing."""
+    if result.dtype.kind != "f":
+        return result, np.zeros_like(result, bool)
+    missing = np.isnan(result)
+    if dtype.kind != "f":
+        result = np.where(missing, 0, result)
+    return result.astype(dtype, copy=False), missing
