@@ -39,6 +39,7 @@ __all__ = [
     "PoissonBackground",
     "Posterior",
     "TruncatedAbsolute",
+    "check_consistency",
     "denoise",
     "domains",
     "fit",
@@ -52,6 +53,7 @@ _LAZY_MODULES = (
     "backend",
     "codes",
     "datasets",
+    "diagnostics",
     "paper",
     "regret",
 )
@@ -60,6 +62,8 @@ _LAZY_MODULES = (
 def __getattr__(name: str) -> Any:
     if name in _LAZY_MODULES:
         return importlib.import_module(f"cmix.{name}")
+    if name == "check_consistency":
+        return __getattr__("diagnostics").check_consistency
     raise AttributeError(f"module 'cmix' has no attribute {name!r}")
 
 

@@ -66,7 +66,7 @@ def scores(
 ) -> Array:
     """√mass · ∂ function / ∂θ, flattened, with a row for each continuous coordinate."""
     names = _moving(family, theta)
-    rows = [_slope(function, theta, name, _room(family, name, theta[name]), mass) for name in names]
+    rows = [_slope(function, theta, name, room(family, name, theta[name]), mass) for name in names]
     return np.reshape(rows, (len(names), mass.size))
 
 
@@ -74,7 +74,7 @@ def _moving(family: Family, theta: Member) -> list[str]:
     return [name for name in theta if not isinstance(family.priors[name], Discrete)]
 
 
-def _room(family: Family, name: str, value: float) -> float:
+def room(family: Family, name: str, value: float) -> float:
     """A distance that θ can move either way."""
     prior = family.priors[name]
     limits: Any = prior if isinstance(prior, Continuous) else family.parameters[name]

@@ -4,7 +4,7 @@ import importlib
 import math
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,11 +14,14 @@ from cmix.data.containers import SliceLabels, is_chunked
 from cmix.data.positions import Positions
 from cmix.data.summaries import Summary
 from cmix.errors import Impossible
-from cmix.families.base import Family
+from cmix.families.base import Family, check_family
 from cmix.losses import as_loss, check_level
 from cmix.mixture import METHODS, Members, Mixture, Rule, mixtures
 from cmix.parameters import ParameterPosterior
 from cmix.posterior import Posterior
+
+if TYPE_CHECKING:
+    from cmix.diagnostics import Diagnosis
 
 
 @np.errstate(all="ignore")
@@ -114,9 +117,7 @@ def _chunked() -> Any:
 
 def check_call(family: Any, method: Any) -> None:
     """Refuses what is not a family, or not a method."""
-    if not isinstance(family, Family):
-        mend = "call it with its parameters" if isinstance(family, type) else "give y first"
-        raise TypeError(f"family must be a cmix.Family, not {type(family).__name__}; {mend}")
+    check_family(family, "give y first")
     if not isinstance(method, str) or method not in METHODS:
         raise ValueError(
             f'method={method!r} is unknown; use "mixture" or "plugin", or for the oracle a '
@@ -238,6 +239,16 @@ class Fit:
         summary = self._summary.merged(more)
         weighed = list(_weighed(positions, summary, self._declared, self.method, self._tol))
         return self._like(self.axis, self._batch_shape, summary, weighed, self._labels)
+
+    def diagnose(self, loss: Any = None, level: float = 0.95) -> "Diagnosis":
+        """What not knowing the truth may cost under `loss`, and whether the family fits at all.
+
+        The result prints in plain words. `level` is the confidence of its `regret_bound`.
+        """
+        from cmix.diagnostics import diagnose
+
+        loss, level = as_loss(loss, self._declared), check_level("level", level)
+        return diagnose(self._singles(), self._batch_shape, loss, level)
 
     def parameter(self, name: str) -> ParameterPosterior:
         """One parameter's posterior, with `mean()`, `std()` and `interval(level)`."""

@@ -35,8 +35,11 @@ class Design(NamedTuple):
     def arguments(self, members: Member, y: Array) -> tuple[Any, Any]:
         """`theta` and `rows` for the family's formulas, broadcasting to (1, members, readings)."""
         theta = {name: np.reshape(values, (1, -1, 1)) for name, values in members.items()}
-        rows = {name: np.reshape(c, (1, 1, -1)) for name, c in {**self.columns, "y": y}.items()}
-        return self.family.complete(theta), SimpleNamespace(**rows)
+        return self.family.complete(theta), self.rows(y)
+
+    def rows(self, y: Array) -> Any:
+        columns = {**self.columns, "y": y}
+        return SimpleNamespace(**{name: np.reshape(c, (1, 1, -1)) for name, c in columns.items()})
 
     def log_density(self, members: Member, y: Array) -> Array:
         """ln P_θ(y), as (members, readings). Each parameter is a number or a flat array."""

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from types import SimpleNamespace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -18,6 +18,13 @@ from cmix.meshing.charts import Chart, straight_chart
 from cmix.pieces import Piece
 from cmix.priors import UNKNOWN, Discrete, allowed_value, checked_prior
 from cmix.weighing.members import Box, Weights
+
+
+class OnlySum(NamedTuple):
+    """What `Family.rivals` returns if the readings show the sum of two parameters, and no more."""
+
+    first: str
+    second: str
 
 
 class Family:
@@ -97,6 +104,13 @@ class Family:
             return None
         low, middle, high = np.quantile(sample, [0.1, 0.5, 0.9])
         return straight_chart(middle, (high - low) / 8 or 1.0)._replace(analytic=False)
+
+    def rivals(self, summary: Summary) -> Sequence[Any] | None:
+        """The pairs of members that are hardest to separate, given a summary's per-position data.
+
+        Empty if the readings separate all members; or an `OnlySum`; or None to leave it to cmix.
+        """
+        return None
 
     def factorise(self, x: Array, y: Array) -> "Sequence[tuple[Family, Array]] | None":
         """Independent families, with readings, whose evidences multiply to Q(x, y); or None."""
@@ -244,6 +258,13 @@ class Family:
 
     def __hash__(self) -> int:
         return hash((type(self), *self.known.items(), *self.priors))
+
+
+def check_family(family: Any, mend: str) -> None:
+    """Refuses what is not a family. `mend` is the advice, unless it is a class."""
+    if not isinstance(family, Family):
+        mend = "call it with its parameters" if isinstance(family, type) else mend
+        raise TypeError(f"family must be a cmix.Family, not {type(family).__name__}; {mend}")
 
 
 def show(value: Any) -> str:

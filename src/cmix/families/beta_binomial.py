@@ -60,6 +60,9 @@ class BetaBinomial(Family):
     def default_priors(self, summary: Summary) -> Mapping[str, Any]:
         return {"mean": continuous.Beta(1, 1), "concentration": continuous.BetaPrime(10.0)}
 
+    def rivals(self, summary: Summary) -> tuple[()] | None:
+        return () if summary.rows["trials"].max() > 1 else None  # two trials show two moments
+
     def modes(self, summary: Summary) -> Sequence[Mapping[str, float]]:
         sample = sample_of(summary)
         y, trials = sample.column("y"), sample.column("trials")

@@ -62,6 +62,9 @@ class Flipping(Tabulated):
         bias = np.clip(zeros / np.maximum(zeros + ones, 1) - 0.5, -widest, widest)
         return (zeros * np.log(0.5 + bias) + ones * np.log(0.5 - bias))[:, 0]
 
+    def rivals(self, summary: Summary) -> tuple[()]:
+        return ()  # no two members have the same bias
+
     def maximise(self, summary: Summary) -> Mapping[str, Array] | None:
         if not self.priors:
             return None

@@ -89,6 +89,10 @@ class GammaPoisson(Family):
         rate = BetaPrime(_overall_rate(summary))
         return {"shape": BetaPrime(1.0), "mean": rate, "sparsity": Beta(0.5, 1), "background": rate}
 
+    def rivals(self, summary: Summary) -> tuple[()] | None:
+        # A mixture of Poisson laws determines the law of its rate.
+        return () if "background" in self.known and summary.rows["exposure"].any() else None
+
     def modes(self, summary: Summary) -> Sequence[Mapping[str, float]]:
         sample = sample_of(summary)
         y, rate = sample.column("y"), _overall_rate(sample)

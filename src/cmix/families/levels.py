@@ -91,6 +91,9 @@ class Levels(Family):
             }
         ]
 
+    def rivals(self, summary: Summary) -> tuple[()]:
+        return ()  # a finite mixture of normal laws determines its parts
+
     def _nearest(self, summary: Summary) -> tuple[Array, float]:
         """How many readings lie nearest to each level, and the noise that this suggests."""
         summary = informative(summary)

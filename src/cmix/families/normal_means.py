@@ -155,6 +155,9 @@ class NormalMeans(Family):
             guesses += [guesses[0] | {"mean": float(place)} for place in places]
         return [{name: guess[name] for name in self.priors} for guess in guesses]
 
+    def rivals(self, summary: Summary) -> tuple[()] | None:
+        return () if "noise" in self.known else None  # known normal noise can be deconvolved
+
     def likelihood_bound(self, summary: Summary, box: Box) -> Array:
         rows = summary.rows
         (mean_low, mean_high), (scale_low, _) = box["mean"], box["scale"]

@@ -9,7 +9,7 @@ import numpy as np
 from cmix._typing import Array, Generator
 from cmix.data.summaries import Summary
 from cmix.domains import COUNTS, NON_NEGATIVE, Column
-from cmix.families.base import Family
+from cmix.families.base import Family, OnlySum
 from cmix.pieces import Binomial, Piece
 from cmix.priors.continuous import BetaPrime
 from cmix.special import log_poisson
@@ -78,6 +78,9 @@ class PoissonBackground(Family):
         mean = summary.mean(summary.column("y"))
         rest = mean - sum(self.known.values())
         return [dict.fromkeys(self.priors, max(rest, mean / 100) / len(self.priors))]
+
+    def rivals(self, summary: Summary) -> OnlySum:
+        return OnlySum("signal", "background")
 
     def factorise(self, x: Array, y: Array) -> Sequence[tuple[Family, Array]]:
         return [

@@ -1,0 +1,177 @@
+"""The worst member of a confidence set with continuous parameters, sought along its boundary."""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from cmix._typing import Array
+from cmix.diagnostics.confidence import ConfidenceSet
+from cmix.diagnostics.members import MemberSet, count, evenly, join, leading, take
+from cmix.diagnostics.regrets import Regrets
+from cmix.errors import ConvergenceError
+from cmix.priors import Choice, Continuous
+from cmix.reading_law import Member
+from cmix.weighing import maximise
+from cmix.weighing.continuous.chart import Chart
+
+_CELLS = 16  # values of the discrete parameters that are searched
+_NODES = 64  # of the posterior, that are tried beside its extremes
+_LIMIT = 20.0  # of a logarithmic coordinate; a linear one stops at its exponential
+_SLACK = 0.02  # nats above the floor, where a ray may stop
+_TURNS = (0.6, 0.4, 0.3, 0.2, 0.15, 0.1, 0.05)  # radians from the worst direction, by round
+
+
+class BoundarySearch:
+    """Collects members of the set with their regrets, and the likeliest member that it met."""
+
+    def __init__(self, region: ConfidenceSet, regrets: Regrets) -> None:
+        self.region, self.regret_of, self.rng = region, regrets, np.random.default_rng(0)
+        priors = {n: p for n, p in region.priors.items() if isinstance(p, Continuous)}
+        self.chart = Chart(priors, take(region.nodes, region.top))
+        self.limits = np.array(
+            [[math.exp(_LIMIT) if a.linear else _LIMIT] for a in self.chart.axes]
+        )
+        self.likeliest: Member = take(region.nodes, int(region.heights.argmax()))
+        self.peak = float(region.heights.max())
+        self.members, self.regrets = take(region.nodes, slice(0)), np.empty(0)
+        heavy = np.argsort(-region.weights, kind="stable")[:4096]
+        heavy = np.union1d(heavy[:_NODES], heavy[evenly(heavy.size, 4 * _NODES)])
+        points, weights = self._points(take(region.nodes, heavy)), region.weights[heavy]
+        variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(points, aweights=weights, ddof=0)))
+        self.frame = axes * np.sqrt(np.maximum(variances, 1e-12 * variances.max() or 1e-6))
+
+    def run(self) -> tuple[MemberSet, Array]:
+        region, dimensions = self.region, len(self.frame)
+        inside = take(region.nodes, region.heights >= region.floor)
+        extremes = [end for values in inside.values() for end in (values.argmin(), values.argmax())]
+        self._add(take(inside, np.union1d(extremes, evenly(count(inside), _NODES))))
+        centres = self._centres()
+        directions = np.hstack([np.eye(dimensions), -np.eye(dimensions)])
+        if dimensions > 1:
+            directions = np.hstack([directions, self.rng.normal(size=(dimensions, 4 * dimensions))])
+        for centre in centres:
+            lengths = self._cast(centre, directions) / math.sqrt(2 * (self.peak - region.floor))
+            # Unless the set is the ellipsoid that the posterior suggests, it may hold a ridge.
+            if dimensions > 1 and len(centres) == 1 and np.abs(lengths - 1).max() > 0.3:
+                self._follow_ridges(centre)
+        for turn in _TURNS if dimensions > 1 else ():
+            self._turn(centres, turn)
+        if dimensions > 1:
+            self._cast(take(self.members, self.regrets.argmax()), directions)
+        return self.members, self.regrets
+
+    def _centres(self) -> list[Member]:
+        """A member well inside the set, for each value of the discrete parameters that has one."""
+        region = self.region
+        cells = leading(region.priors, 256)
+        if count(cells) > _CELLS:
+            kept = region.height({**self.likeliest, **cells}).argsort()[-_CELLS // 2 :]
+            spread = take(self.members, evenly(count(self.members), _CELLS // 2))
+            cells = join([take(cells, kept), spread])
+        centres: list[Member] = []
+        for cell in {tuple(take(cells, index).items()): 0 for index in range(count(cells))}:
+            peak = self._profile(dict(cell))
+            own = region.heights >= region.floor + 1
+            for name, value in cell:
+                own &= region.nodes[name] == value
+            if own.any():
+                centres.append(take(region.nodes, int(np.where(own, region.weights, -1).argmax())))
+            elif peak is not None:
+                centres.append(peak)
+        return centres
+
+    def _profile(self, fixed: Mapping[str, Any]) -> Member | None:
+        """The likeliest member with these values, if that lies in the set."""
+        priors = self.region.priors | {name: Choice([value]) for name, value in fixed.items()}
+        with suppress(ValueError, ConvergenceError):  # there may be no maximum
+            found = {n: v.ravel() for n, v in maximise(self.region.likelihood, priors).items()}
+            height = self.region.height(found).item()
+            if self.region.floor <= height < math.inf:
+                if height > self.peak:
+                    self.likeliest, self.peak = take(found, 0), height
+                self._add(found)
+                return take(found, 0)
+        return None
+
+    def _follow_ridges(self, centre: Member) -> None:
+        """Pushes each coordinate outward for as long as the others can make up for it."""
+        cell = {name: value for name, value in centre.items() if name not in self.chart.priors}
+        points = self._points(self.members)
+        for axis, name in enumerate(self.chart.priors):
+            limit = self.limits[axis, 0]
+            for sign in (1, -1):
+                reached, failures = (sign * points[axis]).max(), 0
+                step = min(np.ptp(points[axis]) / 8, limit / 20)
+                for _ in range(24):
+                    if failures == 2 or reached >= limit:
+                        break
+                    place = np.full((len(points), 1), sign * (reached + step))
+                    if self._profile(cell | {name: self._values(place)[name].item()}) is None:
+                        step, failures = step / 3, failures + 1
+                    else:
+                        reached, step = reached + step, step * (2 if failures == 0 else 1)
+
+    def _turn(self, centres: list[Member], turn: float) -> None:
+        """Casts rays on either side of the worst member so far."""
+        worst = take(self.members, self.regrets.argmax())
+        discrete = worst.keys() - self.chart.priors.keys()
+        for centre in centres:
+            if all(centre[name] == worst[name] for name in discrete):
+                ahead = np.linalg.solve(self.frame, self._points(worst) - self._points(centre))
+                ahead /= np.linalg.norm(ahead) or 1
+                sideways = np.linalg.svd(ahead)[0][:, 1:]
+                self._cast(centre, ahead + turn * np.hstack([sideways, -sideways]))
+
+    def _cast(self, origin: Member, directions: Array) -> Array:
+        """Adds the members where rays leave the set, and returns the rays' lengths."""
+        region, start = self.region, self._points(origin)
+        steps = self.frame @ (directions / np.linalg.norm(directions, axis=0))
+
+        def members_at(rays: Array, lengths: Array) -> MemberSet:
+            fixed = {name: np.full(rays.size, value) for name, value in origin.items()}
+            return fixed | self._values(start + steps[:, rays] * lengths)
+
+        # The root of the fall in log-likelihood is nearly linear along a ray.
+        def depth(height: Any) -> Any:
+            return np.sqrt(np.clip(self.peak - height, 0, 1e12))
+
+        size, goal = steps.shape[1], depth(region.floor + _SLACK / 2)
+        first = depth(region.height(origin).item())
+        near, near_depth = np.zeros(size), np.full(size, first)
+        far, far_depth = np.full(size, math.inf), np.zeros(size)
+        rays, lengths = np.arange(size), np.full(size, math.sqrt(2) * max(goal - first, 0.1))
+        for _ in range(24):
+            heights = region.height(members_at(rays, lengths))
+            inside = heights >= region.floor
+            near[rays[inside]], near_depth[rays[inside]] = lengths[inside], depth(heights[inside])
+            far[rays[~inside]], far_depth[rays[~inside]] = lengths[~inside], depth(heights[~inside])
+            at_limits = (np.abs(start + steps[:, rays] * lengths) >= self.limits).all(axis=0)
+            done = inside & ((heights < region.floor + _SLACK) | at_limits)
+            rays = rays[~done & (near[rays] < 0.999 * far[rays])]
+            if not rays.size:
+                break
+            low, high, low_depth = near[rays], far[rays], near_depth[rays]
+            share = np.clip((goal - low_depth) / (far_depth[rays] - low_depth), 0.1, 0.98)
+            growth = np.clip((goal - first) / np.maximum(low_depth - first, 1e-9), 1.001, 4)
+            lengths = np.where(high < math.inf, low + share * (high - low), low * growth)
+        if (moved := np.flatnonzero(near)).size:
+            self._add(members_at(moved, near[moved]))
+        return near
+
+    def _add(self, members: MemberSet) -> None:
+        self.members = join([self.members, members])
+        self.regrets = np.r_[self.regrets, self.regret_of(members)]
+
+    def _points(self, members: Member) -> Array:
+        points = [
+            [axis.coordinate(value) for value in np.ravel(members[name]).tolist()]
+            for name, axis in zip(self.chart.priors, self.chart.axes, strict=True)
+        ]
+        return np.clip(points, -self.limits, self.limits)
+
+    def _values(self, points: Array) -> MemberSet:
+        held = np.ascontiguousarray(np.clip(points, -self.limits, self.limits))
+        return dict(zip(self.chart.priors, self.chart.values(held), strict=True))

@@ -1,0 +1,167 @@
+"""How much a fit's estimates may lose to the oracle's, and whether its family fits at all."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from cmix.diagnostics.boundary import BoundarySearch
+from cmix.diagnostics.confidence import ConfidenceSet
+from cmix.diagnostics.consistency import paragraphs
+from cmix.diagnostics.goodness import goodness_of_fit
+from cmix.diagnostics.members import about, as_parameters, in_words, take
+from cmix.diagnostics.regrets import Regrets
+from cmix.diagnostics.separation import Separation, readings_needed
+from cmix.losses import Loss
+from cmix.mixture import Mixture
+from cmix.reading_law import Member
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Diagnosis:
+    """What `Fit.diagnose` found. With `axis`, all but `loss` and `level` have an entry per slice.
+
+    Regrets are per position: the estimates' expected loss given the readings, less the oracle's.
+
+    Attributes:
+        positions: How many were fitted.
+        expected_regret: The regret averaged over the posterior, so it rests on the priors.
+        regret_bound: The greatest regret over the members that the readings do not rule out. If
+            the family holds the truth, this covers the true regret with probability `level`.
+        fit_pvalue: Small if the readings do not look like those of the likeliest member.
+        symptom: What is most amiss with the readings, in words, should `fit_pvalue` be small.
+        rivals: The member that sets the bound and the posterior's favourite, as keywords for
+            `family.given`; empty if the bound is 0.
+        log_likelihood_ratio: Of the first rival to the second.
+        readings_needed: About how many readings separate the rivals; inf if none do.
+    """
+
+    loss: str
+    level: float
+    positions: Any = 0.0
+    expected_regret: Any = 0.0
+    regret_bound: Any = 0.0
+    fit_pvalue: Any = 1.0
+    symptom: Any = ""
+    rivals: Any = ()
+    log_likelihood_ratio: Any = math.nan
+    readings_needed: Any = math.nan
+
+    def __getitem__(self, index: Any) -> "Diagnosis":
+        if not np.ndim(self.regret_bound):
+            raise TypeError("this diagnosis is of one sequence, and has no slices")
+        return Diagnosis(self.loss, self.level, *(getattr(self, name)[index] for name in _FINDINGS))
+
+    def __repr__(self) -> str:
+        headline = f"Diagnosis under the loss {self.loss}"
+        if np.ndim(self.regret_bound):
+            return paragraphs(
+                f"{headline}, of slices of shape {self.regret_bound.shape}", self._all()
+            )
+        if not self.positions:
+            return paragraphs(headline, ["There are no readings, so nothing was estimated."])
+        return paragraphs(headline, [self._on_regret(), self._on_rivals(), self._on_fit()])
+
+    def _all(self) -> list[str]:
+        if not self.regret_bound.size:
+            return []
+        worst = np.unravel_index(self.regret_bound.argmax(), self.regret_bound.shape)
+        return [
+            f"The expected regret per position averages {self.expected_regret.mean():.3g}.",
+            f"Slice {list(map(int, worst))} has the largest bound, {self.regret_bound[worst]:.3g}.",
+            f"{(self.fit_pvalue < 1 - self.level).sum()} of {self.fit_pvalue.size} slices fail the "
+            f"check of fit at {1 - self.level:.3g}. Index this report to read one slice's.",
+        ]
+
+    def _on_regret(self) -> str:
+        if not (self.regret_bound or self.expected_regret):
+            return "Knowing the truth would not improve these estimates."
+        return (
+            f"Expect to lose {self.expected_regret:.3g} per position more than if the truth were "
+            f"known; at most {self.regret_bound:.3g}, with {100 * self.level:.10g}% confidence."
+        )
+
+    def _on_rivals(self) -> str:
+        if not self.rivals:
+            return ""
+        worst, favourite = map(in_words, self.rivals)
+        said = f"The worst case is {worst}, where the fit favours {favourite}."
+        if self.readings_needed == math.inf:
+            return f"{said} No number of readings can tell these apart: only the priors do."
+        if math.isnan(self.readings_needed):
+            return said
+        return f"{said} Telling just these two apart takes {about(self.readings_needed)}."
+
+    def _on_fit(self) -> str:
+        if math.isnan(self.fit_pvalue):
+            return f"The fit was not checked: {self.symptom}."
+        if self.fit_pvalue >= 1 - self.level:
+            return (
+                f"The readings show no sign that the family is wrong (p = {self.fit_pvalue:.2g})."
+            )
+        p = "p < 1e-10" if self.fit_pvalue < 1e-10 else f"p = {self.fit_pvalue:.2g}"
+        return (
+            f"The family does not fit ({p}): {self.symptom}. The regrets above assume that it "
+            "does, so do not rely on them."
+        )
+
+
+_FINDINGS = [field.name for field in fields(Diagnosis)[2:]]
+
+
+@np.errstate(all="ignore")
+def diagnose(
+    mixtures: Iterable[Mixture], shape: tuple[int, ...], loss: Loss, level: float
+) -> Diagnosis:
+    """The diagnosis of single sequences' mixtures, which fill the given shape of slices."""
+    each = [_diagnose_one(mixture, loss, level) for mixture in mixtures]
+    if not shape:
+        return each[0]
+    findings = (
+        np.fromiter(
+            (getattr(one, name) for one in each), object if name in ("symptom", "rivals") else float
+        ).reshape(shape)
+        for name in _FINDINGS
+    )
+    return Diagnosis(repr(loss), level, *findings)
+
+
+def _diagnose_one(fitted: Mixture, loss: Loss, level: float) -> Diagnosis:
+    family, summary = fitted.family, fitted.summary
+    if not (positions := summary.size.item()):
+        return Diagnosis(repr(loss), level)
+    regrets = Regrets(fitted, loss)
+    if not family.priors:
+        return Diagnosis(
+            repr(loss), level, positions, 0.0, 0.0, *goodness_of_fit(family, {}, summary)
+        )
+    # A plug-in's estimates are judged by the same posterior, and the same set, as the mixture's.
+    mixture = fitted if fitted.method == "mixture" else Mixture(family, summary, "mixture", None)
+    region = ConfidenceSet(mixture, level)
+    likeliest: Member
+    if family.countable:
+        inside, heights = region.countable_members()
+        likeliest = take(inside, heights.argmax())
+        members, regret = regrets.worst(inside)
+    else:
+        search = BoundarySearch(region, regrets)
+        members, regret = search.run()
+        likeliest = search.likeliest
+    expected, bound = regrets.average(region.nodes, region.weights), float(regret.max())
+    goodness = goodness_of_fit(family, likeliest, summary)
+    found = repr(loss), level, positions, expected, bound, *goodness
+    worst = take(members, regret.argmax())
+    favourites = (take(region.nodes, index) for index in np.argsort(-region.weights)[:2])
+    favourite = next((member for member in favourites if member != worst), None)
+    if not bound or favourite is None:
+        return Diagnosis(*found)
+    separation = Separation(family, summary)
+    distance = separation.distance(worst, favourite) if separation.designs else math.nan
+    return Diagnosis(
+        *found,
+        (as_parameters(family, worst), as_parameters(family, favourite)),
+        (region.height(worst) - region.height(favourite)).item(),
+        readings_needed(distance, level),
+    )
