@@ -20,7 +20,8 @@ class Job:
         peers: Other ways to the same answer, by name.
         limits: Work that no method can avoid, such as a copy. Its result is not compared.
         target: The name of a peer or limit ("best" is the fastest peer), and the least wanted
-            ratio of its time to cmix's. "Within 1.25× of the copy" is ("copy", 1 / 1.25).
+            ratio of its time to cmix's. "Within 1.25× of the copy" is ("copy", 1 / 1.25),
+            and ("goal", 2) is that or twice the fastest peer, whichever asks less.
         agree: Raises unless cmix's answer and a peer's agree.
     """
 
@@ -68,8 +69,11 @@ def row(job: Job, times: dict[str, float]) -> str:
     cells = [job.name, _ms(times["cmix"]), others, "", "", ""]
     if job.target:
         against, wanted = job.target
-        if against == "best":
-            against = min(job.peers, key=times.__getitem__)
+        fastest = min(job.peers, key=times.__getitem__, default=None)
+        if against == "goal":
+            easier = fastest and times[fastest] / wanted > 1.25 * times["copy"]
+            against, wanted = ("best", wanted) if easier else ("copy", 1 / 1.25)
+        against = fastest if against == "best" else against
         ratio = times[against] / times["cmix"]
         cells[3:] = (
             f"{ratio:.3g}×",
