@@ -124,7 +124,9 @@ def poisson_members(total, length, method="mixture"):
         cost = math.log(2)
     mean = np.maximum(n_x, 1) + n_z * peers.BACKGROUND_UNIT
     n_x, allowed = np.maximum(n_x, 1), (n_x >= 1) | (n_x == n_x.max(axis=1, keepdims=True))
-    log_w = np.where(allowed, total * np.log(mean) - length * mean - cost * (n_x + n_z), -np.inf)
+    excess = mean * (length / max(total, 1)) - 1
+    log_likelihood = total * np.log1p(excess) - max(total, 1) * excess
+    log_w = np.where(allowed, log_likelihood - cost * (n_x + n_z), -np.inf)
     w = np.exp(log_w - log_w.max())
     keep = w == 1 if method == "plugin" else w > 1e-14
     return (n_x / mean)[keep], w[keep] / w[keep].sum()

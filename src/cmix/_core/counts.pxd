@@ -4,8 +4,15 @@ from cpython.buffer cimport PyBUF_RECORDS, PyBUF_RECORDS_RO, PyBuffer_Release, P
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t
 from libc.stdlib cimport llabs
 
+from cmix._core.vector_math cimport to_bits, weighted
+
+cdef extern from "dispatch.h" nogil:
+    const double TWO_TO_52 "4503599627370496.0"
+    void cmix_prefetch(const void*)
+
 cdef enum:
     BLOCK = 1024  # counts of up to 2^53 sum within 64 bits, and a block stays in cache
+    STRIDE = 256  # positions at a time in a pass that memory limits
     MISSING = -1  # how `load` reports a NaN
     INVALID = -2  # and any other float that is not a count
 
@@ -51,10 +58,14 @@ cdef inline bint is_bytes(const Grid* grid) noexcept nogil:
     return grid.itemsize == 1 and grid.step == 1
 
 
+cdef inline bint is_interleaved(const Grid* grid) noexcept nogil:
+    return grid.slices > 1 and llabs(grid.slice_step) < llabs(grid.step)
+
+
 cdef inline Tiling tiling_of(const Grid* grid) noexcept nogil:
     cdef Tiling tiling
     # Interleaved slices share cache lines, so they are read together.
-    cdef bint interleaved = grid.slices > 1 and llabs(grid.slice_step) < llabs(grid.step)
+    cdef bint interleaved = is_interleaved(grid)
     if interleaved:
         tiling.stretch = 1 << 14
     else:  # two threads that fault in one huge page of the output wait for each other
@@ -83,13 +94,25 @@ cdef inline char* address(const Grid* grid, Py_ssize_t b, Py_ssize_t t) noexcept
     return grid.data + b * grid.slice_step + t * grid.step
 
 
+cdef inline void fetch_ahead(const Grid* grid, Py_ssize_t b, Py_ssize_t start) noexcept nogil:
+    """Keeps memory busy with a later stretch while this one is worked on in cache."""
+    cdef Py_ssize_t line
+    if grid.step == grid.itemsize and start + 3 * STRIDE <= grid.length:
+        for line in range(STRIDE * grid.itemsize // 64):
+            cmix_prefetch(address(grid, b, start + 2 * STRIDE) + 64 * line)
+
+
 cdef inline int64_t as_count(number value) noexcept nogil:
-    cdef double inside
-    cdef int64_t whole
+    # Adding 2^52 leaves a whole number in the low bits. Casts and branches would not vectorise.
+    cdef double shift, shifted
+    cdef int64_t whole, fits, gap
     if number is float or number is double:
-        inside = value if (value >= 0) & (value <= 9007199254740992.0) else 0.5
-        whole = <int64_t>inside
-        return whole if <double>whole == inside else (MISSING if value != value else INVALID)
+        shift = weighted(value < TWO_TO_52, TWO_TO_52)
+        shifted = value + shift
+        whole = to_bits(shifted) - to_bits(TWO_TO_52) + (<int64_t>(value >= TWO_TO_52) << 52)
+        fits = -<int64_t>((value >= 0) & (value <= 2 * TWO_TO_52) & (shifted - shift == value))
+        gap = INVALID + <int64_t>(value != value)
+        return whole & fits | gap & ~fits
     else:
         return value
 

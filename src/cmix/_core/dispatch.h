@@ -60,6 +60,12 @@ static inline int cmix_vector_level(void) { return CMIX_BASELINE; }
         }                                                                               \
     }
 
+#ifdef __GNUC__
+#define cmix_prefetch(address) __builtin_prefetch(address)
+#else
+#define cmix_prefetch(address) ((void)0)
+#endif
+
 /* OpenMP is optional at build time. */
 #ifdef _OPENMP
 #include <omp.h>

@@ -4,7 +4,8 @@ from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from cmix._core.counts cimport (
-    BLOCK, Grid, Tile, Tiling, address, grid_of, is_bytes, load, pass_cost, tile_of, tiling_of
+    STRIDE, Grid, Tile, Tiling, address, fetch_ahead, grid_of, is_bytes, is_interleaved, load,
+    pass_cost, tile_of, tiling_of,
 )
 from cmix._core.parallel cimport cmix_vector_level, run
 
@@ -15,6 +16,8 @@ cdef extern from "shuffle.h":
     """
     void gather_task_vectorised(void*, Py_ssize_t, int) noexcept nogil
     Py_ssize_t cmix_shuffle(const uint8_t*, uint8_t*, Py_ssize_t, uint8_t, uint8_t*, int) nogil
+    Py_ssize_t cmix_permute(const uint32_t*, char*, Py_ssize_t, const char*, int, int) nogil
+    int CMIX_AVX512
 
 ctypedef fused entry:
     uint8_t
@@ -29,22 +32,36 @@ cdef struct Job:
     const Py_ssize_t* rule_of_slice
 
 
-cdef inline void look_up(
-    const int64_t* counts, Py_ssize_t n, int64_t low, const entry* rule, uint64_t last,
-    char* out, Py_ssize_t step,
+cdef inline void find_places(
+    const Job* job, Py_ssize_t b, Py_ssize_t start, Py_ssize_t n, uint32_t* places
 ) noexcept nogil:
-    cdef uint32_t places[BLOCK]
-    cdef Py_ssize_t i, j
-    for i in range(n):
-        places[i] = <uint32_t>min(<uint64_t>(counts[i] - low), last)
+    cdef int64_t buffer[STRIDE]
+    cdef const int64_t* counts
+    cdef const uint8_t* codes = <const uint8_t*>address(&job.counts, b, start)
+    cdef int64_t low = job.low
+    cdef uint32_t last = <uint32_t>job.rules.length - 1
+    cdef Py_ssize_t i
+    if is_bytes(&job.counts):
+        for i in range(n):
+            places[i] = min(<uint32_t>(codes[i] - <uint32_t>low), last)
+    else:
+        counts = load(&job.counts, b, start, n, buffer)
+        for i in range(n):
+            places[i] = <uint32_t>min(<uint64_t>(counts[i] - low), <uint64_t>last)
+
+
+cdef inline void look_up(
+    const uint32_t* places, Py_ssize_t n, const entry* rule, Py_ssize_t entries, char* out,
+    Py_ssize_t step,
+) noexcept nogil:
+    cdef Py_ssize_t i, done = 0
     if step != sizeof(entry):
         for i in range(n):
             (<entry*>(out + i * step))[0] = rule[places[i]]
         return
-    for i in range(n // 8):
-        for j in range(8):
-            (<entry*>out)[8 * i + j] = rule[places[8 * i + j]]
-    for i in range(n - n % 8, n):
+    if sizeof(entry) > 1 and entries <= 32 and cmix_vector_level() == CMIX_AVX512:
+        done = cmix_permute(places, out, n, <const char*>rule, <int>entries, sizeof(entry))
+    for i in range(done, n):
         (<entry*>out)[i] = rule[places[i]]
 
 
@@ -71,26 +88,26 @@ cdef void gather_task "gather_task"(void* data, Py_ssize_t index, int _thread) n
     cdef const Job* job = <Job*>data
     # Backwards, since step 1 left the end of the readings in cache.
     cdef Tile tile = tile_of(&job.counts, &job.tiling, job.tiling.tasks - 1 - index)
-    cdef int64_t buffer[BLOCK]
-    cdef const int64_t* counts
+    cdef uint32_t places[STRIDE]
     cdef const char* rule
     cdef char* out
-    cdef Py_ssize_t start = tile.start, last = job.rules.length - 1, step = job.out.step, b, n
+    cdef Py_ssize_t start = tile.start, step = job.out.step, entries = job.rules.length, b, n
     if is_bytes(&job.counts) and is_bytes(&job.out) and cmix_vector_level():
         start += shuffle_tile(job, &tile)
     while start < tile.stop:
-        n = min(<Py_ssize_t>BLOCK, tile.stop - start)
+        n = min(<Py_ssize_t>STRIDE, tile.stop - start)
         for b in range(tile.first_slice, tile.end_slice):
-            counts = load(&job.counts, b, start, n, buffer)
+            fetch_ahead(&job.counts, b, start)
+            find_places(job, b, start, n, places)
             rule, out = rule_for(job, b), address(&job.out, b, start)
             if job.out.itemsize == 8:
-                look_up(counts, n, job.low, <const uint64_t*>rule, last, out, step)
+                look_up(places, n, <const uint64_t*>rule, entries, out, step)
             elif job.out.itemsize == 4:
-                look_up(counts, n, job.low, <const uint32_t*>rule, last, out, step)
+                look_up(places, n, <const uint32_t*>rule, entries, out, step)
             elif job.out.itemsize == 2:
-                look_up(counts, n, job.low, <const uint16_t*>rule, last, out, step)
+                look_up(places, n, <const uint16_t*>rule, entries, out, step)
             else:
-                look_up(counts, n, job.low, <const uint8_t*>rule, last, out, step)
+                look_up(places, n, <const uint8_t*>rule, entries, out, step)
         start += n
 
 
@@ -102,7 +119,8 @@ def gather(counts, int64_t low, rules, const Py_ssize_t[::1] rule_of_slice, out)
     """
     cdef Job job
     job.counts, job.rules, job.out = grid_of(counts), grid_of(rules), grid_of(out, True)
-    job.tiling, job.low = tiling_of(&job.counts), low
+    job.tiling = tiling_of(&job.counts if is_interleaved(&job.counts) else &job.out)
+    job.low = low
     job.rule_of_slice = NULL
     if rule_of_slice is not None:
         job.rule_of_slice = &rule_of_slice[0]

@@ -1,4 +1,4 @@
-/* Looking bytes up in a table, 32 at a time, which compilers do not vectorise by themselves. */
+/* Look-ups in small tables that stay in registers, which compilers do not vectorise by themselves. */
 #ifndef CMIX_SHUFFLE_H
 #define CMIX_SHUFFLE_H
 
@@ -29,8 +29,40 @@ __attribute__((target("avx2"))) static Py_ssize_t cmix_shuffle(
     }
     return i;
 }
+
+/* out[i] = table[places[i]], for `count` <= 32 entries of `size` 2, 4 or 8. Returns the same. */
+__attribute__((target("avx512f,avx512bw"))) static Py_ssize_t cmix_permute(
+    const uint32_t *places, char *out, Py_ssize_t n, const char *table, int count, int size) {
+    __m512i part[4];
+    for (int p = 0; p < 4; p++) {
+        int left = count * size - 64 * p;
+        __mmask64 valid = left >= 64 ? ~0ULL : left > 0 ? (1ULL << left) - 1 : 0;
+        part[p] = _mm512_maskz_loadu_epi8(valid, left > 0 ? table + 64 * p : table);
+    }
+    Py_ssize_t i = 0;
+    if (size == 8)
+        for (; i + 8 <= n; i += 8) {
+            __m512i index = _mm512_cvtepu32_epi64(_mm256_loadu_si256((const __m256i *)(places + i)));
+            __mmask8 upper = _mm512_test_epi64_mask(index, _mm512_set1_epi64(16));
+            __m512i found =
+                _mm512_mask_blend_epi64(upper, _mm512_permutex2var_epi64(part[0], index, part[1]),
+                                        _mm512_permutex2var_epi64(part[2], index, part[3]));
+            _mm512_storeu_si512(out + 8 * i, found);
+        }
+    else
+        for (; i + 16 <= n; i += 16) {
+            __m512i index = _mm512_loadu_si512(places + i);
+            if (size == 4)
+                _mm512_storeu_si512(out + 4 * i, _mm512_permutex2var_epi32(part[0], index, part[1]));
+            else
+                _mm256_storeu_si256((__m256i *)(out + 2 * i),
+                                    _mm512_cvtepi32_epi16(_mm512_permutexvar_epi16(index, part[0])));
+        }
+    return i;
+}
 #else
 #define cmix_shuffle(in, out, n, low, table, groups) 0
+#define cmix_permute(places, out, n, table, count, size) 0
 #endif
 
 #endif

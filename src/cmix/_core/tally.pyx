@@ -3,8 +3,8 @@
 from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 from cmix._core.counts cimport (
-    BLOCK, MISSING, Grid, Tile, Tiling, address, grid_of, is_bytes, load, pass_cost, tile_of,
-    tiling_of,
+    BLOCK, MISSING, STRIDE, Grid, Tile, Tiling, address, fetch_ahead, grid_of, is_bytes, load,
+    pass_cost, tile_of, tiling_of,
 )
 from cmix._core.parallel cimport run, team_size
 
@@ -33,6 +33,7 @@ cdef struct Survey:
     Tiling tiling
     double* sizes
     double* totals
+    uint8_t* low_bytes
     Extent extents[MAX_TEAM]
 
 cdef struct Tally:
@@ -67,22 +68,33 @@ cdef inline uint32_t sum_bytes(const uint8_t* values, Py_ssize_t n, Extent* exte
 cdef inline uint64_t sum_counts(
     const int64_t* values, Py_ssize_t n, bint floating, Extent* extent, double* size
 ) noexcept nogil:
-    cdef int64_t low = extent.low, high = extent.high, missing = 0, value
-    cdef uint64_t total = 0
+    # As unsigned numbers the negative ones are the greatest, and MISSING + 1 is the least.
+    cdef uint64_t low = <uint64_t>-1, high = 0, total = 0, missing = 0, value
     cdef Py_ssize_t i
     if floating:
         for i in range(n):
             value = values[i]
-            missing += value == MISSING
-            total += <uint64_t>value
-            low, high = min(low, INT64_MAX if value == MISSING else value), max(high, value)
+            missing += value >> 63
+            total += value
+            low, high = min(low, value), max(high, value + 1)
     else:
         for i in range(n):
-            total += <uint64_t>values[i]
-            low, high = min(low, values[i]), max(high, values[i])
-    extent.low, extent.high = low, high
+            value = values[i]
+            total += value
+            low, high = min(low, value), max(high, value)
+    if high >> 63:
+        extent.low = -1
+    elif missing < <uint64_t>n:
+        extent.low = min(extent.low, <int64_t>low)
+        extent.high = max(extent.high, <int64_t>high - floating)
     size[0] += n - missing
-    return total - <uint64_t>(missing * MISSING)
+    return total + missing
+
+
+cdef inline void keep_low_bytes(const int64_t* values, Py_ssize_t n, uint8_t* out) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(n):
+        out[i] = <uint8_t>values[i]
 
 
 cdef void survey_task "survey_task"(void* data, Py_ssize_t index, int thread) noexcept nogil:
@@ -91,7 +103,9 @@ cdef void survey_task "survey_task"(void* data, Py_ssize_t index, int thread) no
     cdef Tile tile = tile_of(grid, &job.tiling, index)
     cdef Extent extent = job.extents[thread]
     cdef int64_t buffer[BLOCK]
-    cdef Py_ssize_t block = BYTE_BLOCK if is_bytes(grid) else BLOCK, start = tile.start, b, n, slot
+    cdef const int64_t* values
+    cdef Py_ssize_t block = BYTE_BLOCK if is_bytes(grid) else STRIDE
+    cdef Py_ssize_t start = tile.start, b, n, slot
     while start < tile.stop:
         n = min(block, tile.stop - start)
         for b in range(tile.first_slice, tile.end_slice):
@@ -99,23 +113,28 @@ cdef void survey_task "survey_task"(void* data, Py_ssize_t index, int thread) no
             if is_bytes(grid):
                 job.totals[slot] += sum_bytes(<const uint8_t*>address(grid, b, start), n, &extent)
                 job.sizes[slot] += n
-            else:
-                job.totals[slot] += sum_counts(
-                    load(grid, b, start, n, buffer), n, grid.floating, &extent, job.sizes + slot
-                )
+                continue
+            fetch_ahead(grid, b, start)
+            values = load(grid, b, start, n, buffer)
+            job.totals[slot] += sum_counts(values, n, grid.floating, &extent, job.sizes + slot)
+            if job.low_bytes:
+                keep_low_bytes(values, n, job.low_bytes + b * grid.length + start)
         start += n
     job.extents[thread] = extent
 
 
-def survey(counts):
+def survey(counts, uint8_t[:, ::1] low_bytes=None):
     """The least and greatest count, and each slice's number of counts and their sum, as (B, 1).
 
-    NaN is left out. Anything else that is not a count makes the least negative.
+    NaN is left out. Anything else that is not a count makes the least negative. Unless the
+    counts are contiguous bytes, `low_bytes` may take their last 8 bits, and 255 for NaN.
     """
     cdef Survey job
     cdef int thread
     job.grid = grid_of(counts)
-    job.tiling = tiling_of(&job.grid)
+    job.tiling, job.low_bytes = tiling_of(&job.grid), NULL
+    if low_bytes is not None:
+        job.low_bytes = &low_bytes[0, 0]
     cdef int team = min(team_size(pass_cost(&job.grid)), <int>MAX_TEAM)
     for thread in range(team):
         job.extents[thread] = Extent(INT64_MAX, MISSING)

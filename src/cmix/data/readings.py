@@ -12,6 +12,8 @@ from cmix._typing import Array
 from cmix.data.summaries import Summary, Tally, pick
 
 _MAX_DENSE_SPAN = 2**16
+_CACHED = 2**18  # bytes that are as quick to read again as to copy
+_MAX_BYTES = 40_000_000  # of extra memory
 
 
 class Rule(Protocol):
@@ -82,7 +84,11 @@ class Counts(Readings):
 
     def __init__(self, counts: Array, constants: dict[str, Array]) -> None:
         self.counts, self.constants, self.shape = counts, constants, counts.shape
-        self.low, self.high, self.size, self.total = survey(counts)
+        # Small counts are kept as bytes, which saves later passes most of their reading.
+        wide = counts.nbytes > _CACHED and counts.size < _MAX_BYTES and counts.strides[1] != 1
+        low_bytes = np.empty(self.shape, np.uint8) if wide and not counts[0, 0] > 128 else None
+        self.low, self.high, self.size, self.total = survey(counts, low_bytes)
+        self.narrow = counts if low_bytes is None or self.high >= 255 else low_bytes
         self.span = self.high - self.low + 1
 
     @property
@@ -107,7 +113,7 @@ class Counts(Readings):
     def _codes(self) -> tuple[Array, int, Array]:
         """The readings as codes from `low` up, and the value that each code stands for."""
         if self.span <= max(_MAX_DENSE_SPAN, min(self.shape[1] // 4, 2**21)):
-            return self.counts, self.low, np.arange(float(self.low), self.high + 1.0)
+            return self.narrow, self.low, np.arange(float(self.low), self.high + 1.0)
         # The bulk keeps a dense range of codes, and the far values get one code each.
         far = self.counts >= self.low + _MAX_DENSE_SPAN
         values, ranks = np.unique(self.counts[far], return_inverse=True)
@@ -134,12 +140,12 @@ class Counts(Readings):
 
     def apply(self, rule: Rule, dtype: np.dtype[Any], vet: Callable[..., Any]) -> Array:
         if self.span <= 32:  # the common case, kept short
-            codes, low, values = self.counts, self.low, np.arange(self.low, self.high + 1.0)
+            codes, low, values = self.narrow, self.low, np.arange(self.low, self.high + 1.0)
         elif self._tabulates():
             codes, low, values = self._codes
         else:
             return self.by_position().apply(rule, dtype, vet)
-        if values.size > 32 and (values.size > 2**14 or codes.size < 64 * values.size):
+        if values.size > 2**14 or 32 < values.size > codes.size // 4:
             seen = self._histogram.any(axis=0) | (values == low)
             some = rule.on_shared({"y": values[None, seen], **self.constants})
             table = np.zeros((len(some), values.size))
@@ -156,6 +162,7 @@ class Counts(Readings):
 
         out = vet(table, lambda: look_up(np.isnan(table), np.empty(self.shape, bool)))
         if out is None:
-            interleaved = self.shape[0] > 1 and abs(codes.strides[0]) < abs(codes.strides[1])
+            steps = self.counts.strides
+            interleaved = self.shape[0] > 1 and abs(steps[0]) < abs(steps[1])
             out = np.empty(self.shape, dtype, "F" if interleaved else "C")
         return look_up(table, out)
