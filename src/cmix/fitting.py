@@ -3,7 +3,7 @@
 import importlib
 import math
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -201,6 +201,7 @@ class Fit:
         loss = as_loss(loss, self._declared)
         return _estimates(self._read(y, per_position), self._mixtures, self._declared, loss, out)
 
+    @np.errstate(all="ignore")
     def posterior(self, y: Any, **per_position: Any) -> Posterior:
         """Each position's law of X."""
         positions = self._read(y, per_position, keep=True)
@@ -272,7 +273,7 @@ class Fit:
 
         return {name: self._stacked(partial(values, name), "edge") for name in self._declared.free}
 
-    @cached_property
+    @property
     def weights(self) -> Array:
         """The members' posterior weights. Slices with fewer members are padded with zeros."""
         return self._stacked(lambda mixture: mixture.posterior.weights)
@@ -371,6 +372,9 @@ class Fit:
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError("a fit cannot be changed; update() returns a new one")
+
+    def __delattr__(self, name: str) -> None:
+        self.__setattr__(name, None)
 
     def __repr__(self) -> str:
         if self._batch_shape:

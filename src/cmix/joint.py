@@ -18,9 +18,14 @@ from cmix.pieces import Piece, Point, log_density
 from cmix.priors import Continuous, typical_value
 from cmix.weighing.members import Box
 
+_ATOM_REACH = 4096  # values of an infinite prior that are searched for the places of atoms
+
 
 class Paired(Family):
-    """A family whose readings are another's pairs (x, y)."""
+    """A family whose readings are another's pairs (x, y).
+
+    Where any member has an atom all are scored by mass, since a mass and a density do not compare.
+    """
 
     def __init__(self, family: Family) -> None:
         discrete = family.alphabet is not None or family.clean_dtype(np.dtype(int)).kind == "i"
@@ -32,8 +37,10 @@ class Paired(Family):
         return self.base.complete(members)
 
     def log_likelihood(self, theta: Any, rows: Any) -> Array:
+        if "atoms" not in vars(self):
+            vars(self)["atoms"] = _atoms(self.base, vars(rows))
         reading = self.base.log_likelihood(theta, rows)
-        clean = log_density(self.conditional(theta, rows), rows.x)
+        clean = log_density(self.conditional(theta, rows), rows.x, np.isin(rows.x, self.atoms))
         return np.where(reading > -math.inf, reading + clean, reading)
 
     def conditional(self, theta: Any, rows: Any) -> list[Piece]:
@@ -55,11 +62,14 @@ def self_information(mixture: Mixture, x: Array, readings: Summary) -> float:
     """−ln Q(x | y) for one sequence, which has a row for each of the clean values `x`, (1, n)."""
     family = mixture.family
     pairs = _counted(Summary(readings.rows | {"x": x}, readings.counts))
+    if not x.size:
+        return 0.0
+    if family.alphabet is not None and not np.isin(x, family.alphabet).all():
+        return math.inf
     if mixture.method == "plugin":
         members = mixture.posterior.members
         joint = total_log_likelihood(Paired(family), pairs, members)
         return (total_log_likelihood(family, pairs, members) - joint).item()
-    refuse_moving_atoms(family, pairs.rows)
     log_evidence = Mixture(family, readings, "mixture", mixture.tol).log_evidence.item()
     try:
         return log_evidence - _log_joint_evidence(family, x, readings, pairs, mixture.tol)
@@ -96,18 +106,26 @@ def _counted(pairs: Summary) -> Summary:
     return Summary(dict(zip("xy", np.divmod(keys[None], base), strict=True)), 1.0 * counts[None])
 
 
-def refuse_moving_atoms(family: Family, rows: Mapping[str, Array]) -> None:
-    """Raises if X has an atom whose place has a continuous prior."""
-    typical = {name: np.full((1, 2), typical_value(p)) for name, p in family.priors.items()}
-    row = {name: column[:1, :1] for name, column in rows.items()}
-    for name, prior in family.priors.items():
-        if isinstance(prior, Continuous):
-            moved = typical | {name: prior.ppf(np.array([[0.3, 0.7]]))}
-            for piece in family.conditional(
-                *Members(family, moved, np.ones((1, 2))).arguments(row)
-            ):
-                if isinstance(piece, Point) and np.any(piece.weight) and np.ptp(piece.at):
-                    raise ValueError(
-                        f"self-information is undefined here: X has an atom at {name}, which has "
-                        f"a continuous prior; give {name} a number or a cmix.Choice"
-                    )
+def _atoms(family: Family, rows: Mapping[str, Array]) -> Array:
+    """Where any member puts a point mass. Raises if such a place has a continuous prior."""
+    typical = {name: np.full((1, 1), typical_value(p)) for name, p in family.priors.items()}
+    row = {
+        name: np.full((1, 1), column.flat[0] if column.size else 1.0)
+        for name, column in rows.items()
+    }
+
+    def places(moved: Mapping[str, Array]) -> list[Array]:
+        members = Members(family, {**typical, **moved}, np.ones((1, 1)))
+        pieces = family.conditional(*members.arguments(row))
+        return [p.at for p in pieces if isinstance(p, Point) and (np.ndim(p.weight) or p.weight)]
+
+    atoms = places({})
+    for name, prior in family.priors.items() if atoms else ():
+        if not isinstance(prior, Continuous):
+            atoms += places({name: prior.window(_ATOM_REACH).values[None]})
+        elif any(map(np.ptp, places({name: prior.ppf(np.array([[0.3, 0.7]]))}))):
+            raise ValueError(
+                f"self-information is undefined here: X has an atom at {name}, which has "
+                f"a continuous prior; give {name} a number or a cmix.Choice"
+            )
+    return np.unique(np.concatenate([[], *map(np.ravel, atoms)]))

@@ -269,16 +269,12 @@ def scalar_pieces(pieces: list[Piece]) -> list[Piece]:
     return [piece for piece in plain if np.any(piece.weight)] or plain[:1]
 
 
-def log_density(pieces: list[Piece], x: Any) -> Array:
-    """ln P(x | y) under each member: a mass where x is an atom of that member, else a density."""
+def log_density(pieces: list[Piece], x: Any, at_atom: Any = False) -> Array:
+    """ln P(x | y) under each member: a mass where it has one or `at_atom`, else a density."""
     terms = {False: -math.inf, True: -math.inf}
-    at_atom: Any = False
     for piece in scalar_pieces(pieces):
         term = piece.log_density(x) + np.log(piece.weight)
         terms[piece.continuous] = np.logaddexp(terms[piece.continuous], term)
-    for piece in pieces:  # a null whose weight is 0 here is still an atom of the family
-        if isinstance(piece, Point) and np.any(piece.weight):
-            at_atom = at_atom | (piece.at == x)
     return np.where(at_atom | (terms[False] > -math.inf), terms[False], terms[True])
 
 

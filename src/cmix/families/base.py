@@ -238,6 +238,9 @@ class Family:
             raise AttributeError(f"a family cannot be changed; use given({name}=…) or make another")
         self.__dict__[name] = value
 
+    def __delattr__(self, name: str) -> None:
+        self.__setattr__(name, None)
+
     def _arguments(self) -> dict[str, Any]:
         """The keywords of the call that makes this family."""
         shown = {name: self._parts[name].get(name, value) for name, value in self._values.items()}

@@ -23,6 +23,9 @@ class Prior:
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"a prior cannot be changed; make a new {type(self).__name__}")
 
+    def __delattr__(self, name: str) -> None:
+        self.__setattr__(name, None)
+
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and self._identity() == other._identity()
 
