@@ -1,7 +1,10 @@
-"""scipy.special, imported on first use so that `import cmix` stays light."""
+"""Things that wait until they are first used."""
 
 import importlib
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
 
 
 class _ScipySpecial:
@@ -9,4 +12,17 @@ class _ScipySpecial:
         return getattr(importlib.import_module("scipy.special"), name)
 
 
-scipy_special = _ScipySpecial()
+scipy_special = _ScipySpecial()  # keeps `import cmix` light
+
+
+class once(Generic[T]):
+    """`functools.cached_property` without its lock, which on Python 3.11 all instances share."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self.compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value = instance.__dict__[self.compute.__name__] = self.compute(instance)
+        return value

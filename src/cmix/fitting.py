@@ -153,7 +153,7 @@ def _estimates(positions: Positions, weighed: Any, family: Family, loss: Any, ou
     dtype = loss.dtype(family, positions.dtype)
     if out is not None:
         positions.check_out(out, dtype)
-    rules = ((slices, Rule.of_law(mixture, loss.decide)) for slices, mixture in weighed)
+    rules = ((slices, Rule.of_law(mixture, loss.decide, loss.kind)) for slices, mixture in weighed)
     return positions.apply(rules, dtype, out)
 
 
@@ -212,7 +212,8 @@ class Fit:
     def predictive(self, y: Any, **per_position: Any) -> Any:
         """The probability, or the density, of each entry of `y` as one further reading."""
         rules = [
-            (slices, Rule(mixture, Members.predictive, True)) for slices, mixture in self._mixtures
+            (slices, Rule(mixture, Members.predictive, "size"))
+            for slices, mixture in self._mixtures
         ]
         return self._read(y, per_position).apply(rules, np.dtype(float))
 

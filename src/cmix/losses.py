@@ -3,17 +3,19 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from cmix._typing import Array
 from cmix.families.base import Family, narrowest_for
-from cmix.laws import Law
+from cmix.laws import Kind, Law
 
 
 class Loss:
     """What step 3 needs to know of a loss."""
+
+    kind: ClassVar[Kind] = "root"
 
     def __call__(self, estimate: Any, x: Any) -> Array:
         """The loss of estimating `x` by `estimate`."""
@@ -34,6 +36,8 @@ class Loss:
 
 @dataclass(frozen=True, repr=False)
 class Squared(Loss):
+    kind: ClassVar[Kind] = "mean"
+
     def __call__(self, estimate: Any, x: Any) -> Array:
         return np.subtract(estimate, x, dtype=float) ** 2
 
@@ -131,7 +135,8 @@ class Matrix(Loss):
             raise TypeError(f"loss must be {_KINDS}, not {matrix!r}") from None
         if self.matrix.ndim != 2 or not self.matrix.size:
             raise ValueError(f"loss has shape {self.matrix.shape}; give {_KINDS}")
-        if (bad := np.argwhere(~(self.matrix > -math.inf))).size:
+        if not self.matrix.min() > -math.inf:
+            bad = np.argwhere(~(self.matrix > -math.inf))
             value = self.matrix[*bad[0]]
             raise ValueError(f"loss{bad[0].tolist()} is {value}; give a number or +inf")
 

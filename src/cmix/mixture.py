@@ -3,25 +3,26 @@
 import copy
 import math
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property, partial
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from cmix._lazy import once
 from cmix._typing import Array
 from cmix.averaging import Members, Statistic
 from cmix.data.summaries import Summary, pick
 from cmix.errors import Crowded, Impossible
 from cmix.families.anchors import sample_of
 from cmix.families.base import Family
+from cmix.laws import Kind
 from cmix.likelihood import SummaryLikelihood, total_log_likelihood
 from cmix.meshing.charts import Chart
 from cmix.meshing.compression import Compression
 from cmix.meshing.interpolation import FEW_ROWS, interpolated
 from cmix.priors import typical_value
 from cmix.weighing import integrator, maximise, weigh
-from cmix.weighing.countable import refuse_impossible
 from cmix.weighing.members import DROPPED_MASS, QUADRATURE_TOL, Weights
 
 METHODS = ("mixture", "plugin")
@@ -110,8 +111,6 @@ class Mixture:
         best = self.family.maximise(reduced)
         if best is None:
             best = maximise(self.likelihood, self.family.priors)
-        else:
-            refuse_impossible(total_log_likelihood(self.family, reduced, best), best)
         return Weights(dict(best), np.ones((reduced.batch, 1)), np.zeros((1, 1)))
 
     def single(self, sequence: int) -> "Mixture":
@@ -145,7 +144,7 @@ class Mixture:
             return array[self.which]
         return np.broadcast_to(array, (self.summary.batch, *array.shape[1:]))
 
-    @cached_property
+    @once
     def log_evidence(self) -> Array:
         """ln Q(y) of each sequence, by Bayes' rule at its heaviest member.
 
@@ -172,7 +171,7 @@ class Mixture:
             return Members.of(self.family, self.posterior)
         return self._thinned
 
-    @cached_property
+    @once
     def _thinned(self) -> "Members":
         posterior = self.posterior
         if posterior.weights.size > 1:
@@ -205,34 +204,31 @@ def mixtures(
 
 
 class Rule:
-    """A function of the weighted members and a row, ready for step 4.
-
-    Its values are places of X, or else `relative`: positive numbers of any size.
-    """
+    """A function of the weighted members and a row, ready for step 4."""
 
     def __init__(
         self,
         mixture: Mixture,
         function: Callable[[Members, Mapping[str, Array]], Array],
-        relative: bool = False,
+        kind: Kind,
     ) -> None:
-        self.mixture, self.function, self.relative = mixture, function, relative
-        self.which = mixture.which
+        self.mixture, self.function, self.kind, self.which = mixture, function, kind, mixture.which
 
     @classmethod
-    def of_law(cls, mixture: Mixture, statistic: Statistic, relative: bool = False) -> "Rule":
-        return cls(mixture, lambda members, rows: members.evaluate(statistic, rows), relative)
+    def of_law(cls, mixture: Mixture, statistic: Statistic, kind: Kind) -> "Rule":
+        return cls(mixture, lambda members, rows: members.evaluate(statistic, rows), kind)
 
     def on_shared(self, rows: dict[str, Array]) -> Array:
         mixture, size = self.mixture, rows["y"].size
         members = mixture.members_for(size)
-        if size <= FEW_ROWS or members.weights.size == 1 or mixture.family.countable:
+        cheap = members.weights.size == 1 and self.kind != "root"
+        if size <= FEW_ROWS or cheap or mixture.family.countable:
             return self.function(members, rows)
         chart = mixture.chart(mixture.heaviest())
         # Columns beyond the chart's matter to a cdf at varying x, and to the replicates' density.
         if chart is None or "x" in rows or (self.function is Members.predictive and len(rows) > 2):
             return self.function(members, rows)
-        unit = None if self.relative else partial(members.evaluate, lambda law: law.std())
+        unit = None if self.kind == "size" else partial(members.evaluate, lambda law: law.std())
         tol = 0.5 * (mixture.tol or QUADRATURE_TOL)
         return interpolated(chart, rows, partial(self.function, members), unit, tol)
 

@@ -12,6 +12,7 @@ from cmix.data.layout import Layout
 from cmix.data.positions import Positions
 from cmix.data.summaries import pick
 from cmix.families.base import Family, sample_shape
+from cmix.laws import Kind
 from cmix.losses import check_level
 from cmix.mixture import Members, Mixture, Rule, Statistic
 from cmix.weighing.members import Weights
@@ -36,11 +37,11 @@ class Posterior:
 
     def mean(self) -> Any:
         """The posterior means."""
-        return self._each(lambda law: law.mean(), _FLOAT, relative=False)
+        return self._each(lambda law: law.mean(), "mean")
 
     def std(self) -> Any:
         """The posterior standard deviations."""
-        return self._each(lambda law: law.std(), _FLOAT, relative=True)
+        return self._each(lambda law: law.std(), "size")
 
     def pmf(self, x: Any) -> Any:
         """P(X = x). `x` broadcasts against the positions."""
@@ -60,7 +61,7 @@ class Posterior:
         if levels.ndim == 0:
             level = check_level("q", np.asarray(levels).item())
             dtype = self._family.clean_dtype(self._positions.dtype)
-            return self._each(lambda law: law.quantile(level), dtype, relative=False)
+            return self._each(lambda law: law.quantile(level), "root", dtype)
         shape = _broadcast("q", levels, self._positions.layout)
         plain = type(self)(self._family, self._mixtures, positions.contained(PLAIN))
         quantiles = np.empty(shape if 0 in shape else ())
@@ -75,11 +76,11 @@ class Posterior:
 
     def null_probability(self) -> Any:
         """In a sparse family, the probability that X is exactly the null value."""
-        return self._each(lambda law: law.null_probability(), _FLOAT, relative=True)
+        return self._each(lambda law: law.null_probability(), "size")
 
     def lfsr(self) -> Any:
         """The local false sign rate: the lesser of P(X ≤ null) and P(X ≥ null)."""
-        return self._each(lambda law: law.lfsr(), _FLOAT, relative=True)
+        return self._each(lambda law: law.lfsr(), "size")
 
     @np.errstate(all="ignore")
     def discoveries(self, fdr: float = 0.05) -> Any:
@@ -106,21 +107,19 @@ class Posterior:
         for slices, mixture in self._mixtures:
             yield from map(mixture.single, range(slices.stop - slices.start))
 
-    def _rules(self, statistic: Statistic, relative: bool = True) -> list[tuple[slice, Rule]]:
-        return [
-            (part, Rule.of_law(mixture, statistic, relative)) for part, mixture in self._mixtures
-        ]
+    def _rules(self, statistic: Statistic, kind: Kind = "size") -> list[tuple[slice, Rule]]:
+        return [(part, Rule.of_law(mixture, statistic, kind)) for part, mixture in self._mixtures]
 
     @np.errstate(all="ignore")
-    def _each(self, statistic: Statistic, dtype: np.dtype[Any], relative: bool) -> Any:
-        return self._positions.apply(self._rules(statistic, relative), dtype)
+    def _each(self, statistic: Statistic, kind: Kind, dtype: np.dtype[Any] = _FLOAT) -> Any:
+        return self._positions.apply(self._rules(statistic, kind), dtype)
 
     @np.errstate(all="ignore")
     def _at(self, statistic: Callable[[Any, Any], Array], x: Any) -> Any:
         values, positions = self._positions.beside("x", x, widen=True)
         values = (values if values.ndim else np.asarray(values)).astype(float)
         if values.ndim == 0 and values == values:
-            return self._each(lambda law: statistic(law, values.item()), _FLOAT, relative=True)
+            return self._each(lambda law: statistic(law, values.item()), "size")
         shape = _broadcast("x", values, self._positions.layout)
         return positions.with_column("x", values, shape).apply(self._rules(statistic), _FLOAT)
 

@@ -9,7 +9,12 @@ drops on either side, and all rows past the last.
 from libc.math cimport INFINITY, M_PI, exp, fabs, floor, log, log1p, sqrt
 
 from cmix._core.parallel cimport run
+from cmix._core.vector_math cimport vector_exp
 
+
+cdef extern from *:
+    "CMIX_VECTORISE(search_task)"
+    void search_task_vectorised(void*, Py_ssize_t, int) noexcept nogil
 
 cdef struct Lattice:  # the values first + n·step, of log prior log_first + n·log_ratio
     double first, step, log_first, log_ratio
@@ -49,10 +54,12 @@ cdef inline double series(double decay) noexcept nogil:
     return 1 + 1 / decay if decay > 0 else INFINITY
 
 
+cdef inline double outer_at(const Job* job, Py_ssize_t row) noexcept nogil:
+    return (row + 1) * job.outer.step if job.outer.step else job.outer.first
+
+
 cdef inline double mean_at(const Job* job, double step, Py_ssize_t row) noexcept nogil:
-    return (step + 1) * job.inner.step + (row + 1) * job.outer.step + (
-        job.outer.first - job.outer.step
-    )
+    return (step + 1) * job.inner.step + outer_at(job, row)
 
 
 cdef inline double first_past_mode(const Job* job, const Curve* g, Py_ssize_t row) noexcept nogil:
@@ -89,7 +96,7 @@ cdef Py_ssize_t count_rows(
     return -1
 
 
-cdef void search_task(void* data, Py_ssize_t b, int _thread) noexcept nogil:
+cdef void search_task "search_task"(void* data, Py_ssize_t b, int _thread) noexcept nogil:
     cdef const Job* job = <Job*>data
     cdef double cost = -job.inner.log_ratio / job.inner.step
     cdef double kappa = max(0.0, -job.outer.log_ratio - cost * job.outer.step)
@@ -99,7 +106,7 @@ cdef void search_task(void* data, Py_ssize_t b, int _thread) noexcept nogil:
     cdef Py_ssize_t rows = count_rows(job, &g, kappa, &best, &dropped), found = 0, row, k
     cdef Py_ssize_t plane = job.batch * job.capacity
     cdef double* out = job.out + b * job.capacity
-    cdef double allowance = job.tol / (4 * rows)
+    cdef double allowance = job.tol / (4 * rows), log_allowance = log(allowance)
     cdef int side, direction
     job.report[b] = job.limit + 1
     if rows < 0 or g.mode > 1e15 * job.inner.step:
@@ -109,15 +116,15 @@ cdef void search_task(void* data, Py_ssize_t b, int _thread) noexcept nogil:
             step, direction = first_past_mode(job, &g, row) - side, 1 - 2 * side
             while step >= 0:
                 mean = mean_at(job, step, row)
-                weight = exp(height(&g, mean) - kappa * row - best)
-                if weight < allowance:
-                    tail = weight * series(-direction * slope(&g, mean) * job.inner.step)
-                    if weight == 0 or tail < allowance:
-                        dropped += tail if weight else 0
+                weight = height(&g, mean) - kappa * row - best  # a log, until all are found
+                if weight < log_allowance:
+                    tail = exp(weight) * series(-direction * slope(&g, mean) * job.inner.step)
+                    if not tail >= allowance:
+                        dropped += tail if tail > 0 else 0
                         break
                 if found < job.capacity:
                     out[INNER * plane + found] = (step + 1) * job.inner.step
-                    out[OUTER * plane + found] = mean_at(job, -1, row)
+                    out[OUTER * plane + found] = outer_at(job, row)
                     out[WEIGHT * plane + found] = weight
                     out[LOG_PRIOR * plane + found] = (
                         job.inner.log_first + step * job.inner.log_ratio
@@ -126,11 +133,18 @@ cdef void search_task(void* data, Py_ssize_t b, int _thread) noexcept nogil:
                 elif found > job.limit:
                     return
                 found += 1
-                kept += weight
                 step += direction
-    job.report[b], job.report[job.batch + b] = found, 1.01 * dropped / kept  # padded for rounding
-    for k in range(min(found, job.capacity)):
-        out[WEIGHT * plane + k] /= kept
+    job.report[b] = found
+    if found > job.capacity:
+        return
+    cdef double* weights = out + WEIGHT * plane
+    for k in range(found):
+        weights[k] = vector_exp(weights[k])
+    for k in range(found):
+        kept += weights[k]
+    for k in range(found):
+        weights[k] *= 1 / kept
+    job.report[job.batch + b] = 1.01 * dropped / kept  # padded for rounding
     for k in range(found, job.capacity):
         out[INNER * plane + k], out[OUTER * plane + k] = out[INNER * plane], out[OUTER * plane]
         out[WEIGHT * plane + k], out[LOG_PRIOR * plane + k] = 0, -INFINITY
@@ -154,7 +168,8 @@ def search(
     job.out, job.report = &out[0, 0, 0], &report[0, 0]
     job.batch, job.capacity, job.limit, job.tol = out.shape[1], out.shape[2], limit, tol
     cdef double members = min(10 * job.means[0] / job.inner.step + 50, 1e5)
-    run(search_task, &job, job.batch, 30 * job.batch * max(members, <double>job.capacity / 8))
+    members = max(members, <double>job.capacity / 8)
+    run(search_task_vectorised, &job, job.batch, 15 * job.batch * members)
     cdef double most = 0
     cdef Py_ssize_t b
     for b in range(job.batch):

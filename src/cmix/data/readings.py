@@ -1,13 +1,13 @@
 """Checked readings: they give step 1's summary, and carry step 4's results to each position."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 
 from cmix._core.gather import gather
 from cmix._core.tally import survey, tally
+from cmix._lazy import once
 from cmix._typing import Array
 from cmix.data.summaries import Summary, Tally, pick
 
@@ -109,7 +109,7 @@ class Counts(Readings):
         """Whether one table for all slices is smaller than the readings themselves."""
         return self.span <= max(self.shape[1], 32) or (self.shape[0] == 1 and self.shape[1] > 256)
 
-    @cached_property
+    @once
     def _codes(self) -> tuple[Array, int, Array]:
         """The readings as codes from `low` up, and the value that each code stands for."""
         if self.span <= max(_MAX_DENSE_SPAN, min(self.shape[1] // 4, 2**21)):
@@ -123,7 +123,7 @@ class Counts(Readings):
             return Counts(self.counts.astype(float), {})._codes
         return codes, self.low, np.r_[self.low + np.arange(float(_MAX_DENSE_SPAN)), values]
 
-    @cached_property
+    @once
     def _histogram(self) -> Array:
         codes, low, values = self._codes
         return tally(codes, low, values.size)

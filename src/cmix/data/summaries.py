@@ -1,11 +1,11 @@
 """Step 1's result: rows of data, and how often each occurs in each sequence."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from cmix._lazy import once
 from cmix._typing import Array
 
 
@@ -32,14 +32,14 @@ class Summary:
     def __init__(self, rows: dict[str, Array], counts: Array, signed: bool = False) -> None:
         self.rows, self.counts, self.batch, self.signed = rows, counts, len(counts), signed
 
-    @cached_property
+    @once
     def size(self) -> Array:
         """Each sequence's number of positions, (B, 1)."""
         if self.counts.strides[1] == 0:
             return self.counts[:, :1].sum(axis=1, keepdims=True) * self.counts.shape[1]
         return self.counts.sum(axis=1, keepdims=True)
 
-    @cached_property
+    @once
     def total(self) -> Array:
         """Each sequence's sum of readings, (B, 1)."""
         return (self.counts * self.rows["y"]).sum(axis=1, keepdims=True)

@@ -72,7 +72,10 @@ class PoissonBackground(Family):
         return (summary.counts * log_poisson(mean, np.clip(mean, low, high)))[:, 0]
 
     def maximise(self, summary: Summary) -> Mapping[str, Array] | None:
-        return most_likely_sum(summary.rows["y"], self._terms) if self.countable else None
+        always_silent = not any(getattr(term, "high", term) for term in self._terms.values())
+        if always_silent or not self.countable:
+            return None
+        return most_likely_sum(summary.rows["y"], self._terms)
 
     def modes(self, summary: Summary) -> Sequence[Mapping[str, float]]:
         mean = summary.mean(summary.column("y"))

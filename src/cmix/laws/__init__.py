@@ -4,13 +4,13 @@ import numpy as np
 
 from cmix._core.sums import add_weighted_sum
 from cmix._typing import Array
-from cmix.laws.base import Law
+from cmix.laws.base import Kind, Law
 from cmix.laws.binomial import BinomialMixture
 from cmix.laws.blend import Blend
 from cmix.laws.table import Table
 from cmix.pieces import Atoms, Binomial, Piece
 
-__all__ = ["Blend", "Law", "law_of"]
+__all__ = ["Blend", "Kind", "Law", "law_of"]
 
 
 def law_of(pieces: list[Piece], weights: Array, rows: int) -> Law:

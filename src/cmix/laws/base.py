@@ -1,11 +1,15 @@
 """What can be asked of the laws of X at a block of positions."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 from cmix._typing import Array
 
 TIE = 1e-12  # relative; see the kernels in _core/ordered.pyx
+
+# A statistic of a law is a place of X, in closed form ("mean") or searched for ("root"); or it is
+# a positive number, wanted to a relative accuracy ("size").
+Kind = Literal["mean", "root", "size"]
 
 
 class Law:

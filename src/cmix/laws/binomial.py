@@ -88,10 +88,14 @@ class BinomialMixture(DiscreteLaw):
 
     def best_value(self, loss: Callable[[Array, Array], Array]) -> Array:
         def on_table(table: Table, trials: Array) -> Array:
-            best = np.empty(trials.shape)
-            first = np.zeros(best.shape) if table.first is None else table.first
-            # Laws on one window share a loss matrix, unless it has estimates above their reading.
-            for start, top in np.unique(np.stack([first, trials], -1).reshape(-1, 2), axis=0):
+            first = np.zeros(trials.shape) if table.first is None else table.first
+            if table.first is None and table.values.size <= 256:
+                best = Table(table.masses, table.values.astype(np.int64)).best_value(loss)
+                redo = best > trials
+            else:
+                best, redo = np.empty(trials.shape), np.ones(trials.shape, bool)
+            # Laws share a loss matrix if they have one window, and one reading to cap the estimate.
+            for start, top in set(zip(first[redo], trials[redo], strict=True)):
                 same = (first == start) & (trials == top)
                 best[same] = _best_in_window(loss, table.masses[same], table.values + start, top)
             return best

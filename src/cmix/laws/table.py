@@ -59,31 +59,32 @@ class Table(DiscreteLaw):
                 f"loss has {loss.shape[1]} columns; give one for each of X's {self.values.size} "
                 "values, as loss[estimate, x]"
             )
-        return _least_risk(self.masses, loss)
+        return _least_risk(self.masses, loss, np.arange(len(loss)))
 
     def best_value(self, loss: Callable[[Array, Array], Array]) -> Array:
-        masses, values = self._sorted()
-        best = _least_risk(masses, loss_matrix(loss, values))
-        return np.where(np.isnan(best), best, values[np.nan_to_num(best).astype(np.intp)])
+        masses, values = (self.masses, self.values) if self.rising else self._sorted()
+        return _least_risk(masses, loss_matrix(loss, values), values)
 
 
-def _least_risk(masses: Array, loss: Array) -> Array:
+def _least_risk(masses: Array, loss: Array, estimates: Array) -> Array:
     best = np.empty(masses.shape[:2], np.intp)
     least_risk(masses.reshape(best.size, -1), np.ascontiguousarray(loss), best.reshape(-1))
-    return np.where(masses.any(axis=-1), best, np.nan)
+    return np.where(masses.any(axis=-1), estimates[best], np.nan)
 
 
 def loss_matrix(loss: Callable[[Array, Array], Array], values: Array) -> Array:
     """A callable loss on all pairs of values, as [estimate, x]."""
-    estimates, clean = np.broadcast_arrays(values[:, None], values)
+    clean = values[None].repeat(values.size, axis=0)
     try:
-        matrix = np.array(np.broadcast_to(loss(estimates, clean), clean.shape), dtype=float)
+        matrix = np.empty(clean.shape)
+        matrix[:] = loss(clean.T.copy(), clean)
     except (TypeError, ValueError) as error:
         raise TypeError(
             f"loss(estimate, x) must take two arrays and return one of their shape, but: {error}. "
             "Write it with NumPy's functions, or wrap it in np.vectorize"
         ) from error
-    if (bad := np.argwhere(~(matrix > -np.inf))).size:
+    if not matrix.min() > -np.inf:
+        bad = np.argwhere(~(matrix > -np.inf))
         estimate, x = values[bad[0]]
         raise ValueError(f"loss({estimate}, {x}) is {matrix[*bad[0]]}; return a number or +inf")
     return matrix

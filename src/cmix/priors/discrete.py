@@ -118,7 +118,8 @@ class Lattice(Discrete):
 
     def neighbours(self, targets: Any) -> Array:
         below = np.floor((np.asarray(targets) - self.origin) / self.unit)[..., None]
-        return np.clip(self.origin + (below + np.arange(2)) * self.unit, self.low, self.high)
+        values = self.origin + (below + np.arange(2.0)) * self.unit
+        return np.minimum(np.maximum(values, self.low), self.high)
 
 
 class Multiples(Lattice):

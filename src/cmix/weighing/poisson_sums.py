@@ -10,6 +10,7 @@ from cmix._core.poisson_search import search
 from cmix._typing import Array
 from cmix.errors import ConvergenceError, Crowded
 from cmix.priors import Choice, Discrete, Multiples, Prior
+from cmix.priors.discrete import Lattice
 from cmix.special import log_poisson
 from cmix.weighing.members import MAX_MEMBERS, Weights
 
@@ -36,7 +37,10 @@ class LatticeSearch:
 
     def __call__(self, sizes: Array, means: Array, tol: float) -> Weights:
         batch = len(sizes)
-        capacity = 1024 if batch == 1 else 96
+        # A guess: some hundred rows, each about 16 standard errors of the mean long.
+        mean, unit = means.item(0), self.lattices[0][0]
+        per_row = 16 * math.sqrt((mean + 1) / (sizes.item(0) + 1)) / unit + 2
+        capacity = int(min(min(3 * mean / unit + 20, 270) * per_row, 2**18 / batch + 64))
         report = np.empty((2, batch))
         while True:
             out = np.empty((4, batch, capacity))
@@ -49,7 +53,7 @@ class LatticeSearch:
             if batch * needed > MAX_MEMBERS:
                 raise Crowded
             capacity = needed
-        out = np.ascontiguousarray(out[:, :, :needed])
+        out = out[:, :, :needed] if batch == 1 else out[:, :, :needed].copy()
         if self.outer_known:
             members = {self.inner: out[0]}
         elif self.in_order:
@@ -84,12 +88,13 @@ def most_likely_sum(means: Array, terms: Mapping[str, Any]) -> dict[str, Array]:
     if len(means) > 1 and len(means) * values.size > MAX_MEMBERS:
         raise Crowded
     partners = inner.neighbours(means - values).reshape(len(means), -1)
-    values = np.repeat(values, 2)
+    values = values.repeat(2)
     sums = values + partners
-    best = np.take_along_axis(sums, _deviance(means, sums).argmin(axis=1)[:, None], axis=1)
+    sequence = np.arange(len(means))
+    best = sums[sequence, _deviance(means, sums).argmin(axis=1), None]
     # Sums that differ by rounding alone, such as 0.1 + 0.2 and 0.3, are ties.
-    winner = (np.abs(sums - best) <= 1e-15 * best).argmax(axis=1)[:, None]
-    found = {first: values[winner], second: np.take_along_axis(partners, winner, axis=1)}
+    winner = (np.abs(sums - best) <= 1e-15 * best).argmax(axis=1)
+    found = {first: values[winner, None], second: partners[sequence, winner, None]}
     return {name: value for name, value in found.items() if isinstance(terms[name], Prior)}
 
 
@@ -103,10 +108,10 @@ def _deviance(means: Array, sums: Array) -> Array:
 
 def _values_up_to(prior: Discrete, top: float) -> Array:
     """The prior's values in their order, as far as the first above `top`."""
-    if isinstance(prior, Choice):
-        return prior.values
-    last = prior.neighbours(top)[1]
-    steps = round((last - prior.low) / prior.unit)  # type: ignore[attr-defined]
+    if not isinstance(prior, Lattice):
+        return prior.window(1).values
+    steps = min(max(math.floor((top - prior.low) / prior.unit) + 1, 0), prior.size - 1)
     if steps >= MAX_MEMBERS:
         raise ConvergenceError(_TOO_MANY)
-    return prior.neighbours(prior.low + (np.arange(steps + 1) + 0.5) * prior.unit)[:, 0]  # type: ignore[attr-defined]
+    first = round((prior.low - prior.origin) / prior.unit)
+    return prior.origin + np.arange(first, first + steps + 1) * prior.unit
