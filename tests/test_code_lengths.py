@@ -46,6 +46,22 @@ def test_prequential_carries_its_mean_across_stretches(model, source, prior, end
     assert_allclose(found, float(expected), rtol=1e-12)
 
 
+@pytest.mark.parametrize(
+    ("model", "member"),
+    [
+        (codes.Poisson(), stats.poisson),
+        (codes.Binomial(200), lambda mean: stats.binom(200, mean / 200)),
+        (codes.NegativeBinomial(2.5), lambda mean: stats.nbinom(2.5, 2.5 / (2.5 + mean))),
+    ],
+    ids=name,
+)
+def test_long_prequential_counts_through_calm_and_change(model, member):
+    x = np.random.default_rng(0).poisson(np.repeat([4, 0, 6, 150, 30], [90_000, 3000, 50_000, 2000, 90_000]))
+    means = (3 + np.cumsum(x) - x) / (np.arange(x.size) + 1.5)
+    expected = -member(means).logpmf(x)[20_000:].sum()
+    assert_allclose(length(x, model, Prequential(2, 1.5, 20_000)), expected, rtol=1e-13)
+
+
 @every_model
 def test_bic_is_the_shortest_length_and_half_a_log(model, source, prior, ends):
     x = source.rvs(30, random_state=1)

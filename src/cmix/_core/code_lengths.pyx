@@ -3,15 +3,17 @@
 The first pass sums each stretch of a sequence, so that the second can start anywhere.
 """
 
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int64_t
 
-from cmix._core.counts cimport BLOCK, Grid, Tile, Tiling, address, grid_of, load, tile_of, tiling_of
+from cmix._core.counts cimport BLOCK, Grid, Tile, Tiling, grid_of, load, tile_of, tiling_of
 from cmix._core.outcome_lengths cimport (
     BINOMIAL, EXPONENTIAL, GAMMA, NEGATIVE_BINOMIAL, NORMAL_MEAN, NORMAL_VARIANCE, PARETO, POISSON,
-    divergence, least_length, length,
+    SMALL_COUNTS, divergence, least_length, length,
 )
 from cmix._core.parallel cimport run
+from cmix._core.reals cimport read, total_of
 from cmix._core.saddle_point cimport is_count
+from cmix._core.steady_counts cimport steady_length
 from cmix._core.vector_math cimport vector_log1p
 
 import numpy as np
@@ -26,10 +28,6 @@ cdef extern from *:
     void totals_task_vectorised(void*, Py_ssize_t, int) noexcept nogil
     void lengths_task_vectorised(void*, Py_ssize_t, int) noexcept nogil
     void divergences_task_vectorised(void*, Py_ssize_t, int) noexcept nogil
-
-cdef enum:
-    LANES = 16
-    TABLE = 256  # counts below this look up their least length
 
 cdef struct Job:
     Grid grid
@@ -57,58 +55,6 @@ cdef struct Pairs:
     const double* x
     const double* means
     double* out
-
-
-cdef inline double total_of(const double* values, Py_ssize_t n) noexcept nogil:
-    cdef double lanes[LANES]
-    cdef double total = 0
-    cdef Py_ssize_t i, lane, whole = n - n % LANES if n >= 4 * LANES else 0
-    if whole:
-        for lane in range(LANES):
-            lanes[lane] = 0
-        for i in range(n // LANES):
-            for lane in range(LANES):
-                lanes[lane] += values[i * LANES + lane]
-        for lane in range(LANES):
-            total += lanes[lane]
-    for i in range(whole, n):
-        total += values[i]
-    return total
-
-
-cdef inline Py_ssize_t read(
-    const Grid* grid, Py_ssize_t b, Py_ssize_t start, Py_ssize_t n, double* z
-) noexcept nogil:
-    """Copies up to BLOCK outcomes, leaving out NaN, and returns how many there were."""
-    cdef int64_t buffer[BLOCK]
-    cdef const int64_t* whole
-    cdef const char* source = address(grid, b, start)
-    cdef Py_ssize_t i, missing = 0, kept = 0, step = grid.step
-    if not grid.floating:
-        whole = load(grid, b, start, n, buffer)
-        if grid.signed:
-            for i in range(n):
-                z[i] = <double>whole[i]
-        else:
-            for i in range(n):
-                z[i] = <double><uint64_t>whole[i]
-        return n
-    if grid.itemsize == 4:
-        for i in range(n):
-            z[i] = (<const float*>(source + i * step))[0]
-    elif step == 8:
-        for i in range(n):
-            z[i] = (<const double*>source)[i]
-    else:
-        for i in range(n):
-            z[i] = (<const double*>(source + i * step))[0]
-    for i in range(n):
-        missing += z[i] != z[i]
-    if missing:
-        for i in range(n):
-            z[kept] = z[i]
-            kept += z[i] == z[i]
-    return n - missing
 
 
 cdef inline void to_statistics(const Job* job, double* z, Py_ssize_t n) noexcept nogil:
@@ -177,7 +123,7 @@ cdef inline void score(
     cdef Py_ssize_t i, large = family > NEGATIVE_BINOMIAL
     if not large:
         for i in range(n):
-            large += not ((x[i] >= 0) & (x[i] < TABLE))
+            large += not ((x[i] >= 0) & (x[i] < SMALL_COUNTS))
     if large:
         for i in range(n):
             means[i] = length(family, fixed, x[i], means[i])
@@ -236,15 +182,40 @@ cdef inline void append(const Job* job, Block* block, Py_ssize_t n, Py_ssize_t s
     block.pieces += n > 0
 
 
+cdef inline bint score_steady(
+    const Job* job, const double* table, Py_ssize_t b, Py_ssize_t start, Py_ssize_t slot
+) noexcept nogil:
+    """Tries the quick way with a full block, and tells whether it served."""
+    cdef int64_t buffer[BLOCK]
+    cdef double size = job.sizes[slot] + job.fake_size, nats
+    cdef double total = job.totals[slot] + job.fake_total
+    if job.family > NEGATIVE_BINOMIAL or job.sizes[slot] < max(job.skip, 8.0 * BLOCK):
+        return False
+    cdef const int64_t* x = load(&job.grid, b, start, BLOCK, buffer)
+    cdef double added = 0
+    if job.family == POISSON:
+        nats = steady_length(POISSON, job.fixed, table, x, size, total, &added)
+    elif job.family == BINOMIAL:
+        nats = steady_length(BINOMIAL, job.fixed, table, x, size, total, &added)
+    else:
+        nats = steady_length(NEGATIVE_BINOMIAL, job.fixed, table, x, size, total, &added)
+    if nats != nats:
+        return False
+    job.sizes[slot] += BLOCK
+    job.totals[slot] += added
+    job.out[slot] += nats
+    return True
+
+
 cdef void lengths_task "lengths_task"(void* data, Py_ssize_t index, int _thread) noexcept nogil:
     cdef const Job* job = <Job*>data
     cdef Tile tile = tile_of(&job.grid, &job.tiling, index)
     cdef Block block
-    cdef double table[TABLE]
-    cdef Py_ssize_t start = tile.start, b, n
+    cdef double table[SMALL_COUNTS]
+    cdef Py_ssize_t start = tile.start, b, n, slot
     cdef int count
     if job.family <= NEGATIVE_BINOMIAL:
-        for count in range(TABLE):
+        for count in range(SMALL_COUNTS):
             table[count] = least_length(job.family, job.fixed, count)
     block.filled = block.pieces = 0
     while start < tile.stop:
@@ -252,12 +223,9 @@ cdef void lengths_task "lengths_task"(void* data, Py_ssize_t index, int _thread)
         b = tile.first_slice
         while b < tile.end_slice:
             while b < tile.end_slice and block.filled + n <= BLOCK:
-                append(
-                    job,
-                    &block,
-                    read(&job.grid, b, start, n, block.x + block.filled),
-                    tile.part * job.grid.slices + b,
-                )
+                slot = tile.part * job.grid.slices + b
+                if not (job.running and n == BLOCK and score_steady(job, table, b, start, slot)):
+                    append(job, &block, read(&job.grid, b, start, n, block.x + block.filled), slot)
                 b += 1
             flush(job, table, &block)
         start += n

@@ -21,6 +21,9 @@ cdef enum:
     NORMAL_VARIANCE  # the mean
     PARETO  # the scale
 
+cdef enum:
+    SMALL_COUNTS = 256  # those below look up their least length
+
 
 cdef inline double gap(double x, double mean, double difference) noexcept nogil:
     return deviance(x, mean, difference, ratio_of(x, mean, difference))

@@ -3,7 +3,7 @@
 from libc.math cimport INFINITY
 from libc.stdint cimport int16_t, int64_t, uint64_t
 
-from cmix._core.counts cimport BLOCK, Grid, grid_of, load
+from cmix._core.counts cimport BLOCK, Grid, address, grid_of, load
 from cmix._core.parallel cimport run
 
 
@@ -12,7 +12,7 @@ cdef extern from *:
     void look_up_task_vectorised(void*, Py_ssize_t, int) noexcept nogil
 
 cdef enum:
-    PAIR = 2  # models that share a pass over a sequence, and one vector
+    ABSENT = 1 << 30  # above any total of tabulated counts
 
 cdef struct Job:
     Grid grid
@@ -24,53 +24,71 @@ cdef struct Job:
     int16_t* best
 
 
-cdef inline void add_up(
-    const double* table, const int64_t* counts, Py_ssize_t n, double* sums
+cdef inline uint64_t add_up(
+    const double* table, uint64_t span, const uint64_t* counts, Py_ssize_t n, double* sums
 ) noexcept nogil:
-    cdef double lanes[4 * PAIR]
-    cdef Py_ssize_t i, lane, model
-    for lane in range(4 * PAIR):
-        lanes[lane] = 0
-    for i in range(n // 4):
-        for lane in range(4):
-            for model in range(PAIR):
-                lanes[lane * PAIR + model] += table[counts[4 * i + lane] * PAIR + model]
-    for i in range(n - n % 4, n):
-        for model in range(PAIR):
-            lanes[model] += table[counts[i] * PAIR + model]
-    for model in range(PAIR):
-        sums[model] = (lanes[model] + lanes[PAIR + model]) + (
-            lanes[2 * PAIR + model] + lanes[3 * PAIR + model]
-        )
+    """Sums a pair's entries. Returns the counts' total, or ABSENT if the table lacks one."""
+    cdef double first = 0, second = 0
+    cdef uint64_t total = 0, a, b, c, d
+    cdef Py_ssize_t i = 0
+    # The early returns also keep compilers from vectorising, which would need slow gathers.
+    while i + 4 <= n:
+        a, b, c, d = counts[i], counts[i + 1], counts[i + 2], counts[i + 3]
+        if a | b | c | d >= span:
+            return ABSENT
+        total += (a + b) + (c + d)
+        first += (table[2 * a] + table[2 * b]) + (table[2 * c] + table[2 * d])
+        second += (table[2 * a + 1] + table[2 * b + 1]) + (table[2 * c + 1] + table[2 * d + 1])
+        i += 4
+    while i < n:
+        a = counts[i]
+        if a >= span:
+            return ABSENT
+        total, first, second = total + a, first + table[2 * a], second + table[2 * a + 1]
+        i += 1
+    sums[0], sums[1] = first, second
+    return total
+
+
+cdef inline void look_up_rows(
+    Job job, Py_ssize_t models, Py_ssize_t start, Py_ssize_t stop
+) noexcept nogil:
+    cdef int64_t buffer[BLOCK]
+    cdef double sums[2]
+    cdef const uint64_t* counts
+    cdef uint64_t total = 0
+    cdef Py_ssize_t b, model, best, n = job.grid.length
+    cdef double length, least
+    cdef bint in_place = job.grid.itemsize == 8 and job.grid.step == 8 and not job.grid.floating
+    for b in range(start, stop):
+        if in_place:
+            counts = <const uint64_t*>address(&job.grid, b, 0)
+        else:
+            counts = <const uint64_t*>load(&job.grid, b, 0, n, buffer)
+        best, least = -1, INFINITY
+        for model in range(models):
+            if model % 2 == 0:
+                total = add_up(job.by_count + model * job.span, job.span, counts, n, sums)
+                if total == ABSENT:
+                    break
+            length = sums[model % 2] + (
+                job.by_first[counts[0] * models + model] + job.by_total[total * models + model]
+            )
+            job.lengths[b * models + model] = length
+            best += (model - best) * (length < least)
+            least = min(length, least)
+        job.best[b] = <int16_t>best
 
 
 cdef void look_up_task "look_up_task"(void* data, Py_ssize_t index, int _thread) noexcept nogil:
     cdef Job job = (<Job*>data)[0]
-    cdef int64_t buffer[BLOCK]
-    cdef double sums[PAIR]
-    cdef const int64_t* counts
-    cdef uint64_t bits, total
-    cdef Py_ssize_t b, i, pair, model, best, n = job.grid.length
-    cdef double length, least
-    for b in range(index * job.per_task, min((index + 1) * job.per_task, job.grid.slices)):
-        counts = load(&job.grid, b, 0, n, buffer)
-        bits = total = 0
-        for i in range(n):
-            bits |= <uint64_t>counts[i]
-            total += <uint64_t>counts[i]
-        best, least = -1, INFINITY
-        if bits < <uint64_t>job.span:
-            for pair in range((job.models + 1) // PAIR):
-                add_up(job.by_count + pair * job.span * PAIR, counts, n, sums)
-                for i in range(PAIR):
-                    model = pair * PAIR + i
-                    if model < job.models:
-                        length = sums[i] + job.by_first[counts[0] * job.models + model]
-                        length += job.by_total[total * job.models + model]
-                        job.lengths[b * job.models + model] = length
-                        best = model if length < least else best
-                        least = min(length, least)
-        job.best[b] = <int16_t>best
+    cdef Py_ssize_t start = index * job.per_task, stop = min(start + job.per_task, job.grid.slices)
+    if job.models == 1:  # a constant unrolls the loop over models
+        look_up_rows(job, 1, start, stop)
+    elif job.models == 2:
+        look_up_rows(job, 2, start, stop)
+    else:
+        look_up_rows(job, job.models, start, stop)
 
 
 def look_up(

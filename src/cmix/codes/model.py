@@ -188,10 +188,13 @@ class OneParameter(Model):
         """The member from which `excess` is measured."""
         return total / np.maximum(size, 1)
 
+    def shortest(self, sequences: Sequences, size: Array, total: Array) -> Array:
+        """The lengths under that member."""
+        return self.lengths_at(sequences.outcomes, self.best_mean(size, total))
+
     def summarise(self, sequences: Sequences) -> Summary:
         size, total, outside = self.stretch_sums(sequences).sum(axis=1)
-        shortest = self.lengths_at(sequences.outcomes, self.best_mean(size, total))
-        return Summary(size, total, shortest, outside == 0)
+        return Summary(size, total, self.shortest(sequences, size, total), outside == 0)
 
 
 def kernel_divergence(family: Kernel, fixed: float, mean: Any, other: Any) -> Array:

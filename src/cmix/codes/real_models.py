@@ -16,6 +16,7 @@ from cmix.codes.model import (
     kernel_divergence,
     log_gamma_density,
 )
+from cmix.codes.sequences import Sequences
 from cmix.domains import NON_NEGATIVE, POSITIVE, REALS, Domain
 
 
@@ -43,6 +44,14 @@ class GammaStatistic(OneParameter):
 
     def best_mean(self, size: Array, total: Array) -> Array:
         return np.where(total == 0, 1, super().best_mean(size, total))
+
+    def shortest(self, sequences: Sequences, size: Array, total: Array) -> Array:
+        mean = self.best_mean(size, total)
+        return self.shape * (total / mean + size * np.log(mean)) + self.base_length(size, total)
+
+    def base_length(self, size: Array, total: Array) -> Any:
+        """The part of a length that is the same under every member."""
+        return 0.0
 
     def excess(self, size: Any, total: Any, mean: Any) -> Array:
         with np.errstate(divide="ignore"):
@@ -104,6 +113,11 @@ class Gamma(GammaStatistic):
     def kernel(self) -> tuple[Kernel, float]:
         return Kernel.EXPONENTIAL if self.shape == 1 else Kernel.GAMMA, self.shape
 
+    def shortest(self, sequences: Sequences, size: Array, total: Array) -> Array:
+        if self.shape == 1:
+            return super().shortest(sequences, size, total)
+        return OneParameter.shortest(self, sequences, size, total)  # the total does not suffice
+
 
 @dataclass(frozen=True)
 class Exponential(Gamma):
@@ -134,6 +148,9 @@ class NormalVariance(GammaStatistic):
     def statistic(self, outcomes: Any) -> Any:
         return np.square(outcomes - float(self.mean))
 
+    def base_length(self, size: Array, total: Array) -> Any:
+        return size * (math.log(math.tau) / 2)
+
 
 @dataclass(frozen=True)
 class Pareto(GammaStatistic):
@@ -159,6 +176,9 @@ class Pareto(GammaStatistic):
 
     def statistic(self, outcomes: Any) -> Any:
         return np.log(outcomes / self.scale)
+
+    def base_length(self, size: Array, total: Array) -> Any:
+        return total + size * math.log(self.scale)
 
 
 @dataclass(frozen=True)

@@ -157,9 +157,8 @@ def _refuse_mixed_kinds(batch: "_Batch", models: Sequence[Model]) -> None:
     both = finite[:, discrete].any(axis=1) & finite[:, ~discrete].any(axis=1)
     if both.any():
         raise ValueError(
-            f"{batch.name(both)} has a probability under {models[int(discrete.argmax())]!r} and a "
-            f"density under {models[int(discrete.argmin())]!r}, which cannot be compared; give only "
-            "models of counts, or only models of real numbers"
+            f"{batch.name(both)} has a probability under one model and a density under another, "
+            "which cannot be compared; give only models of counts, or only models of real numbers"
         )
 
 
