@@ -56,7 +56,9 @@ def test_prequential_carries_its_mean_across_stretches(model, source, prior, end
     ids=name,
 )
 def test_long_prequential_counts_through_calm_and_change(model, member):
-    x = np.random.default_rng(0).poisson(np.repeat([4, 0, 6, 150, 30], [90_000, 3000, 50_000, 2000, 90_000]))
+    x = np.random.default_rng(0).poisson(
+        np.repeat([4, 0, 6, 150, 30], [90_000, 3000, 50_000, 2000, 90_000])
+    )
     means = (3 + np.cumsum(x) - x) / (np.arange(x.size) + 1.5)
     expected = -member(means).logpmf(x)[20_000:].sum()
     assert_allclose(length(x, model, Prequential(2, 1.5, 20_000)), expected, rtol=1e-13)
@@ -349,6 +351,11 @@ def test_empty_and_constant_data(model, source, prior, ends):
         assert length(np.empty((0, 3)), model, code, axis=1).shape == (0,)
         assert_array_equal(length(np.empty((2, 0)), model, code, axis=1), [0, 0])
         assert np.isfinite(length([source.ppf(0.9)] * 5, model, code))
+
+
+def test_a_faint_fake_outcome_still_allows_a_surprise():
+    found = length([1] * 50 + [0], codes.Bernoulli(), Prequential(n0=1e-20))
+    assert_allclose(found, math.log(2 * 50 / 0.5e-20), rtol=1e-13)
 
 
 def test_all_zero_data():

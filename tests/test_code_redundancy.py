@@ -156,10 +156,9 @@ def test_closed_forms():
 
 def test_rare_events_interpolate_exactly():
     i, k = np.arange(3000)[:, None], np.arange(40)
-    guess = np.minimum((0.5 + k) / (1 + i), 0.999999)
-    divergence = special.rel_entr(1e-3, guess) + special.rel_entr(1 - 1e-3, 1 - guess)
+    divergence = special.kl_div(1e-3, (1 + k) / (1 + i))
     expected = (stats.binom.pmf(k, i, 1e-3) * divergence).sum()
-    curve = redundancy(codes.Bernoulli(), Prequential(), stats.bernoulli(1e-3), 3000)
+    curve = redundancy(POISSON, Prequential(), stats.bernoulli(1e-3), 3000)
     assert_allclose(curve.total, expected, rtol=1e-9)
 
 

@@ -68,10 +68,11 @@ def test_published_data():
 
 @pytest.mark.parametrize("code", [Bayes(), NML((0, 3)), TwoPart(), BIC()], ids=name)
 @pytest.mark.parametrize("dtype", [int, float, np.int16])
-def test_many_short_rows_equal_few(code, dtype):
+@pytest.mark.parametrize(("size", "mean"), [(2, 3), (8, 0.2), (9, 25), (21, 3)])
+def test_many_short_rows_equal_few(code, dtype, size, mean):
     models = [POISSON, codes.Binomial(6), codes.NegativeBinomial(3)]
-    x = np.random.default_rng(0).poisson(3, (6000, 7)).astype(dtype)
-    x[1, 2], x[2, 0] = 5000, np.nan if dtype is float else 64
+    x = np.random.default_rng(0).poisson(mean, (6000, size)).astype(dtype)
+    x[1, 1], x[2, 0], x[3, -1] = 5000, np.nan if dtype is float else 128, 32
     whole = select(x, models, code, axis=1)
     parts = [select(part, models, code, axis=1) for part in np.split(x, 20)]
     assert_allclose(whole.lengths, np.concatenate([part.lengths for part in parts]), rtol=1e-12)
@@ -101,6 +102,19 @@ def test_a_model_that_lacks_an_outcome_loses():
     assert_array_equal(np.isinf(chosen.lengths), [[True, True, False], [True, False, False]])
 
 
+def test_a_prior_that_rules_out_the_first_outcome_loses():
+    assert select([1, 2], RIVALS, [Bayes(0), Bayes()]).lengths[0] == np.inf
+
+
+def test_labelled_data():
+    frame = pytest.importorskip("pandas").DataFrame({"a": [4, 4, None, 5], "b": [1, 0, 9, 0]})
+    found = length(frame, POISSON, axis=0)
+    assert found.to_dict() == {name: length(frame[name].dropna(), POISSON) for name in frame}
+    assert select(frame, RIVALS, axis=0).best.tolist() == [POISSON, GEOMETRIC]
+    with pytest.raises(ValueError, match=r"slice \[1\] \(.*'b'\) of x"):
+        select(frame, [codes.Binomial(5)], axis=0)
+
+
 def test_tables():
     assert repr(select([3, 5, 4, 4], [GEOMETRIC, POISSON], BIC())).splitlines() == [
         "model        code   length  excess",
@@ -112,9 +126,15 @@ def test_tables():
     assert [line.split()[-1] for line in lines] == ["chosen", "2", "1", "outcome."]
 
 
-@pytest.mark.parametrize("value", [case[0] for case in CASES] + list(ERRORS), ids=name)
+@pytest.mark.parametrize(
+    "value", [case[0] for case in CASES] + [*ERRORS, Bayes(stats.gamma(2))], ids=name
+)
 def test_models_and_codes_are_values(value):
-    assert pickle.loads(pickle.dumps(value)) == value == eval(repr(value), vars(codes))
+    assert (
+        pickle.loads(pickle.dumps(value))
+        == value
+        == eval(repr(value), {**vars(codes), "stats": stats})
+    )
     with pytest.raises(AttributeError):
         value.x0 = 2
 
@@ -164,6 +184,8 @@ def test_outcomes_outside_the_support(model, bad, code, size):
         (lambda: length([2, 2], codes.Pareto(2), TwoPart()), "every outcome is exactly the scale"),
         (lambda: length([[1, 2], [0, 0]], codes.NormalVariance(0), BIC(), 1), r"slice \[1\] of x"),
         (lambda: length([1e200], codes.NormalVariance(0), Prequential()), "rescale"),
+        (lambda: length([0], codes.Exponential(), Bayes(stats.expon())), "unbounded"),
+        (lambda: length([1], GEOMETRIC, NML((0, 1e300))), "counts end"),
         (lambda: select([-1], RIVALS), "impossible under every model"),
         (lambda: select([1], []), "models holds 0"),
         (lambda: select([1], RIVALS, [BIC()]), "one for each"),

@@ -4,15 +4,16 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int16_t, int64_t, uint64_t
 
 from cmix._core.counts cimport BLOCK, Grid, address, grid_of, load
-from cmix._core.parallel cimport run
+from cmix._core.parallel cimport cmix_vector_level, run
 
 
 cdef extern from *:
     "CMIX_VECTORISE(look_up_task)"
     void look_up_task_vectorised(void*, Py_ssize_t, int) noexcept nogil
 
-cdef enum:
-    ABSENT = 1 << 30  # above any total of tabulated counts
+cdef extern from "table_sums.h" nogil:
+    int CMIX_AVX512
+    int64_t cmix_table_sums(const double*, Py_ssize_t, const uint64_t*, Py_ssize_t, double*)
 
 cdef struct Job:
     Grid grid
@@ -24,10 +25,11 @@ cdef struct Job:
     int16_t* best
 
 
-cdef inline uint64_t add_up(
+cdef inline int64_t add_up(
     const double* table, uint64_t span, const uint64_t* counts, Py_ssize_t n, double* sums
 ) noexcept nogil:
-    """Sums a pair's entries. Returns the counts' total, or ABSENT if the table lacks one."""
+    """Sums two models' entries. Returns the counts' total, or −1 if the table lacks one."""
+    cdef const double* other = table + span
     cdef double first = 0, second = 0
     cdef uint64_t total = 0, a, b, c, d
     cdef Py_ssize_t i = 0
@@ -35,19 +37,19 @@ cdef inline uint64_t add_up(
     while i + 4 <= n:
         a, b, c, d = counts[i], counts[i + 1], counts[i + 2], counts[i + 3]
         if a | b | c | d >= span:
-            return ABSENT
+            return -1
         total += (a + b) + (c + d)
-        first += (table[2 * a] + table[2 * b]) + (table[2 * c] + table[2 * d])
-        second += (table[2 * a + 1] + table[2 * b + 1]) + (table[2 * c + 1] + table[2 * d + 1])
+        first += (table[a] + table[b]) + (table[c] + table[d])
+        second += (other[a] + other[b]) + (other[c] + other[d])
         i += 4
     while i < n:
         a = counts[i]
         if a >= span:
-            return ABSENT
-        total, first, second = total + a, first + table[2 * a], second + table[2 * a + 1]
+            return -1
+        total, first, second = total + a, first + table[a], second + other[a]
         i += 1
     sums[0], sums[1] = first, second
-    return total
+    return <int64_t>total
 
 
 cdef inline void look_up_rows(
@@ -56,10 +58,12 @@ cdef inline void look_up_rows(
     cdef int64_t buffer[BLOCK]
     cdef double sums[2]
     cdef const uint64_t* counts
-    cdef uint64_t total = 0
+    cdef const double* table
+    cdef int64_t total = 0
     cdef Py_ssize_t b, model, best, n = job.grid.length
     cdef double length, least
     cdef bint in_place = job.grid.itemsize == 8 and job.grid.step == 8 and not job.grid.floating
+    cdef bint in_registers = cmix_vector_level() == CMIX_AVX512
     for b in range(start, stop):
         if in_place:
             counts = <const uint64_t*>address(&job.grid, b, 0)
@@ -68,8 +72,11 @@ cdef inline void look_up_rows(
         best, least = -1, INFINITY
         for model in range(models):
             if model % 2 == 0:
-                total = add_up(job.by_count + model * job.span, job.span, counts, n, sums)
-                if total == ABSENT:
+                table = job.by_count + model * job.span
+                total = cmix_table_sums(table, job.span, counts, n, sums) if in_registers else -1
+                if total < 0:
+                    total = add_up(table, job.span, counts, n, sums)
+                if total < 0:
                     break
             length = sums[model % 2] + (
                 job.by_first[counts[0] * models + model] + job.by_total[total * models + model]
@@ -93,7 +100,7 @@ cdef void look_up_task "look_up_task"(void* data, Py_ssize_t index, int _thread)
 
 def look_up(
     counts,
-    const double[:, :, ::1] by_count,
+    const double[:, ::1] by_count,
     const double[:, ::1] by_first,
     const double[:, ::1] by_total,
     double[:, ::1] lengths,
@@ -101,14 +108,15 @@ def look_up(
 ):
     """lengths[b, m] = by_first[counts[b, 0], m] + by_total[Σ counts[b], m] + each count's entry.
 
-    Model m's entry for a count is by_count[m // 2, count, m % 2]. The tables span a power of two
-    of counts, and sequences hold at most 1,024. best[b] is the first shortest model. It is −1 if
-    none is finite, or if the tables lack one of the counts; lengths[b] then means nothing.
+    The entries are by_count[m, count], padded to an even number of models. The tables span 32
+    counts or a greater power of two, and sequences hold at most 1,024. best[b] is the first
+    shortest model. It is −1 if none is finite, or if the tables lack one of the counts;
+    lengths[b] then means nothing.
     """
     cdef Job job
     job.grid = grid_of(counts)
     job.span, job.models = by_first.shape[0], by_first.shape[1]
-    job.by_count, job.by_first, job.by_total = &by_count[0, 0, 0], &by_first[0, 0], &by_total[0, 0]
+    job.by_count, job.by_first, job.by_total = &by_count[0, 0], &by_first[0, 0], &by_total[0, 0]
     job.lengths, job.best = &lengths[0, 0], &best[0]
     # Two threads that fault in one huge page of the output wait for each other.
     job.per_task = max(1, min(job.grid.slices // 8, (1 << 18) // job.models))

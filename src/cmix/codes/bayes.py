@@ -30,7 +30,7 @@ class Resolved(NamedTuple):
     unit: float = 1.0  # the mean is this times the quantity that `general` is on
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Bayes(Code):
     """−ln ∫ P(sequence | mean) · prior(mean): the default code.
 
@@ -50,6 +50,12 @@ class Bayes(Code):
     def __repr__(self) -> str:
         prior = [] if self.prior is None else [f"prior={describe(self.prior)}"]
         return f"Bayes({', '.join(prior + ['asymptotic=True'] * bool(self.asymptotic))})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Bayes) and repr(self) == repr(other)
+
+    def __hash__(self) -> int:
+        return hash(repr(self))
 
     def resolve(self, model: Model) -> Resolved:
         """What the prior means for this model."""
@@ -91,6 +97,8 @@ class Bayes(Code):
         conjugate, general, unit = self.resolve(model)
         if conjugate is not None or general is None:
             return model.conjugate_excess(size, total, conjugate)
+        if general.low == 0:  # the integral may diverge there
+            model.require_maximum(total)
         pairs = np.asarray(size + 1j * total)
         distinct, places = np.unique(pairs, return_inverse=True)
         excess = [_Evidence(model, pair.real, pair.imag, unit).excess(general) for pair in distinct]

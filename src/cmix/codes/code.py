@@ -51,8 +51,9 @@ class Code:
         try:
             if uncoded:
                 head = model.summarise(sequences.head(uncoded))
-                lengths[rows] -= head.shortest[rows]
-                lengths[rows] -= self.head_excess(model, head.size[rows], head.total[rows])
+                excess = self.head_excess(model, head.size[rows], head.total[rows])
+                # If the prior rules out the head, the whole stays infinite.
+                lengths[rows] = np.where(excess == np.inf, 0, -(head.shortest[rows] + excess))
             lengths[rows] += shortest[rows] + self.excess(model, size[rows], total[rows])
         except Singular as error:
             coded[rows] = error.where

@@ -128,9 +128,11 @@ class Binomial(CountModel):
         return 1 - betainc(total, size * self.trials - total + 1, mean / self.trials)
 
     def conjugate(self, name: str, parameters: dict[str, float]) -> Pair | None:
-        if name == "beta" and parameters["loc"] == 0 and parameters["scale"] in (1, self.trials):
+        if parameters.get("loc") != 0 or parameters["scale"] not in (1, self.trials):
+            return None
+        if name == "beta":
             return parameters["a"], parameters["b"]
-        return None
+        return {"uniform": (1.0, 1.0), "arcsine": (0.5, 0.5)}.get(name)
 
     def posterior(self, prior: Pair, size: Any, total: Any) -> tuple[Pair, Any]:
         a, b = prior[0] + total, prior[1] + (size * self.trials - total)

@@ -49,7 +49,7 @@ def slope(model: Model, source: Any) -> float:
     if not isinstance(model, OneParameter):
         return float(np.count_nonzero(truth.mean) - 1)
     lack = f"under source {truth.name} the statistic of {model!r} has no"
-    if truth.moments <= 2:
+    if truth.moments <= 2 or not np.isfinite(truth.variance):
         raise ValueError(
             f"{lack} finite variance, so c does not exist; Condition 1 of Grünwald and de Rooij "
             "needs four moments"

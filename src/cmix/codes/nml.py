@@ -58,6 +58,8 @@ class NML(Code):
                 f"its normaliser is infinite; give mean_range=(low, high) with {least} < high < "
                 "inf, or use Bayes() or TwoPart()"
             )
+        if high > model.outcomes.high:
+            raise ValueError(f"mean_range is {self.mean_range}, but counts end at 2^53; lower it")
 
     def _log_volume(self, model: Model) -> float:
         if self.mean_range is None:

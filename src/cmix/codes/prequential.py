@@ -45,18 +45,20 @@ class Prequential(Code):
         return self.skip
 
     def ignores_order(self, model: Model) -> bool:
-        return not isinstance(model, OneParameter)
+        return not isinstance(model, OneParameter) or model.outcomes.high == 1
 
     def excess(self, model: Model, size: Any, total: Any) -> Array:
         # For letters, the plug-in predicts just as a Dirichlet mixture does.
-        return model.conjugate_excess(size, total, self.n0 * model.checked_x0(self.x0))
+        x0 = model.checked_x0(self.x0)
+        prior = self.n0 * x0 if np.ndim(x0) else (self.n0 * x0, self.n0 * (1 - x0))
+        return model.conjugate_excess(size, total, prior)
 
     def prediction(self, model: Model, size: Any, total: Any) -> Any:
         """The mean that codes the outcome after `size` others with this total."""
         return (self.n0 * model.checked_x0(self.x0) + total) / (self.n0 + size)
 
     def lengths(self, model: Model, sequences: Sequences, uncoded: int) -> tuple[Array, Array]:
-        if not isinstance(model, OneParameter):
+        if not isinstance(model, OneParameter) or self.ignores_order(model):
             return super().lengths(model, sequences, uncoded)
         stretches = model.stretch_sums(sequences)
         _, total, outside = stretches.sum(axis=1)

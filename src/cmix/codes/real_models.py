@@ -62,7 +62,7 @@ class GammaStatistic(OneParameter):
         if np.any(total == 0):
             raise Singular(
                 f"every outcome is {self.at_zero}, where the likelihood of {self!r} is unbounded; "
-                "use Prequential(), NML(mean_range=...), or Bayes with a proper prior",
+                "use Prequential(), NML(mean_range=...), or Bayes(stats.invgamma(...))",
                 total == 0,
             )
 
@@ -70,7 +70,7 @@ class GammaStatistic(OneParameter):
         if prior is None and np.any(total == 0):
             raise Singular(
                 f"the first outcome is {self.at_zero}, which leaves Jeffreys' prior for {self!r} "
-                "improper; put another outcome first, or give Bayes a proper prior",
+                "improper; put another outcome first, or use Bayes(stats.invgamma(...))",
                 total == 0,
             )
         return super().conjugate_excess(size, total, prior)

@@ -11,8 +11,6 @@ from cmix.priors.scipy_laws import ScipyLaw, is_distribution
 _SPECIAL_CASES = {
     "expon": ("gamma", {"a": 1.0}),
     "erlang": ("gamma", {}),
-    "uniform": ("beta", {"a": 1.0, "b": 1.0}),
-    "arcsine": ("beta", {"a": 0.5, "b": 0.5}),
 }
 
 

@@ -13,8 +13,8 @@ from cmix.codes.code import Code, check_pair
 from cmix.codes.model import Model, Singular
 from cmix.codes.sequences import Sequences
 from cmix.codes.tables import tabulated_lengths
-from cmix.data.containers import as_numbers, unwrap
-from cmix.data.layout import Layout, first_place
+from cmix.data.containers import Container, as_numbers, opened
+from cmix.data.layout import Layout
 from cmix.data.positions import check_column
 
 MAX_MODELS = 2**15 - 1
@@ -33,7 +33,7 @@ def length(x: Any, model: Model, code: Code = _DEFAULT, axis: Any = None) -> Any
         axis: As in `np.sum`. None reads all of `x` as one sequence, in C order.
 
     Returns:
-        A float, or an array with one length for each slice along `axis`.
+        A float, or one length for each slice along `axis`, with any labels that `x` has.
 
     Raises:
         ValueError: If an outcome lies outside the model's support, or the code does not exist for
@@ -42,8 +42,9 @@ def length(x: Any, model: Model, code: Code = _DEFAULT, axis: Any = None) -> Any
     check_pair(model, code)
     batch = _Batch(x, axis, [(model, code)], code.uncoded(model))
     if batch.best.min(initial=0) < 0:
-        check_column("x", batch.x, model.outcomes)
-    return batch.lengths.reshape(batch.layout.batch_shape)[()]
+        check_column("x", batch.x, model.outcomes, batch.container.locate)
+    lengths = batch.lengths.reshape(batch.layout.batch_shape)
+    return batch.per_slice.wrap(lengths, lengths.dtype) if lengths.ndim else lengths[()]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -128,7 +129,7 @@ def select(
     if batch.best.min(initial=0) < 0:
         raise ValueError(
             f"{batch.name(batch.best < 0)} is impossible under every model; add one whose support "
-            "holds all its outcomes"
+            "and prior allow all its outcomes"
         )
     _refuse_mixed_kinds(batch, models)
     lengths = batch.lengths.reshape(*shape, len(models))
@@ -168,9 +169,8 @@ class _Batch:
     def __init__(
         self, x: Any, axis: Any, pairs: Sequence[tuple[Model, Code]], uncoded: int
     ) -> None:
-        if isinstance(x, list | tuple | np.ndarray):  # so that messages name x
-            x = as_numbers("x", x)
-        self.x, _, _, axis, *_ = unwrap(x, {}, axis, False)
+        values, _, self.container = opened("x", x)
+        self.x, axis = as_numbers("x", values), self.container.numbered(axis)
         self.pairs, self.uncoded = pairs, uncoded
         self.layout = Layout(self.x.shape, axis, self.x.flags.fnc and self._any_order_serves())
         outcomes = self.layout.flatten(self.x)
@@ -208,7 +208,13 @@ class _Batch:
         lengths = self.lengths[rows]
         self.best[rows] = np.where((lengths < np.inf).any(axis=1), lengths.argmin(axis=1), -1)
 
+    @property
+    def per_slice(self) -> Container:
+        """The labels of the axes that are left."""
+        kept = (self.layout.order or ())[: len(self.layout.batch_shape)]
+        return self.container.keeping(kept, per_slice=True)
+
     def name(self, where: Any) -> str:
         """The first marked slice, as it reads in a message."""
-        place, index = first_place("", where.reshape(self.layout.batch_shape))
+        place, index = self.per_slice.locate("", where.reshape(self.layout.batch_shape))
         return f"slice {place} of x" if index else "x"

@@ -25,19 +25,20 @@ def tabulated_lengths(
     None if tables would not pay.
     """
     slices, size = outcomes.shape
-    if not (uncoded < size <= _MAX_LENGTH and slices >= 16 * size + _SAMPLE):
+    if uncoded > 1 or not (uncoded < size <= _MAX_LENGTH and slices >= 16 * size + _SAMPLE):
         return None
     if not all(isinstance(model, CountModel) and code.is_cheap(model) for model, code in pairs):
         return None
-    span = 2 << survey(outcomes[:: slices // _SAMPLE])[1].bit_length()
+    span = 2 << max(15, survey(outcomes[:: slices // _SAMPLE])[1]).bit_length()
     if span > _MAX_SPAN or 4 * span * size > slices:
         return None
-    by_count = np.zeros(((len(pairs) + 1) // 2, span, 2))
+    by_count = np.zeros((len(pairs) + len(pairs) % 2, span))
     by_first = np.zeros((span, len(pairs)))
     by_total = np.zeros(((span - 1) * size + 1, len(pairs)))
     for column, (model, code) in enumerate(pairs):
-        counts = by_count[column // 2, :, column % 2]
-        _fill(model, code, size, uncoded, counts, by_first[:, column], by_total[:, column])
+        _fill(
+            model, code, size, uncoded, by_count[column], by_first[:, column], by_total[:, column]
+        )
     lengths, best = np.empty((slices, len(pairs))), np.empty(slices, np.int16)
     look_up(outcomes, by_count, by_first, by_total, lengths, best)
     return lengths, best
