@@ -132,6 +132,7 @@ def test_other_priors_on_a_sum(signal, background, verdict):
         (cmix.NormalMeans(noise=UNKNOWN), {"se": [2, 2, np.inf, np.nan]}, "no"),
         (cmix.NormalMeans(noise=UNKNOWN), {"se": [1] * 999 + [2]}, "yes"),
         (cmix.NormalMeans(noise=UNKNOWN), {"se": [1e-9, 2e-9]}, "yes"),
+        (cmix.NormalMeans(noise=UNKNOWN), {"se": 1e-9}, "no"),
         (cmix.NormalMeans(noise=UNKNOWN, replicates=2), {}, "yes"),
         (cmix.NormalMeans(noise=UNKNOWN, replicates=1), {}, "no"),
         (cmix.NormalMeans(noise=UNKNOWN, sparsity=UNKNOWN), {}, "yes"),

@@ -213,7 +213,7 @@ def designs(family: Family, summary: Summary, most: float) -> Iterator[tuple[Des
 
     If there are more than `most`, that many stand for the rest, the extremes among them.
     """
-    for part, readings in separate_parts(family, summary):
+    for part, readings in separate_parts(family, summary) if summary.counts.size else ():
         names = [name for name in readings.rows if name != "y"]
         varying = [readings.column(name) for name in names if readings.rows[name].size > 1]
         places, shares = np.zeros(1, int), np.ones(1)

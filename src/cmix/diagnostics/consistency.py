@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -11,7 +12,8 @@ from cmix.data.summaries import Summary
 from cmix.diagnostics.members import about, as_parameters, count, in_words, leading, listable
 from cmix.diagnostics.separation import Pair, Separation, finite_rows, readings_needed
 from cmix.diagnostics.sums import closest_sums
-from cmix.diagnostics.twins import ContinuousSearch, suspects
+from cmix.diagnostics.twins import UNKNOWN, ContinuousSearch, suspects
+from cmix.domains import Domain
 from cmix.families.base import Family, OnlySum, check_family
 from cmix.priors import Continuous
 from cmix.priors.continuous import Beta, Cauchy, LogNormal
@@ -101,21 +103,23 @@ def check_consistency(family: Family, **per_position: Any) -> Consistency:
 
 
 def _with_priors(family: Family, summary: Summary) -> Family:
-    """Only the priors' supports matter, so any that fill the domains will do for UNKNOWN."""
-    if not family.unknown:
-        return family
-    try:
+    """The family with priors in place of UNKNOWN. Only their supports and rough sizes matter."""
+    with suppress(ValueError):
         return family.resolved(summary)
-    except ValueError:  # a family refuses default priors just where the answer is "no"
-        priors: dict[str, Continuous] = {}
-        for name in family.unknown:
-            domain = family.parameters[name]
-            kinds = (Cauchy(0.0, 1.0), LogNormal(1.0, 1.0), Beta(1, 1))
-            fitting = [prior for prior in kinds if domain.holds_law(prior.low, prior.high)]
-            if not fitting:
-                raise
-            priors[name] = fitting[0]
-        return family._with(priors)
+    # A family refuses default priors for parameters that it confounds, but may give each alone.
+    names = family.unknown
+    family = family._with({name: _filling(name, family.parameters[name]) for name in names})
+    for name in names:
+        with suppress(ValueError):
+            family = family._with({name: UNKNOWN}).resolved(summary)
+    return family
+
+
+def _filling(name: str, domain: Domain) -> Continuous:
+    for prior in Cauchy(0.0, 1.0), LogNormal(1.0, 1.0), Beta(1, 1):
+        if domain.holds_law(prior.low, prior.high):
+            return prior
+    raise ValueError(f"{name} has no default prior; give it a number or a prior of your own")
 
 
 def _judge_pairs(

@@ -16,7 +16,7 @@ from cmix.diagnostics.regrets import Regrets
 from cmix.diagnostics.separation import Separation, readings_needed
 from cmix.losses import Loss
 from cmix.mixture import Mixture
-from cmix.reading_law import Member
+from cmix.reading_law import Member, separate_parts
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -157,8 +157,8 @@ def _diagnose_one(fitted: Mixture, loss: Loss, level: float) -> Diagnosis:
     favourite = next((member for member in favourites if member != worst), None)
     if not bound or favourite is None:
         return Diagnosis(*found)
-    separation = Separation(family, summary)
-    distance = separation.distance(worst, favourite) if separation.designs else math.nan
+    measurable = separate_parts(family, summary)
+    distance = Separation(family, summary).distance(favourite, worst) if measurable else math.nan
     return Diagnosis(
         *found,
         (as_parameters(family, worst), as_parameters(family, favourite)),

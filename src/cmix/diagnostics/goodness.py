@@ -54,9 +54,15 @@ def goodness_of_fit(family: Family, member: Member, summary: Summary) -> Finding
     ]
     if not findings:
         return Finding(1.0, "")
-    # Pearson's test says little about the cause, so it names the symptom only if far ahead.
-    named = min(findings, key=lambda f: f.pvalue ** (0.25 if f.symptom.endswith(_UNEVEN) else 1))
+    named = min(reversed(findings), key=_vagueness)  # an outlier comes last, and wins ties
     return Finding(min(1.0, float(min(findings).pvalue) * _TESTS * len(parts)), named.symptom)
+
+
+def _vagueness(finding: Finding) -> float:
+    """Pearson's test says little about the cause, so it names the symptom only if far ahead."""
+    if finding.symptom.endswith(_UNEVEN):
+        return max(finding.pvalue, 1e-300) ** 0.25
+    return finding.pvalue
 
 
 def _tests(family: Family, part: Family, member: Member, readings: Summary) -> Iterator[Finding]:

@@ -27,10 +27,7 @@ class Separation:
 
     def distance(self, first: Member, second: Member) -> float:
         """Bhattacharyya's −ln Σ √(p·p′) per position: 0 if no readings separate the two."""
-        total = sum(
-            share * max(_distance(design, first, second), _distance(design, second, first))
-            for design, share in self.designs
-        )
+        total = sum(share * _distance(design, first, second) for design, share in self.designs)
         return float(total) if total > _SAME else 0.0
 
     def clean_differs(self, first: Member, second: Member, tol: float = 1e-9) -> bool:
@@ -87,8 +84,7 @@ def _distance(design: Design, first: Member, second: Member) -> float:
     law = reading_law(design, first)
     mass = law.mass / law.mass.sum()
     half = np.nan_to_num(design.log_density(second, law.y)[0] - law.log_density) / 2
-    overlap = np.exp(np.log(mass) + half).sum()
-    if overlap < 0.999:
-        return float(-np.log(overlap))
-    # 1 − overlap would lose a small distance to rounding.
-    return -math.log1p(-(mass * np.expm1(np.minimum(half, 300)) ** 2).sum() / 2)
+    direct = float(-np.log(np.exp(np.log(mass) + half).sum()))
+    # That loses a small distance to rounding. This does not, but sees only the first's readings.
+    seen = float(-np.log1p(-(mass * np.expm1(np.minimum(half, 300)) ** 2).sum() / 2))
+    return seen if abs(direct - seen) < 1e-9 else direct
