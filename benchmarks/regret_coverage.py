@@ -27,7 +27,13 @@ def truncated_counts(sources):
         return (risks[np.arange(values.size), estimates[first]] - risks.min(1)) @ counts / y.size
 
     truth = {"signal": signal, "background": background}
-    return f"Example 3 at {sources}", cmix.paper.example3(), truth, cmix.TruncatedAbsolute(5), regret
+    return (
+        f"Example 3 at {sources}",
+        cmix.paper.example3(),
+        truth,
+        cmix.TruncatedAbsolute(5),
+        regret,
+    )
 
 
 def squared(name, family, truth, posterior_mean):
@@ -68,7 +74,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=300, help="a fifth for continuous families")
     runs = parser.parse_args().runs
-    print("| truth | T | runs | true regret | expected | 95% bound | covers | 50% bound covers |", end="")
+    print(
+        "| truth | T | runs | true regret | expected | 95% bound | covers | 50% bound covers |",
+        end="",
+    )
     print(" p < 0.05 |\n|---" + "|--:" * 8 + "|")
     for (name, family, truth, loss, regret), length, columns in studies():
         rng, figures = np.random.default_rng(0), []

@@ -96,6 +96,38 @@ def test_finite_families_match_brute_force(seed, length, level):
         assert found.readings_needed == pytest.approx(max(-np.log(1 - level) / distance, 1))
 
 
+def test_large_counts_match_brute_force():
+    y, signal = np.append(np.random.default_rng(0).poisson(150, 30), [0, 1]), np.array([135, 141])
+    loss, fit = (
+        cmix.TruncatedAbsolute(5),
+        cmix.fit(y, cmix.PoissonBackground(cmix.Choice(signal), 3)),
+    )
+    regret = lattice_regrets(y, fit.denoise(y, loss), signal / (signal + 3))
+    log_likelihood = stats.poisson.logpmf(y[:, None], signal + 3).sum(axis=0)
+    found = fit.diagnose(loss)
+    assert found.regret_bound > 0
+    assert (found.expected_regret, found.regret_bound) == pytest.approx(
+        brute_force(log_likelihood, math.log(0.5), regret), abs=1e-10
+    )
+
+
+def test_counts_that_are_all_zero():
+    found = cmix.fit(np.zeros(100, int), cmix.GammaPoisson()).diagnose()
+    assert found.fit_pvalue == 1 and 0 < found.expected_regret < found.regret_bound < 0.1
+
+
+def test_a_family_that_keeps_its_replicates_to_itself_is_not_judged():
+    class Opaque(cmix.NormalMeans):
+        separate = cmix.Family.separate
+
+    y, family = np.random.default_rng(0).normal(size=(30, 2)), Opaque(noise=UNKNOWN, replicates=2)
+    found = cmix.fit(y, family).diagnose()
+    usual = cmix.fit(y, cmix.NormalMeans(noise=UNKNOWN, replicates=2)).diagnose()
+    assert found.regret_bound == usual.regret_bound
+    assert math.isnan(found.fit_pvalue) and "not checked" in str(found)
+    assert cmix.check_consistency(family).verdict == "undecided"
+
+
 def test_fatal_and_harmless_ambiguity():
     y = [0, 1, 1, 1]
     fatal = cmix.fit(y, cmix.paper.example1()).diagnose()
@@ -227,6 +259,7 @@ def wrong_readings():
     yield rng.normal(skewed, se), normal, {"se": se}, "skewed to the right"
     yield rng.normal(3 * rng.laplace(size=size), se), normal, {"se": se}, ""
     yield spiked, normal, {"se": se}, "include 8"
+    yield np.append(rng.normal(size=500), 1e8), normal, {}, "include 1e+08"
     several = rng.normal(0, 3, (size, 1)) + rng.normal(0, se[:, None], (size, 3))
     yield several, cmix.NormalMeans(noise=UNKNOWN, replicates=3), {}, "scatters"
 

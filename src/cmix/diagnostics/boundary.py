@@ -18,9 +18,11 @@ from cmix.weighing import maximise
 from cmix.weighing.continuous.chart import Chart
 
 _CELLS = 16  # values of the discrete parameters that are searched
+_RIDGED_CELLS = 3  # with more than these, no ridges are followed
+_GENERATIONS = 16
 _NODES = 64  # of the posterior, that are tried beside its extremes
 _LIMIT = 20.0  # of a logarithmic coordinate; a linear one stops at its exponential
-_SLACK = 0.02  # nats above the floor, where a ray may stop
+_SLACK = 0.02  # nats of log-likelihood that make no difference
 _TURNS = (0.6, 0.4, 0.3, 0.2, 0.15, 0.1, 0.05)  # radians from the worst direction, by round
 
 
@@ -34,8 +36,10 @@ class BoundarySearch:
         self.limits = np.array(
             [[math.exp(_LIMIT) if a.linear else _LIMIT] for a in self.chart.axes]
         )
-        self.likeliest: Member = take(region.nodes, int(region.heights.argmax()))
         self.peak = float(region.heights.max())
+        # Along a plateau the very likeliest member may be absurd, so near ties go to the heaviest.
+        tied = np.where(region.heights >= self.peak - _SLACK, region.weights, -1)
+        self.likeliest: Member = take(region.nodes, int(tied.argmax()))
         self.members, self.regrets = take(region.nodes, slice(0)), np.empty(0)
         heavy = np.argsort(-region.weights, kind="stable")[:4096]
         heavy = np.union1d(heavy[:_NODES], heavy[evenly(heavy.size, 4 * _NODES)])
@@ -52,15 +56,17 @@ class BoundarySearch:
         directions = np.hstack([np.eye(dimensions), -np.eye(dimensions)])
         if dimensions > 1:
             directions = np.hstack([directions, self.rng.normal(size=(dimensions, 4 * dimensions))])
+        round_set = False
         for centre in centres:
             lengths = self._cast(centre, directions) / math.sqrt(2 * (self.peak - region.floor))
             # Unless the set is the ellipsoid that the posterior suggests, it may hold a ridge.
-            if dimensions > 1 and len(centres) == 1 and np.abs(lengths - 1).max() > 0.3:
+            round_set = len(centres) == 1 and np.abs(lengths - 1).max() < 0.3
+            if dimensions > 1 and len(centres) <= _RIDGED_CELLS and not round_set:
                 self._follow_ridges(centre)
         for turn in _TURNS if dimensions > 1 else ():
             self._turn(centres, turn)
-        if dimensions > 1:
-            self._cast(take(self.members, self.regrets.argmax()), directions)
+        if dimensions > 1 and not round_set:
+            self._evolve()
         return self.members, self.regrets
 
     def _centres(self) -> list[Member]:
@@ -90,7 +96,7 @@ class BoundarySearch:
             found = {n: v.ravel() for n, v in maximise(self.region.likelihood, priors).items()}
             height = self.region.height(found).item()
             if self.region.floor <= height < math.inf:
-                if height > self.peak:
+                if height > self.peak + _SLACK:
                     self.likeliest, self.peak = take(found, 0), height
                 self._add(found)
                 return take(found, 0)
@@ -124,6 +130,18 @@ class BoundarySearch:
                 ahead /= np.linalg.norm(ahead) or 1
                 sideways = np.linalg.svd(ahead)[0][:, 1:]
                 self._cast(centre, ahead + turn * np.hstack([sideways, -sideways]))
+
+    def _evolve(self) -> None:
+        """Differential evolution of the worst members, whose steps follow a curved boundary."""
+        for _ in range(_GENERATIONS):
+            parents = take(self.members, np.argsort(-self.regrets, kind="stable")[:16])
+            points = self._points(parents)
+            base, ahead, behind = self.rng.integers(count(parents), size=(3, 24))
+            moves = self.rng.random(base.size) * (points[:, ahead] - points[:, behind])
+            moves += 0.05 * self.frame @ self.rng.normal(size=moves.shape)
+            children = take(parents, base) | self._values(points[:, base] + moves)
+            if (inside := self.region.height(children) >= self.region.floor).any():
+                self._add(take(children, inside))
 
     def _cast(self, origin: Member, directions: Array) -> Array:
         """Adds the members where rays leave the set, and returns the rays' lengths."""

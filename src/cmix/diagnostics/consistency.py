@@ -12,10 +12,10 @@ from cmix.data.summaries import Summary
 from cmix.diagnostics.members import about, as_parameters, count, in_words, leading, listable
 from cmix.diagnostics.separation import Pair, Separation, finite_rows, readings_needed
 from cmix.diagnostics.sums import closest_sums
-from cmix.diagnostics.twins import UNKNOWN, ContinuousSearch, suspects
+from cmix.diagnostics.twins import ContinuousSearch, suspects
 from cmix.domains import Domain
 from cmix.families.base import Family, OnlySum, check_family
-from cmix.priors import Continuous
+from cmix.priors import UNKNOWN, Continuous
 from cmix.priors.continuous import Beta, Cauchy, LogNormal
 from cmix.reading_law import stand_in_readings
 

@@ -25,6 +25,7 @@ _SYMPTOMS = (
     ("are more skewed to the left", "are more skewed to the right"),
     ("have lighter tails", "have heavier tails"),
 )
+_FAR_OUT = "which is too far out"
 _UNEVEN = "take some values more often than the family allows"
 _MOST_RANKED = 2**17  # positions
 _DRAWS = 2**20
@@ -54,15 +55,15 @@ def goodness_of_fit(family: Family, member: Member, summary: Summary) -> Finding
     ]
     if not findings:
         return Finding(1.0, "")
-    named = min(reversed(findings), key=_vagueness)  # an outlier comes last, and wins ties
+    named = min(findings, key=_vagueness)
     return Finding(min(1.0, float(min(findings).pvalue) * _TESTS * len(parts)), named.symptom)
 
 
 def _vagueness(finding: Finding) -> float:
-    """Pearson's test says little about the cause, so it names the symptom only if far ahead."""
-    if finding.symptom.endswith(_UNEVEN):
-        return max(finding.pvalue, 1e-300) ** 0.25
-    return finding.pvalue
+    """Orders the symptoms. A gross outlier trips every test, and Pearson's names no cause."""
+    if finding.symptom.endswith(_FAR_OUT) and finding.pvalue < 1e-30:
+        return -1.0
+    return max(finding.pvalue, 1e-300) ** (0.25 if finding.symptom.endswith(_UNEVEN) else 1)
 
 
 def _tests(family: Family, part: Family, member: Member, readings: Summary) -> Iterator[Finding]:
@@ -94,7 +95,7 @@ def _tests(family: Family, part: Family, member: Member, readings: Summary) -> I
         suspects |= set(np.argpartition(excess, min(_SUSPECTS, y.size) - 1)[:_SUSPECTS].tolist())
     for row in sorted(suspects):
         tail = _tail_mass(reading_law(design_at(row), member, [y[row]]), log_density[row])
-        yield Finding(tail * counts.sum(), f"include {y[row]:.6g}, which is too far out")
+        yield Finding(tail * counts.sum(), f"include {y[row]:.6g}, {_FAR_OUT}")
 
 
 def _some_positions(counts: Array) -> Array:

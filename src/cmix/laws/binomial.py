@@ -48,6 +48,10 @@ class BinomialMixture(DiscreteLaw):
     def sf(self, x: Any) -> Array:
         return self._probability("sf", x)
 
+    def shortfall(self, x: Any) -> Array:
+        one_wide_law = self.weights.shape[1] == 1 and self.trials.max() > _FEW_TRIALS
+        return self._blend().shortfall(x) if one_wide_law else super().shortfall(x)
+
     def _probability(self, kind: str, x: Any) -> Array:
         # Tables end where their tails fall under 1e-25. The sum over members is exact, but slow.
         few_terms = self.weights.size * self.shape[1] <= 2**20
