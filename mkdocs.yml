@@ -8,7 +8,35 @@ exclude_docs: |
   *.py
   __pycache__/
 
+nav:
+  - index.md
+  - install.md
+  - Using cmix:
+      - guide.md
+      - families.md
+      - containers.md
+      - diagnostics.md
+      - plots.md
+      - from-ebnm.md
+      - gallery.md
+  - Experiments:
+      - regret.md
+      - codes.md
+  - Extending:
+      - writing-a-family.md
+      - backend.md
+  - Reference:
+      - api.md
+      - limits.md
+      - integration.md
+      - benchmarks.md
+  - Developing:
+      - architecture.md
+      - development.md
+
 validation:
+  nav:
+    not_found: info
   omitted_files: warn
   unrecognized_links: warn
   anchors: warn
@@ -33,3 +61,5 @@ plugins:
             merge_init_into_class: true
             show_root_heading: true
             show_source: false
+            heading_level: 3
+            filters: ["!^_"]

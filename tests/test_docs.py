@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+import cmix
+
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^( *)```python\b[^\n]*\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
 
@@ -69,3 +71,8 @@ def test_a_broken_block_fails_at_its_line(tmp_path):
     with pytest.raises(ZeroDivisionError) as caught:
         run_page(page)
     assert caught.traceback[-1].lineno + 1 == 9
+
+
+def test_the_reference_names_all_that_is_public():
+    reference = (ROOT / "docs" / "api.md").read_text("utf-8")
+    assert set(dir(cmix)) <= set(re.findall(r"cmix\.(\w+)", reference))

@@ -75,11 +75,16 @@ check_clang() {
     whole_suite
 }
 
+# The code that MSVC gets: no GNU extension, and a long double of 64 bits.
+check_plain_c() {
+    CFLAGS="-fgnuc-version=0 -mlong-double-64 -Werror=gnu -Werror=vla" check_clang
+}
+
 check_older_cpus() {
     fresh python wheels/cmix-*x86_64.whl "${small_test_tools[@]}"
-    # NumPy itself does not run on anything older than Sandy Bridge under qemu.
+    # NumPy does not run under qemu's older models, nor OpenBLAS's own kernels for Sandy Bridge.
     for model in Haswell:avx2 SandyBridge:baseline; do
-        local emulated=(qemu-x86_64 -cpu "${model%:*},check=off" "$python")
+        local emulated=(env OPENBLAS_CORETYPE=Nehalem qemu-x86_64 -cpu "${model%:*},check=off" "$python")
         expect "vector level: +${model#*:}" "${emulated[@]}"
         main_job "${emulated[@]}"
         kernel_tests "${emulated[@]}"
@@ -96,17 +101,18 @@ check_aarch64() {
     kernel_tests "${emulated[@]}" "$work/arm-python/bin/python3.11"
 }
 
-# Links every module for Windows, and holds the C to the standard, because MSVC lacks GNU's extras.
+# Compiles and links every module for Windows, where `long` has 32 bits.
 check_mingw() {
     CONDA_OVERRIDE_WIN=10 from_conda windows --platform win-64 python=3.11
     pip install --upgrade Cython setuptools
     mkdir "$work/source"
     tar -xf wheels/cmix-*.tar.gz -C "$work/source" --strip-components 1
     (cd "$work/source" && python setup.py --quiet --version)
-    find "$work/source/build" -name '*.c' -print0 | xargs -0 -n 1 -t \
+    find "$work/source/build" -name '*.c' -print0 | xargs -0 -r -n 1 \
         x86_64-w64-mingw32-gcc -shared -O1 -fopenmp -DMS_WIN64 -DPy_LIMITED_API=0x030B0000 \
-        -Werror={vla,pointer-arith,overflow,incompatible-pointer-types,implicit-function-declaration} \
+        -Werror={overflow,incompatible-pointer-types,implicit-function-declaration} \
         -I "$work/windows/include" -I src/cmix/_core -o "$work/module.pyd" "$work/windows/python3.dll"
+    test -s "$work/module.pyd"
 }
 
 check_configuration() {
@@ -122,7 +128,8 @@ check_configuration() {
     twine check --strict wheels/cmix-*
 }
 
-(($#)) || set -- configuration oldest newest free_threaded git serial clang mingw older_cpus aarch64
+(($#)) || set -- configuration oldest newest free_threaded git serial clang plain_c mingw \
+    older_cpus aarch64
 for check; do
     step "$check"
     "check_$check"
