@@ -82,7 +82,9 @@ class Members:
         rows: Mapping[str, Array],
         terms_per_row: Callable[[Mapping[str, Array]], int],
     ) -> Array:
-        sets, length = len(self.weights), max([column.shape[1] for column in rows.values()])
+        sets, length = len(self.weights), 0
+        for column in rows.values():
+            length = max(length, column.shape[1])
         letters = 1 if self.family.alphabet is None else self.family.alphabet.size
         if self.weights.size * length * letters <= _BLOCK:
             return on_block(self, rows, length)

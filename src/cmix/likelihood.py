@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from cmix._core.sums import add_weighted_sum
+from cmix._extremes import greatest
 from cmix._typing import Array
 from cmix.data.summaries import Summary, pick
 from cmix.families.base import Family
@@ -46,7 +47,7 @@ def total_log_likelihood(family: Family, summary: Summary, members: Mapping[str,
             )
     if summary.signed:  # where a member rules out some stand-ins, −inf meets counts of both signs
         total[~(total < math.inf)] = -math.inf
-    elif math.isnan(total.max()):
+    elif math.isnan(greatest(total)):
         b, k = np.argwhere(np.isnan(total))[0]
         at = {n: np.broadcast_to(v, total.shape)[b, k].item() for n, v in members.items()}
         raise ValueError(

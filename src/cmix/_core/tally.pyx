@@ -219,5 +219,12 @@ def tally(counts, int64_t low, Py_ssize_t span):
     cdef int64_t[:, ::1] view = histograms
     job.counts, job.thread_step = &view[0, 0], view.shape[1] if copies > 1 else 0
     run(tally_task_vectorised, &job, job.tiling.tasks, cost, team)
-    merged = histograms.sum(axis=0) if copies > 1 else histograms[0]
-    return merged[:bins].reshape(job.grid.slices, span + 1)[:, :span].astype(float)
+    merged = np.zeros((job.grid.slices, span))
+    cdef double[:, ::1] out = merged
+    cdef Py_ssize_t copy, b, i
+    with nogil:
+        for copy in range(copies):
+            for b in range(job.grid.slices):
+                for i in range(span):
+                    out[b, i] += view[copy, b * (span + 1) + i]
+    return merged

@@ -1,11 +1,13 @@
 """Reading a user's call into checked readings, and returning results in the user's form."""
 
 import copy
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any, Protocol
 
 import numpy as np
 
+from cmix._extremes import least
 from cmix._typing import Array
 from cmix.data.containers import Container, SliceLabels, aligned, unwrap
 from cmix.data.layout import Layout, Locate, first_place
@@ -187,7 +189,7 @@ class _Vet:
         self.positions, self.slices, self.out = positions, slices, out
 
     def __call__(self, results: Array, impossible: Any) -> Array | None:
-        if (least := results.min()) != least:
+        if math.isnan(least(results)):
             if (mask := impossible()).any():
                 raise ValueError(self.positions.impossible(self.slices, mask))
             np.nan_to_num(results, copy=False)

@@ -7,6 +7,7 @@ import numpy as np
 
 from cmix._core.gather import gather
 from cmix._core.tally import survey, tally
+from cmix._extremes import least
 from cmix._lazy import once
 from cmix._typing import Array
 from cmix.data.summaries import Summary, Tally, pick
@@ -93,7 +94,7 @@ class Counts(Readings):
 
     @property
     def complete(self) -> bool:
-        return self.counts.dtype.kind != "f" or self.size.min() == self.shape[1]
+        return self.counts.dtype.kind != "f" or least(self.size) == self.shape[1]
 
     def part(self, slices: slice) -> Readings:
         return Counts(self.counts[slices], self.constants)
@@ -134,6 +135,8 @@ class Counts(Readings):
     def _count(self) -> Summary:
         if not self._tabulates():
             return self.by_position().summary()
+        if least(self._histogram):  # every value occurs
+            return Summary({"y": self._codes[2][None], **self.constants}, self._histogram)
         seen = self._histogram.any(axis=0)
         rows = {"y": self._codes[2][None, seen], **self.constants}
         return Summary(rows, self._histogram.compress(seen, axis=1))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from cmix._extremes import greatest, least
 from cmix._typing import Array, Generator
 from cmix.data.containers import as_numbers
 from cmix.data.positions import checked_columns, complete_columns
@@ -131,9 +132,9 @@ class Family:
         alphabet = self.alphabet
         if alphabet is None or alphabet.dtype.kind == "f":
             return np.dtype(float)
-        if alphabet.min() < 0 or not self.columns["y"].domain.whole:
+        if least(alphabet) < 0 or not self.columns["y"].domain.whole:
             return np.dtype(float if reading.kind == "f" else np.int64)
-        return narrowest_for(alphabet.max(), reading)
+        return narrowest_for(greatest(alphabet), reading)
 
     def coordinates(self, name: str, value: Any) -> Mapping[str, Any]:
         """The real numbers or priors that stand for a parameter: itself, unless it is a vector."""

@@ -16,6 +16,8 @@ from cmix.special import log_poisson
 from cmix.weighing.members import Box, Weights
 from cmix.weighing.poisson_sums import LatticeSearch, most_likely_sum
 
+_ONE = np.ones(())
+
 
 class PoissonBackground(Family):
     """X ~ Poisson(signal), and the reading is X plus Poisson(background).
@@ -59,7 +61,7 @@ class PoissonBackground(Family):
 
     def reduce(self, summary: Summary) -> Summary:
         # T readings weigh as much as T copies of their mean.
-        return Summary({"y": summary.total / np.maximum(summary.size, 1)}, summary.size)
+        return Summary({"y": summary.total / np.maximum(summary.size, _ONE)}, summary.size)
 
     def enumerate(self, summary: Summary, tol: float) -> Weights | None:
         return (

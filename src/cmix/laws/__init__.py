@@ -3,6 +3,7 @@
 import numpy as np
 
 from cmix._core.sums import add_weighted_sum
+from cmix._extremes import least
 from cmix._typing import Array
 from cmix.laws.base import Kind, Law
 from cmix.laws.binomial import BinomialMixture
@@ -40,5 +41,5 @@ def _table(piece: Atoms, weights: Array, rows: int) -> Table:
     terms = np.ascontiguousarray(terms if terms.shape == shape else np.broadcast_to(terms, shape))
     masses = np.zeros((weights.shape[0], rows * values.size))
     add_weighted_sum(weights, terms.reshape(*shape[:2], -1), masses)
-    rising = bool((values[1:] > values[:-1]).all())
+    rising = values.size == 1 or least(values[1:] > values[:-1])
     return Table(masses.reshape(-1, rows, values.size), values, rising=rising)

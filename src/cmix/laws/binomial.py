@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from cmix._core.binomial import add_binomial_mixture
+from cmix._extremes import greatest
 from cmix._typing import Array
 from cmix.errors import ConvergenceError
 from cmix.laws.base import TIE, DiscreteLaw
@@ -80,7 +81,7 @@ class BinomialMixture(DiscreteLaw):
         return self._on_tables(on_table, np.broadcast_to(x, self.shape))
 
     def best_row(self, loss: Array) -> Array:
-        top = int(self.trials.max())
+        top = int(greatest(self.trials))
         if loss.shape[1] <= top:
             raise ValueError(
                 f"loss has {loss.shape[1]} columns, but X can be as large as the reading {top}; "
@@ -115,7 +116,7 @@ class BinomialMixture(DiscreteLaw):
         from_zero: int = _FEW_TRIALS,
     ) -> Array:
         """Applies `statistic` to tables of bounded size that cover all the laws."""
-        width = int(self.trials.max()) + 1
+        width = int(greatest(self.trials)) + 1
         if width <= _FEW_TRIALS and self.shape[0] * self.shape[1] * width <= _TABLE_ENTRIES:
             masses = np.zeros((*self.shape, width))
             add_binomial_mixture(self.trials, self.shares, self.weights, None, masses)

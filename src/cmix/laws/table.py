@@ -7,6 +7,7 @@ import numpy as np
 
 from cmix._core.actions import least_risk
 from cmix._core.ordered import best_values
+from cmix._extremes import least
 from cmix._typing import Array
 from cmix.laws.base import DiscreteLaw
 
@@ -83,7 +84,7 @@ def loss_matrix(loss: Callable[[Array, Array], Array], values: Array) -> Array:
             f"loss(estimate, x) must take two arrays and return one of their shape, but: {error}. "
             "Write it with NumPy's functions, or wrap it in np.vectorize"
         ) from error
-    if not matrix.min() > -np.inf:
+    if not least(matrix) > -np.inf:
         bad = np.argwhere(~(matrix > -np.inf))
         estimate, x = values[bad[0]]
         raise ValueError(f"loss({estimate}, {x}) is {matrix[*bad[0]]}; return a number or +inf")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from cmix._core.weights import normalise
+from cmix._extremes import least
 from cmix._typing import Array
 from cmix.errors import ConvergenceError, Crowded, Impossible
 from cmix.priors import Discrete, Prior
@@ -110,7 +111,7 @@ def _tail_bounds(
 
 def refuse_impossible(log_evidence: Array, members: Mapping[str, Array]) -> None:
     """Raises if some sequence has probability 0 under all the members."""
-    if log_evidence.min() == -math.inf:
+    if least(log_evidence) == -math.inf:
         raise Impossible(
             "no single member of the family allows all of y; check y, or widen the family",
             {name: values[0] for name, values in members.items()},
