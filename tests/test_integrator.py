@@ -223,7 +223,8 @@ def test_marginal_quantiles(successes, failures):
 def test_thinning_keeps_averages_that_it_was_not_shown():
     model = Model(lambda p, q: binomial(20, 30)(p) + binomial(3, 40)(q))
     full = integrate(model, {"p": Beta(1, 1), "q": Beta(1, 1)}, TOL)
-    few = thin(model, full, TOL)
+    slopes = np.linspace(-3, 3, 40)[:, None]
+    few = thin(lambda at: np.exp(slopes * at["p"] + np.cos(9 * slopes) * at["q"]), full, TOL)
     assert few.weights.size <= full.weights.size / 4
     assert few.weights.min() > 0
     product = (few.members["p"] * few.members["q"] * few.weights).sum()

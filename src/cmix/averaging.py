@@ -1,5 +1,6 @@
 """Step 3: averages over weighted members at many rows, in blocks of bounded size."""
 
+import enum
 import math
 from collections.abc import Callable, Mapping
 from types import SimpleNamespace
@@ -11,6 +12,9 @@ from cmix._typing import Array
 from cmix.data.summaries import pick
 from cmix.families.base import Family
 from cmix.laws import Blend, Law, law_of
+from cmix.laws.base import Kind
+from cmix.laws.smear import MovingAtom, split_atom
+from cmix.pieces import Piece
 from cmix.weighing.members import Weights
 
 _BLOCK = 2**16  # terms of a conditional law at a time
@@ -18,11 +22,33 @@ _BLOCK = 2**16  # terms of a conditional law at a time
 Statistic = Callable[..., Array]  # of a Law, and of the rows' "x" if they have one
 
 
-class Members:
-    """U sets of K weighted members of a family. Each parameter broadcasts to (U, K)."""
+class Need(enum.Enum):
+    """What will be averaged over the members."""
 
-    def __init__(self, family: Family, values: Mapping[str, Array], weights: Array) -> None:
-        self.family, self.values, self.weights = family, values, weights
+    MEANS = enum.auto()  # with standard deviations, null probabilities and false sign rates
+    CDFS = enum.auto()
+    PREDICTIONS = enum.auto()
+
+    @classmethod
+    def of(cls, kind: Kind) -> "Need":
+        """What a statistic of this kind needs, unless it is itself a cdf or a prediction."""
+        return cls.MEANS if kind in ("mean", "size") else cls.CDFS
+
+
+class Members:
+    """U sets of K weighted members of a family. Each parameter broadcasts to (U, K).
+
+    An `atom` takes the place of the members' own atoms at a continuous parameter.
+    """
+
+    def __init__(
+        self,
+        family: Family,
+        values: Mapping[str, Array],
+        weights: Array,
+        atom: MovingAtom | None = None,
+    ) -> None:
+        self.family, self.values, self.weights, self.atom = family, values, weights, atom
 
     @classmethod
     def of(cls, family: Family, posterior: Weights) -> "Members":
@@ -34,7 +60,7 @@ class Members:
         return cls(family, values, weights)
 
     def take(self, sets: Any) -> "Members":
-        return Members(self.family, pick(self.values, sets), self.weights[sets])
+        return Members(self.family, pick(self.values, sets), self.weights[sets], self.atom)
 
     def arguments(self, rows: Mapping[str, Array]) -> tuple[Any, Any]:
         """`theta` and `rows` for the family's formulas, broadcasting to (U, K, R)."""
@@ -44,7 +70,16 @@ class Members:
         return theta, SimpleNamespace(**{name: column[:, None] for name, column in rows.items()})
 
     def law(self, rows: Mapping[str, Array], length: int) -> Law:
-        return law_of(self.family.conditional(*self.arguments(rows)), self.weights, length)
+        if self.atom is None:
+            return law_of(self.family.conditional(*self.arguments(rows)), self.weights, length)
+        name, skeleton, _ = self.atom
+        masses = Members(self.family, skeleton, self.weights)._split(name, rows)[0]
+        smear = self.atom.piece(np.broadcast_to(masses, (*skeleton[name].shape, length)))
+        return Blend([*self._split(name, rows)[1], smear], self.weights, length)
+
+    def _split(self, name: str, rows: Mapping[str, Array]) -> tuple[Any, list[Piece]]:
+        theta, columns = self.arguments(rows)
+        return split_atom(self.family.conditional(theta, columns), getattr(theta, name))
 
     def evaluate(self, statistic: Statistic, rows: Mapping[str, Array]) -> Array:
         """Step 3: a statistic of X's law at each row, (U, R). Rows broadcast to (U, R)."""

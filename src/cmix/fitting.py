@@ -10,6 +10,7 @@ import numpy as np
 
 from cmix import joint
 from cmix._typing import Array
+from cmix.averaging import Need
 from cmix.data.containers import SliceLabels, is_chunked
 from cmix.data.positions import Positions
 from cmix.data.summaries import Summary
@@ -212,7 +213,7 @@ class Fit:
     def predictive(self, y: Any, **per_position: Any) -> Any:
         """The probability, or the density, of each entry of `y` as one further reading."""
         rules = [
-            (slices, Rule(mixture, Members.predictive, "size"))
+            (slices, Rule(mixture, Members.predictive, "size", Need.PREDICTIONS))
             for slices, mixture in self._mixtures
         ]
         return self._read(y, per_position).apply(rules, np.dtype(float))

@@ -12,7 +12,7 @@ from cmix._extremes import greatest
 from cmix._typing import Array
 from cmix.data.summaries import Summary, pick
 from cmix.families.base import Family
-from cmix.laws.blend import Blend
+from cmix.probes import Probes, telling_rows
 from cmix.weighing.members import Box
 
 _BLOCK = 2**17  # terms at a time: enough for two threads, and few enough to stay in cache
@@ -121,34 +121,18 @@ class SummaryLikelihood:
         return {"y", "x"} & self.family.columns.keys()
 
     def probe(self, members: Mapping[str, Array]) -> tuple[Array, Array]:
-        size = len(next(iter(members.values())))
-        probes = self.probe_rows["y"].shape[1]
-        theta = self.family.complete(
-            {name: values[:, None, None] for name, values in members.items()}
-        )
-        rows = SimpleNamespace(**{name: c[:, None] for name, c in self.probe_rows.items()})
-        law = Blend(self.family.conditional(theta, rows), np.ones((size, 1)), probes)
-        mean, std = np.nan_to_num(law.mean()), np.nan_to_num(law.std())
-        return mean.T / self._unit, (std.T / self._unit) ** 2
+        return self._probes.moments(members)
 
     @cached_property
-    def _unit(self) -> float:
-        """A power of two near the readings' size, since variances of 1e±150 would overflow."""
-        return 2.0 ** math.frexp(np.abs(self.probe_rows["y"]).max())[1]
+    def _probes(self) -> Probes:
+        return Probes(self.family, telling_rows(self.family, [self.typical_rows], _PROBES))
 
-    @cached_property
-    def probe_rows(self) -> dict[str, Array]:
-        """A few rows, (1, P), that span the readings and the extremes of every column."""
-        summary = self.readings
-        length = summary.counts.shape[1]
-        if not length:
-            return {name: np.ones((1, 1)) for name in summary.rows}
-        sample = np.arange(0, length, 1 + length // 4096)
-        ranked = sample[np.argsort(summary.column("y")[sample], kind="stable")]
-        places = set(ranked[np.arange(_PROBES) * (ranked.size - 1) // (_PROBES - 1)].tolist())
-        for column in summary.rows.values():
-            places |= {int(column.argmin()), int(column.argmax())}
-        return {name: summary.column(name)[None, sorted(places)] for name in summary.rows}
+    @property
+    def typical_rows(self) -> Mapping[str, Array]:
+        """Rows that span the readings. If a mesh stands in for them, it has a few in every cell."""
+        if not self.readings.counts.size:
+            return {name: np.ones((1, 1)) for name in self.readings.rows}
+        return (self.reduced if self.reduced.signed else self.readings).rows
 
     def modes(self) -> Sequence[Mapping[str, float]]:
         return self.family.modes(self.readings)

@@ -11,7 +11,7 @@ import numpy as np
 
 from cmix._lazy import once
 from cmix._typing import Array
-from cmix.averaging import Members, Statistic
+from cmix.averaging import Members, Need, Statistic
 from cmix.data.summaries import Summary, pick
 from cmix.errors import Crowded, Impossible
 from cmix.families.anchors import sample_of
@@ -22,11 +22,14 @@ from cmix.meshing.charts import Chart
 from cmix.meshing.compression import Compression
 from cmix.meshing.interpolation import FEW_ROWS, interpolated
 from cmix.priors import typical_value
-from cmix.weighing import integrator, maximise, weigh
+from cmix.probes import row_count, telling_rows
+from cmix.tailoring import Tailor
+from cmix.weighing import maximise, weigh
 from cmix.weighing.members import DROPPED_MASS, QUADRATURE_TOL, Weights
 
 METHODS = ("mixture", "plugin")
-_WORTH_THINNING = 2**16  # members times rows
+_WORTH_THINNING = 2**18  # members times rows
+_TAILORED_ROWS = 256
 
 
 class Mixture:
@@ -165,18 +168,28 @@ class Mixture:
         log_likelihood = total_log_likelihood(self.family, self.summary, members) - reference
         return (log_likelihood + at_top(self.posterior.log_prior) - np.log(at_top(weights)))[:, 0]
 
-    def members_for(self, rows: int) -> "Members":
-        """The members to average over for this many rows: a thinned set, where that pays."""
-        if self.family.countable or rows * self.posterior.weights.size < _WORTH_THINNING:
-            return Members.of(self.family, self.posterior)
-        return self._thinned
+    def members_for(self, rows: Mapping[str, Array], need: Need) -> Members:
+        """The members to average over at these rows."""
+        posterior, count = self.posterior, row_count(rows)
+        many = count > _TAILORED_ROWS and count * posterior.weights.size > _WORTH_THINNING
+        if self.family.countable or self.method == "plugin" or not (many or need is Need.CDFS):
+            return Members.of(self.family, posterior)
+        rows = {name: column for name, column in rows.items() if name != "x"}
+        sources = [rows, self.likelihood.typical_rows][: 1 + (count > FEW_ROWS)]
+        some = telling_rows(self.family, sources, _TAILORED_ROWS)
+        fewer = count > _TAILORED_ROWS // 2
+        key = fewer, *(column.tobytes() for column in some.values())
+        known_key, members = self._tailored.get(need, (None, None))
+        if members is None or known_key != key:
+            tailor = Tailor(self.likelihood, posterior, self.tol or QUADRATURE_TOL, some)
+            members = tailor.members(need, fewer)
+            self._tailored[need] = key, members
+        return members
 
     @once
-    def _thinned(self) -> "Members":
-        posterior = self.posterior
-        if posterior.weights.size > 1:
-            posterior = integrator().thin(self.likelihood, posterior, self.tol or QUADRATURE_TOL)
-        return Members.of(self.family, posterior)
+    def _tailored(self) -> dict[Need, tuple[Any, Members | None]]:
+        """The last members made for each need: an interval, for one, asks twice."""
+        return {}
 
 
 def mixtures(
@@ -211,17 +224,21 @@ class Rule:
         mixture: Mixture,
         function: Callable[[Members, Mapping[str, Array]], Array],
         kind: Kind,
+        need: Need | None = None,
     ) -> None:
         self.mixture, self.function, self.kind, self.which = mixture, function, kind, mixture.which
+        self.need = need or Need.of(kind)
 
     @classmethod
-    def of_law(cls, mixture: Mixture, statistic: Statistic, kind: Kind) -> "Rule":
-        return cls(mixture, lambda members, rows: members.evaluate(statistic, rows), kind)
+    def of_law(
+        cls, mixture: Mixture, statistic: Statistic, kind: Kind, need: Need | None = None
+    ) -> "Rule":
+        return cls(mixture, lambda members, rows: members.evaluate(statistic, rows), kind, need)
 
     def on_shared(self, rows: dict[str, Array]) -> Array:
         mixture, size = self.mixture, rows["y"].size
-        members = mixture.members_for(size)
-        cheap = members.weights.size == 1 and self.kind != "root"
+        members = mixture.members_for(rows, self.need)
+        cheap = members.weights.size == 1 and self.kind != "root" and not members.atom
         if size <= FEW_ROWS or cheap or mixture.family.countable:
             return self.function(members, rows)
         chart = mixture.chart(mixture.heaviest())
@@ -235,7 +252,7 @@ class Rule:
     def on_positions(self, rows: dict[str, Array]) -> Array:
         if self.which is None:
             return self.on_shared(rows)
-        members = self.mixture.members_for(rows["y"].size)
+        members = self.mixture.members_for(rows, self.need)
         step = math.ceil(2**20 / members.weights.shape[1])
         parts = [slice(start, start + step) for start in range(0, self.which.size, step)]
         return np.vstack(

@@ -7,6 +7,7 @@ import numpy as np
 
 from cmix import pieces
 from cmix._typing import Array, Generator
+from cmix.averaging import Need
 from cmix.data.containers import PLAIN
 from cmix.data.layout import Layout
 from cmix.data.positions import Positions
@@ -107,8 +108,12 @@ class Posterior:
         for slices, mixture in self._mixtures:
             yield from map(mixture.single, range(slices.stop - slices.start))
 
-    def _rules(self, statistic: Statistic, kind: Kind = "size") -> list[tuple[slice, Rule]]:
-        return [(part, Rule.of_law(mixture, statistic, kind)) for part, mixture in self._mixtures]
+    def _rules(
+        self, statistic: Statistic, kind: Kind = "size", need: Need | None = None
+    ) -> list[tuple[slice, Rule]]:
+        return [
+            (part, Rule.of_law(mixture, statistic, kind, need)) for part, mixture in self._mixtures
+        ]
 
     @np.errstate(all="ignore")
     def _each(self, statistic: Statistic, kind: Kind, dtype: np.dtype[Any] = _FLOAT) -> Any:
@@ -119,9 +124,12 @@ class Posterior:
         values, positions = self._positions.beside("x", x, widen=True)
         values = (values if values.ndim else np.asarray(values)).astype(float)
         if values.ndim == 0 and values == values:
-            return self._each(lambda law: statistic(law, values.item()), "size")
+            rules = self._rules(lambda law: statistic(law, values.item()), need=Need.CDFS)
+            return self._positions.apply(rules, _FLOAT)
         shape = _broadcast("x", values, self._positions.layout)
-        return positions.with_column("x", values, shape).apply(self._rules(statistic), _FLOAT)
+        return positions.with_column("x", values, shape).apply(
+            self._rules(statistic, need=Need.CDFS), _FLOAT
+        )
 
     def __repr__(self) -> str:
         return f"<Posterior of X at positions of shape {self._positions.layout.shape}>"

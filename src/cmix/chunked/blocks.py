@@ -1,18 +1,19 @@
 """What a worker needs to treat one chunk as readings of its own."""
 
 import copy
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from cmix._typing import Array
-from cmix.averaging import Members
+from cmix.averaging import Members, Need
 from cmix.data.containers import Container, opened
 from cmix.data.containers.base import Axis, Opened
 from cmix.data.positions import Positions, Schema
 from cmix.families.anchors import sample_of
+from cmix.meshing.interpolation import FEW_ROWS
 from cmix.mixture import Mixture
 
 Rules = list[tuple[slice, Any]]
@@ -70,21 +71,26 @@ class _Portable(Mixture):
         if not mixture.family.countable:
             self.summary, self.posterior = sample_of(mixture.summary).detached(), mixture.posterior
 
-    def members_for(self, rows: int) -> Members:
+    def members_for(self, rows: Mapping[str, Array], need: Need) -> Members:
         return self.members
+
+
+def _members_ahead(mixture: Mixture, need: Need) -> Members | None:
+    """The members for every chunk; None if the fitted rows are too few to stand for the chunks'."""
+    if mixture.family.countable or mixture.method == "plugin":
+        return Members.of(mixture.family, mixture.posterior)
+    if mixture.summary.counts.size <= FEW_ROWS:
+        return None
+    return mixture.members_for(mixture.summary.rows, need)
 
 
 class Rulebook:
     """The rules of all slices, from which each chunk takes those of its own."""
 
-    def __init__(self, rules: Iterable[tuple[slice, Any]], rows: int | None) -> None:
-        """`rows` is how many each rule will meet; None if about as many as were fitted."""
+    def __init__(self, rules: Iterable[tuple[slice, Any]]) -> None:
         self.rules = list(rules)
         self.starts = np.array([slices.start for slices, _ in self.rules], int)
-        self.members = [
-            rule.mixture.members_for(rows or rule.mixture.summary.counts.shape[1])
-            for _, rule in self.rules
-        ]
+        self.members = [_members_ahead(rule.mixture, rule.need) for _, rule in self.rules]
 
     def __call__(self, places: Array) -> Rules:
         """The rules of some slices, given in rising order, renumbered from 0."""
@@ -97,6 +103,7 @@ class Rulebook:
             rule = copy.copy(rule)
             if rule.which is not None:
                 sequences, rule.which = np.unique(rule.which[sequences], return_inverse=True)
-            rule.mixture = _Portable(rule.mixture, self.members[group].take(sequences))
+            if (members := self.members[group]) is not None:
+                rule.mixture = _Portable(rule.mixture, members.take(sequences))
             taken.append((slice(first, end), rule))
         return taken

@@ -66,7 +66,6 @@ class ChunkedPositions(Positions):
         self.layout = Layout(y.shape[: y.ndim - replicates], self.axis)
         self._chunks = y.chunks[: y.ndim - replicates]  # of results
         self._complete = not gaps and not any(map(_may_have_gaps, self._arrays))
-        self._tabulated = schema.columns["y"].domain.whole and not arrays
         if np.ma.isMaskedArray(y._meta):
             self.container = _MaskedChunks()
         axes = [Axis(None, size) for size in y.shape]
@@ -112,11 +111,7 @@ class ChunkedPositions(Positions):
     def apply(
         self, rules: Iterable[tuple[slice, Any]], dtype: np.dtype[Any], out: Any = None
     ) -> Any:
-        return self.map(lambda block, own, _: block.apply(own, dtype), dtype, self.rulebook(rules))
-
-    def rulebook(self, rules: Iterable[tuple[slice, Any]]) -> Rulebook:
-        tabulated = self._tabulated and self._reader.with_x is None
-        return Rulebook(rules, None if tabulated else self.layout.length)
+        return self.map(lambda block, own, _: block.apply(own, dtype), dtype, Rulebook(rules))
 
     def map(
         self,

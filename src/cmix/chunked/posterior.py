@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from cmix._typing import Array
+from cmix.chunked.blocks import Rulebook
 from cmix.chunked.positions import ChunkedPositions
 from cmix.data.containers import PLAIN
 from cmix.data.positions import Positions
@@ -41,7 +42,7 @@ class ChunkedPosterior(Posterior):
         front, positions = sample_shape(size), self._positions
         dtype = self._family.clean_dtype(positions.dtype)
         seed = int(np.random.default_rng(rng).integers(2**63))
-        means = positions.rulebook(self._rules(lambda law: law.mean()))
+        means = Rulebook(self._rules(lambda law: law.mean()))
         laws = [(one.family, one.posterior) for one in self._singles()]
 
         def plan(places: Array) -> Any:

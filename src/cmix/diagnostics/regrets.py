@@ -3,6 +3,7 @@
 import numpy as np
 
 from cmix._typing import Array
+from cmix.averaging import Need
 from cmix.data.summaries import Summary, pick
 from cmix.diagnostics.members import MemberSet, count, evenly, take
 from cmix.laws import Law
@@ -22,7 +23,7 @@ class Regrets:
     def __init__(self, mixture: Mixture, loss: Loss) -> None:
         self.family, self.loss = mixture.family, loss
         rows, self.shares = _strata(mixture.summary)
-        fitted = mixture.members_for(self.shares.size)
+        fitted = mixture.members_for(rows, Need.of(loss.kind))
         self.rows = rows | {"x": fitted.evaluate(loss.decide, rows)}
         terms = self.shares.size
         if isinstance(fitted.law(pick(rows, slice(None), slice(1)), 1), BinomialMixture):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from cmix._typing import Array
-from cmix.averaging import Members
+from cmix.averaging import Members, Need
 from cmix.data.summaries import Summary, pick
 from cmix.errors import Impossible
 from cmix.families.base import Family
@@ -55,7 +55,7 @@ def excess_risk(problem: Problem, statistic: Statistic, outcomes: Array) -> Arra
         if not (reached := statistic.reached(some)).size:
             continue
         rows = pick(statistic.cells.rows, slice(None), reached)
-        members, which = _distinct(mixture.members_for(reached.size))
+        members, which = _distinct(mixture.members_for(rows, Need.of(oracle.loss.kind)))
         rule = mixture.for_each_sequence(members.evaluate(oracle.loss.decide, rows)[which])
         sequences, columns = np.nonzero(rule != oracle.best[reached])
         shares = statistic.shares(some, sequences, reached[columns])
@@ -67,7 +67,7 @@ def excess_risk(problem: Problem, statistic: Statistic, outcomes: Array) -> Arra
 
 def _distinct(members: Members) -> tuple[Members, Any]:
     """The different sets of members, and which each set is. Long sequences settle on a few."""
-    if members.weights.shape[1] <= 4:
+    if members.weights.shape[1] <= 4 and members.atom is None:
         sets, which = Summary(dict(members.values), members.weights).distinct()
         if which is not None:
             return Members(members.family, sets.rows, sets.counts), which
@@ -89,7 +89,8 @@ def divergence(problem: Problem, statistic: Statistic, outcomes: Array) -> Array
         else:
             everyone = np.arange(len(some))[:, None], np.arange(statistic.cells.reading.size)
             shares = statistic.shares(some, *everyone)[:, pairs.reading]
-        gaps = truth - mixture.for_each_sequence(_log_conditionals(mixture.members_for(1), pairs))
+        members = Members.of(mixture.family, mixture.posterior)
+        gaps = truth - mixture.for_each_sequence(_log_conditionals(members, pairs))
         weights = shares * np.exp(truth)
         divergences[part] = np.where(weights > 0, weights * gaps, 0).sum(axis=1)
     return np.where(divergences > EVIDENCE_NOISE / 100, divergences, 0)

@@ -1,6 +1,6 @@
 """What step 2 takes and what it returns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from cmix._typing import Array
@@ -10,6 +10,7 @@ DROPPED_MASS = 1e-12
 QUADRATURE_TOL = 1e-4
 
 Box = Mapping[str, tuple[float, float]]
+Probe = Callable[[Mapping[str, Array]], tuple[Array, Array]]  # as `Likelihood.probe`
 
 
 class Likelihood(Protocol):

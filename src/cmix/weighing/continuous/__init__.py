@@ -1,8 +1,18 @@
 """Step 2 where some priors are continuous. docs/integration.md describes the method."""
 
-from cmix.weighing.continuous.marginals import marginal_quantiles
+from cmix.weighing.continuous.accuracy import resample
+from cmix.weighing.continuous.marginals import Marginal, marginal_quantiles
 from cmix.weighing.continuous.mixture import integrate
 from cmix.weighing.continuous.plugin import maximise
-from cmix.weighing.continuous.thinning import thin
+from cmix.weighing.continuous.thinning import skeleton, thin, wide_sample
 
-__all__ = ["integrate", "marginal_quantiles", "maximise", "thin"]
+__all__ = [
+    "Marginal",
+    "integrate",
+    "marginal_quantiles",
+    "maximise",
+    "resample",
+    "skeleton",
+    "thin",
+    "wide_sample",
+]

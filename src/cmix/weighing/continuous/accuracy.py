@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cmix._typing import Array
-from cmix.weighing.members import Likelihood
+from cmix.weighing.members import Probe
 
 BLOCK = 2**13  # nodes at a time, so that temporaries stay in the cache
 _ROUNDING = 1e-11  # of a mean's size: a smaller standard deviation is lost in its last digits
@@ -48,13 +48,13 @@ class Moments(NamedTuple):
 
 
 def moments(
-    likelihood: Likelihood, members: Mapping[str, Array], values: Array, masses: Array, shift: float
+    probe: Probe, members: Mapping[str, Array], values: Array, masses: Array, shift: float
 ) -> list[Moments]:
     """Of the rows of `values`, then of X at the probes, under each rule masses[r] · exp(shift)."""
     sums = np.zeros((2, 1, 1))
     for start in range(0, masses.shape[1], BLOCK):
         block = slice(start, start + BLOCK)
-        means, variances = likelihood.probe({name: row[block] for name, row in members.items()})
+        means, variances = probe({name: row[block] for name, row in members.items()})
         offsets = np.concatenate([values[:, block], means])
         if start == 0:
             origin = offsets[:, masses[0, block].argmax(), None].copy()

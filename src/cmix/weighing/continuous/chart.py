@@ -89,6 +89,7 @@ class Chart:
         self.axes = [_axis(p, float(guess.get(name, math.nan))) for name, p in priors.items()]
         self.widest = np.array([1e12 if axis.linear else _LONGEST_STEP for axis in self.axes])
         self._table = np.array(self.axes)
+        self._reach = min(min(-axis.least, axis.most) for axis in self.axes)
 
     def values(self, points: Array) -> Array:
         """The parameters at the points."""
@@ -108,7 +109,9 @@ class Chart:
         total = np.zeros(points.shape[1])
         for prior, row in zip(self.priors.values(), values, strict=True):
             total += prior.logpdf(row)
-        charts.add_log_volume(self._table_with_decay, points, values, total)
+        within = abs(points).max(initial=0) <= self._reach
+        table = self._table if within else self._table_with_decay
+        charts.add_log_volume(table, points, values, total)
         return total
 
     @cached_property

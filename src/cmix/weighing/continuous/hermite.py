@@ -46,7 +46,7 @@ def integrate_normal(
 
     def summarise(nodes: Nodes, rules: Array) -> list[Moments]:
         members, masses = target.members(nodes.values, cell), rules * np.exp(nodes.log_mass - top)
-        return moments(target.likelihood, members, nodes.values, masses, top)
+        return moments(target.probe, members, nodes.values, masses, top)
 
     standard, log_volumes, parts = _first_rules(axes)
     nodes = weigh(standard, log_volumes)

@@ -67,19 +67,23 @@ class Humps:
         own = -len(points) * math.log(8 * WIDTH)
         return np.flatnonzero((share + level * math.log(2) < self.log_needed) & (share < own - 3))
 
-    def refit(self, points: Array, weights: Array, thorough: bool) -> None:
-        """Fits the main map to its nodes. The weights' roots give the tails a say."""
+    def refit(self, points: Array, weights: Array, rules: int) -> None:
+        """Fits the main map to the nodes of the last of so many rules.
+
+        The weights' roots give the tails a say."""
         chosen, tempered = resample(np.sqrt(weights), _FITTED_NODES)
         sample, axes = points[:, chosen], len(points)
         effective = 1 / (tempered**2).sum()
         if not effective > 5 * axes:
             return
         basis, degree = np.eye(axes), 0
-        if (thorough or self.target.chart.stretched is not None) and axes > 1:
+        if (rules > 1 or self.target.chart.stretched is not None) and axes > 1:
             degree = 3 if effective > 10 * 3**axes else 1
-            if self.direction is None and self.target.chart.stretched is None:
-                few, shares = resample(weights, 16 * axes)
-                self.direction = crossing(self.target, self.cell, points.take(few, 1), shares)
+            if self.target.chart.stretched is None:
+                thin = 5 if rules < 5 else 2.5  # following a ridge is dear, but so is failing to
+                few, shares = resample(tempered, 24 * axes)
+                found = crossing(self.target, self.cell, sample.take(few, 1), shares, thin)
+                self.direction = self.direction if found is None else found
             basis = self._basis(sample, tempered)
         if transport := Transport.fitted(sample, tempered, basis, degree):
             ridge = self.direction is not None

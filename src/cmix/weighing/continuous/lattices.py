@@ -12,7 +12,7 @@ from cmix.weighing.continuous.peaks import Peaks
 from cmix.weighing.continuous.target import Target
 from cmix.weighing.members import MAX_MEMBERS
 
-_FIRST_LEVEL = {1: 6, 2: 8, 3: 10, 4: 12}
+_FIRST_LEVEL = {1: 7, 2: 8, 3: 10, 4: 12}
 _LIGHT = 1e-3  # times tol: the most mass that the lightest nodes hold together
 
 
@@ -31,25 +31,35 @@ def integrate_humps(target: Target, peaks: Peaks, tol: float) -> tuple[Nodes, fl
             continue
         top = nodes.log_mass.max()
         mass = np.exp(nodes.log_mass - top)
-        if level > first:
-            heavy = mass > _LIGHT * tol * mass.mean()
-            masses = np.array([mass, 2 * mass * draw.even[kept], mass * heavy])
-            members = target.members(nodes.values, cell)
-            whole, half, core = moments(target.likelihood, members, nodes.values, masses, top)
+        heavy = mass > _LIGHT * tol * mass.mean()
+        masses = np.array([mass, 2 * mass * draw.even[kept], mass * heavy])
+        members = target.members(nodes.values, cell)
+        whole, half, core = moments(target.probe, members, nodes.values, masses, top)
+        if before is not None:
+            errors = np.maximum(whole.distance(before), whole.distance(half))
             # A variance that hangs on the lightest nodes does not exist, or only just, and then
             # a few rules are all that it gets.
-            exempt = exempt | (whole.distance(core) > (tol if level > first + 3 else 300 * tol))
-            if before is not None:
-                errors = np.maximum(whole.distance(before), whole.distance(half))
-                error = errors.max(where=~exempt, initial=0)
-                if error <= tol:
-                    return nodes, error
-            before = whole
-        humps.refit(nodes.points, mass * draw.claims[kept], thorough=level > first)
+            exempt = exempt | (whole.distance(core) > 300 * tol)
+            if level > first + 3:
+                exempt |= (whole.distance(core) > tol) | _ruled_by_tails(target, errors)
+            error = errors.max(where=~exempt, initial=0)
+            if error <= tol:
+                return nodes, error
+        before = whole
+        humps.refit(nodes.points, mass * draw.claims[kept], level - first + 1)
     raise ConvergenceError(
         f"the integral over {', '.join(target.chart.priors)} reached an error of {error:.1g}, not "
         f"{tol:.1g}, within {MAX_MEMBERS} members; raise tol, fix a parameter or narrow its prior"
     )
+
+
+def _ruled_by_tails(target: Target, errors: Array) -> Array:
+    """The parameters whose prior has no variance, and whose moments alone are far from settled."""
+    heavy = np.zeros(len(errors), bool)
+    for axis, prior in enumerate(target.chart.priors.values()):
+        low, inner_low, inner_high, high = prior.ppf([1e-8, 1e-4, 1 - 1e-4, 1 - 1e-8])
+        heavy[axis] = high - low > 90 * (inner_high - inner_low)
+    return heavy & (errors > 30 * errors[~heavy].max())
 
 
 def _weigh(target: Target, cell: int, draw: Draw, tol: float) -> tuple[Nodes, Array]:

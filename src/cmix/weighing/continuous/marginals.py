@@ -1,55 +1,31 @@
-"""Quantiles of one parameter's posterior.
+"""One continuous parameter's posterior cdf.
 
-A rule's nodes give its cdf only as a staircase. But the cdf at x is a ratio of two evidences, one
-with the prior cut off at x, and both integrands are smooth.
+A rule's nodes give it only as a staircase. So the parameter is fixed at some values in turn, the
+others are integrated out, and polynomials through these densities are integrated exactly.
 """
 
 import math
-from collections.abc import Mapping, Sequence
-from functools import cache
-from statistics import NormalDist
+from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from numpy.polynomial import chebyshev
 
 from cmix._typing import Array
-from cmix.errors import Impossible
-from cmix.priors import Continuous, Prior
+from cmix.errors import ConvergenceError, Impossible
+from cmix.priors import Choice, Continuous, Prior
+from cmix.weighing import weigh
 from cmix.weighing.continuous.chart import Chart
-from cmix.weighing.continuous.mixture import integrate
+from cmix.weighing.continuous.thinning import Terms, averages
 from cmix.weighing.members import Likelihood, Weights
 
-_probit = NormalDist().inv_cdf
-
-
-class _Cut(Continuous):
-    """The part of a prior between two values, not scaled up to mass 1."""
-
-    whole: Continuous
-
-    def __init__(self, whole: Continuous, low: float, high: float) -> None:
-        self._set(whole=whole, low=low, high=high)
-
-    def logpdf(self, x: Any) -> Array:
-        return self.whole.logpdf(x)
-
-    def ppf(self, q: Any) -> Array:
-        first, last = self.whole.cdf([self.low, self.high])
-        return self.whole.ppf(first + q * (last - first))
-
-
-class _Guided:
-    """A likelihood with one more guess at its peak."""
-
-    def __init__(self, likelihood: Likelihood, guess: Mapping[str, float]) -> None:
-        self.likelihood, self.guess = likelihood, guess
-        self.batch, self.bound, self.probe = 1, likelihood.bound, likelihood.probe
-
-    def __call__(self, members: Mapping[str, Array]) -> Array:
-        return self.likelihood(members)
-
-    def modes(self) -> Sequence[Mapping[str, float]]:
-        return [self.guess, *self.likelihood.modes()]
+_DEGREE = 10
+_MOST_PANELS = 2000
+_NODES = chebyshev.chebpts2(_DEGREE + 1)  # with both ends, so that a spike on an edge is seen
+_KNOTS = np.linspace(-1, 1, 257)[1:]
+_COEFFICIENTS = np.linalg.inv(chebyshev.chebvander(_NODES, _DEGREE))
+_PARTIAL_SUMS = chebyshev.chebval(_KNOTS, chebyshev.chebint(_COEFFICIENTS, lbnd=-1))
 
 
 def marginal_quantiles(
@@ -61,70 +37,107 @@ def marginal_quantiles(
     tol: float,
 ) -> Array:
     """The quantiles of a continuous parameter, with the shape of q, to within `tol` in the cdf."""
-    marginal = _Marginal(likelihood, priors, weights, name)
-    q = np.asarray(q, dtype=float)
-    return np.reshape([marginal.quantile(level, tol) for level in q.ravel().tolist()], q.shape)
+    q, marginal = np.asarray(q, dtype=float), Marginal(likelihood, priors, weights, name)
+    least = np.minimum(q, 1 - q).min(where=(q > 0) & (q < 1), initial=1)
+    knots, (cdf,) = marginal.cumulative(tol, least_tail=least / 100)
+    inside = marginal.values(np.interp(q.ravel(), np.maximum.accumulate(cdf), knots))
+    return np.select(
+        [q == 0, q == 1], [priors[name].low, priors[name].high], inside.reshape(q.shape)
+    )
 
 
-class _Marginal:
+class Marginal:
+    """Works in z = asinh(the chart's coordinate over the posterior's spread), 0 at the median."""
+
     def __init__(
         self, likelihood: Likelihood, priors: Mapping[str, Prior], weights: Weights, name: str
     ) -> None:
         prior = priors[name]
         assert isinstance(prior, Continuous)
-        self.likelihood, self.priors, self.name, self.prior = likelihood, priors, name, prior
-        self.weights, self.log_evidence = weights, _log_evidence(likelihood, weights)
-        self.values, index = np.unique(weights.members[name][0], return_inverse=True)
+        self.likelihood, self.priors, self.name = likelihood, priors, name
+        self.log_evidence = _log_evidence(likelihood, weights)
+        values, index = np.unique(weights.members[name][0], return_inverse=True)
         mass = np.bincount(index, weights.weights[0])
-        self.levels = mass.cumsum() - mass / 2
-        self.chart = Chart({name: prior}, {name: float(np.interp(0.5, self.levels, self.values))})
+        self.staircase = values, mass.cumsum() - mass / 2
+        marks = np.interp([1e-3, 0.1, 0.5, 0.9, 0.999], *self.staircase[::-1]).tolist()
+        self.chart = Chart({name: prior}, {name: marks[2]})
+        (self.axis,) = self.chart.axes
+        self.spread = max(self.axis.coordinate(marks[3]) - self.axis.coordinate(marks[1]), 1e-300)
+        guesses = {hint[name] for hint in likelihood.modes() if name in hint}
+        inner = marks[::2] + [x for x in guesses if prior.low < x < prior.high and len(guesses) > 1]
+        self.edges = np.unique([math.asinh(self.axis.coordinate(x) / self.spread) for x in inner])
 
-    def quantile(self, q: float, tol: float) -> float:
-        from scipy.optimize import brentq
+    def values(self, z: Array) -> Array:
+        """The parameter at z."""
+        return self.chart.values(self.spread * np.sinh(z)[None])[0]
 
-        if not 0 < q < 1:
-            return {0.0: self.prior.low, 1.0: self.prior.high}.get(q, math.nan)
-        tail, sign = (q, 1) if q <= 0.5 else (1 - q, -1)
-        slack = min(tol / (3 * tail), 0.01)  # relative
+    @np.errstate(all="ignore")
+    def cumulative(
+        self, tol: float, terms: Terms | None = None, least_tail: float = 1
+    ) -> tuple[Array, Array]:
+        """Knots z; and at each the cdf, then the mean of each term times [parameter ≤ knot]."""
+        first, last = self.edges[0] - 1, self.edges[-1] + 1
+        pending = list(pairwise([first, *self.edges, last]))
+        done: dict[tuple[float, float], Array] = {}
+        while pending and len(done) < _MOST_PANELS:
+            low, high = pending.pop()
+            half, middle = (high - low) / 2, (high + low) / 2
+            densities = half * self._densities(middle + half * _NODES, tol, terms)
+            unresolved = abs(np.einsum("fj,cj->fc", densities, _COEFFICIENTS[-2:])).max()
+            if unresolved > tol and half > 1e-13 * abs(middle):
+                # A spike on an edge is approached in longer strides.
+                on_edges = densities[0, [0, -1]] > 0.7 * densities[0].sum()
+                cut = middle + half * 0.8 * (int(on_edges[1]) - int(on_edges[0]))
+                pending += [(low, cut), (cut, high)]
+                continue
+            done[low, high] = np.einsum("fj,jk->fk", densities, _PARTIAL_SUMS)
+            if low == first and densities[0, 0] > half * min(tol / 30, least_tail):
+                pending.append((first := low - 1, low))
+            if high == last and densities[0, -1] > half * min(tol / 30, least_tail):
+                pending.append((high, last := high + 1))
+        knots, sums = [np.array([first])], [np.zeros((max(map(len, done.values())), 1))]
+        for low, high in sorted(done):
+            knots.append(low + (high - low) * (_KNOTS + 1) / 2)
+            sums.append(sums[-1][:, -1:] + done[low, high])
+        total = sums[-1][0, -1]
+        if pending or not abs(total - 1) <= 2 * tol:
+            raise ConvergenceError(
+                f"the posterior cdf of {self.name} is too rough to reach an error of {tol:.1g}; "
+                f"raise tol, or fix {self.name}"
+            )
+        return np.concatenate(knots), np.hstack(sums) / total
 
-        @cache
-        def miss(y: float) -> float:
-            mass = self._tail_mass(self._value(y), sign, slack)
-            if abs(mass - tail) <= slack * tail:
-                return 0
-            return sign * (_probit(min(max(mass, 1e-300), 1 - 1e-16)) - _probit(tail))
-
-        axis = self.chart.axes[0]
-        levels = [q, *(NormalDist().cdf(_probit(q) + shift) for shift in (-1, 1))]
-        y, below, above = map(axis.coordinate, np.interp(levels, self.levels, self.values).tolist())
-        pace = max(above - below, 1e-12) / 2
-        while miss(y):
-            further = min(max(y - pace * min(max(miss(y), -3), 3), axis.least), axis.most)
-            if further == y and not axis.least < y < axis.most:
-                break
-            if miss(further) * miss(y) < 0:
-                return self._value(brentq(miss, y, further, xtol=1e-300, rtol=1e-14, disp=False))
-            y, pace = further, 2 * pace
-        return self._value(y)
-
-    def _value(self, y: float) -> float:
-        return self.chart.values(np.array([[y]], dtype=float)).item()
-
-    def _tail_mass(self, x: float, sign: int, tol: float) -> float:
-        """The posterior mass below x for a positive sign, and above it for a negative one."""
-        low, high = (self.prior.low, x) if sign > 0 else (x, self.prior.high)
-        column, mass = self.weights.members[self.name][0], self.weights.weights[0]
-        inside = (low < column) & (column < high)
-        nearest = (mass * inside).argmax() if inside.any() else (sign * column).argmin()
-        guess = {name: values[0, nearest] for name, values in self.weights.members.items()}
-        if not inside.any():
-            guess[self.name] = x - sign * min(np.ptp(self.values) / 10, (high - low) / 2)
-        priors = {**self.priors, self.name: _Cut(self.prior, low, high)}
+    def _densities(self, z: Array, tol: float, terms: Terms | None) -> Array:
+        """The posterior density of z, then that times each term's conditional mean."""
+        points, values = self.spread * np.sinh(z)[None], self.values(z)
+        log_prior = self.chart.log_prior(points, values[None]) + np.log(self.spread * np.cosh(z))
+        log_prior[~np.isfinite(log_prior)] = -np.inf  # a pole holds no mass
+        distinct, which = np.unique(values, return_inverse=True)
+        shares = np.bincount(which, np.exp(log_prior - log_prior.max()))
+        if log_prior.max() == -np.inf:
+            return np.zeros((1, len(z)))
+        priors = {**self.priors, self.name: Choice(distinct, shares)}
         try:
-            part = integrate(_Guided(self.likelihood, guess), priors, tol)
+            slices = weigh(self.likelihood, priors, min(tol / math.sqrt(self._mass(values)), 0.01))
         except Impossible:
-            return 0
-        return math.exp(_log_evidence(self.likelihood, part) - self.log_evidence)
+            return np.zeros((1, len(z)))
+        sums = []
+        for value in distinct:
+            own = slices.members[self.name][0] == value
+            members = {name: column[0, own] for name, column in slices.members.items()}
+            mass = slices.weights[0, own]
+            means: Any = averages(terms, members, mass) if terms and own.any() else []
+            sums.append(np.append(mass.sum(), means))
+        log_scale = _log_evidence(self.likelihood, slices) + np.log(shares.sum() / shares[which])
+        scale = np.exp(log_prior + log_scale - self.log_evidence)
+        return np.where(
+            scale < np.inf, np.transpose(np.broadcast_arrays(*sums))[:, which] * scale, 0
+        )
+
+    def _mass(self, values: Array) -> float:
+        """Somewhat more than the posterior holds between these values, and at most 1."""
+        low, high = np.interp(values[[0, -1]], *self.staircase)
+        return min(4 * (high - low) + 0.01, 1)
 
 
 def _log_evidence(likelihood: Likelihood, weights: Weights) -> float:

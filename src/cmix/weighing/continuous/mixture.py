@@ -22,23 +22,30 @@ from cmix.weighing.continuous.peaks import (
 from cmix.weighing.continuous.spikes import stretch_spikes
 from cmix.weighing.continuous.target import Target
 from cmix.weighing.countable import truncate
-from cmix.weighing.members import Likelihood, Weights
+from cmix.weighing.members import Likelihood, Probe, Weights
+
+_NARROW = 0.2  # of the longest step: a wider peak is hardly ever nearly normal
 
 
-def integrate(likelihood: Likelihood, priors: Mapping[str, Prior], tol: float) -> Weights:
-    """The posterior of one sequence, to within `tol`.
+def integrate(
+    likelihood: Likelihood, priors: Mapping[str, Prior], tol: float, probe: Probe | None = None
+) -> Weights:
+    """The posterior of one sequence, to within `tol` at the likelihood's probe or at another.
 
     Raises:
         ConvergenceError: If that takes more than MAX_MEMBERS nodes.
     """
     continuous = {name: p for name, p in priors.items() if isinstance(p, Continuous)}
-    return truncate(likelihood, priors, partial(_integrate_windows, likelihood, continuous, tol))
+    return truncate(
+        likelihood, priors, partial(_integrate_windows, likelihood, continuous, tol, probe)
+    )
 
 
 def _integrate_windows(
     likelihood: Likelihood,
     priors: Mapping[str, Continuous],
     tol: float,
+    probe: Probe | None,
     windows: Mapping[str, Window],
 ) -> tuple[Weights, Array]:
     """The posterior given finitely many values of the discrete parameters, and its log evidence."""
@@ -47,6 +54,7 @@ def _integrate_windows(
         if peaks.heights.max() == -np.inf:
             none = np.zeros((1, len(peaks.cells)))
             return Weights(peaks.members(target), none, none), np.array([-np.inf])
+        target.probe = probe or target.probe
         shares = normalise(peaks.log_masses())[0]
         matter = shares > 1e-4 * tol**2
         peaks, cell_shares = peaks.take(matter), np.bincount(peaks.cells[matter], shares[matter])
@@ -83,5 +91,7 @@ def _find_peaks(target: Target, hints: Hints) -> Peaks:
 def _integrate_cell(target: Target, peaks: Peaks, tol: float) -> tuple[Nodes, float]:
     if len(peaks.cells) > 1:
         return integrate_humps(*stretch_spikes(target, peaks), tol)
-    rule = integrate_normal(target, peaks.cells[0], peaks.points[:, 0], peaks.frames[0], tol)
+    rule, frame = None, peaks.frames[0]
+    if (abs(frame) < _NARROW * target.chart.widest).all():
+        rule = integrate_normal(target, peaks.cells[0], peaks.points[:, 0], frame, tol)
     return rule or integrate_humps(target, peaks, tol)

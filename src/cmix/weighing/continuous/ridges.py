@@ -11,7 +11,6 @@ from cmix.weighing.continuous.target import Target
 from cmix.weighing.continuous.transport import Transport, log_logistic, logistic
 
 ACROSS = 16  # nodes on each line across the ridge
-_THIN = 30  # the least ratio of a ridge's curvature to that of a normal law fitted to all of it
 _WIDENING = 1.3
 
 
@@ -54,11 +53,12 @@ class Ridge(NamedTuple):
         return centres[0], _WIDENING * abs(frames.ravel())
 
 
-def crossing(target: Target, cell: int, points: Array, weights: Array) -> Array | None:
+def crossing(target: Target, cell: int, points: Array, weights: Array, thin: float) -> Array | None:
     """A direction that crosses the posterior's ridge everywhere; None if there is no thin ridge.
 
-    Of the directions in which the posterior is far narrower at each point than over all, it is the
-    one whose width varies least. Sums and products of parameters make diagonals likely.
+    Of the directions in which the posterior is narrower at each point than over all, it is the one
+    of least mean width. It is thin if the two widths' ratio exceeds `thin`.
+    Sums and products of parameters make diagonals likely.
     """
 
     def height(stencils: Array, owners: Array) -> Array:
@@ -73,11 +73,12 @@ def crossing(target: Target, cell: int, points: Array, weights: Array) -> Array 
     duals = np.linalg.inv(ascent.climb(height, points, target.chart.widest, 1, 0, 1)[2] / sds)
     units = np.where([axis.linear for axis in target.chart.axes], 1, 1 / sds)[:, None]
     stiffest = np.linalg.eigh(precision)[1][:, -1:]
-    directions = np.hstack([units * neighbours(len(points)), stiffest])
-    log_curvatures = np.log((np.einsum("sai,an->sin", duals, directions) ** 2).sum(axis=1))
-    typical = np.einsum("sn,s->n", log_curvatures, weights)
-    thinness = np.exp(typical) / np.einsum("an,ab,bn->n", directions, precision, directions)
-    spread = np.einsum("sn,s->n", (log_curvatures - typical) ** 2, weights)
-    if not (thinness > _THIN).any():
-        return None
-    return sds * directions[:, np.where(thinness > _THIN, spread, np.inf).argmin()]
+    directions = np.hstack(
+        [units * neighbours(len(points)), stiffest / abs(stiffest / units).max()]
+    )
+    widths = (np.einsum("sai,an->sin", duals, directions) ** 2).sum(axis=1) ** -0.5
+    overall = np.einsum("an,ab,bn->n", directions, precision, directions) ** -0.5
+    thinness = overall / np.exp(np.einsum("sn,s->n", np.log(widths), weights))
+    scores = np.einsum("sn,s->n", widths, weights) * (1 + np.count_nonzero(directions, axis=0) / 20)
+    best = np.where(thinness > 2, scores, np.inf).argmin()
+    return sds * directions[:, best] if thinness[best] > thin else None

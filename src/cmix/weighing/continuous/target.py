@@ -11,7 +11,7 @@ from cmix.errors import ConvergenceError
 from cmix.priors.discrete import Window
 from cmix.weighing.continuous.chart import Chart
 from cmix.weighing.countable import product
-from cmix.weighing.members import Likelihood
+from cmix.weighing.members import Likelihood, Probe
 
 MAX_CELLS = 2**16
 
@@ -21,6 +21,7 @@ class Target:
 
     def __init__(self, likelihood: Likelihood, chart: Chart, windows: Mapping[str, Window]) -> None:
         self.likelihood, self.chart = likelihood, chart
+        self.probe: Probe = likelihood.probe
         self.cells = math.prod(len(window.values) for window in windows.values())
         if self.cells > MAX_CELLS:
             raise ConvergenceError(

@@ -1,83 +1,106 @@
-"""A few of a rule's nodes, reweighted to give the same smooth averages."""
+"""A few of a rule's nodes, reweighted to give the same averages."""
 
-import itertools
-import math
-from collections.abc import Iterator
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from cmix._typing import Array
-from cmix.weighing.continuous.accuracy import moments
-from cmix.weighing.members import Likelihood, Weights
+from cmix.weighing.continuous.accuracy import resample
+from cmix.weighing.members import Weights
 
-_MOST_NODES = 350
-_CANDIDATES = 12  # for each polynomial
+Terms = Callable[[Mapping[str, Array]], Array]  # F functions at K members, as (F, K)
+
+_CANDIDATES = 1500
+_MOST_NODES = 400
+_BLOCK = 512
 
 
-def thin(likelihood: Likelihood, weights: Weights, tol: float) -> Weights:
-    """Nodes that match the posterior's low moments, and so X's at the probes to tol / 4.
+def thin(terms: Terms, weights: Weights, tol: float) -> Weights:
+    """Nodes whose averages of `terms` are within tol / 4 of the rule's; or the rule itself.
 
-    The degree rises until the probes, which take no part in the fit, agree. If they never do, or
-    too few nodes would be saved, the result is the input.
+    The terms are samples of a smooth family of functions, so a few combinations span them all, and
+    non-negative least squares matches those with as many nodes. The odd terms are held back to
+    check that the match extends to the rest of the family. A few that fail may join the others.
     """
     from scipy.optimize import nnls
 
     mass = weights.weights[0]
     members = {name: column[0] for name, column in weights.members.items()}
-    coordinates = _standardise(members, mass)
-    no_values = np.empty((0, len(mass)))
-    (wanted,) = moments(likelihood, members, no_values, mass[None], 0)
-    for degree in (1, 2, 3, 4, 6, 8, 12, 16, 24):
-        count = math.comb(degree + len(coordinates), degree)
-        if count > min(_MOST_NODES, len(mass) // 2):
+    candidates, root = wide_sample(mass)
+    sample = terms({name: column[candidates] for name, column in members.items()})
+    if len(candidates) == len(mass):
+        wanted = np.einsum("fk,k->f", sample, mass)
+    else:
+        wanted = averages(terms, members, mass)
+    centred = sample - wanted[:, None]
+    span = Span(centred * root)
+    fitted, floor = np.arange(len(wanted)) % 2 == 0, 4 * tol
+    while floor > tol / 1000 and fitted.mean() < 0.7:
+        span.extend(fitted, floor, _MOST_NODES)
+        if len(span.pivots) >= min(_MOST_NODES, len(candidates) / 2):
             break
-        candidates = _candidates(mass, _CANDIDATES * count)
-        root = np.sqrt(mass[candidates])
-        basis = np.array(list(_polynomials(coordinates[:, candidates], degree)))
-        averages = [(row * mass).sum() for row in _polynomials(coordinates, degree)]
+        basis = np.array([root, *span.directions])
         try:
-            found = nnls(basis * root, averages, maxiter=30 * count)[0] * root
-        except RuntimeError:  # no solution at this degree
-            continue
-        kept, found = candidates[found > 0], found[found > 0] / found.sum()
-        few = {name: column[kept] for name, column in members.items()}
-        (got,) = moments(likelihood, few, no_values[:, kept], found[None], 0)
-        if wanted.distance(got).max() <= tol / 4:
+            found = nnls(basis, np.eye(len(basis))[0], maxiter=50 * len(basis))[0] * root
+        except RuntimeError:  # it did not settle
+            break
+        kept = np.flatnonzero(found)
+        found = found[kept] / found.sum()
+        errors = abs(np.einsum("fk,k->f", centred[:, kept], found))
+        if errors.max() <= tol / 4:
+            kept = candidates[kept]
             return weights._replace(
                 members={name: column[:, kept] for name, column in weights.members.items()},
                 weights=found[None],
                 log_prior=weights.log_prior[:, kept] + np.log(found / mass[kept]),
             )
+        if errors[fitted].max() > tol / 8:
+            floor /= 3
+        else:
+            fitted[np.argsort(-errors)[: 1 + len(errors) // 50]] = True
     return weights
 
 
-def _standardise(members: dict[str, Array], mass: Array) -> Array:
-    """Each varying parameter, squeezed into (−1, 1) around its median."""
-    rows = []
-    for column in members.values():
-        for row in column.reshape(len(mass), -1).T:
-            low, median, high = np.quantile(
-                row, [0.02, 0.5, 0.98], weights=mass, method="inverted_cdf"
-            )
-            if spread := (high - low) or np.ptp(row):
-                offsets = (row - median) / spread
-                rows.append(offsets / np.hypot(offsets, 1))
-    return np.array(rows).reshape(-1, len(mass))
+def wide_sample(mass: Array) -> tuple[Array, Array]:
+    """Nodes that reach far into the tails, and the roots of the weights that they stand for."""
+    chosen, shares = resample(mass**0.25, _CANDIDATES)
+    weights = mass[chosen] ** 0.75 * shares
+    return chosen, np.sqrt(weights / weights.sum())
 
 
-def _candidates(mass: Array, count: int) -> Array:
-    """About `count` nodes, spread more widely than the posterior."""
-    if count >= len(mass):
-        return np.flatnonzero(mass)
-    totals = np.cumsum(mass**0.25)
-    marks = np.arange(1, count + 1) * (math.sqrt(5) - 1) / 2 % 1
-    return np.unique(np.searchsorted(totals, marks * totals[-1]))
+def skeleton(sample: Array, root: Array, tol: float) -> tuple[list[int], list[int]]:
+    """A few rows of terms at a `wide_sample` that span all rows, and fewer such columns."""
+    rows, columns = Span(sample * root), Span((sample * root).T)
+    columns.extend(True, tol / 30, len(sample))
+    rows.extend(True, tol / 1000, 2 * len(columns.pivots))
+    return rows.pivots, columns.pivots
 
 
-def _polynomials(coordinates: Array, degree: int) -> Iterator[Array]:
-    """Products of Chebyshev's polynomials up to a total degree."""
-    tables = [np.polynomial.chebyshev.chebvander(row, degree).T for row in coordinates]
-    for powers in itertools.product(range(degree + 1), repeat=len(tables)):
-        if sum(powers) <= degree:
-            factors = (table[power] for table, power in zip(tables, powers, strict=True) if power)
-            yield math.prod(factors, start=np.ones(coordinates.shape[1]))
+def averages(terms: Terms, members: Mapping[str, Array], mass: Array) -> Array:
+    """Σ mass · terms, a block of members at a time."""
+    total = np.zeros(1)
+    for start in range(0, len(mass), _BLOCK):
+        block = terms({name: column[start : start + _BLOCK] for name, column in members.items()})
+        total = total + np.einsum("fk,k->f", block, mass[start : start + _BLOCK])
+    return total
+
+
+class Span:
+    """Gram and Schmidt's process on some rows, always taking the longest remainder next."""
+
+    def __init__(self, rows: Array) -> None:
+        self.remainders = rows.copy()
+        self.directions: list[Array] = []
+        self.pivots: list[int] = []
+
+    def extend(self, allowed: Array | bool, floor: float, most: int) -> None:
+        """Goes on until no allowed row has a remainder longer than `floor`."""
+        while len(self.pivots) < most:
+            squares = np.einsum("fk,fk->f", self.remainders, self.remainders) * allowed
+            pivot = int(squares.argmax())
+            if not squares[pivot] > floor**2:
+                return
+            direction = self.remainders[pivot] / np.sqrt(squares[pivot])
+            self.remainders -= np.einsum("fk,k->f", self.remainders, direction)[:, None] * direction
+            self.directions.append(direction)
+            self.pivots.append(pivot)

@@ -1,0 +1,110 @@
+"""An atom whose place has a continuous posterior, which smears it into a density."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from cmix._typing import Array
+from cmix.pieces import Piece, Point, scalar_pieces
+
+
+def split_atom(pieces: list[Piece], place: Any) -> tuple[Any, list[Piece]]:
+    """The mass that the pieces put exactly on `place`, and the pieces without it."""
+    mass: Any = 0.0
+    rest = []
+    for piece in scalar_pieces(pieces):
+        if isinstance(piece, Point):
+            there = piece.at == place
+            mass, piece = mass + piece.weight * there, Point(piece.at, piece.weight * ~there)
+        if np.any(piece.weight):
+            rest.append(piece)
+    return mass, rest
+
+
+class Curves:
+    """J functions, linear between the knots and level outside them. `heights` is (J, knots)."""
+
+    def __init__(self, knots: Array, heights: Array) -> None:
+        self.knots, self.heights = knots, heights
+
+    @cached_property
+    def _areas(self) -> Array:
+        strips = (self.heights[:, 1:] + self.heights[:, :-1]) / 2 * np.diff(self.knots)
+        return np.hstack([np.zeros((len(strips), 1)), strips.cumsum(axis=1)])
+
+    def at(self, x: Any, coefficients: tuple[Array, ...], order: int) -> Array:
+        """A combination of them (order 0), its slope (1) or its integral (−1)."""
+
+        def combine(table: Array, index: Array) -> Array:
+            terms = (c * row[index] for c, row in zip(coefficients, table, strict=True))
+            return sum(terms, np.zeros(()))
+
+        held = np.clip(x, self.knots[0], self.knots[-1])
+        index = np.searchsorted(self.knots[1:-1], held)
+        left, right = combine(self.heights, index), combine(self.heights, index + 1)
+        width, offset = self.knots[index + 1] - self.knots[index], held - self.knots[index]
+        if order == 1:
+            return np.where(x == held, (right - left) / width, 0)
+        height = left + (right - left) * (offset / width)
+        if order == 0:
+            return height
+        return combine(self._areas, index) + (left + height) / 2 * offset + height * (x - held)
+
+
+class Smear(Piece):
+    """A law whose cdf at each row is a combination of shared curves."""
+
+    continuous = True
+
+    def __init__(self, curves: Curves, weight: Any, centre: Any, sd: Any, *shares: Any) -> None:
+        self.curves, self.shares = curves, shares
+        self.weight, self.centre, self.sd = weight, centre, sd
+
+    def map(self, change: Callable[[Any], Any]) -> Self:
+        fields = self.weight, self.centre, self.sd, *self.shares
+        return type(self)(self.curves, *map(change, fields))
+
+    def mean(self) -> Any:
+        return self.centre
+
+    def std(self) -> Any:
+        return self.sd
+
+    def cdf(self, x: Any) -> Any:
+        return self.curves.at(x, self.shares, 0).clip(0, 1)
+
+    def sf(self, x: Any) -> Any:
+        return 1 - self.cdf(x)
+
+    def log_density(self, x: Any) -> Any:
+        return np.log(self.curves.at(x, self.shares, 1).clip(0))
+
+    def shortfall(self, x: Any) -> Any:
+        return self.curves.at(x, self.shares, -1)
+
+
+class MovingAtom(NamedTuple):
+    """An atom at the parameter `name`.
+
+    Its mass at any row and member is a combination of its masses at that row under the few members
+    of the `skeleton`. So its cdf is the same combination of as many curves.
+    """
+
+    name: str
+    skeleton: dict[str, Array]  # each (1, J)
+    curves: Curves
+
+    def piece(self, masses: Array) -> Piece:
+        """From the skeleton's masses, (1, J, R)."""
+        knots, heights = self.curves.knots, self.curves.heights
+        middles, steps = (knots[1:] + knots[:-1]) / 2, np.diff(heights)
+        origin, unit = middles[abs(steps[0]).argmax()], knots[-1] - knots[0]
+        powers = np.einsum("jx,xp->pj", steps, np.vander((middles - origin) / unit, 3, True))
+        weight, first, second = np.einsum("pj,ujr->pur", powers, masses)[:, :, None]
+        weight = weight.clip(0)
+        total = np.where(weight > 0, weight, np.inf)
+        sd = unit * np.sqrt(np.maximum(second / total - (first / total) ** 2, 1e-32))
+        shares = (masses / total).swapaxes(0, 1)[:, :, None]
+        return Smear(self.curves, weight, origin + unit * first / total, sd, *shares)

@@ -1,0 +1,105 @@
+"""X's conditional law at a few telling rows, by which integration and thinning are checked."""
+
+import math
+from collections.abc import Mapping
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from cmix._typing import Array
+from cmix.families.base import Family
+from cmix.pieces import Atoms, Piece
+
+Rows = Mapping[str, Array]  # each column broadcasts to (1, R)
+
+_SAMPLE = 2048
+_CELL = 0.15  # the side of a cell of rows, on a logarithmic scale
+
+
+def row_count(rows: Rows) -> int:
+    """R."""
+    return max(column.shape[1] for column in rows.values())
+
+
+def telling_rows(family: Family, sources: list[Rows], count: int) -> dict[str, Array]:
+    """About `count` of the sources' rows, as (P,) columns: the extremes, and a spread between."""
+    names = [name for name in sources[0] if all(name in rows for rows in sources)]
+    table = np.hstack([_sample(rows, names) for rows in sources])
+    if table.shape[1] > count:
+        varying = [
+            (name, row)
+            for name, row in zip(names, table, strict=True)
+            if name in family.columns and row.min() < row.max()
+        ]
+        cells, ends = np.zeros(table.shape[1]), [0]
+        side = _CELL if len(varying) > 1 else _CELL / 8
+        for name, row in varying:
+            cells = cells * 2**15 + np.round(_logarithmic(name, row).clip(-100, 100) / side)
+            ends += [row.argmin(), row.argmax()]
+        occupied = np.unique(cells, return_index=True)[1]
+        some = np.arange(count) * (len(occupied) - 1) // (count - 1)
+        table = table[:, sorted({*occupied[some].tolist(), *ends})]
+    return dict(zip(names, table, strict=True))
+
+
+def _sample(rows: Rows, names: list[str]) -> Array:
+    length = row_count(rows)
+    places = np.arange(0, length, 1 + length // _SAMPLE)
+    if len(places) < length:
+        ends = [end(rows[name]) for name in names for end in (np.argmin, np.argmax)]
+        places = np.append(places, ends)
+    return np.array([rows[name][0].take(places, mode="clip") for name in names], dtype=float)
+
+
+def _logarithmic(name: str, column: Array) -> Array:
+    """A reading counts by its distance from the bulk, and the other columns by their size."""
+    if name != "y":
+        return np.log(abs(column))
+    offsets = column - np.sort(column)[len(column) // 2]
+    return np.arcsinh(offsets / (np.sort(abs(offsets))[len(column) // 2] or abs(offsets).mean()))
+
+
+class Probes:
+    """A family's formulas at P rows and K members, as arrays that broadcast to (1, P, K)."""
+
+    def __init__(self, family: Family, rows: Mapping[str, Array]) -> None:
+        self.family, self.size = family, len(rows["y"])
+        self.rows = SimpleNamespace(**{name: row[None, :, None] for name, row in rows.items()})
+        # Variances of readings near 1e±150 would overflow or underflow.
+        self.unit = 2.0 ** math.frexp(np.abs(rows["y"]).max(initial=0))[1]
+
+    def theta(self, members: Mapping[str, Array]) -> Any:
+        return self.family.complete({name: row[None, None] for name, row in members.items()})
+
+    def pieces(self, members: Mapping[str, Array]) -> list[Piece]:
+        return self.family.conditional(self.theta(members), self.rows)
+
+    def table(self, members: Mapping[str, Array], values: Any) -> Array:
+        """Values as (P, K), with 0 where a member does not allow a row."""
+        table = np.empty((1, self.size, len(next(iter(members.values())))))
+        table[...] = values
+        table[~np.isfinite(table)] = 0
+        return table[0]
+
+    def moments(
+        self, members: Mapping[str, Array], pieces: list[Piece] | None = None
+    ) -> tuple[Array, Array]:
+        """X's conditional means and variances, in `unit`s."""
+        parts = [
+            (piece.weight, *self._mean_and_variance(piece))
+            for piece in pieces or self.pieces(members)
+            if np.ndim(piece.weight) or piece.weight
+        ]
+        _, mean, variance = parts[0]
+        if len(parts) > 1:
+            mean = sum(weight * own for weight, own, _ in parts)
+            variance = sum(weight * (within + (own - mean) ** 2) for weight, own, within in parts)
+        return self.table(members, mean), self.table(members, variance)
+
+    def _mean_and_variance(self, piece: Piece) -> tuple[Any, Any]:
+        if not isinstance(piece, Atoms):
+            return piece.mean() / self.unit, (piece.std() / self.unit) ** 2
+        values = np.asarray(piece.values) / self.unit
+        mean = np.einsum("...n,n", piece.probabilities, values)
+        return mean, np.einsum("...n,...n", piece.probabilities, (values - mean[..., None]) ** 2)
