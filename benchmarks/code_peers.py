@@ -28,30 +28,30 @@ def select_numpy(x):
     return lengths, (lengths[:, 1] < lengths[:, 0]).astype(np.int16)
 
 
-@numba.njit(parallel=True, cache=False)
-def _largest(flat):
-    top = 0
-    for i in numba.prange(flat.size):
-        top = max(top, flat[i])
-    return top
-
-
 @numba.njit(parallel=True, fastmath=True, cache=False)
 def _look_up(x, log_factorial, by_first, by_total, lengths, best):
+    mask, missed = np.uint64(len(log_factorial) - 1), 0
     for row in numba.prange(len(x)):
-        total, logs = np.uint64(0), 0.0
+        total, bits, logs = np.uint64(0), np.uint64(0), 0.0
         for i in range(x.shape[1]):
             count = np.uint64(x[row, i])
             total += count
-            logs += log_factorial[count]
-        first = np.uint64(x[row, 0])
-        poisson = logs + by_first[first, 0] + by_total[total, 0]
-        geometric = by_first[first, 1] + by_total[total, 1]
-        lengths[row, 0], lengths[row, 1] = poisson, geometric
-        best[row] = geometric < poisson
+            bits |= count
+            logs += log_factorial[count & mask]
+        if bits > mask:
+            missed += 1
+        else:
+            first = np.uint64(x[row, 0])
+            poisson = logs + by_first[first, 0] + by_total[total, 0]
+            geometric = by_first[first, 1] + by_total[total, 1]
+            lengths[row, 0], lengths[row, 1] = poisson, geometric
+            best[row] = geometric < poisson
+    return missed
 
 
 def select_numba(x):
     lengths, best = np.empty((len(x), 2)), np.empty(len(x), np.int16)
-    _look_up(x, *_tables(_largest(x.ravel()), x.shape[1]), lengths, best)
+    top = 63  # a guess, which saves the pass that would find the largest count
+    while _look_up(x, *_tables(top, x.shape[1]), lengths, best):
+        top = 2 ** int(x.max()).bit_length() - 1
     return lengths, best

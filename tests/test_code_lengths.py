@@ -202,13 +202,13 @@ def test_jeffreys_given_the_first_outcome_is_a_code_for_the_rest():
 @pytest.mark.parametrize(("model", "source", "prior", "ends"), CASES[5:], ids=name)
 def test_nml_densities_integrate_to_one(model, source, prior, ends):
     low = max(model.outcomes.low, -200) if not isinstance(model, codes.Pareto) else 0
-    edges = [ends[0], ends[1]]
+    edges = ends
     if isinstance(model, codes.NormalVariance):
         edges = [1 + side * math.sqrt(end) for end in ends for side in (-1, 1)]
 
     def density(u):
-        z = 2 * math.exp(u) if isinstance(model, codes.Pareto) else u
-        return math.exp(-length([z], model, NML(ends))) * (z if z is not u else 1)
+        z, stretch = (2 * math.exp(u),) * 2 if isinstance(model, codes.Pareto) else (u, 1)
+        return math.exp(-length([z], model, NML(ends))) * stretch
 
     assert_allclose(integrate.quad(density, low, 300, points=edges, limit=200)[0], 1, rtol=1e-8)
 

@@ -131,8 +131,7 @@ def test_exact_sums_equal_enumeration(model, code):
 def test_exact_sums_equal_the_average_of_lengths(model, source, prior, ends):
     x = source.rvs((20_000, 12), random_state=0)
     mean = {codes.NormalVariance: 9, codes.Pareto: 1 / 3}.get(type(model), source.mean())
-    nearest = length(x, model, Bayes(mean), axis=1) if model.outcomes.whole else None
-    nearest = model.lengths_at(x, mean) if nearest is None else nearest
+    nearest = length(x, model, Bayes(mean), axis=1)
     for code in Prequential(), Bayes(prior), NML(ends), TwoPart(), BIC():
         excess = length(x, model, code, axis=1) - nearest
         exact = redundancy(model, code, source, 12).total

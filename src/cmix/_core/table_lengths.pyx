@@ -13,7 +13,17 @@ cdef extern from *:
 
 cdef extern from "table_sums.h" nogil:
     int CMIX_AVX512
-    int64_t cmix_table_sums(const double*, Py_ssize_t, const uint64_t*, Py_ssize_t, double*)
+    void cmix_table_sums(
+        const double*, Py_ssize_t, const uint64_t*, Py_ssize_t, Py_ssize_t, Py_ssize_t, double*
+    )
+
+cdef enum:
+    ROWS = 32  # at a time, so that no step waits for the one before it
+
+# Of one sequence, for two models. If `beyond` is not 0, a table lacks one of the counts.
+cdef struct Sums:
+    double entries[2]
+    double total, beyond
 
 cdef struct Job:
     Grid grid
@@ -25,19 +35,19 @@ cdef struct Job:
     int16_t* best
 
 
-cdef inline int64_t add_up(
-    const double* table, uint64_t span, const uint64_t* counts, Py_ssize_t n, double* sums
+cdef inline void add_up(
+    const double* table, uint64_t span, const uint64_t* counts, Py_ssize_t n, Sums* sums
 ) noexcept nogil:
-    """Sums two models' entries. Returns the counts' total, or −1 if the table lacks one."""
     cdef const double* other = table + span
     cdef double first = 0, second = 0
     cdef uint64_t total = 0, a, b, c, d
     cdef Py_ssize_t i = 0
+    sums.beyond = 1
     # The early returns also keep compilers from vectorising, which would need slow gathers.
     while i + 4 <= n:
         a, b, c, d = counts[i], counts[i + 1], counts[i + 2], counts[i + 3]
         if a | b | c | d >= span:
-            return -1
+            return
         total += (a + b) + (c + d)
         first += (table[a] + table[b]) + (table[c] + table[d])
         second += (other[a] + other[b]) + (other[c] + other[d])
@@ -45,46 +55,53 @@ cdef inline int64_t add_up(
     while i < n:
         a = counts[i]
         if a >= span:
-            return -1
+            return
         total, first, second = total + a, first + table[a], second + other[a]
         i += 1
-    sums[0], sums[1] = first, second
-    return <int64_t>total
+    sums.entries[0], sums.entries[1], sums.total, sums.beyond = first, second, <int64_t>total, 0
 
 
 cdef inline void look_up_rows(
     Job job, Py_ssize_t models, Py_ssize_t start, Py_ssize_t stop
 ) noexcept nogil:
     cdef int64_t buffer[BLOCK]
-    cdef double sums[2]
+    cdef Sums sums[ROWS]
+    cdef double least[ROWS]
     cdef const uint64_t* counts
     cdef const double* table
-    cdef int64_t total = 0
-    cdef Py_ssize_t b, model, best, n = job.grid.length
-    cdef double length, least
+    cdef Py_ssize_t n = job.grid.length, step, rows, row, pair, model, total, best
+    cdef double length
     cdef bint in_place = job.grid.itemsize == 8 and job.grid.step == 8 and not job.grid.floating
     cdef bint in_registers = cmix_vector_level() == CMIX_AVX512
-    for b in range(start, stop):
-        if in_place:
-            counts = <const uint64_t*>address(&job.grid, b, 0)
-        else:
-            counts = <const uint64_t*>load(&job.grid, b, 0, n, buffer)
-        best, least = -1, INFINITY
-        for model in range(models):
-            if model % 2 == 0:
-                table = job.by_count + model * job.span
-                total = cmix_table_sums(table, job.span, counts, n, sums) if in_registers else -1
-                if total < 0:
-                    total = add_up(table, job.span, counts, n, sums)
-                if total < 0:
-                    break
-            length = sums[model % 2] + (
-                job.by_first[counts[0] * models + model] + job.by_total[total * models + model]
-            )
-            job.lengths[b * models + model] = length
-            best += (model - best) * (length < least)
-            least = min(length, least)
-        job.best[b] = <int16_t>best
+    while start < stop:
+        rows = min(stop - start, <Py_ssize_t>ROWS)
+        counts, step = <const uint64_t*>address(&job.grid, start, 0), job.grid.slice_step // 8
+        if not in_place:
+            counts, step, rows = <const uint64_t*>buffer, n, min(rows, BLOCK // n)
+            for row in range(rows):
+                load(&job.grid, start + row, 0, n, buffer + row * n)
+        for pair in range((models + 1) // 2):
+            table = job.by_count + 2 * pair * job.span
+            if in_registers:
+                cmix_table_sums(table, job.span, counts, step, n, rows, <double*>sums)
+            for row in range(rows):
+                if not in_registers or sums[row].beyond:
+                    add_up(table, job.span, counts + row * step, n, sums + row)
+                    if sums[row].beyond:
+                        job.best[start + row] = -1
+                        continue
+                total, best = <Py_ssize_t>sums[row].total, job.best[start + row] if pair else -1
+                least[row] = least[row] if pair else INFINITY
+                for model in range(2 * pair, min(2 * pair + 2, models)):
+                    length = sums[row].entries[model % 2] + (
+                        job.by_first[counts[row * step] * models + model]
+                        + job.by_total[total * models + model]
+                    )
+                    job.lengths[(start + row) * models + model] = length
+                    best += (model - best) * (length < least[row])
+                    least[row] = min(length, least[row])
+                job.best[start + row] = <int16_t>best
+        start += rows
 
 
 cdef void look_up_task "look_up_task"(void* data, Py_ssize_t index, int _thread) noexcept nogil:

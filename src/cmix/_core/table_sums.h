@@ -9,42 +9,52 @@
 #ifdef CMIX_X86
 #include <immintrin.h>
 
-CMIX_FOR_AVX512 static inline __m512d cmix_entries(const double *table, __m512i index) {
-    __m512d low = _mm512_permutex2var_pd(_mm512_loadu_pd(table), index, _mm512_loadu_pd(table + 8));
-    __m512d high =
-        _mm512_permutex2var_pd(_mm512_loadu_pd(table + 16), index, _mm512_loadu_pd(table + 24));
-    return _mm512_mask_blend_pd(_mm512_test_epi64_mask(index, _mm512_set1_epi64(16)), low, high);
+CMIX_FOR_AVX512 static inline __m512d cmix_entries(const __m512d *table, __m512i index) {
+    return _mm512_mask_blend_pd(_mm512_test_epi64_mask(index, _mm512_set1_epi64(16)),
+                                _mm512_permutex2var_pd(table[0], index, table[1]),
+                                _mm512_permutex2var_pd(table[2], index, table[3]));
 }
 
-/* sums[m] = sum of table[m * span + counts[i]], for m = 0, 1 and span >= 32.
-   Returns the counts' total, or -1 if one is 32 or more. */
-CMIX_FOR_AVX512 static inline int64_t cmix_table_sums(
-    const double *table, Py_ssize_t span, const uint64_t *counts, Py_ssize_t n, double *sums) {
-    __m512d first = _mm512_setzero_pd(), second = first;
-    __m512i total = _mm512_setzero_si512(), bits = total;
-    Py_ssize_t i = 0;
-    for (; i + 8 < n; i += 8) {
-        __m512i index = _mm512_loadu_si512(counts + i);
-        cmix_prefetch((const void *)((uintptr_t)(counts + i) + 2048));
-        bits = _mm512_or_si512(bits, index);
-        total = _mm512_add_epi64(total, index);
-        first = _mm512_add_pd(first, cmix_entries(table, index));
-        second = _mm512_add_pd(second, cmix_entries(table + span, index));
+CMIX_FOR_AVX512 static inline __m512d cmix_add_pairs(__m512d a, __m512d b) {
+    return _mm512_add_pd(_mm512_unpacklo_pd(a, b), _mm512_unpackhi_pd(a, b));
+}
+
+/* For each of `rows` rows of n counts, four sums: of table[count], of table[span + count], of the
+   counts, and one that is 0 unless some count is 32 or more, which voids the others. */
+CMIX_FOR_AVX512 static void cmix_table_sums(const double *table, Py_ssize_t span,
+                                            const uint64_t *counts, Py_ssize_t row_step,
+                                            Py_ssize_t n, Py_ssize_t rows, double *sums) {
+    __m512d one[4], other[4];
+    for (int part = 0; part < 4; part++) {
+        one[part] = _mm512_loadu_pd(table + 8 * part);
+        other[part] = _mm512_loadu_pd(table + span + 8 * part);
     }
-    __mmask8 rest = (__mmask8)(0xFF >> (-n & 7));
-    __m512i index = _mm512_maskz_loadu_epi64(rest, counts + i);
-    cmix_prefetch((const void *)((uintptr_t)(counts + i) + 2048));
-    if (_mm512_test_epi64_mask(_mm512_or_si512(bits, index), _mm512_set1_epi64(-32))) return -1;
-    first = _mm512_mask_add_pd(first, rest, first, cmix_entries(table, index));
-    second = _mm512_mask_add_pd(second, rest, second, cmix_entries(table + span, index));
-    __m512d both =
-        _mm512_add_pd(_mm512_unpacklo_pd(first, second), _mm512_unpackhi_pd(first, second));
-    __m256d half = _mm256_add_pd(_mm512_castpd512_pd256(both), _mm512_extractf64x4_pd(both, 1));
-    _mm_storeu_pd(sums, _mm_add_pd(_mm256_castpd256_pd128(half), _mm256_extractf128_pd(half, 1)));
-    return _mm512_reduce_add_epi64(_mm512_add_epi64(total, index));
+    __mmask8 head = (__mmask8)(0xFF >> (-n & 7));
+    for (Py_ssize_t row = 0; row < rows; row++) {
+        const uint64_t *x = counts + row * row_step;
+        __m512i total = _mm512_maskz_loadu_epi64(head, x), bits = total;
+        __m512d first = _mm512_maskz_mov_pd(head, cmix_entries(one, total));
+        __m512d second = _mm512_maskz_mov_pd(head, cmix_entries(other, total));
+        cmix_prefetch((const void *)((uintptr_t)x + 4096));
+        for (Py_ssize_t i = 1 + (n - 1) % 8; i < n; i += 8) {
+            __m512i index = _mm512_loadu_si512(x + i);
+            cmix_prefetch((const void *)((uintptr_t)(x + i) + 4096));
+            bits = _mm512_or_si512(bits, index);
+            total = _mm512_add_epi64(total, index);
+            first = _mm512_add_pd(first, cmix_entries(one, index));
+            second = _mm512_add_pd(second, cmix_entries(other, index));
+        }
+        __m512d a = cmix_add_pairs(first, second);
+        __m512d b = cmix_add_pairs(_mm512_cvtepu64_pd(total),
+                                   _mm512_cvtepu64_pd(_mm512_srli_epi64(bits, 5)));
+        a = _mm512_add_pd(_mm512_shuffle_f64x2(a, b, 0x44), _mm512_shuffle_f64x2(a, b, 0xEE));
+        _mm256_storeu_pd(sums + 4 * row,
+                         _mm256_add_pd(_mm512_castpd512_pd256(_mm512_shuffle_f64x2(a, a, 0x08)),
+                                       _mm512_castpd512_pd256(_mm512_shuffle_f64x2(a, a, 0x0D))));
+    }
 }
 #else
-#define cmix_table_sums(table, span, counts, n, sums) (-1)
+#define cmix_table_sums(table, span, counts, row_step, n, rows, sums) ((void)0)
 #endif
 
 #endif

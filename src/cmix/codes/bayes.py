@@ -99,6 +99,8 @@ class Bayes(Code):
             return model.conjugate_excess(size, total, conjugate)
         if general.low == 0:  # the integral may diverge there
             model.require_maximum(total)
+        if isinstance(general, Choice) and general.size == 1:
+            return model.excess(size, total, general.low)
         pairs = np.asarray(size + 1j * total)
         distinct, places = np.unique(pairs, return_inverse=True)
         excess = [_Evidence(model, pair.real, pair.imag, unit).excess(general) for pair in distinct]

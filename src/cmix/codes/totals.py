@@ -17,6 +17,7 @@ from cmix.special import binomial_logpmf, logsumexp
 Function = Callable[[Array], Array]
 
 _TAIL = 45.0  # a window on a total leaves out at most e^−45 on either side
+_LEAST_SHAPE = 0.05  # below it, a gamma law has mass that matters where floats underflow
 
 
 class Totals:
@@ -44,7 +45,7 @@ def totals_of(source: Source, kinks: Array, quadratic: bool) -> Totals:
     elif isinstance(model, Pareto):
         if name == "pareto" and (parameters["loc"], parameters["scale"]) == (0, model.scale):
             return _Smooth(source, 1, kinks)
-    elif name == "gamma" and parameters["loc"] == 0:
+    elif name == "gamma" and parameters["loc"] == 0 and parameters["a"] >= _LEAST_SHAPE:
         return _Smooth(source, parameters["a"], kinks)
     elif source.law.discrete and not (source.table[0] % 1).any():
         return _Lattice(source)
