@@ -34,6 +34,8 @@ def _contents(value: Any, outer: tuple[int, ...]) -> Any:
             return value.shape, hashlib.sha256(value.astype("<f8").tobytes()).hexdigest()
         case list() | tuple():
             return [inside(entry) for entry in value]
+        case frozenset():
+            return sorted(repr(inside(entry)) for entry in value)
         case Mapping():
             return sorted(repr(inside(item)) for item in value.items())
         case Family():

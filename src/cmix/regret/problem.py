@@ -115,8 +115,8 @@ class Problem:
             return None
         if self.poisson:
             return Sums(self.truth, length, self.readings)
-        if self.loss is None and self.pairs is None:
-            return None
+        if self.loss is None:
+            return None if self.pairs is None else Histograms(self.readings, length, self.pairs)
         return Histograms(self.readings, length)
 
 

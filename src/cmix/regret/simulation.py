@@ -107,6 +107,8 @@ def _seconds_per_run(problem: Problem, length: int, statistic: Statistic | None)
     cells = statistic.cells.reading.size
     if isinstance(statistic, Sums):
         return 2e-6 + 2e-9 * cells**2
+    if problem.loss is None and problem.pairs is not None:
+        cells = problem.pairs.reading.size
     return 2e-6 + cells * (1e-7 + 5e-9 * members)
 
 

@@ -35,7 +35,7 @@ class Cells(NamedTuple):
 def log_probability(truth: Family, rows: Mapping[str, Array]) -> Array:
     """ln P(y) of each row, under a family with no unknowns."""
     terms = truth.log_likelihood(truth.complete({}), SimpleNamespace(**rows))
-    return np.broadcast_to(terms, rows["y"].shape)
+    return np.broadcast_to(terms, (1, max(column.size for column in rows.values())))
 
 
 def reading_cells(truth: Family, constants: Mapping[str, Array]) -> Cells | None:
@@ -85,9 +85,10 @@ def _bulk(mean: Any, variance: Any, depth: Any) -> tuple[Any, Any]:
 class Histograms:
     """How often a sequence holds each of some cells. B outcomes are an array (B, R)."""
 
-    def __init__(self, cells: Cells, length: int) -> None:
+    def __init__(self, cells: Cells, length: int, scored: Cells | None = None) -> None:
+        """`scored` are the cells at which each outcome is scored, if not its own."""
         self.cells, self.length = cells, length
-        self.chunk = max(1, _CHUNK // cells.probabilities.size)
+        self.chunk = max(1, _CHUNK // (scored or cells).reading.size)
 
     def draw(self, rng: np.random.Generator, runs: int) -> Array:
         # The last cell takes what rounding leaves over, so it must not be a rare one.

@@ -21,6 +21,7 @@ from cmix.regret.problem import Problem
 from cmix.regret.rivals import Rivals, log_affinities, rivals_of
 from cmix.regret.statistics import DEPTH, Statistic
 from cmix.studies.curve import table
+from cmix.weighing.members import QUADRATURE_TOL
 
 _SUMMED_TERMS = 2e6  # beyond this many, a divergence is bounded instead of summed
 _ROUNDED_UP = 1 + 1e-12
@@ -155,9 +156,9 @@ def _odds(problem: Problem, rivals: Rivals) -> Array:
     return np.array(sums) + rivals.tail_odds
 
 
-def _rounded_up(problem: Problem, divergence: float) -> float:
-    """Covers a sum's rounding, and the error of any integrals in it."""
-    return divergence * (1 + 1e-9) + (1e-12 if problem.family.countable else 1e-3)
+def _rounded_up(total: float) -> float:
+    """Covers a sum's rounding, and the outcomes that it leaves out."""
+    return total * (1 + 1e-9) + 1e-12
 
 
 def _with_self_information(problem: Problem) -> Problem:
@@ -177,7 +178,8 @@ def _summed_gap(problem: Problem, length: int) -> float:
     whole = _with_self_information(problem)
     if summation.terms(whole, length) > _SUMMED_TERMS:
         return math.inf
-    return _rounded_up(problem, summation.regret(whole, length) * length)
+    integrals = 0 if problem.family.countable else 10 * QUADRATURE_TOL
+    return _rounded_up(summation.regret(whole, length) * length) + integrals
 
 
 def _summed_doubt(rivals: Rivals, problem: Problem, length: int) -> float:
@@ -192,7 +194,7 @@ def _summed_doubt(rivals: Rivals, problem: Problem, length: int) -> float:
         nats = -rivals.log_truth - surprises
         return nats if problem.loss is None else np.minimum(np.expm1(nats), 1)
 
-    return min(most, _rounded_up(problem, summation.expect(doubt, statistic)))
+    return min(most, _rounded_up(summation.expect(doubt, statistic)))
 
 
 def _summed_divergence(problem: Problem, length: int) -> float:
@@ -203,7 +205,7 @@ def _summed_divergence(problem: Problem, length: int) -> float:
     if _terms(problem, statistic) * max(1, pairs.reading.size / 16) > _SUMMED_TERMS:
         return math.inf
     mean = summation.expect(partial(scores.divergence, problem, statistic), statistic)
-    return _rounded_up(problem, mean)
+    return _rounded_up(mean)
 
 
 def _theorem2_from(problem: Problem, rivals: Rivals) -> float:

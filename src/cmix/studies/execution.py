@@ -57,46 +57,37 @@ def _unpickle_task(pickled: bytes) -> _Task:
     return _Task(pickle.loads(pickled))
 
 
-def check_executor(executor: Any) -> Any:
-    """None, or something with the interface of `concurrent.futures.Executor`."""
-    if hasattr(executor, "get_executor"):
-        return executor.get_executor(pure=False)
+def check_executor(executor: Any) -> None:
     if executor is not None and (isinstance(executor, type) or not hasattr(executor, "submit")):
         raise TypeError(
             f"executor must be a concurrent.futures.Executor or a Dask Client, not {executor!r}"
         )
-    return executor
 
 
 def in_order(
     function: Callable[[int], Any], indices: range, executor: Any
 ) -> Generator[Any, None, None]:
     """`map(function, indices)`, in parallel. Closing it cancels what has not run."""
-    if executor is not None:
-        yield from _submitted(function, indices, executor, MAX_PENDING)
-    elif (workers := min(thread_count(), len(indices))) <= 1:
-        yield from map(function, indices)
-    else:
-        pool = ThreadPoolExecutor(workers, thread_name_prefix="cmix")
-        try:
-            yield from _submitted(function, indices, pool, 4 * workers)
-        finally:
-            pool.shutdown(wait=False)
-
-
-def _submitted(
-    function: Callable[[int], Any], indices: range, executor: Any, window: int
-) -> Iterator[Any]:
+    pool, window = executor, MAX_PENDING
+    if executor is None:
+        if (workers := min(thread_count(), len(indices))) <= 1:
+            yield from map(function, indices)
+            return
+        pool, window = ThreadPoolExecutor(workers, thread_name_prefix="cmix"), 4 * workers
+    elif hasattr(executor, "get_executor"):
+        pool = executor.get_executor(pure=False)
     task = _Task(function)
     pending: deque[Future[Any]] = deque()
     try:
         for index in indices:
-            pending.append(executor.submit(task, index))
+            pending.append(pool.submit(task, index))
             while pending and (len(pending) >= window or pending[0].done()):
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
     finally:
         task.abandoned.set()
+        if pool is not executor:
+            pool.shutdown(wait=False)  # for Dask, this cancels all the tasks in one message
         for future in reversed(pending):
             future.cancel()

@@ -61,7 +61,8 @@ def run(
     Raises:
         ValueError: If `checkpoint` is damaged or belongs to another study. It is left untouched.
     """
-    lengths, runs, executor = check_lengths(lengths), _check_runs(runs), check_executor(executor)
+    lengths, runs = check_lengths(lengths), _check_runs(runs)
+    check_executor(executor)
     path = None if checkpoint is None else Path(checkpoint)
     study = {
         "description": dict(description),
