@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import warnings
 from functools import partial
 
 import numpy as np
@@ -198,10 +199,10 @@ def channel(flip):
     return cmix.Finite.from_function(lambda p: np.outer([p, 1 - p], [flip, 1 - flip]), p=0.3)
 
 
-@pytest.mark.filterwarnings("ignore:.*too few runs")
 def test_a_checkpoint_tells_studies_apart(tmp_path):
     many = np.random.default_rng(0).dirichlet(np.ones(6), 20).reshape(20, 2, 3)
     base = {"family": FINITE, "truth": LETTERS, "lengths": 4, "loss": "squared", "runs": 50}
+    warnings.filterwarnings("ignore", ".*too few runs")
     for index, (one, other) in enumerate(
         [
             ({}, {"truth": FINITE.given(member=2)}),

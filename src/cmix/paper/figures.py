@@ -70,7 +70,7 @@ def figure2(runs: int = 3000, rng: Any = 0) -> Any:
         study = family, truth, lines, points, runs, rng
         style = {"color": f"C{index}", "label": f"$n_X$ = {signal}, $n_Z$ = {background}"}
         _draw(left, _curves(*study, "absolute"), **style)
-        truncated = regret.exact(family, truth, lines[::-2], TruncatedAbsolute(5))
+        truncated = regret.exact(family, truth, lines, TruncatedAbsolute(5))
         truncated.plot(left, color=style["color"], linestyle=":")
         _draw(right, _curves(*study, "self_information"), total=True, **style)
     left.set(title="(a) Absolute loss; dotted, truncated at 5")

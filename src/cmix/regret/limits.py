@@ -63,10 +63,9 @@ def information_ratios(problem: Problem, length: int) -> Array:
 def _locate(problem: Problem, length: int) -> tuple[Family, dict[str, Any]]:
     """The family with only its continuous parameters free, and the truth's coordinates in it."""
     family, values = problem.family, vars(problem.truth.complete({}))
-    outside = ValueError("truth is no member of family; give truth=family.given(…)")
-    if not values.keys() >= set(family.free):
-        raise outside
-    family.given(**{name: values[name] for name in family.free})  # refuses what a prior excludes
+    named = values.keys() >= set(family.free)
+    if not (named and is_truth(problem, family.given(**{n: values[n] for n in family.free}), {})):
+        raise ValueError("truth is no member of family; give truth=family.given(…)")
     vectors = [name for name in family.free if np.ndim(values[name])]
     if set(vectors) & set(family.unknown):  # a vector has coordinates only once it has a prior
         columns = problem.columns(problem.truth, length)
@@ -78,7 +77,4 @@ def _locate(problem: Problem, length: int) -> tuple[Family, dict[str, Any]]:
     for name in vectors:
         shares = values[name] / np.cumsum(values[name][::-1])[::-1]
         values |= {f"{name}_{entry}": share for entry, share in enumerate(shares)}
-    theta = {name: float(values[name]) for name in family.priors}
-    if not is_truth(problem, family, {name: np.array([v]) for name, v in theta.items()}).item():
-        raise outside
-    return family, theta
+    return family, {name: float(values[name]) for name in family.priors}
