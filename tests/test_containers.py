@@ -279,3 +279,62 @@ def test_packing_meant_for_the_readings_is_not_passed_on():
     y = data_array(Y)
     y.encoding["dtype"] = "int16"
     assert not cmix.denoise(y, COUNTS).encoding
+
+
+def masked(values, gaps):
+    return np.ma.array(np.where(gaps, -999, values), mask=gaps)
+
+
+def nullable(values, gaps):
+    return pd.DataFrame(np.where(gaps, np.nan, values)).astype("Int64")
+
+
+def arrow_slice(values, gaps):
+    """Columns that start inside their buffers, and inside a byte of their masks."""
+    longer = np.pad(np.where(gaps, np.nan, values), [(3, 0), (0, 0)])
+    return pd.DataFrame(longer).astype("int32[pyarrow]").iloc[3:]
+
+
+@settings(derandomize=True, max_examples=80, deadline=None)
+@given(
+    st.sampled_from(
+        [masked, lambda *both: masked(*(a.T.copy().T for a in both)), nullable, arrow_slice]
+    ),
+    st.sampled_from([(1, 1), (5, 3), (2, 300), (1500, 2)]),
+    st.sampled_from([0, 25, 240, 250]),
+    st.sampled_from([0.1, 0.9, 1]),
+    st.sampled_from([None, 0, 1]),
+    st.sampled_from([(COUNTS, "absolute"), (cmix.GammaPoisson(cmix.Choice([1, 9]), 9), None)]),
+)
+def test_masks_mean_what_nan_means(contain, shape, least, share, axis, job):
+    rng = np.random.default_rng(0)
+    shape = shape if contain is masked else (shape[0], min(shape[1], 3))
+    values, gaps = least + rng.integers(0, 15, shape), rng.random(shape) < share
+    y, bare = contain(values, gaps), np.where(gaps, np.nan, values)
+    fit, wanted = (cmix.fit(readings, job[0], axis=axis) for readings in (y, bare))
+    assert_allclose(fit.log_evidence, wanted.log_evidence, rtol=1e-12)
+    assert_allclose(floats(fit.denoise(y, job[1])), wanted.denoise(bare, job[1]), rtol=1e-10)
+    assert_allclose(
+        floats(fit.posterior(y).cdf(values // 2)),
+        wanted.posterior(bare).cdf(values // 2),
+        rtol=1e-9,
+    )
+
+
+def test_a_mask_hides_no_fault_beside_it():
+    with pytest.raises(ValueError, match=r"y\[2\] is -1"):
+        cmix.denoise(np.ma.array([1, 2, -1], mask=[0, 1, 0]), COUNTS)
+    with pytest.raises(ValueError, match=r"y\[2\] \(label 2\) is 2"):
+        cmix.denoise(pd.Series([1, None, 2], dtype="Int8"), cmix.paper.example1())
+    y = np.ma.array([5, 2, 7], mask=[0, 1, 0])
+    wanted = cmix.denoise(y, COUNTS, "absolute")
+    assert cmix.denoise(y, COUNTS, "absolute", out=y) is y
+    assert_same(y, wanted)
+
+
+@pytest.mark.parametrize("top", [9, 300])
+def test_tall_columns_that_lie_apart(top):
+    bare = np.random.default_rng(0).integers(0, top, (20_000, 2))
+    y = pd.DataFrame({"x": bare[:, 0].astype(np.int16), "y": bare[:, 1]})
+    wanted = pd.DataFrame(cmix.denoise(bare, COUNTS, "absolute", axis=0), columns=["x", "y"])
+    assert_same(cmix.denoise(y, COUNTS, "absolute", axis=0), wanted)

@@ -9,8 +9,9 @@ import numpy as np
 
 from cmix._extremes import least
 from cmix._typing import Array
-from cmix.data.containers import Container, SliceLabels, aligned, unwrap
+from cmix.data.containers import Container, SliceLabels, aligned, as_numbers, unwrap
 from cmix.data.layout import Layout, Locate, first_place
+from cmix.data.masked import MaskedCounts
 from cmix.data.readings import Counts, Readings, Rule
 from cmix.domains import REALS, Column, Domain
 
@@ -35,7 +36,7 @@ class Positions:
         if per_position or len(schema.columns) > 1:
             per_position = complete_columns(schema.columns, per_position)
         self.y, self.dtype, columns, self.axis, self.container, self.locate = unwrap(
-            y, per_position, axis, bool(schema.replicates)
+            y, per_position, axis, bool(schema.replicates), masks=True
         )
         if keep:  # for later, when the user may have changed the arrays
             self.y, columns = self.y.copy("K"), {name: c.copy() for name, c in columns.items()}
@@ -43,18 +44,24 @@ class Positions:
         self.readings: Readings
         constant = not columns or all(c.size == 1 and c == c for c in columns.values())
         if not (domain.whole and domain.low >= 0 and constant and y.size) or schema.replicates:
-            self._read_columns({"y": y, **columns}, schema)
+            self._read_columns({"y": as_numbers("y", y), **columns}, schema)
             return
         self.layout = Layout(y.shape, self.axis, y.ndim > 1 and y.flags.f_contiguous)
         constants = {name: c.astype(float).reshape(1, 1) for name, c in columns.items()}
-        self.readings = counts = Counts(self.layout.flatten(y), constants)
+        if type(y) is np.ndarray:
+            counts = Counts(self.layout.flatten(y), constants)
+        else:
+            values, gaps = np.asarray(y), np.ma.getmaskarray(y)
+            counts = MaskedCounts(self.layout.flatten(values), self.layout.flatten(gaps), constants)
+        self.readings = counts
         top = domain.high
         if columns:
             checked_columns(columns, schema.columns, y.shape, self.locate)
             ceilings = {name: schema.columns[name].ceiling for name in columns}
             top = min([top, *(at(constants[name]).item() for name, at in ceilings.items() if at)])
         if counts.low < domain.low or counts.high > top:
-            checked_columns({"y": y, **columns}, schema.columns, y.shape, self.locate)
+            columns = {"y": as_numbers("y", y), **columns}
+            checked_columns(columns, schema.columns, y.shape, self.locate)
 
     def _read_columns(self, columns: dict[str, Array], schema: Schema) -> None:
         if schema.replicates:
@@ -128,11 +135,18 @@ class Positions:
         return wider
 
     def flat(
-        self, rules: Iterable[tuple[slice, Rule]], dtype: np.dtype[Any], out: Any = None
+        self,
+        rules: Iterable[tuple[slice, Rule]],
+        dtype: np.dtype[Any],
+        out: Any = None,
+        masked: bool = False,
     ) -> Array:
-        """Each rule's results on its slices, as (slices, positions); floats if any is missing."""
+        """Each rule's results on its slices, as (slices, positions).
+
+        They are floats with NaN if any is missing, unless the caller will see them `masked`.
+        """
         readings, layout = self.readings, self.layout
-        working = dtype if dtype.kind == "f" or readings.complete else np.dtype(float)
+        working = dtype if dtype.kind == "f" or masked or readings.complete else np.dtype(float)
         flat = None
         for slices, rule in rules if layout.length else ():
             if slices.stop - slices.start == layout.slices:
@@ -145,6 +159,9 @@ class Positions:
         self, rules: Iterable[tuple[slice, Rule]], dtype: np.dtype[Any], out: Any = None
     ) -> Any:
         """Step 4: applies each rule to its slices. `out` is written only once nothing can fail."""
+        if type(self.readings) is MaskedCounts and out is None and self.container.takes_masks:
+            flat = self.flat(rules, dtype, masked=True)
+            return self.wrap(np.ma.MaskedArray(flat, self.readings.gaps.copy("K")), dtype)
         flat, layout = self.flat(rules, dtype, out), self.layout
         if out is None:
             return self.wrap(flat, dtype)

@@ -9,7 +9,7 @@ import numpy as np
 from cmix._typing import Array
 from cmix.data.containers.alignment import SliceLabels, align
 from cmix.data.containers.base import Container, Masked, Opened
-from cmix.data.containers.plain import as_numbers
+from cmix.data.containers.plain import as_numbers, joined
 from cmix.data.layout import Locate, first_place
 
 __all__ = [
@@ -39,20 +39,27 @@ class Unwrapped(NamedTuple):
 
 
 def unwrap(
-    y: Any, per_position: dict[str, Any], axis: Any, replicates: bool, lazy: bool = False
+    y: Any,
+    per_position: dict[str, Any],
+    axis: Any,
+    replicates: bool,
+    lazy: bool = False,
+    masks: bool = False,
 ) -> Unwrapped:
     """Takes `y` and its per-position data out of their containers.
 
     With `replicates`, results lack y's last axis. If `lazy`, Dask arrays are left as they are.
+    With `masks`, small counts with gaps come as masked bytes, which are 0 under the mask.
     """
     if type(y) is np.ndarray:
         y = as_numbers("y", y)
-        columns = {name: as_numbers(name, column) for name, column in per_position.items()}
-        return Unwrapped(y, y.dtype, columns, axis, PLAIN, first_place)
+        columns = per_position and {name: as_numbers(name, c) for name, c in per_position.items()}
+        # On short arrays, the time that a named tuple's own constructor takes would show.
+        return tuple.__new__(Unwrapped, (y, y.dtype, columns, axis, PLAIN, first_place))
     y, dtype, whole = opened("y", y)
     columns = {name: aligned(name, data, whole, lazy)[0] for name, data in per_position.items()}
     container = whole.keeping(range(y.ndim - 1)) if replicates else whole
-    y = y if lazy else as_numbers("y", y)
+    y = y if lazy or (masks and isinstance(y, np.ndarray)) else as_numbers("y", y)
     return Unwrapped(y, dtype, columns, container.numbered(axis), container, whole.locate)
 
 
@@ -88,10 +95,20 @@ def opened(name: str, data: Any) -> Opened:
             raise TypeError(
                 f"{name} is a Dask DataFrame or Series; use .to_dask_array(lengths=True)"
             )
-    values = as_numbers(name, data)
     if type(data) is not np.ndarray and isinstance(data, np.ndarray) and np.ma.isMaskedArray(data):
-        return Opened(values, as_numbers(name, np.empty(0, data.dtype)).dtype, Masked())
+        return _unmasked(name, data)
+    values = as_numbers(name, data)
     return Opened(values, values.dtype, PLAIN)
+
+
+def _unmasked(name: str, data: Any) -> Opened:
+    if data.dtype.kind == "O" or not np.ma.is_masked(data):
+        values = as_numbers(name, data)
+        return Opened(values, values.dtype, Masked())
+    values = as_numbers(name, data.data)
+    order: Any = "F" if values.flags.fnc else "C"
+    flat = joined([(values.ravel(order), data.mask.ravel(order))])
+    return Opened(flat.reshape(data.shape, order=order), values.dtype, Masked())
 
 
 def is_chunked(data: Any) -> bool:

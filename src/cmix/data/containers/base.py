@@ -32,6 +32,7 @@ class Container:
     """The way back from plain results to the user's form. This one has nothing to remember."""
 
     axes: tuple[Axis, ...] = ()  # empty without labels
+    takes_masks = False  # whether `wrap` may be given a masked array in place of NaN
     by_name = False  # whether axes are told apart by their names, rather than by their order
 
     def wrap(self, result: Any, dtype: np.dtype[Any]) -> Any:
@@ -91,6 +92,8 @@ class Container:
 class Masked(Container):
     """A NumPy masked array."""
 
+    takes_masks = True
+
     def wrap(self, result: Any, dtype: np.dtype[Any]) -> Any:
         return np.ma.MaskedArray(*split_gaps(result, dtype))
 
@@ -98,6 +101,6 @@ class Masked(Container):
 class Opened(NamedTuple):
     """An array out of its container."""
 
-    values: Any  # a plain array with NaN for missing, or a Dask array
+    values: Any  # a plain array with NaN for missing, masked bytes from `joined`, or a Dask array
     dtype: np.dtype[Any]  # as the user holds them
     container: Container

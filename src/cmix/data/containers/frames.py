@@ -9,13 +9,15 @@ import numpy as np
 from cmix._optional import require
 from cmix._typing import Array
 from cmix.data.containers.base import Axis, Container, Opened
-from cmix.data.containers.plain import as_numbers, split_gaps
+from cmix.data.containers.plain import as_numbers, joined, split_gaps
 from cmix.data.layout import Locate
 
 pd = require("pandas", "pandas")
 
 _NULLABLE = {"b": "BooleanArray", "i": "IntegerArray", "u": "IntegerArray", "f": "FloatingArray"}
 _NULLABLE_TYPES = {kind: getattr(pd.arrays, name) for kind, name in _NULLABLE.items()}
+_MIXED = ("nullable",)  # the storage of a result that stems from columns of several kinds
+_TALL = 2**14  # rows from which columns are worth taking one by one
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +28,7 @@ class Frame(Container):
     storage: tuple[str, ...] = ("numpy",)
     name: Hashable = None
     attrs: dict[Hashable, Any] = field(default_factory=dict)
+    takes_masks = True
 
     def wrap(self, result: Any, dtype: np.dtype[Any]) -> Any:
         extra = self._extra_axes(result)
@@ -61,9 +64,6 @@ class Frame(Container):
         } | own
 
 
-_MIXED = ("nullable",)
-
-
 def opened(name: str, data: Any) -> Opened:
     """The values of a Series or a DataFrame, without a copy where they are one NumPy array."""
     titles = (None,) if data.ndim == 1 else ("row", "column")
@@ -73,12 +73,14 @@ def opened(name: str, data: Any) -> Opened:
     )
     if data.ndim == 1:
         frame = Frame(axes, (_storage(data.dtype),), data.name, dict(data.attrs))
-        return Opened(*_column(name, data.array, frame.locate), frame)
+        values, mask = _column(name, data.array, frame.locate)
+        return Opened(values if mask is None else joined([(values, mask)])[0], values.dtype, frame)
     dtypes = set(data.dtypes)
     uniform = {_storage(dtype) for dtype in dtypes} or {"numpy"}
     storage = tuple(uniform if len(uniform) == 1 else map(_storage, data.dtypes))
     frame = Frame(axes, storage, None, dict(data.attrs))
-    if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
+    plain = all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes)
+    if plain and (len(data) < _TALL or not dtypes or _is_one_array(data)):
         values = as_numbers(name, data.to_numpy(np.result_type(*dtypes or [float])))
         return Opened(values, values.dtype, frame)
 
@@ -90,8 +92,7 @@ def opened(name: str, data: Any) -> Opened:
         return locate
 
     columns = [_column(name, c.array, in_column(j)) for j, (_, c) in enumerate(data.items())]
-    values = np.stack([values for values, _ in columns]).T
-    return Opened(values, np.result_type(*{dtype for _, dtype in columns}), frame)
+    return Opened(joined(columns).T, np.result_type(*{c.dtype for c, _ in columns}), frame)
 
 
 def _storage(dtype: Any) -> str:
@@ -100,27 +101,42 @@ def _storage(dtype: Any) -> str:
     return "nullable" if getattr(dtype, "na_value", None) is pd.NA else "numpy"
 
 
-def _column(name: str, array: Any, locate: Locate) -> tuple[Array, np.dtype[Any]]:
-    """One column's values, and their dtype if none were missing."""
-    if _storage(array.dtype) == "numpy" or array.dtype.kind not in "biuf":
-        values = as_numbers(name, np.asarray(array), locate)
-        return values, values.dtype
-    dtype = array.dtype.numpy_dtype
-    gaps = array.__arrow_array__().null_count if _storage(array.dtype) == "arrow" else None
-    if array.isna().any() if gaps is None else gaps:
-        values = array.to_numpy(float, na_value=np.nan)
-    else:
-        values = array.to_numpy(dtype)
-    return as_numbers(name, values), as_numbers(name, np.empty(0, dtype)).dtype
+def _is_one_array(data: Any) -> bool:
+    """Whether a DataFrame's values can be had without a copy."""
+    return np.may_share_memory(data.iloc[:1].to_numpy(), data.iloc[:, 0].to_numpy())
+
+
+def _column(name: str, array: Any, locate: Locate) -> tuple[Array, Array | None]:
+    """One column's values, and its mask if some are NA. Anything may lie under the mask."""
+    storage = _storage(array.dtype)
+    if storage == "numpy" or array.dtype.kind not in "biuf":
+        return as_numbers(name, np.asarray(array), locate), None
+    if storage == "nullable":  # pandas has no public way to these without a copy
+        return as_numbers(name, array._data), array._mask if array._mask.any() else None
+    dtype, chunks = array.dtype.numpy_dtype, array.__arrow_array__()
+    if not chunks.null_count:
+        return as_numbers(name, array.to_numpy(dtype)), None
+    if dtype.kind == "b":
+        return array.to_numpy(dtype, na_value=False), array.isna()
+    whole = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
+    valid, values = whole.buffers()
+    start, end = whole.offset, whole.offset + len(whole)
+    mask = np.unpackbits(~np.frombuffer(valid, np.uint8), count=end, bitorder="little")
+    return as_numbers(name, np.frombuffer(values, dtype, end)[start:]), mask[start:].view(bool)
 
 
 def _stored(result: Array, dtype: np.dtype[Any], storage: str) -> Any:
     """One column of results, stored as the readings were."""
-    if storage == "numpy":
+    if storage == "numpy":  # which can be masked only beside other columns that have gaps
+        result = np.asarray(result)
         whole = result.dtype != dtype and not np.isnan(result).any()
         return result.astype(dtype) if whole else result
-    values, missing = split_gaps(np.ascontiguousarray(result), dtype)
+    values, missing = map(np.ascontiguousarray, split_gaps(result, dtype))
     if storage == "nullable":
         return _NULLABLE_TYPES[dtype.kind](values, missing)
-    arrow = require("pyarrow", "pandas").array(values, mask=missing if missing.any() else None)
-    return pd.arrays.ArrowExtensionArray(arrow)
+    pa = require("pyarrow", "pandas")
+    whole = pa.array(values)
+    if missing.any():
+        valid = pa.py_buffer(~np.packbits(missing, bitorder="little"))
+        whole = pa.Array.from_buffers(whole.type, len(whole), [valid, whole.buffers()[1]])
+    return pd.arrays.ArrowExtensionArray(whole)

@@ -1,10 +1,12 @@
 """Anything like an array, as a plain array of numbers with NaN for missing."""
 
 import numbers
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from cmix._core.narrow import narrow
 from cmix._typing import Array
 from cmix.data.layout import Locate, first_place
 
@@ -60,14 +62,44 @@ def _is_real(item: Any) -> bool:
 
 def with_gaps(values: Array, missing: Any) -> Array:
     """A copy of `values` as floats, with NaN where `missing`."""
-    return np.where(missing, np.float64("nan"), values)
+    filled = values.astype(float)
+    np.copyto(filled, np.nan, where=missing)
+    return filled
 
 
 def split_gaps(result: Array, dtype: np.dtype[Any]) -> tuple[Array, Array]:
     """The inverse of `with_gaps`: values of `dtype`, and where they are missing."""
+    if isinstance(result, np.ma.MaskedArray):
+        return result.data, np.ma.getmaskarray(result)
     if result.dtype.kind != "f":
-        return result, np.zeros_like(result, bool)
+        return result, np.zeros(result.shape, bool)
     missing = np.isnan(result)
-    if dtype.kind != "f":
-        result = np.where(missing, 0, result)
-    return result.astype(dtype, copy=False), missing
+    if dtype.kind == "f":
+        return result.astype(dtype, copy=False), missing
+    values = np.zeros_like(result, dtype)
+    np.copyto(values, result, "unsafe", ~missing)
+    return values, missing
+
+
+def joined(vectors: Sequence[tuple[Array, Array | None]]) -> Array:
+    """Vectors of one length, each with a mask or None, as the rows of one array.
+
+    Small counts become bytes, in a masked array if any is missing, which costs less than reading
+    them twice would. Anything else has NaN for missing.
+    """
+    shape = len(vectors), len(vectors[0][0])
+    masks = [None if mask is None else np.ascontiguousarray(mask) for _, mask in vectors]
+    small = np.empty(shape, np.uint8)
+    if small.size and all(
+        narrow(values, None if mask is None else mask.view(np.uint8), row)
+        for (values, _), mask, row in zip(vectors, masks, small, strict=True)
+    ):
+        if all(mask is None for mask in masks):
+            return small
+        full = [np.zeros(shape[1], bool) if mask is None else mask for mask in masks]
+        return np.ma.MaskedArray(small, _rows(full))
+    return _rows([values if mask is None else with_gaps(values, mask) for values, mask in vectors])
+
+
+def _rows(vectors: list[Array]) -> Array:
+    return np.stack(vectors) if len(vectors) > 1 else vectors[0][None]

@@ -1,0 +1,3 @@
+from cmix._typing import Array
+
+def narrow(counts: Array, mask: Array | None, out: Array) -> bool: ...
