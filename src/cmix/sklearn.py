@@ -1,0 +1,91 @@
+"""A scikit-learn transformer."""
+
+import copy
+from typing import Any, Self
+
+import numpy as np
+
+from cmix._optional import require
+from cmix._typing import Array
+from cmix.data.containers import as_numbers
+from cmix.fitting import check_call, fit
+from cmix.losses import as_loss
+
+_base = require("sklearn.base", "sklearn")
+_validation = require("sklearn.utils.validation", "sklearn")
+
+__all__ = ["Denoiser"]
+
+_PER_POSITION = {"se": None, "exposure": None, "trials": None}
+
+
+class Denoiser(_base.OneToOneFeatureMixin, _base.TransformerMixin, _base.BaseEstimator):  # type: ignore[name-defined]
+    """Replaces each reading by its estimate, with one fit for each column. NaN stays missing.
+
+    `fit`, `transform` and `fit_transform` take the family's per-position data as keywords, which
+    broadcast against X. In a pipeline, scikit-learn's metadata routing carries them.
+
+    Args:
+        family: The laws that may have made each column.
+        loss: As in `cmix.denoise`.
+        method: `"mixture"` or `"plugin"`.
+
+    Attributes:
+        fit_: The `cmix.Fit` of the training rows; `fit_[j]` is column j's.
+        n_features_in_: The number of columns.
+        feature_names_in_: Their names, if X had names that are all strings.
+    """
+
+    __metadata_request__fit = _PER_POSITION
+    __metadata_request__transform = _PER_POSITION
+
+    def __init__(self, family: Any, loss: Any = None, method: str = "mixture") -> None:
+        self.family, self.loss, self.method = family, loss, method
+
+    def fit(self, X: Any, y: Any = None, **per_position: Any) -> Self:
+        """Weighs the family's members by each column of X. `y` is ignored."""
+        check_call(self.family, self.method)
+        if self.family.replicates:
+            raise ValueError(
+                "family has replicates, but Denoiser takes one reading in each cell; "
+                "use cmix.denoise for replicates"
+            )
+        family = copy.deepcopy(self.family)  # it caches, and parameters must stay as they were
+        as_loss(self.loss, family)
+        readings = self._readings(X, reset=True)
+        self.fit_ = fit(readings, family, method=self.method, axis=0, **per_position)
+        return self
+
+    def transform(self, X: Any, **per_position: Any) -> Array:
+        """The estimates under the fitted weights. New rows do not reweigh."""
+        _validation.check_is_fitted(self)
+        estimates = self.fit_.denoise(self._readings(X, reset=False), self.loss, **per_position)
+        return np.require(np.asarray(estimates), requirements="W")
+
+    def fit_transform(self, X: Any, y: Any = None, **per_position: Any) -> Array:
+        """Fits and transforms X, with the same per-position data for both."""
+        return self.fit(X, **per_position).transform(X, **per_position)
+
+    def _readings(self, X: Any, reset: bool) -> Any:
+        """X as scikit-learn checks it, with a DataFrame's labels kept for alignment."""
+        unmasked = as_numbers("X", X) if np.ma.isMaskedArray(X) else X
+        values = _validation.validate_data(
+            self, unmasked, reset=reset, ensure_all_finite="allow-nan"
+        )
+        if self.__sklearn_tags__().input_tags.positive_only and np.fmin.reduce(values, None) < 0:
+            row, column = np.argwhere(values < 0)[0]
+            raise ValueError(
+                f"Negative values in data passed to Denoiser: X[{row}, {column}] is "
+                f"{values[row, column]}; each must be {self.family.columns['y'].domain.noun}"
+            )
+        if hasattr(X, "iloc"):
+            return require("pandas", "pandas").DataFrame(values, X.index, X.columns, copy=False)
+        return values
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        if column := getattr(self.family, "columns", {}).get("y"):
+            tags.input_tags.positive_only = column.domain.low >= 0
+            tags.input_tags.categorical = column.domain.whole
+        return tags

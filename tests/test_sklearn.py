@@ -1,0 +1,85 @@
+"""The scikit-learn transformer."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils import estimator_checks as checks
+
+import cmix
+from cmix.sklearn import Denoiser
+
+NORMAL = cmix.NormalMeans(noise=1, mean=0, scale=cmix.Choice([1.0, 3.0]))
+COUNTS = cmix.paper.example3()
+X = pd.DataFrame({"near": [1.0, 0, np.nan, 2], "far": [9.0, 4, 7, 12]}, list("abcd"))
+
+
+@pytest.mark.parametrize("family", [NORMAL, COUNTS, cmix.NormalMeans(noise=1)], ids=repr)
+def test_estimator_checks(family):
+    results = checks.check_estimator(Denoiser(family), on_skip=None)
+    unmet = {result["check_name"] for result in results if result["status"] != "passed"}
+    assert len(results) > 40 and unmet <= {"check_array_api_input"}
+
+
+@pytest.mark.filterwarnings("ignore:X (has|does not have valid) feature names")
+@pytest.mark.parametrize(
+    "check",
+    [
+        checks.check_set_output_transform,
+        checks.check_set_output_transform_pandas,
+        checks.check_global_output_transform_pandas,
+        checks.check_transformer_get_feature_names_out,
+        checks.check_transformer_get_feature_names_out_pandas,
+        checks.check_dataframe_column_names_consistency,
+    ],
+)
+def test_checks_of_names_and_output(check):
+    check("Denoiser", Denoiser(NORMAL))
+
+
+def test_each_column_is_fitted_alone_and_new_rows_do_not_reweigh():
+    denoiser = Denoiser(COUNTS, "absolute", "plugin").fit(X)
+    new = pd.DataFrame({"near": [30, 1], "far": [30, 1]})
+    for j, name in enumerate(X):
+        fit = cmix.fit(X[name].to_numpy(), COUNTS, method="plugin")
+        assert_array_equal(denoiser.transform(new)[:, j], fit.denoise([30, 1], "absolute"))
+    assert denoiser.transform(new).flags.writeable
+
+
+def test_a_pipeline_with_pandas_output():
+    pipeline = make_pipeline(Denoiser(COUNTS), StandardScaler()).set_output(transform="pandas")
+    estimates = cmix.denoise(X, COUNTS, axis=0)
+    wanted = (estimates - estimates.mean()) / estimates.std(ddof=0)
+    pd.testing.assert_frame_equal(pipeline.fit_transform(X.astype("Int64")), wanted)
+
+
+def test_per_position_data_are_routed_and_aligned():
+    se = pd.Series([1.0, 2, 3, 4], list("dcba"))
+    with sklearn.config_context(enable_metadata_routing=True):
+        denoiser = Denoiser(NORMAL).set_fit_request(se=True).set_transform_request(se=True)
+        pipeline = make_pipeline(denoiser)
+        results = pipeline.fit_transform(X, se=se), pipeline.transform(X, se=se)
+    for result in results:
+        assert_allclose(result, cmix.denoise(X.values, NORMAL, axis=0, se=[[4], [3], [2], [1]]))
+
+
+def test_masked_entries_are_missing():
+    masked = np.ma.array(X.fillna(-1).values, mask=X.isna())
+    assert_array_equal(Denoiser(COUNTS).fit_transform(masked), Denoiser(COUNTS).fit_transform(X))
+
+
+@pytest.mark.parametrize(
+    ("denoiser", "readings", "message"),
+    [
+        (Denoiser(COUNTS), X - 1, r"X\[1, 0\] is -1"),
+        (Denoiser(COUNTS), X / 2, r"row 'a', column 'near'\) is 0.5"),
+        (Denoiser(COUNTS, "hinge"), X, "hinge"),
+        (Denoiser(cmix.NormalMeans(noise=1, replicates=2)), X, "family has replicates"),
+    ],
+)
+def test_fit_refuses(denoiser, readings, message):
+    with pytest.raises(ValueError, match=message):
+        denoiser.fit(readings)
