@@ -55,7 +55,9 @@ _LAZY_MODULES = (
     "datasets",
     "diagnostics",
     "paper",
+    "plot",
     "regret",
+    "sklearn",
 )
 
 

@@ -42,11 +42,16 @@ class ParameterPosterior:
 
         return self._labelled(self._each(spread))
 
+    def ppf(self, q: Any) -> Any:
+        """The quantile at `q`, or those at a list of levels, on a last axis."""
+        levels = np.array([check_level("q", level) for level in np.ravel(q).tolist()])
+        quantiles = self._each(partial(self._quantiles, levels=levels))
+        return quantiles if np.ndim(q) else self._labelled(quantiles[..., 0][()])
+
     def interval(self, level: float = 0.95) -> tuple[Any, Any]:
         """The ends of the equal-tailed interval that holds at least `level`."""
         level = check_level("level", level)
-        levels = np.array([1 - level, 1 + level]) / 2
-        ends = self._each(partial(self._quantiles, levels=levels))
+        ends = self.ppf([(1 - level) / 2, (1 + level) / 2])
         return self._labelled(ends[..., 0][()]), self._labelled(ends[..., 1][()])
 
     def _quantiles(self, mixture: Mixture, values: Array, weights: Array, levels: Array) -> Array:

@@ -1,0 +1,282 @@
+"""Pictures of fits and of regret. Each draws on `ax`, or on a new figure, and returns the axes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from cmix._optional import require
+from cmix._typing import Array
+from cmix.data.containers import opened, unwrap
+from cmix.data.positions import align_replicates, checked_columns, complete_columns
+from cmix.fitting import Fit
+from cmix.priors import Discrete
+from cmix.studies.curve import Curve
+
+__all__ = ["estimates", "parameter", "predictive", "regret"]
+
+_FEW_POSITIONS = 40  # up to here, each has its own place on the axis
+_MAX_POINTS = 1000
+_MAX_BARS = 60
+_AVERAGED_POSITIONS = 256
+_GREY = "0.45"
+_PLAIN_TEXT = {"parse_math": False, "usetex": False}
+
+
+def estimates(
+    fits: Fit | Mapping[Any, Fit],
+    y: Any,
+    loss: Any = None,
+    *,
+    level: float = 0.95,
+    labels: Sequence[Any] | None = None,
+    ax: Any = None,
+    **per_position: Any,
+) -> Any:
+    """Readings beside their estimates, with posterior intervals.
+
+    Up to 40 positions stand side by side. With more, estimates are drawn against readings, at up
+    to 1,000 positions that span them. Readings are divided by any `trials` or `exposure`, and
+    replicates are averaged.
+
+    Args:
+        fits: A fit, or several in a dict, whose keys go in the legend.
+        y: The readings.
+        loss: As in `cmix.denoise`.
+        level: The probability that each interval holds.
+        labels: One for each position, which then stand side by side however many they are. By
+            default, those of a Series or a DataArray.
+        ax: The matplotlib axes.
+        **per_position: The family's other data, such as `se`.
+    """
+    named = _named("fits", fits, Fit)
+    for fit in named.values():
+        _check_one_sequence(fit)
+    family = next(iter(named.values())).family
+    columns = _columns(family, y, per_position)
+    readings = _on_the_scale_of_x(columns)
+    axes = opened("y", y).container.axes
+    title = axes[0].name if len(axes) == 1 + bool(family.replicates) else None
+    few = readings.size <= _FEW_POSITIONS or labels is not None
+    if few and labels is None and len(axes) == 1 + bool(family.replicates):
+        labels = axes[0].labels
+    if labels is not None and len(labels) != readings.size:
+        raise ValueError(f"labels has {len(labels)} entries; give one for each of {readings.size}")
+    shown = np.arange(readings.size) if few else _spanning(readings)
+    some = {name: c[shown] if family.replicates else c[shown, 0] for name, c in columns.items()}
+    readings, some_y = readings[shown], some.pop("y")
+    results = {
+        name: (fit.denoise(some_y, loss, **some), *fit.posterior(some_y, **some).interval(level))
+        for name, fit in named.items()
+    }
+
+    ax = _axes(ax)
+    step = 0.6 / (len(named) + 1)
+    first = shown - step * len(named) / 2
+    if few:
+        entries = [(*ax.plot(first, readings, "x", color=_GREY), "reading")]
+        if labels is None:
+            ax.locator_params(axis="x", integer=True)
+        else:
+            texts = [str(label) for label in labels]
+            upright = {"rotation": 90} if len(texts) * max(map(len, texts), default=0) > 60 else {}
+            ax.set_xticks(shown, texts, **upright, **_PLAIN_TEXT)
+        ax.set_xlabel("position" if title is None and labels is None else title, **_PLAIN_TEXT)
+        ax.set_ylabel("value")
+    else:
+        ends = np.r_[readings[:1], readings[-1:]]
+        entries = [(*ax.plot(ends, ends, ":", color=_GREY), "no denoising")]
+        ax.set(xlabel="reading", ylabel="estimate")
+    for k, (name, result) in enumerate(results.items(), 1):
+        drawn = np.stack([first + k * step if few else readings, *result])
+        at, estimate, low, high = drawn if few else np.unique(drawn, axis=1)
+        (points,) = ax.plot(at, estimate, "o", markersize=5 if few else 2.5, zorder=3)
+        faint = {} if at.size < 100 else {"alpha": 0.25, "linewidth": 0.7}
+        ax.vlines(at, low, high, color=points.get_color(), **faint)
+        entries.append((points, f"estimate, {100 * level:g}% interval" if name is None else name))
+    return _legend(ax, entries)
+
+
+def parameter(fit: Fit, name: str, *, ax: Any = None) -> Any:
+    """One parameter's posterior: a density, or stems if it has finitely or countably many values.
+
+    A density is drawn through exact quantiles, over its central 99.6%. A vector has a curve for
+    each entry, and a plug-in fit one stem.
+    """
+    _check_one_sequence(fit)
+    law = fit.parameter(name)
+    if name not in fit.members:
+        raise ValueError(f"name={name!r} is known in this family, so it has no posterior")
+    family, values = fit.family, fit.members[name]
+    stems = (
+        fit.method == "plugin" or family.countable or isinstance(family.priors.get(name), Discrete)
+    )
+    scores = np.linspace(-2.9, 2.9, 17)
+    if not stems:
+        from scipy.special import ndtr
+
+        values = law.ppf(ndtr(scores)).T
+
+    ax, entries = _axes(ax), []
+    for entry, column in enumerate(values.reshape(len(values), -1).T):
+        if stems:
+            places, which = np.unique(column, return_inverse=True)
+            mass = np.bincount(which, fit.weights)
+            places, mass = places[mass > 1e-4 * mass.max()], mass[mass > 1e-4 * mass.max()]
+            (line,) = ax.plot(places, mass, "o")
+            ax.vlines(places, 0, mass, color=line.get_color())
+        else:
+            (line,) = ax.plot(*_density(scores, column))
+            ax.fill_between(*line.get_data(), color=line.get_color(), alpha=0.2, linewidth=0)
+        entries.append((line, f"{name}[{entry}]"))
+    ax.set_xlabel(name, **_PLAIN_TEXT)
+    ax.set(ylabel="posterior probability" if stems else "posterior density", ylim=(0, None))
+    return _legend(ax, entries) if values.ndim > 1 else ax
+
+
+def predictive(fit: Fit, y: Any, *, ax: Any = None, **per_position: Any) -> Any:
+    """The fit to the readings: their histogram, under the law that the fit gives a further one.
+
+    With per-position data, that law is averaged over up to 256 positions that span them.
+    """
+    _check_one_sequence(fit)
+    family = fit.family
+    columns = _columns(family, y, per_position)
+    present = np.logical_and.reduce([np.isfinite(column) for column in columns.values()])
+    if not present.any():
+        raise ValueError("y has no readings to draw")
+    columns = {name: column[present] for name, column in columns.items()}
+    readings = columns.pop("y")
+    low, high, whole = readings.min(), readings.max(), family.columns["y"].domain.whole
+    if whole:
+        width = np.ceil((high - low + 1) / _MAX_BARS)
+        edges = np.arange(low - 0.5, high + width, width)
+        inside = np.floor((np.arange(min(width, 8)) + 0.5) * width / min(width, 8))
+        grid = edges[:-1, None] + 0.5 + inside  # a wide bar is averaged over a few of its counts
+    else:
+        edges = np.histogram_bin_edges(readings, int(np.clip(readings.size**0.5, 5, _MAX_BARS)))
+        margin = np.ptp(edges) / readings.size**0.5  # few readings leave out much of the law
+        grid = np.linspace(edges[0] - margin, edges[-1] + margin, 300)[:, None]
+    law = _average_predictive(fit, grid.ravel(), columns).reshape(grid.shape).mean(axis=1)
+
+    ax = _axes(ax)
+    bars = ax.stairs(np.histogram(readings, edges, density=True)[0], edges, fill=True, color="0.8")
+    (line,) = ax.plot(grid.mean(axis=1), law, "o-" if whole else "-", markersize=4)
+    ax.locator_params(axis="x", integer=whole)
+    ax.set(xlabel="reading", ylabel="probability" if whole else "density")
+    return _legend(ax, [(bars, "readings"), (line, "fit")])
+
+
+def regret(curves: Curve | Mapping[Any, Curve], *, total: bool = False, ax: Any = None) -> Any:
+    """Regret against length.
+
+    Args:
+        curves: A curve from `cmix.regret` or `cmix.codes`, or several in a dict, whose keys go in
+            the legend.
+        total: Draw the regret of whole sequences, not that per component.
+        ax: The matplotlib axes.
+    """
+    named = _named("curves", curves, Curve)
+    ax, entries = _axes(ax), []
+    for name, curve in named.items():
+        curve.plot(ax, total=total)
+        entries.append((ax.containers[-1] if curve.runs.any() else ax.lines[-1], name))
+    return ax if None in named else _legend(ax, entries)
+
+
+def _axes(ax: Any) -> Any:
+    if ax is None:
+        return require("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
+    return ax
+
+
+def _legend(ax: Any, entries: list[Any]) -> Any:
+    """Adds entries to the legend, with their names as plain text."""
+    handles, names = ax.get_legend_handles_labels()
+    for handle, name in entries:
+        handle.set_label(str(name))
+    # matplotlib leaves out names that start with "_", so they are written in afterwards.
+    legend = ax.legend(
+        handles + [handle for handle, _ in entries], ["-"] * (len(names) + len(entries))
+    )
+    for text, name in zip(legend.get_texts(), names + [name for _, name in entries], strict=True):
+        text.set(text=str(name), **_PLAIN_TEXT)
+    return ax
+
+
+def _named(name: str, given: Any, kind: type) -> dict[Any, Any]:
+    named = dict(given) if isinstance(given, Mapping) else {None: given}
+    if not named or not all(isinstance(item, kind) for item in named.values()):
+        raise TypeError(f"{name} must be a {kind.__name__}, or a dict of them; not {given!r:.60}")
+    return named
+
+
+def _check_one_sequence(fit: Any) -> None:
+    if not isinstance(fit, Fit):
+        raise TypeError(f"fit must come from cmix.fit, and not be a {type(fit).__name__}")
+    if np.ndim(fit.dropped_mass):
+        raise ValueError("this fit has many slices; draw one, with fit[i] and its readings")
+
+
+def _columns(family: Any, y: Any, per_position: dict[str, Any]) -> dict[str, Array]:
+    """The readings and their per-position data, each as (positions, readings of each)."""
+    found = unwrap(y, complete_columns(family.columns, per_position), None, False)
+    columns = {"y": found.y, **found.per_position}
+    if family.replicates:
+        columns = align_replicates(columns, family.replicates)
+    checked_columns(columns, family.columns, found.y.shape, found.locate)
+    return {
+        name: np.broadcast_to(column, found.y.shape).reshape(-1, family.replicates or 1)
+        for name, column in columns.items()
+    }
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def _on_the_scale_of_x(columns: dict[str, Array]) -> Array:
+    values = columns["y"] / columns.get("trials", columns.get("exposure", 1))
+    return np.nansum(values, axis=1) / (~np.isnan(values)).sum(axis=1)
+
+
+def _spanning(readings: Array) -> Array:
+    """Some positions in the order of their readings: evenly by rank, and evenly by value."""
+    order = np.argsort(readings)[: np.count_nonzero(~np.isnan(readings))]
+    if order.size <= _MAX_POINTS:
+        return order
+    ranked, half = readings[order], _MAX_POINTS // 2
+    by_rank = np.linspace(0, order.size - 1, half).astype(int)
+    return order[np.union1d(by_rank, ranked.searchsorted(np.linspace(ranked[0], ranked[-1], half)))]
+
+
+def _density(scores: Array, quantiles: Array) -> tuple[Array, Array]:
+    """A law's density, from its quantiles at normal scores, in which they are smooth."""
+    from scipy.interpolate import PchipInterpolator
+
+    middles = np.convolve(scores, [0.5, 0.5], "valid")
+    fine = np.linspace(scores[0], scores[-1], 300)
+    steps = np.diff(quantiles).clip(np.spacing(np.abs(quantiles).max()))
+    log_slope = PchipInterpolator(middles, np.log(steps / np.diff(scores)))
+    density = np.exp(-(fine**2) / 2 - log_slope(fine)) / np.sqrt(2 * np.pi)
+    return PchipInterpolator(scores, quantiles)(fine), density
+
+
+def _average_predictive(fit: Fit, grid: Array, columns: dict[str, Array]) -> Array:
+    """The probability or density of each of `grid`, averaged over the per-position data."""
+    family, weights, some = fit.family, np.ones(1, np.intp), {}
+    if columns:
+        order = np.lexsort(list(columns.values()))
+        size = min(order.size, _AVERAGED_POSITIONS)
+        chosen = order[((np.arange(size) + 0.5) * order.size / size).astype(int)]
+        rows = np.stack([column[chosen] for column in columns.values()])
+        rows, weights = np.unique(rows, axis=1, return_counts=True)
+        some = dict(zip(columns, rows, strict=True))
+    y = np.repeat(grid[:, None], weights.size, axis=1)
+    y[family.columns["y"].domain.excludes(y)] = np.nan
+    for name, column in some.items():
+        if ceiling := family.columns[name].ceiling:
+            y[y > ceiling(column)] = np.nan
+    if family.replicates:  # one reading, with its fellows missing
+        y = np.pad(
+            y[..., None], [(0, 0), (0, 0), (0, family.replicates - 1)], constant_values=np.nan
+        )
+        some = {name: column[None, :, None] for name, column in some.items()}
+    return np.average(np.nan_to_num(fit.predictive(y, **some)), axis=1, weights=weights)

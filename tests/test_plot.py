@@ -1,0 +1,149 @@
+"""The pictures show the right numbers, and users' labels as they were written."""
+
+import io
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+
+import cmix
+from cmix import plot
+
+KNOWN = cmix.NormalMeans(noise=1, mean=0, scale=1)
+Y = np.array([2.0, -1, np.nan, 4])
+
+
+@pytest.fixture
+def ax():
+    return Figure().subplots()
+
+
+def bars(ax):
+    return np.array([segment[:, 1] for segment in ax.collections[0].get_segments() if len(segment)])
+
+
+def test_few_estimates_stand_beside_their_readings(ax):
+    assert plot.estimates(cmix.fit(Y, KNOWN), Y, level=0.9, ax=ax) is ax
+    assert_array_equal(ax.lines[0].get_ydata(), Y)
+    assert_allclose(ax.lines[1].get_ydata(), Y / 2)
+    assert_allclose(bars(ax).T, stats.norm.interval(0.9, Y[[0, 1, 3]] / 2, 0.5**0.5))
+
+
+def test_many_estimates_are_drawn_against_readings_with_the_extremes(ax):
+    y = np.random.default_rng(0).normal(size=(50, 100))
+    y[0, :2] = np.nan, 30
+    plot.estimates(cmix.fit(y, KNOWN, se=2), y, se=2, ax=ax)
+    readings, estimates = ax.lines[1].get_data()
+    assert readings.size <= 1000 and (readings.min(), readings.max()) == (np.nanmin(y), 30)
+    assert_allclose(estimates, readings / 5)
+
+
+def test_readings_are_put_on_the_scale_of_the_estimates(ax):
+    fit = cmix.fit([1, 6], cmix.BetaBinomial(0.5, 2), trials=[2, 8])
+    plot.estimates(fit, [1, 6], trials=[2, 8], ax=ax)
+    pairs = [[1, 3], [5, np.nan]]
+    fit = cmix.fit(pairs, cmix.NormalMeans(noise=1, mean=0, scale=1, replicates=2))
+    plot.estimates(fit, pairs, ax=ax)
+    wanted = [[0.5, 0.75], [0.5, 0.7], [2, 5], [4 / 3, 2.5]]
+    assert_allclose([line.get_ydata() for line in ax.lines], wanted)
+
+
+def test_labels_stay_text(ax):
+    labels = [r"$\nonsense$", "$5 to $10", "a_b", "50%"]
+    y = pd.Series(Y, pd.Index(labels, name="$^$"))
+    fit = cmix.fit(y, KNOWN)
+    plot.estimates({"_first": fit, r"$\second$": fit}, y, ax=ax)
+    ax.figure.savefig(io.BytesIO())  # which raises if any of them is read as a formula
+    assert [text.get_text() for text in ax.get_xticklabels()] == labels
+    names = [text.get_text() for text in ax.get_legend().get_texts()]
+    assert names == ["reading", "_first", r"$\second$"] and ax.get_xlabel() == "$^$"
+
+
+def test_a_continuous_parameter_has_its_exact_density(ax):
+    y = np.array([3, 0, 2])
+    family = cmix.PoissonBackground(stats.gamma(2), 0)
+    plot.parameter(cmix.fit(y, family), "signal", ax=ax)
+    values, density = ax.lines[0].get_data()
+    exact = stats.gamma(2 + y.sum(), scale=1 / (1 + y.size))
+    assert_allclose(density, exact.pdf(values), rtol=0.02)
+    assert exact.cdf(values[-1]) - exact.cdf(values[0]) > 0.996
+
+
+def test_a_discrete_parameter_has_its_marginal_probabilities(ax):
+    family = cmix.PoissonBackground(cmix.Choice([1, 2]), cmix.Choice([1, 3]))
+    plot.parameter(cmix.fit([3], family), "signal", ax=ax)
+    mass = stats.poisson.pmf(3, [[2, 4], [3, 5]]).sum(axis=1)
+    assert_allclose(ax.lines[0].get_data(), [[1, 2], mass / mass.sum()])
+
+
+def test_the_fit_to_counts_is_averaged_over_their_trials(ax):
+    y, trials = [0, 1, 3], [1, 1, 3]
+    plot.predictive(cmix.fit(y, cmix.BetaBinomial(0.5, 2), trials=trials), y, trials=trials, ax=ax)
+    assert_allclose(ax.lines[0].get_data(), [range(4), np.array([5, 5, 1, 1]) / 12])
+    assert_allclose(ax.patches[0].get_data().values, np.array([1, 1, 0, 1]) / 3)
+
+
+def test_wide_bars_of_counts(ax):
+    y = np.random.default_rng(0).poisson(1e6, 1000)
+    plot.predictive(cmix.fit(y, cmix.PoissonBackground(1e6, 0)), y, ax=ax)
+    values, probability = ax.lines[0].get_data()
+    assert values.size <= 60
+    assert_allclose(probability, stats.poisson.pmf(values.round(), 1e6), rtol=0.02)
+
+
+@pytest.mark.parametrize("replicates", [None, 2])
+def test_the_fit_to_real_readings(ax, replicates):
+    y = Y.reshape(2, 2)
+    family = cmix.NormalMeans(noise=1, mean=0, scale=1, replicates=replicates)
+    plot.predictive(cmix.fit(y, family), y, se=2, ax=ax)
+    values, density = ax.lines[0].get_data()
+    assert_allclose(density, stats.norm.pdf(values, 0, 5**0.5))
+
+
+def test_regret_curves(ax):
+    family = cmix.paper.example3()
+    study = family, family.given(signal=2.0, background=(2 / 3) ** 0.5), [1, 5], "absolute"
+    exact = cmix.regret.exact(*study)
+    curves = {r"$\exact$": exact, "runs": cmix.regret.simulate(*study, runs=300, rng=0)}
+    plot.regret(curves, total=True, ax=ax).figure.savefig(io.BytesIO())
+    assert_array_equal(ax.lines[0].get_ydata(), exact.total)
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == list(curves)
+
+
+def test_what_cannot_be_drawn_is_refused(ax):
+    fit = cmix.fit(Y, KNOWN)
+    with pytest.raises(TypeError, match="fits must be a Fit"):
+        plot.estimates(Y, fit, ax=ax)
+    with pytest.raises(ValueError, match="labels has 1 entries"):
+        plot.estimates(fit, Y, labels=["a"], ax=ax)
+    with pytest.raises(ValueError, match=r"fit\[i\]"):
+        plot.predictive(cmix.fit([Y, Y], KNOWN, axis=1), Y, ax=ax)
+    with pytest.raises(ValueError, match="'scale' is known"):
+        plot.parameter(fit, "scale", ax=ax)
+    with pytest.raises(ValueError, match="no readings"):
+        plot.predictive(fit, [np.nan], ax=ax)
+
+
+WITHOUT_EXTRAS = """
+import sys
+sys.modules.update(dict.fromkeys(["pandas", "xarray", "dask", "sklearn", "matplotlib"]))
+import cmix
+fit = cmix.fit((1, 2), cmix.paper.example3())
+for call in (lambda: cmix.sklearn, lambda: cmix.plot.parameter(fit, "signal")):
+    try:
+        call()
+    except ImportError as error:
+        print(error)
+"""
+
+
+def test_a_missing_extra_is_named_with_its_install_command():
+    run = subprocess.run([sys.executable, "-c", WITHOUT_EXTRAS], capture_output=True, text=True)
+    lines = run.stdout.splitlines()
+    assert len(lines) == 2 and all("pip install" in line for line in lines), run.stderr
+    assert "[sklearn]" in lines[0] and "[plot]" in lines[1]
