@@ -5,6 +5,7 @@ import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
+from distributed import Client, LocalCluster
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -192,3 +193,18 @@ def test_bad_input_is_named_by_its_place_in_the_whole():
         cmix.denoise(y.astype(str), COUNTS)
     with pytest.raises(TypeError, match=r"dask\.array\.store"):
         cmix.denoise(y, COUNTS, out=np.empty(y.shape))
+
+
+def test_a_real_cluster_of_processes():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "memory_limit": "400MB"}
+    y = da.random.default_rng(0).poisson(4.45, (2, 400_000), chunks=(1, 100_000))
+    bare = y.compute()
+    with LocalCluster(n_workers=1, **options) as cluster, Client(cluster) as client:
+        with dask.config.set(scheduler=client):
+            medians = cmix.denoise(y, COUNTS, "absolute").compute()
+            tails = cmix.fit(y, cmix.GammaPoisson(2), axis=1).posterior(y).sf(5).compute()
+        assert client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks) >= 4 * 8
+    assert_array_equal(medians, cmix.denoise(bare, COUNTS, "absolute"))
+    assert_allclose(
+        tails, cmix.fit(bare, cmix.GammaPoisson(2), axis=1).posterior(bare).sf(5), rtol=1e-6
+    )
