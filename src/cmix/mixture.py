@@ -175,7 +175,12 @@ class Mixture:
         if self.family.countable or self.method == "plugin" or not (many or need is Need.CDFS):
             return Members.of(self.family, posterior)
         rows = {name: column for name, column in rows.items() if name != "x"}
-        sources = [rows, self.likelihood.typical_rows][: 1 + (count > FEW_ROWS)]
+        sources: list[Mapping[str, Array]] = [rows]
+        if (
+            count > FEW_ROWS
+        ):  # a sample would miss rare rows, and the fitted mesh has some like them
+            fitted = all(column is self.summary.rows.get(name) for name, column in rows.items())
+            sources = [self.likelihood.typical_rows, *([] if fitted else sources)]
         some = telling_rows(self.family, sources, _TAILORED_ROWS)
         fewer = count > _TAILORED_ROWS // 2
         key = fewer, *(column.tobytes() for column in some.values())

@@ -208,7 +208,8 @@ cdef void advance(
             climber.state = ARRIVED
 
 
-cdef bint within(const Model* model, const double* point, int d) noexcept:
+cdef double distance(const Model* model, const double* point, int d) noexcept:
+    """In the model's standard deviations."""
     cdef double total = 0, along
     cdef int a, i
     for i in range(d):
@@ -216,18 +217,22 @@ cdef bint within(const Model* model, const double* point, int d) noexcept:
         for a in range(d):
             along += model.dual[i][a] * (point[a] - model.point[a])
         total += along * along
-    return model.settled and total < 0.25
+    return sqrt(total) if model.settled else INFINITY
 
 
 cdef void merge(Climber* climbers, Py_ssize_t own, Py_ssize_t group, int d) noexcept:
-    """Stops a climber that has come upon a higher one of its group."""
+    """Stops a climber that has come upon a higher one of its group, or is about to."""
     cdef Model* mine = &climbers[own].best
     cdef Model* other
+    cdef double gap
     cdef Py_ssize_t k
     for k in range(own - own % group, own - own % group + group):
         other = &climbers[k].best
         if k != own and climbers[k].state != MERGED and other.value >= mine.value:
-            if within(other, mine.point, d) and within(mine, other.point, d):
+            gap = distance(other, mine.point, d)
+            if max(gap, distance(mine, other.point, d)) < 0.5 or (
+                mine.settled and distance(other, climbers[own].trial.point, d) < gap / 8
+            ):
                 climbers[own].state = MERGED
                 return
 

@@ -10,7 +10,7 @@ from cmix.weighing.continuous.accuracy import Moments, Nodes, moments
 from cmix.weighing.continuous.points import neighbours
 from cmix.weighing.continuous.target import Target
 
-_ORDERS = (4, 5, 8, 11)
+_ORDERS = (4, 5, 7, 9, 12)
 _SENTRY_RADIUS = 7.0  # in standard deviations
 
 
@@ -35,7 +35,7 @@ def _first_rules(axes: int) -> tuple[Array, Array, Array]:
 def integrate_normal(
     target: Target, cell: int, centre: Array, frame: Array, tol: float
 ) -> tuple[Nodes, float] | None:
-    """The first rule that agrees with the one before, and their distance; None if none does."""
+    """One of the first two rules that agree, and their distance; None if no two do."""
     axes, log_volume = len(centre), np.linalg.slogdet(frame)[1]
 
     def weigh(standard: Array, log_volumes: Array) -> Nodes:
@@ -54,11 +54,12 @@ def integrate_normal(
     if not -math.inf < sentries.min() <= sentries.max() < top + math.log(tol / 300):
         return None
     fine, coarse = summarise(nodes, parts == np.arange(2)[:, None])
-    nodes, error = nodes.take(np.flatnonzero(parts == 0)), fine.distance(coarse).max()
+    smaller, nodes = (nodes.take(np.flatnonzero(parts == part)) for part in (1, 0))
+    error = fine.distance(coarse).max()
     for order in _ORDERS[2:]:
         if not tol / 2 < error < 300 * tol:
             break
-        nodes = weigh(*_rule(axes, order))
+        smaller, nodes = nodes, weigh(*_rule(axes, order))
         coarse, (fine,) = fine, summarise(nodes, np.ones((1, 1)))
         error = fine.distance(coarse).max()
-    return (nodes, error) if error <= tol / 2 else None
+    return (smaller if error <= tol / 8 else nodes, error) if error <= tol / 2 else None

@@ -55,6 +55,7 @@ def maximise(likelihood: Likelihood, priors: Mapping[str, Prior]) -> dict[str, A
             refuse_impossible(peaks.heights, peaks.members(target))
         point, cell = peaks.points[:, best, None].copy(), peaks.cells[best]
         values = target.chart.values(point)
+        _refuse_collapsed(target, peaks, best)
         if not _is_sharp(target, peaks, best):
             values = _move_to_ends(target, values, cell)
             _refuse_unbounded(target, point, values, cell)
@@ -105,6 +106,17 @@ def _move_to_ends(target: Target, values: Array, cell: int) -> Array:
                     values = moved
                     break
     return values
+
+
+def _refuse_collapsed(target: Target, peaks: Peaks, best: int) -> None:
+    """A peak that narrows until floats cannot resolve it, as a width sinks to 0, has no top."""
+    point, widths = peaks.points[:, best], abs(peaks.frames[best]).max(axis=0)
+    if widths.min() > 1e-9:
+        return
+    at, beside = target.chart.values(np.column_stack([point, point + widths])).T
+    if (abs(beside - at) < 1e-14 * abs(at))[widths <= 1e-9].any():
+        index = int(widths.argmin())
+        raise ValueError(_UNBOUNDED.format(list(target.chart.priors)[index], at[index]))
 
 
 def _refuse_unbounded(target: Target, point: Array, values: Array, cell: int) -> None:

@@ -12,6 +12,7 @@ Terms = Callable[[Mapping[str, Array]], Array]  # F functions at K members, as (
 
 _CANDIDATES = 1500
 _MOST_NODES = 400
+_FREE_NODES = 10  # cost next to nothing, so they may go well beyond tol
 _BLOCK = 512
 
 
@@ -35,6 +36,7 @@ def thin(terms: Terms, weights: Weights, tol: float) -> Weights:
     centred = sample - wanted[:, None]
     span = Span(centred * root)
     fitted, floor = np.arange(len(wanted)) % 2 == 0, 4 * tol
+    span.extend(fitted, tol / 30, _FREE_NODES)
     while floor > tol / 1000 and fitted.mean() < 0.7:
         span.extend(fitted, floor, _MOST_NODES)
         if len(span.pivots) >= min(_MOST_NODES, len(candidates) / 2):
