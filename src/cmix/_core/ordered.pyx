@@ -47,8 +47,8 @@ cdef Py_ssize_t truncated(
     const double* pmf, const double* values, Py_ssize_t width, double total, double limit
 ) noexcept nogil:
     """The risk is piecewise linear with its dips at the values, so one of them is best."""
-    cdef long double far, left, right, left_distance, right_distance, step, risk
-    cdef long double least = INFINITY
+    cdef double far, left, right, left_distance, right_distance, step, risk
+    cdef double least = INFINITY
     cdef Py_ssize_t i, low, high, sweep
     # A limit that no error reaches changes no risk, but would swamp the running sums.
     limit = min(limit, values[width - 1] - values[0] + 1)
@@ -62,14 +62,14 @@ cdef Py_ssize_t truncated(
             while high < width and (high <= i or values[high] - values[i] < limit):
                 far -= pmf[high]
                 right += pmf[high]
-                right_distance += pmf[high] * <long double>(values[high] - values[i])
+                right_distance += pmf[high] * (values[high] - values[i])
                 high += 1
             right -= pmf[i]
             left += pmf[i]
             while low < i and values[i] - values[low] >= limit:
                 far += pmf[low]
                 left -= pmf[low]
-                left_distance -= pmf[low] * <long double>(values[i] - values[low])
+                left_distance -= pmf[low] * (values[i] - values[low])
                 low += 1
             risk = max(far * limit + left_distance + right_distance, 0)
             if sweep and risk <= least * (1 + TIE):

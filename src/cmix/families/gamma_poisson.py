@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from cmix._core.splits import log_add
 from cmix._typing import Array, Generator
 from cmix.data.summaries import Summary
 from cmix.domains import COUNTS, NON_NEGATIVE, POSITIVE, PROBABILITIES, Column
@@ -58,7 +59,7 @@ class GammaPoisson(Family):
             gamma = _splits(theta, rows).log_probability
         if self.known.get("sparsity") == 0:
             return gamma
-        return np.logaddexp(_log_null(theta, rows), np.log1p(-theta.sparsity) + gamma)
+        return log_add(_log_null(theta, rows), np.log1p(-theta.sparsity) + gamma)
 
     def conditional(self, theta: Any, rows: Any) -> list[Piece]:
         shape = _shape(theta)
