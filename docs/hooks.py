@@ -12,8 +12,9 @@ def gallery_entry(script):
     module = ast.parse(source)
     title, _, text = ast.get_docstring(module).partition("\n\n")
     code = "\n".join(source.splitlines()[module.body[0].end_lineno :]).strip()
-    heading = " ".join(title.split()).rstrip(".")
-    return f"## {heading}\n\n{text}\n\n`examples/{script.name}`\n\n```python\n{code}\n```\n"
+    heading, _, usage = " ".join(title.split()).rstrip(".").partition(": python ")
+    command = f"python {usage or f'examples/{script.name}'}"
+    return f"## {heading}\n\n{text}\n\n`{command}`\n\n```python\n{code}\n```\n"
 
 
 def on_page_markdown(markdown, page, **_):

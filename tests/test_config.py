@@ -40,3 +40,10 @@ def facts_with(**variables):
 
 def test_report_follows_omp_num_threads():
     assert facts_with(OMP_NUM_THREADS="1")["threads"] == "1"
+
+
+def test_the_environment_caps_the_vector_level():
+    widest = facts_with(CMIX_VECTOR_LEVEL="")["vector level"]
+    capped = "avx2" if widest == "avx512" else widest
+    assert facts_with(CMIX_VECTOR_LEVEL="avx2")["vector level"] == capped
+    assert facts_with(CMIX_VECTOR_LEVEL="baseline")["vector level"] == "baseline"
