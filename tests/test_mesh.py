@@ -111,3 +111,17 @@ def test_a_jump_is_never_smoothed():
 
     found = interpolated(straight_chart(0, 1), rows, step, lambda rows: 1e9 + rows["y"], 1e-5)
     np.testing.assert_array_equal(found, step(rows))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int64", "float32"])
+@pytest.mark.parametrize("loss", ["squared", "absolute"])
+def test_tallied_pairs_give_the_beta_posterior(dtype, loss):
+    trials = rng.integers(0, 60, T)
+    y = rng.binomial(trials, 0.3)
+    family = cmix.BetaBinomial(mean=0.25, concentration=8)
+    fit = cmix.fit(y.astype(dtype), family, trials=trials.astype(dtype))
+    assert fit.update(y, trials=trials)._summary.counts.size < 60 * 60
+    law = stats.beta(2 + y, 6 + trials - y)
+    found = fit.denoise(y.astype(dtype), loss, trials=trials.astype(dtype))
+    np.testing.assert_allclose(found, law.mean() if loss == "squared" else law.median(), rtol=1e-9)
+    assert fit.log_evidence == pytest.approx(stats.betabinom.logpmf(y, trials, 2, 6).sum())

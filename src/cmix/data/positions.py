@@ -12,6 +12,7 @@ from cmix._typing import Array
 from cmix.data.containers import Container, SliceLabels, aligned, as_numbers, unwrap
 from cmix.data.layout import Layout, Locate, first_place
 from cmix.data.masked import MaskedCounts
+from cmix.data.pairs import PairedCounts
 from cmix.data.readings import Counts, Readings, Rule
 from cmix.domains import REALS, Column, Domain
 
@@ -67,9 +68,8 @@ class Positions:
         if schema.replicates:
             columns = align_replicates(columns, schema.replicates)
         gaps = checked_columns(columns, schema.columns, columns["y"].shape, self.locate)
-        columns = {name: column.astype(float, copy=False) for name, column in columns.items()}
         if schema.replicates:
-            columns = schema.condense(columns)
+            columns = schema.condense(_as_floats(columns))
             gaps = [name for name, column in columns.items() if np.isnan(column).any()]
         y = columns["y"]
         self.layout = layout = Layout(y.shape, self.axis, y.ndim > 1 and y.flags.f_contiguous)
@@ -77,7 +77,10 @@ class Positions:
             name: column.reshape(1, 1) if column.size == 1 else layout.flatten(column)
             for name, column in columns.items()
         }
-        shape, missing = (layout.slices, layout.length), None
+        if not (gaps or schema.replicates) and (pairs := PairedCounts.of(flat, schema.columns)):
+            self.readings = pairs
+            return
+        flat, shape, missing = _as_floats(flat), (layout.slices, layout.length), None
         if gaps and y.size:
             missing = np.zeros(shape, bool)
             for name in gaps:
@@ -197,6 +200,10 @@ class Positions:
             f"{place} is {self.y[index]}, which no member of the family allows; "
             "check the reading, or widen the family"
         )
+
+
+def _as_floats(columns: dict[str, Array]) -> dict[str, Array]:
+    return {name: column.astype(float, copy=False) for name, column in columns.items()}
 
 
 class _Vet:

@@ -83,6 +83,8 @@ class Counts(Readings):
     Any other columns are `constants`, of shape (1, 1).
     """
 
+    every_value_is_a_row = True  # so a rule may be asked about values that do not occur
+
     def __init__(self, counts: Array, constants: dict[str, Array]) -> None:
         self.counts, self.constants, self.shape = counts, constants, counts.shape
         # Small counts are kept as bytes, which saves later passes most of their reading.
@@ -96,6 +98,10 @@ class Counts(Readings):
     def complete(self) -> bool:
         return self.counts.dtype.kind != "f" or least(self.size) == self.shape[1]
 
+    def rows(self, values: Array) -> dict[str, Array]:
+        """The rows that these values stand for."""
+        return {"y": values, **self.constants}
+
     def part(self, slices: slice) -> Readings:
         return Counts(self.counts[slices], self.constants)
 
@@ -104,7 +110,7 @@ class Counts(Readings):
         missing = None if self.complete else np.isnan(y)
         if missing is not None:
             y[missing] = self.low
-        return Readings({"y": y, **self.constants}, self.shape, missing)
+        return Readings(self.rows(y), self.shape, missing)
 
     def _tabulates(self) -> bool:
         """Whether one table for all slices is smaller than the readings themselves."""
@@ -136,9 +142,9 @@ class Counts(Readings):
         if not self._tabulates():
             return self.by_position().summary()
         if least(self._histogram):  # every value occurs
-            return Summary({"y": self._codes[2][None], **self.constants}, self._histogram)
+            return Summary(self.rows(self._codes[2][None]), self._histogram)
         seen = self._histogram.any(axis=0)
-        rows = {"y": self._codes[2][None, seen], **self.constants}
+        rows = self.rows(self._codes[2][None, seen])
         return Summary(rows, self._histogram.compress(seen, axis=1))
 
     def apply(self, rule: Rule, dtype: np.dtype[Any], vet: Callable[..., Any]) -> Array:
@@ -148,13 +154,14 @@ class Counts(Readings):
             codes, low, values = self._codes
         else:
             return self.by_position().apply(rule, dtype, vet)
-        if values.size > 2**14 or 32 < values.size > codes.size // 4:
+        sparse = values.size > 2**14 or 32 < values.size > codes.size // 4
+        if sparse or not self.every_value_is_a_row:
             seen = self._histogram.any(axis=0) | (values == low)
-            some = rule.on_shared({"y": values[None, seen], **self.constants})
+            some = rule.on_shared(self.rows(values[None, seen]))
             table = np.zeros((len(some), values.size))
             table[:, seen] = some
         else:
-            table = rule.on_shared({"y": values[None], **self.constants})
+            table = rule.on_shared(self.rows(values[None]))
 
         def look_up(table: Array, out: Array) -> Array:
             rules = np.empty((len(table), values.size + 1), out.dtype)

@@ -8,6 +8,8 @@ import numpy as np
 from cmix._lazy import once
 from cmix._typing import Array
 
+_MAX_SORTED = 2**18  # rows of several columns that are worth searching for repeats
+
 
 def pick(arrays: Mapping[str, Array], *index: Any) -> dict[str, Array]:
     """Indexes each array's leading axes, except those of length 1, which broadcast."""
@@ -84,13 +86,16 @@ class Summary:
             rows[name] = np.hstack(
                 [np.broadcast_to(part.rows[name], (sets, part.counts.shape[1])) for part in both]
             )
-        counts, y = np.hstack([self.counts, other.counts]), rows["y"]
-        if len(rows) > 1 or len(y) > 1 or not y.size or (y[0, :64] % 1).any():
+        counts = np.hstack([self.counts, other.counts])
+        whole = all(len(column) == 1 and not (column[0, :64] % 1).any() for column in rows.values())
+        if not (whole and counts.size) or (len(rows) > 1 and counts.shape[1] > _MAX_SORTED):
             return Summary(rows | constants, counts)
-        order = np.argsort(y[0], kind="stable")
-        values, starts = np.unique(y[0, order], return_index=True)
-        counts = np.add.reduceat(counts[:, order], starts, axis=1)
-        return Summary({"y": values[None]} | constants, counts)
+        table = np.vstack(list(rows.values()))
+        order = np.lexsort(table)
+        table = table[:, order]
+        starts = np.flatnonzero(np.r_[True, (table[:, 1:] != table[:, :-1]).any(axis=0)])
+        rows = {name: column[None, starts] for name, column in zip(rows, table, strict=True)}
+        return Summary(rows | constants, np.add.reduceat(counts[:, order], starts, axis=1))
 
     def distinct(self) -> tuple["Summary", Array | None]:
         """The different sequences, and which of them each sequence is; None if all differ."""
