@@ -321,7 +321,17 @@ def test_masks_mean_what_nan_means(contain, shape, least, share, axis, job):
     )
 
 
+def test_frames_match_their_axes_by_name():
+    y, se = (pd.DataFrame(a[:3]).rename_axis(index="from", columns="to") for a in (Y, SE))
+    assert_array_equal(cmix.denoise(y, NORMAL, se=se.T), cmix.denoise(Y[:3], NORMAL, se=SE[:3]))
+    y = y.rename_axis(index="city", columns="city")
+    with pytest.raises(ValueError, match="fit more than one axis"):
+        cmix.denoise(y, NORMAL, se=se[0].rename_axis("city"))
+
+
 def test_a_mask_hides_no_fault_beside_it():
+    with pytest.raises(ValueError, match=r"y\[0\] .* 2\^53"):
+        cmix.denoise(np.ma.array([2**53 + 1, 2], mask=[0, 1]), COUNTS)
     with pytest.raises(ValueError, match=r"y\[2\] is -1"):
         cmix.denoise(np.ma.array([1, 2, -1], mask=[0, 1, 0]), COUNTS)
     with pytest.raises(ValueError, match=r"y\[2\] \(label 2\) is 2"):

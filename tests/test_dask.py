@@ -1,5 +1,7 @@
 """Dask arrays give the values that arrays in memory do, lazily, and only summaries meet."""
 
+import pickle
+
 import dask
 import dask.array as da
 import numpy as np
@@ -107,6 +109,7 @@ def test_replicates():
     y, se = da.from_array(GAPS, (2, 2, 6)), SE[..., 0]
     wanted = cmix.fit(GAPS, family, axis=0, se=se).posterior(GAPS, se=se)
     posterior = cmix.fit(y, family, axis=0, se=se).posterior(y, se=se)
+    posterior = pickle.loads(pickle.dumps(posterior))
     assert_allclose(computed(posterior.mean()), wanted.mean(), rtol=1e-10)
     assert_allclose(computed(posterior.cdf(4 * se)), wanted.cdf(4 * se), rtol=1e-10)
     assert computed(posterior.sample(2)).shape == (2, 4, 3)

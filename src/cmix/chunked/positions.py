@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import cache, partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -75,7 +75,7 @@ class ChunkedPositions(Positions):
         self._reader = Reader(
             schema, self.axis, self.dtype, tuple(axes), starts, constants, tuple(arrays)
         )
-        self.readings = _Summarised(cache(self._summarise))
+        self.readings = _Summarised(self._summarise)
 
     @property
     def whole_slices(self) -> bool:
@@ -105,7 +105,7 @@ class ChunkedPositions(Positions):
         x = _in_step(x, wider._chunks)
         wider._arrays = [*self._arrays, x[..., None] if self._reader.schema.replicates else x]
         wider._reader = replace(self._reader, with_x=with_x)
-        wider.readings = _Summarised(cache(wider._summarise))
+        wider.readings = _Summarised(wider._summarise)
         return wider
 
     def apply(
@@ -271,8 +271,12 @@ class _Summarised(Readings):
     def __init__(self, summarise: Callable[[], Summary]) -> None:
         self._summarise = summarise
 
-    def summary(self) -> Summary:
+    @cached_property
+    def _summary(self) -> Summary:
         return self._summarise()
+
+    def summary(self) -> Summary:
+        return self._summary
 
     def part(self, slices: slice) -> Readings:
         return _Summarised(lambda: self.summary().take(slices))

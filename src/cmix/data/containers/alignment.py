@@ -34,8 +34,9 @@ def align(name: str, data: Opened, y: Container, widen: bool) -> tuple[Any, list
 def _partners(name: str, data: Container, y: Container) -> list[int | None]:
     """The axis of y that each axis of `data` runs along, if any."""
     names = [axis.name for axis in y.axes]
-    named = [names.index(axis.name) if axis.name in names else None for axis in data.axes]
-    if (data.by_name and y.by_name) or ((data.by_name or y.by_name) and None not in named):
+    own = [axis.name for axis in data.axes]
+    named = [names.index(n) if names.count(n) == own.count(n) == 1 else None for n in own]
+    if (data.by_name and y.by_name) or None not in named:
         return named
     if len(data.axes) == 1 < len(y.axes):
         return [_partner_of_series(name, data.axes[0], y) if named == [None] else named[0]]
@@ -60,7 +61,7 @@ def _partner_of_series(name: str, axis: Axis, y: Container) -> int:
     if fitting:
         raise ValueError(
             f"{name}'s labels fit more than one axis of y ({titles}); give its index and that "
-            "axis the same name"
+            "axis alone the same name"
         )
     raise ValueError(
         f"{name}'s labels fit no axis of y ({titles}); give it each label of one axis, once, or "

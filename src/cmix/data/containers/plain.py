@@ -24,7 +24,8 @@ def as_numbers(name: str, data: Any, locate: Locate = first_place) -> Array:
         return data.astype(np.float32 if dtype.itemsize < 4 else float)
     if dtype.kind == "O":
         return _from_objects(name, data, locate)
-    place = locate(name, data.imag != 0 if dtype.kind == "c" else np.ones(data.shape))[0]
+    bad = data.imag != 0 if dtype.kind == "c" else np.ones(data.shape, bool)
+    place = locate(name, bad)[0] if data.size else name
     kind = {"c": "complex", "U": "text", "S": "text", "T": "text"}.get(dtype.kind, f"a {dtype}")
     raise TypeError(f"{place} is {kind}; convert {name} to real numbers")
 
@@ -62,7 +63,9 @@ def _is_real(item: Any) -> bool:
 
 def with_gaps(values: Array, missing: Any) -> Array:
     """A copy of `values` as floats, with NaN where `missing`."""
-    filled = values.astype(float)
+    filled = np.array(values, float)
+    if values.dtype.kind in "iu" and values.itemsize == 8:  # it must not round down to a count
+        filled[values == 2**53 + 1] = 2.0**53 + 2
     np.copyto(filled, np.nan, where=missing)
     return filled
 
