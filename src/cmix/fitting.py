@@ -19,7 +19,7 @@ from cmix.families.base import Family, check_family
 from cmix.losses import as_loss, check_level
 from cmix.mixture import METHODS, Members, Mixture, Rule, mixtures
 from cmix.parameters import ParameterPosterior
-from cmix.posterior import Posterior
+from cmix.posterior import Posterior, singles
 
 if TYPE_CHECKING:
     from cmix.diagnostics import Diagnosis
@@ -227,7 +227,7 @@ class Fit:
         """
         readings = self._read(y, per_position).with_clean(x).readings
         lengths = []
-        for b, mixture in enumerate(self._singles()):
+        for b, mixture in enumerate(singles(self._mixtures)):
             rows = readings.part(slice(b, b + 1)).summary()
             columns = dict(rows.rows)
             clean = np.broadcast_to(columns.pop("x"), rows.counts.shape)
@@ -251,7 +251,7 @@ class Fit:
         from cmix.diagnostics import diagnose
 
         loss, level = as_loss(loss, self._declared), check_level("level", level)
-        return diagnose(self._singles(), self._batch_shape, loss, level)
+        return diagnose(singles(self._mixtures), self._batch_shape, loss, level)
 
     def parameter(self, name: str) -> ParameterPosterior:
         """One parameter's posterior, with `mean()`, `std()` and `interval(level)`."""
@@ -341,10 +341,6 @@ class Fit:
                 f"this fit has {self._batch_shape}; give as many, or use fit[i] for one"
             )
         return positions
-
-    def _singles(self) -> Iterator[Mixture]:
-        for slices, mixture in self._mixtures:
-            yield from map(mixture.single, range(slices.stop - slices.start))
 
     def _like(
         self,

@@ -111,7 +111,7 @@ def parameter(fit: Fit, name: str, *, ax: Any = None) -> Any:
     stems = (
         fit.method == "plugin" or family.countable or isinstance(family.priors.get(name), Discrete)
     )
-    scores = np.linspace(-2.9, 2.9, 17)
+    scores = np.linspace(-2.9, 2.9, 33)
     if not stems:
         from scipy.special import ndtr
 

@@ -100,13 +100,9 @@ class Posterior:
         """Draws whole clean sequences, each from one θ: an array of shape `size` + y's shape."""
         front, rng = sample_shape(size), np.random.default_rng(rng)
         self.mean()  # refuses readings that no member allows
-        sources = ((one.family, one.posterior, rng) for one in self._singles())
+        sources = ((one.family, one.posterior, rng) for one in singles(self._mixtures))
         dtype = self._family.clean_dtype(self._positions.dtype)
         return draw_sequences(self._positions, sources, front, dtype, rng)
-
-    def _singles(self) -> Iterator[Mixture]:
-        for slices, mixture in self._mixtures:
-            yield from map(mixture.single, range(slices.stop - slices.start))
 
     def _rules(
         self, statistic: Statistic, kind: Kind = "size", need: Need | None = None
@@ -143,6 +139,12 @@ def _broadcast(name: str, values: Array, layout: Layout) -> tuple[int, ...]:
             f"{name} has shape {values.shape}, which does not broadcast against the positions' "
             f"{layout.shape}; for every {name} at every position, give it axes of its own in front"
         ) from None
+
+
+def singles(mixtures: Iterable[tuple[slice, Mixture]]) -> Iterator[Mixture]:
+    """Each slice's own mixture."""
+    for slices, mixture in mixtures:
+        yield from map(mixture.single, range(slices.stop - slices.start))
 
 
 def last_discovery(ranked: Array, masses: Array, numbers: Array, fdr: float) -> Array:

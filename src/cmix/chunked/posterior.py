@@ -13,7 +13,7 @@ from cmix.data.positions import Positions
 from cmix.domains import REALS, Column
 from cmix.families.base import sample_shape
 from cmix.losses import check_level
-from cmix.posterior import Posterior, draw_sequences, last_discovery
+from cmix.posterior import Posterior, draw_sequences, last_discovery, singles
 
 _ANY_NUMBERS: Any = SimpleNamespace(columns={"y": Column(REALS)}, replicates=None)
 
@@ -43,7 +43,7 @@ class ChunkedPosterior(Posterior):
         dtype = self._family.clean_dtype(positions.dtype)
         seed = int(np.random.default_rng(rng).integers(2**63))
         means = Rulebook(self._rules(lambda law: law.mean()))
-        laws = [(one.family, one.posterior) for one in self._singles()]
+        laws = [(one.family, one.posterior) for one in singles(self._mixtures)]
 
         def plan(places: Array) -> Any:
             return means(places), {int(b): laws[b] for b in places}
