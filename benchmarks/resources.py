@@ -9,6 +9,7 @@ import numpy as np
 
 import cmix
 from benchmarks.harness import best_time
+from benchmarks.peers import threaded_copy
 from cmix import codes
 
 
@@ -17,6 +18,7 @@ def workloads(size):
     rng = np.random.default_rng(5)
     y, se = rng.poisson(4.4, size), rng.uniform(0.5, 2, size)
     median = partial(cmix.denoise, family=cmix.paper.example3(), loss="absolute")
+    yield "a threaded copy, for comparison", partial(threaded_copy, y), [y]
     yield "Poisson, int64", partial(median, y), [y]
     yield "Poisson, uint8", partial(median, narrow := y.astype(np.uint8)), [narrow]
     yield "Poisson, slices of 200", partial(median, y.reshape(-1, 200), axis=1), [y]

@@ -15,7 +15,7 @@ _MAX_CODES = 2**20
 
 
 class PairedCounts(Counts):
-    """One sequence of pairs, each coded as one count, so that they too are tallied and looked up."""
+    """One sequence of pairs, each coded as one count, so that they are tallied and looked up."""
 
     every_value_is_a_row = False
 
