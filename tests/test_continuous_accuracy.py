@@ -244,3 +244,26 @@ def test_a_nan_likelihood_is_refused():
     )
     with pytest.raises(ValueError, match="NaN at"):
         cmix.fit([0.1, 0.9, 1.4], family)
+
+
+@pytest.mark.parametrize("size", [5, 60])
+def test_every_reading_is_a_spike_when_all_are_precise(size):
+    """As se sinks to 0, either no X is null or one is, and then the mean is that reading."""
+    y = np.random.default_rng(size).normal(0.5, 1, size)
+    family = cmix.NormalMeans(noise=1, mean=stats.norm(), scale=1, sparsity=stats.uniform())
+    none = stats.multivariate_normal(cov=np.eye(size) + 1).logpdf(y) + special.betaln(1, size + 1)
+    one = stats.norm.logpdf(y[:, None], y).sum(axis=0) - stats.norm.logpdf(0) + stats.norm.logpdf(y)
+    evidence = special.logsumexp([none, *(one + special.betaln(2, size))])
+    assert abs(cmix.fit(y, family, se=1e-8).log_evidence - evidence) <= TOL
+
+
+def test_no_readings_leave_the_heavy_tailed_priors():
+    fit = cmix.fit([], cmix.NormalMeans(noise=1, sparsity=cmix.UNKNOWN))
+    assert abs(fit.log_evidence) <= TOL
+    assert abs(fit.parameter("sparsity").mean() - 1 / 3) <= TOL * stats.beta(0.5, 1).std()
+
+
+def test_the_plug_in_refuses_a_null_that_collapses_onto_one_reading():
+    family = cmix.NormalMeans(noise=stats.expon(), scale=1, sparsity=0.2)
+    with pytest.raises(ValueError, match="likelihood is unbounded"):
+        cmix.fit([0.1, 0.7, 1.9], family, method="plugin")

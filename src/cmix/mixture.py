@@ -48,7 +48,9 @@ class Mixture:
         self.family, self.summary, self.method, self.tol = family, summary, method, tol
         reduced, self.which = family.reduce(summary).distinct()
         try:
-            if family.countable or reduced.counts.size <= FEW_ROWS:
+            # With more unknowns the rows are weighed far more often, so a mesh pays sooner.
+            few = FEW_ROWS if len(family.priors) < 3 or method == "plugin" else FEW_ROWS / 8
+            if family.countable or reduced.counts.size <= few:
                 self._weigh(reduced)
             else:
                 self._weigh_compressed(reduced)

@@ -92,6 +92,7 @@ cdef bint fit_model(Model* model, const double* values, const double* widest, in
     cdef double bend, scale
     cdef int a, i, j, k = 1
     cdef Model old = model[0]
+    cdef bint straddled = False
     for i in range(d):
         slope[i] = (values[k] - values[k + 1]) / (2 * PROBE)
         for j in range(i, -1, -1):
@@ -125,6 +126,9 @@ cdef bint fit_model(Model* model, const double* values, const double* widest, in
         model.step[i] = model.slope[i] / max(fabs(bend), 1e-12)
         if bend < -1e-3:  # leave a saddle even where it is level
             model.step[i] = copysign(max(fabs(model.step[i]), 1.0), model.step[i])
+        straddled |= bend > 0 and scale < 3 * PROBE and fabs(model.step[i]) * scale < PROBE
+    if straddled:  # any step might leave a spike that lies within the stencil, so look closer first
+        memset(model.step, 0, sizeof(model.step))
     return True
 
 

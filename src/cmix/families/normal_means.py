@@ -147,11 +147,7 @@ class NormalMeans(Family):
         scale = (spread or noise * se) * (max(1 - error**2, 0.05) / max(1 - sparsity, 0.01)) ** 0.5
         guesses = [{"mean": centre, "scale": scale, "noise": noise, "sparsity": sparsity}]
         if sparsity and "mean" in self.priors:
-            # The null may sit on the bulk of the readings, or on any precise one.
-            y, errors = summary.column("y"), summary.column("se")
-            precise = np.flatnonzero(errors < se / 4)
-            precise = precise[np.argsort(errors[precise], kind="stable")[:64]]
-            places = [np.median(sample.column("y")), *y[precise]]
+            places = _places_of_null(summary, sample, se / 4, spread / (noise or 1.0), spread)
             guesses += [guesses[0] | {"mean": float(place)} for place in places]
         return [{name: guess[name] for name in self.priors} for guess in guesses]
 
@@ -171,6 +167,27 @@ class NormalMeans(Family):
             best = np.clip(rows["scatter"] / np.sqrt(rows["spare"]).clip(1), noise_low, noise_high)
             terms = terms + several.log_scatter_density(best, SimpleNamespace(**rows))
         return np.where(summary.counts > 0, summary.counts * terms, 0).sum(axis=1)
+
+
+def _places_of_null(
+    summary: Summary, sample: Summary, small_se: float, spread_in_se: float, spread: float
+) -> list[float]:
+    """Where the likelihood may peak in `mean`: on a cluster of readings, or on any precise one."""
+    ordered = np.sort(sample.column("y"))
+    run = 1 + ordered.size // 50
+    widths = ordered[run:] - ordered[:-run]
+    places = [ordered[ordered.size // 2]]
+    if widths.size and widths.min() < spread / 100:
+        places.append(ordered[widths.argmin() + run // 2])
+    y, se, size = summary.column("y"), summary.column("se"), summary.size.item()
+    precise = np.flatnonzero(se < small_se)
+    precise = precise[np.argsort(se[precise], kind="stable")[:64]]
+    # A reading that alone outweighs the rest makes a spike, which counts if the mean may be there.
+    spikes = np.flatnonzero(se < spread_in_se * min(0.25 / size**0.5, 10 / size))
+    if spikes.size:
+        centre = summary.mean(np.where(se < math.inf, y, places[0]))
+        spikes = spikes[abs(y[spikes] - centre) < 6 * spread / size**0.5 * (1 + 30 / size)]
+    return [*places, *np.unique(y[np.union1d(precise, spikes)])]
 
 
 def _arguments(theta: Any, rows: Any) -> tuple[Any, ...]:

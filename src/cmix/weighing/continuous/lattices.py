@@ -59,6 +59,9 @@ def _ruled_by_tails(target: Target, errors: Array) -> Array:
     for axis, prior in enumerate(target.chart.priors.values()):
         low, inner_low, inner_high, high = prior.ppf([1e-8, 1e-4, 1 - 1e-4, 1 - 1e-8])
         heavy[axis] = high - low > 90 * (inner_high - inner_low)
+    probes = slice(len(target.chart.axes), -1)
+    # With next to no readings X inherits such tails.
+    heavy[probes] = heavy.any() & (errors[probes] > max(1000 * errors[-1], 0.01))
     return heavy & (errors > 30 * errors[~heavy].max())
 
 

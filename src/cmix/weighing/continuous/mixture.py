@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from cmix._typing import Array
+from cmix.errors import ConvergenceError
 from cmix.priors import Continuous, Prior
 from cmix.priors.discrete import Window
 from cmix.weighing.continuous.accuracy import Nodes, normalise
@@ -24,6 +25,7 @@ from cmix.weighing.continuous.target import Target
 from cmix.weighing.countable import truncate
 from cmix.weighing.members import Likelihood, Probe, Weights
 
+_MOST_HINTS = 512
 _NARROW = 0.2  # of the longest step: a wider peak is hardly ever nearly normal
 
 
@@ -80,6 +82,11 @@ def _integrate_windows(
 
 
 def _find_peaks(target: Target, hints: Hints) -> Peaks:
+    if len(hints) > _MOST_HINTS:
+        raise ConvergenceError(
+            f"the likelihood may have {len(hints)} separate peaks, and the limit is {_MOST_HINTS}; "
+            f"fix one of {', '.join(target.chart.priors)}"
+        )
     medians = {name: float(prior.ppf(0.5)) for name, prior in target.chart.priors.items()}
     starts = [
         hinted_starts(target, [*hints, medians]),

@@ -115,7 +115,7 @@ def _refuse_collapsed(target: Target, peaks: Peaks, best: int) -> None:
         return
     at, beside = target.chart.values(np.column_stack([point, point + widths])).T
     if (abs(beside - at) < 1e-14 * abs(at))[widths <= 1e-9].any():
-        index = int(widths.argmin())
+        index = int(abs(point).argmax())
         raise ValueError(_UNBOUNDED.format(list(target.chart.priors)[index], at[index]))
 
 

@@ -64,14 +64,19 @@ def crossing(target: Target, cell: int, points: Array, weights: Array, thin: flo
     def height(stencils: Array, owners: Array) -> Array:
         return target.log_posterior(stencils, cell)
 
-    offsets = points - np.einsum("ak,k->a", points, weights)[:, None]
+    linear = np.array([axis.linear for axis in target.chart.axes])[:, None]
+    # A linear axis may have heavy tails, which would pass for the length of a ridge.
+    held = np.where(
+        linear, points.clip(*np.quantile(points, [0.2, 0.8], axis=1)[..., None]), points
+    )
+    offsets = held - np.einsum("ak,k->a", held, weights)[:, None]
     covariance = np.einsum("ak,bk->ab", offsets * weights, offsets)
     sds = np.sqrt(covariance.diagonal())
     if len(points) == 1 or not sds.all():
         return None
     precision = np.linalg.pinv(covariance / np.outer(sds, sds), hermitian=True)
     duals = np.linalg.inv(ascent.climb(height, points, target.chart.widest, 1, 0, 1)[2] / sds)
-    units = np.where([axis.linear for axis in target.chart.axes], 1, 1 / sds)[:, None]
+    units = np.where(linear, 1, 1 / sds[:, None])
     stiffest = np.linalg.eigh(precision)[1][:, -1:]
     directions = np.hstack(
         [units * neighbours(len(points)), stiffest / abs(stiffest / units).max()]
