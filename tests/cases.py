@@ -410,3 +410,35 @@ def each_case(wanted=lambda case: True):
 
 
 each_method = pytest.mark.parametrize("method", ["mixture", "plugin"])
+
+
+def every_result(family, y, data, method="mixture", axis=None):
+    """What each entry point gives at each position, by name."""
+    fit = cmix.fit(y, family, method=method, axis=axis, **data)
+    posterior = fit.posterior(y, **data)
+    return {
+        "denoise": cmix.denoise(y, family, "absolute", method=method, axis=axis, **data),
+        "fit.denoise": fit.denoise(y, "squared", **data),
+        "predictive": fit.predictive(y, **data),
+        "std": posterior.std(),
+        "cdf": posterior.cdf(0.6),
+        "update": fit.update(y, **data).denoise(y, "squared", **data),
+    }
+
+
+def assert_same(found, expected, change=lambda result: result, rtol=1e-9):
+    """Compares two sets of results, after a `change` to the expected ones."""
+    for name, result in expected.items():
+        np.testing.assert_allclose(
+            np.asarray(found[name], float),
+            np.asarray(change(result), float),
+            rtol=rtol,
+            atol=1e-13,
+            err_msg=name,
+            strict=True,
+        )
+
+
+def at(data, index):
+    """The per-position data of some positions."""
+    return {name: column[index] for name, column in data.items()}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cmix import joint
+from cmix import blame, joint
 from cmix._typing import Array
 from cmix.averaging import Need
 from cmix.data.containers import SliceLabels, is_chunked
@@ -132,22 +132,7 @@ def _weighed(
     try:
         yield from mixtures(family, summary, method, tol)
     except Impossible as error:
-        if not error.members and family.priors:
-            raise
-        # Name the reading, if one alone is to blame.
-        slices = slice(error.slice_index, error.slice_index + 1)
-        readings = positions.readings.part(slices).by_position()
-        values = {name: array[None, :4096] for name, array in error.members.items()}
-        weights = np.ones((1, max((array.size for array in values.values()), default=1)))
-        never = np.isnan(
-            Members(error.family, values, weights).evaluate(
-                lambda law: law.mean(), readings.columns
-            )
-        )
-        if readings.missing is not None:
-            never &= ~readings.missing
-        message = positions.impossible(slices, never) if never.any() else str(error)
-        raise ValueError(message) from None
+        blame.refuse(error, positions, error.slice_index)
 
 
 def _estimates(positions: Positions, weighed: Any, family: Family, loss: Any, out: Any) -> Any:
@@ -225,13 +210,19 @@ class Fit:
         The mixture weighs y and the pairs (x, y) afresh, from the priors. The plug-in uses its
         fitted member. Positions where x or y is missing are left out.
         """
-        readings = self._read(y, per_position).with_clean(x).readings
+        positions = self._read(y, per_position)
+        readings = positions.with_clean(x).readings
         lengths = []
         for b, mixture in enumerate(singles(self._mixtures)):
             rows = readings.part(slice(b, b + 1)).summary()
             columns = dict(rows.rows)
             clean = np.broadcast_to(columns.pop("x"), rows.counts.shape)
-            lengths.append(joint.self_information(mixture, clean, Summary(columns, rows.counts)))
+            summary = Summary(columns, rows.counts)
+            try:
+                lengths.append(joint.self_information(mixture, clean, summary))
+            except Impossible as error:
+                error.family = mixture.family
+                blame.refuse(error, positions, b)
         return self._labelled(self._shaped(np.array(lengths)))
 
     @np.errstate(all="ignore")
@@ -278,7 +269,7 @@ class Fit:
     @property
     def weights(self) -> Array:
         """The members' posterior weights. Slices with fewer members are padded with zeros."""
-        return self._stacked(lambda mixture: mixture.posterior.weights)
+        return self._stacked(lambda mixture: mixture.posterior.weights, "constant")
 
     @property
     def log_evidence(self) -> Any:
@@ -307,9 +298,11 @@ class Fit:
         each = np.concatenate([[], *(m.log_evidence for _, m in self._mixtures)])
         return self._labelled(self._shaped(each))
 
-    def _stacked(self, get: Callable[[Mixture], Any], padding: Any = "constant") -> Any:
-        parts = [m.for_each_sequence(get(m)) for _, m in self._mixtures] or [np.empty(0)]
-        if len(parts) > 1 and parts[0].ndim > 1:
+    def _stacked(self, get: Callable[[Mixture], Any], padding: Any = None) -> Any:
+        """One number for each slice; with a way of `padding`, one for each of its members."""
+        parts = [m.for_each_sequence(get(m)) for _, m in self._mixtures]
+        parts = parts or [np.empty((0, 0) if padding else 0)]
+        if len(parts) > 1 and padding:
             size = max(part.shape[1] for part in parts)
             rest = [(0, 0)] * (parts[0].ndim - 2)
             parts = [np.pad(p, [(0, 0), (0, size - p.shape[1]), *rest], padding) for p in parts]

@@ -16,6 +16,7 @@ from cmix.likelihood import total_log_likelihood
 from cmix.mixture import Members, Mixture
 from cmix.pieces import Piece, Point, log_density
 from cmix.priors import Continuous, typical_value
+from cmix.weighing.countable import refuse_impossible
 from cmix.weighing.members import Box
 
 _ATOM_REACH = 4096  # values of an infinite prior that are searched for the places of atoms
@@ -64,12 +65,11 @@ def self_information(mixture: Mixture, x: Array, readings: Summary) -> float:
     pairs = _counted(Summary(readings.rows | {"x": x}, readings.counts))
     if not x.size:
         return 0.0
-    if family.alphabet is not None and not np.isin(x, family.alphabet).all():
-        return math.inf
     if mixture.method == "plugin":
         members = mixture.posterior.members
-        joint = total_log_likelihood(Paired(family), pairs, members)
-        return (total_log_likelihood(family, pairs, members) - joint).item()
+        log_likelihood = total_log_likelihood(family, pairs, members)
+        refuse_impossible(log_likelihood, members)
+        return (log_likelihood - total_log_likelihood(Paired(family), pairs, members)).item()
     log_evidence = Mixture(family, readings, "mixture", mixture.tol).log_evidence.item()
     try:
         return log_evidence - _log_joint_evidence(family, x, readings, pairs, mixture.tol)
@@ -80,6 +80,8 @@ def self_information(mixture: Mixture, x: Array, readings: Summary) -> float:
 def _log_joint_evidence(
     family: Family, x: Array, readings: Summary, pairs: Summary, tol: float | None
 ) -> float:
+    if family.alphabet is not None and not np.isin(x, family.alphabet).all():
+        return -math.inf
     factors = family.factorise(x[0], readings.column("y"))
     if factors is None:
         return Mixture(Paired(family), pairs, "mixture", tol).log_evidence.item()

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from cmix._typing import Array
+from cmix.data.containers import as_numbers
 from cmix.families.base import Family, narrowest_for
 from cmix.laws import Kind, Law
 
@@ -130,7 +131,7 @@ class Matrix(Loss):
 
     def __init__(self, matrix: Any) -> None:
         try:
-            self.matrix = np.array(matrix, dtype=float)
+            self.matrix = as_numbers("loss", matrix).astype(float)
         except (TypeError, ValueError):
             raise TypeError(f"loss must be {_KINDS}, not {matrix!r}") from None
         if self.matrix.ndim != 2 or not self.matrix.size:

@@ -46,6 +46,8 @@ class ParameterPosterior:
         """The quantile at `q`, or those at a list of levels, on a last axis."""
         levels = np.array([check_level("q", level) for level in np.ravel(q).tolist()])
         quantiles = self._each(partial(self._quantiles, levels=levels))
+        if 0 in self._batch_shape:
+            quantiles = np.empty((*self._batch_shape, np.size(q)))
         return quantiles if np.ndim(q) else self._labelled(quantiles[..., 0][()])
 
     def interval(self, level: float = 0.95) -> tuple[Any, Any]:

@@ -15,6 +15,8 @@ from cmix import special
 from cmix._lazy import scipy_special
 from cmix._typing import Array, Generator
 
+_NEARLY_NORMAL = 1e10  # for beta parameters beyond this, scipy grows slow and then gives NaN
+
 
 class Piece:
     """One term of a conditional law. Beyond `weight`, the fields are the law's parameters."""
@@ -225,10 +227,19 @@ class Beta(Piece):
         return np.sqrt((self.a / total) * (self.b / total) / (total + 1))
 
     def cdf(self, x: Any) -> Any:
-        return scipy_special.betainc(self.a, self.b, np.clip(x, 0, 1))
+        return self._tail(x, scipy_special.betainc, 1)
 
     def sf(self, x: Any) -> Any:
-        return scipy_special.betaincc(self.a, self.b, np.clip(x, 0, 1))
+        return self._tail(x, scipy_special.betaincc, -1)
+
+    def _tail(self, x: Any, integral: Callable[..., Array], side: int) -> Array:
+        x, huge = np.clip(x, 0, 1), np.minimum(self.a, self.b) > _NEARLY_NORMAL
+        if not np.any(huge):
+            return integral(self.a, self.b, x)
+        z = np.clip((x - self.mean()) / self.std(), -40, 40)
+        skew = 2 * self.std() * (self.b - self.a) / (self.mean() * self.b)
+        normal = scipy_special.ndtr(side * (z - skew * (z * z - 1) / 6))
+        return np.where(huge, normal, integral(np.where(huge, 1, self.a), self.b, x))
 
     def log_density(self, x: Any) -> Any:
         # A ratio of three Poisson terms, which stays accurate when a and b are huge.
@@ -250,7 +261,9 @@ class Beta(Piece):
     @classmethod
     def quantile_near(cls, mean: Array, std: Array, q: Array) -> Array:
         total = mean * (1 - mean) / std**2 - 1
-        return scipy_special.betaincinv(mean * total, (1 - mean) * total, q)
+        huge = np.minimum(mean, 1 - mean) * total > _NEARLY_NORMAL
+        exact = scipy_special.betaincinv(np.where(huge, 1, mean * total), (1 - mean) * total, q)
+        return np.where(huge, super().quantile_near(mean, std, q), exact)
 
 
 def scalar_pieces(pieces: list[Piece]) -> list[Piece]:

@@ -96,9 +96,9 @@ def near_peak(y, shape, odds):
     return evaluate(peak_block_vectorised, (y, shape, odds), 1.5)
 
 
-def log_sum_of_splits(y, shape, odds, peak):
-    """ln Σ t(j) / t(peak) over j = 1 … y."""
-    return evaluate(sum_block_vectorised, (y, shape, odds, peak), 10)
+def log_sum_of_splits(y, shape, odds, peak, double terms):
+    """ln Σ t(j) / t(peak) over j = 1 … y, of which about `terms` matter."""
+    return evaluate(sum_block_vectorised, (y, shape, odds, peak), 5 + terms / 2)
 
 
 def log_add(first, second):

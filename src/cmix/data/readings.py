@@ -120,7 +120,7 @@ class Counts(Readings):
     def _codes(self) -> tuple[Array, int, Array]:
         """The readings as codes from `low` up, and the value that each code stands for."""
         if self.span <= max(_MAX_DENSE_SPAN, min(self.shape[1] // 4, 2**21)):
-            return self.narrow, self.low, np.arange(float(self.low), self.high + 1.0)
+            return self.narrow, self.low, np.arange(self.low, self.high + 1, dtype=float)
         # The bulk keeps a dense range of codes, and the far values get one code each.
         far = self.counts >= self.low + _MAX_DENSE_SPAN
         values, ranks = np.unique(self.counts[far], return_inverse=True)
@@ -149,7 +149,8 @@ class Counts(Readings):
 
     def apply(self, rule: Rule, dtype: np.dtype[Any], vet: Callable[..., Any]) -> Array:
         if self.span <= 32:  # the common case, kept short
-            codes, low, values = self.narrow, self.low, np.arange(self.low, self.high + 1.0)
+            codes, low = self.narrow, self.low
+            values = np.arange(low, self.high + 1, dtype=float)
         elif self._tabulates():
             codes, low, values = self._codes
         else:

@@ -106,7 +106,7 @@ class Summary:
         _, firsts, which = np.unique(fingerprints, return_index=True, return_inverse=True)
         if firsts.size == self.batch or not np.array_equal(keys[firsts[which]], keys):
             return self, None
-        return self.take(firsts), which
+        return Summary(pick(self.rows, firsts), self.counts[firsts]), which
 
 
 class Tally(Summary):

@@ -10,6 +10,7 @@ from cmix.data.summaries import Summary
 from cmix.domains import COUNTS, POSITIVE, PROBABILITIES, Column
 from cmix.families.anchors import sample_of
 from cmix.families.base import Family
+from cmix.families.splits import HUGE_COUNT, log_negative_binomial
 from cmix.meshing.charts import Chart
 from cmix.pieces import Beta, Piece
 from cmix.priors import UNKNOWN, continuous
@@ -35,11 +36,18 @@ class BetaBinomial(Family):
 
     def log_likelihood(self, theta: Any, rows: Any) -> Array:
         a, b = _beta_parameters(theta)
+        y, trials = rows.y, rows.trials
+        if np.any(trials > HUGE_COUNT):  # the law of one of two such counts, given their sum
+            return (
+                log_negative_binomial(y, a, trials * theta.mean)
+                + log_negative_binomial(trials - y, b, trials * (1 - theta.mean))
+                - log_negative_binomial(trials, a + b, trials)
+            )
         return (
-            binomial_logpmf(rows.y, rows.trials, theta.mean)
-            + log_rising(a, rows.y)
-            + log_rising(b, rows.trials - rows.y)
-            - log_rising(a + b, rows.trials)
+            binomial_logpmf(y, trials, theta.mean)
+            + log_rising(a, y)
+            + log_rising(b, trials - y)
+            - log_rising(a + b, trials)
         )
 
     def conditional(self, theta: Any, rows: Any) -> list[Piece]:

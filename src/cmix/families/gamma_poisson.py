@@ -67,7 +67,7 @@ class GammaPoisson(Family):
         null: Any = 0.0
         if self.known.get("sparsity") != 0:
             null = np.exp(_log_null(theta, rows) - self.log_likelihood(theta, rows))
-            null = np.fmin(np.where(np.isnan(null), theta.sparsity, null), 1)
+            null = np.minimum(np.nan_to_num(null), 1)
         if self.known.get("background") == 0:
             return [Point(0.0, null), Gamma(shape + rows.y, scale, 1 - null)]
         splits = _splits(theta, rows).shares()

@@ -16,7 +16,7 @@ from cmix.families.anchors import root_mean_square, sample_of
 from cmix.families.base import Family
 from cmix.meshing.charts import Chart, straight_chart
 from cmix.pieces import Normal, Piece, Point
-from cmix.priors import UNKNOWN, typical_value
+from cmix.priors import UNKNOWN, Choice, typical_value
 from cmix.priors.continuous import Beta, Cauchy, HalfCauchy, LogNormal
 from cmix.weighing.members import Box
 
@@ -105,9 +105,11 @@ class NormalMeans(Family):
         self._refuse_confounded(summary)
         centre, spread, noise, se = self._sizes(summary)
         unit = math.hypot(spread, noise * se) or abs(centre) or 1.0
+        # With no readings at all, Cauchy priors would leave X with no mean and no variance.
+        blind = not summary.counts.size
         return {
-            "mean": Cauchy(centre, unit),
-            "scale": HalfCauchy(2 * unit),
+            "mean": Choice([-1.0, 1.0]) if blind else Cauchy(centre, unit),
+            "scale": LogNormal(unit, 1.0) if blind else HalfCauchy(2 * unit),
             "sparsity": Beta(0.5, 1),
             "noise": LogNormal(noise or unit / (se or 1.0), 1.0),
         }
@@ -156,12 +158,12 @@ class NormalMeans(Family):
 
     def likelihood_bound(self, summary: Summary, box: Box) -> Array:
         rows = summary.rows
-        (mean_low, mean_high), (scale_low, _) = box["mean"], box["scale"]
+        (mean_low, mean_high), (scale_low, scale_high) = box["mean"], box["scale"]
         noise_low, noise_high = box["noise"]
         # No normal density at this distance exceeds the one whose sd is nearest to the distance.
         distance = np.abs(rows["y"] - np.clip(rows["y"], mean_low, mean_high))
         least_sd = np.hypot(noise_low * rows["se"], 0 if box["sparsity"][1] else scale_low)
-        sd = np.maximum(distance, least_sd)
+        sd = np.fmin(np.maximum(distance, least_sd), np.hypot(noise_high * rows["se"], scale_high))
         terms = np.where(sd > 0, normal.log_density(distance, sd, 0.0, 0.0, 1.0, 0.0), math.inf)
         if self.replicates:
             best = np.clip(rows["scatter"] / np.sqrt(rows["spare"]).clip(1), noise_low, noise_high)

@@ -17,10 +17,10 @@ __all__ = ["Blend", "Kind", "Law", "law_of"]
 def law_of(pieces: list[Piece], weights: Array, rows: int) -> Law:
     """Mixes `pieces`, which broadcast to (U, K, rows), with the members' `weights`, (U, K)."""
     piece = pieces[0]
-    if len(pieces) == 1 and type(piece.weight) is float:
+    if len(pieces) == 1:
         if type(piece) is Binomial and (law := _separable(piece, weights, rows)):
             return law
-        if type(piece) is Atoms:
+        if type(piece) is Atoms and type(piece.weight) is float:
             return _table(piece, weights, rows)
     return Blend(pieces, weights, rows)
 
@@ -31,8 +31,19 @@ def _separable(piece: Binomial, weights: Array, rows: int) -> Law | None:
         shares = np.full((1, weights.shape[1], 1), shares)
     if trials.shape[1:] != (1, rows) or shares.shape[1:] != (weights.shape[1], 1):
         return None
+    impossible = None
+    if type(piece.weight) is not float:  # some members may allow only rows with no trials
+        own = np.broadcast_to(piece.weight, np.broadcast(piece.weight, trials, shares).shape)
+        least = own.min(axis=2, keepdims=True)
+        if (own != np.where(trials > 0, least, 1)).any():
+            return None
+        kept = weights * least[..., 0]
+        total = kept.sum(axis=1, keepdims=True)
+        weights = np.where(total > 0, kept / total, weights)
+        impossible = (total == 0) & (trials[:, 0] > 0)
     contiguous = np.ascontiguousarray
-    return BinomialMixture(contiguous(trials[:, 0]), contiguous(shares[..., 0]), weights)
+    trials, shares = contiguous(trials[:, 0]), contiguous(shares[..., 0])
+    return BinomialMixture(trials, shares, weights, impossible)
 
 
 def _table(piece: Atoms, weights: Array, rows: int) -> Table:

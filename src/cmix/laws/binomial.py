@@ -16,6 +16,7 @@ from cmix.pieces import Binomial
 
 MAX_SPREAD = 2**25  # values that one reading's law may spread over, except for quantiles
 MAX_CALLABLE_SPREAD = 2**12  # the same under a callable loss, which is tried on all pairs
+_DEEP_TAIL = 1e-14  # below this level, what tables leave out may move a quantile
 _FEW_TRIALS = 64
 _TABLE_ENTRIES = 2**19
 _KERNEL_STEPS = 2**27  # between two chances for Ctrl-C
@@ -23,19 +24,28 @@ _VALUES = np.arange(_FEW_TRIALS + 1.0)
 
 
 class BinomialMixture(DiscreteLaw):
-    """`trials` is (U, R), `shares` and `weights` are (U, K); the first two may have U = 1."""
+    """`trials` is (U, R), `shares` and `weights` are (U, K); the first two may have U = 1.
 
-    def __init__(self, trials: Array, shares: Array, weights: Array) -> None:
+    `impossible` marks the laws, (U, R), whose row no member allows.
+    """
+
+    def __init__(
+        self, trials: Array, shares: Array, weights: Array, impossible: Array | None = None
+    ) -> None:
         self.trials, self.shares, self.weights = trials, shares, weights
+        self.impossible = impossible
         self.shape = (weights.shape[0], trials.shape[1])
 
     def mean(self) -> Array:
-        return self.trials * self._over_members(self.shares)
+        return self._blanked(self.trials * self._over_members(self.shares))
 
     def std(self) -> Array:
         within = self._over_members(self.shares * (1 - self.shares))
         between = self._over_members((self.shares - self._over_members(self.shares)) ** 2)
-        return np.sqrt(self.trials * (within + self.trials * between))
+        return self._blanked(np.sqrt(self.trials * (within + self.trials * between)))
+
+    def _blanked(self, results: Array) -> Array:
+        return results if self.impossible is None else np.where(self.impossible, np.nan, results)
 
     def _over_members(self, terms: Array) -> Array:
         return (self.weights * terms).sum(axis=1, keepdims=True)
@@ -55,16 +65,17 @@ class BinomialMixture(DiscreteLaw):
 
     def _probability(self, kind: str, x: Any) -> Array:
         # Tables end where their tails fall under 1e-25. The sum over members is exact, but slow.
-        few_terms = self.weights.size * self.shape[1] <= 2**20
-        return getattr(Blend if few_terms else DiscreteLaw, kind)(
-            self._blend() if few_terms else self, x
-        )
+        if self.weights.size * self.shape[1] <= 2**20:
+            return self._blanked(getattr(self._blend(), kind)(x))
+        return getattr(super(), kind)(x)
 
     def _blend(self) -> Blend:
         piece = Binomial(self.trials[:, None], self.shares[..., None])
         return Blend([piece], self.weights, self.shape[1])
 
     def quantile(self, q: float) -> Array:
+        if q < _DEEP_TAIL:
+            return self._blanked(self._bisect(q))
         return self._on_tables(lambda table: table.quantile(q), wide=lambda law: law._bisect(q))
 
     def mode(self) -> Array:
@@ -120,7 +131,7 @@ class BinomialMixture(DiscreteLaw):
         if width <= _FEW_TRIALS and self.shape[0] * self.shape[1] * width <= _TABLE_ENTRIES:
             masses = np.zeros((*self.shape, width))
             add_binomial_mixture(self.trials, self.shares, self.weights, None, masses)
-            return statistic(Table(masses, _VALUES[:width]), *per_row)
+            return self._blanked(statistic(Table(masses, _VALUES[:width]), *per_row))
 
         result = np.empty(self.shape)
         order = np.broadcast_to(np.argsort(self.trials, axis=1), self.shape)
@@ -139,7 +150,7 @@ class BinomialMixture(DiscreteLaw):
                 result[places] = statistic(table, *extra)
             else:
                 result[places] = wide(part) if wide else statistic(part._islands(), *extra)
-        return result
+        return self._blanked(result)
 
     def _windows(self, trials: Array, from_zero: int) -> tuple[Array, Array]:
         """The first and last value that each law reaches."""
@@ -179,16 +190,14 @@ class BinomialMixture(DiscreteLaw):
         return Table(np.concatenate(masses, axis=-1), np.concatenate(values))
 
     def _bisect(self, q: float) -> Array:
-        """One very wide law's quantile, from its cdf."""
-        blend, (first, last) = self._blend(), self._windows(self.trials, 0)
-        below, reached = int(first.item()) - 1, int(last.item())
-        while reached - below > 1:
-            middle = (below + reached) // 2
-            if blend.cdf(float(middle)).item() >= q * (1 - TIE):
-                reached = middle
-            else:
-                below = middle
-        return np.full((1, 1), float(reached))
+        """Quantiles from the exact cdf, with no table."""
+        blend, below = self._blend(), np.full(self.shape, -1.0)
+        reached = np.broadcast_to(self.trials, self.shape)
+        while (reached - below).max() > 1:
+            middle = below + np.ceil((reached - below) / 2)
+            enough = blend.cdf(middle) >= q * (1 - TIE)
+            below, reached = np.where(enough, below, middle), np.where(enough, middle, reached)
+        return reached.copy()
 
 
 def _reach(trials: Array, low: Array, high: Array) -> tuple[Array, Array]:

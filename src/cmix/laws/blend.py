@@ -12,6 +12,7 @@ from cmix.errors import ConvergenceError
 from cmix.laws.base import TIE, DiscreteLaw, Law
 from cmix.laws.roots import rising_root
 from cmix.laws.table import Table
+from cmix.laws.truncated import least_truncated_risk
 from cmix.pieces import Atoms, Binomial, Piece, Point, scalar_pieces
 
 _MAX_VALUES = 2**12  # of a discrete law that is built from several pieces
@@ -84,9 +85,10 @@ class Blend(Law):
         return self._average(self._parts, lambda piece, x: piece.shortfall(x), x)
 
     def pmf(self, x: Any) -> Array:
-        return self._density(x, continuous=False)
+        return self.density(x, continuous=False)
 
-    def _density(self, x: Any, continuous: bool = True) -> Array:
+    def density(self, x: Any, continuous: bool = True) -> Array:
+        """The density of the continuous part, or else the mass of the rest."""
         pieces = [piece for piece in self._parts if piece.continuous == continuous]
         return self._average(pieces, lambda piece, x: np.exp(piece.log_density(x)), x)
 
@@ -143,7 +145,9 @@ class Blend(Law):
             piece.weight = piece.weight * line_up(self.weights[..., None])
         return Blend(pieces, np.ones((1, members)), sets * self.shape[1])
 
-    def _take(self, rows: Array) -> "Blend":
+    def take(self, rows: Array) -> "Blend":
+        """Some of the rows of laws that are in one row."""
+
         def pick(field: Any) -> Any:
             return field[..., rows] if np.shape(field)[-1:] == (self.shape[1],) else field
 
@@ -158,7 +162,10 @@ class Blend(Law):
 
     def _quantile(self, q: float) -> Array:
         mean, std = self.mean()[0], self.std()[0]
-        lowest = min(np.min(p.at) if isinstance(p, Point) else p.lowest for p in self.pieces)
+        lowest = min(
+            np.nextafter(np.min(p.at), -np.inf) if isinstance(p, Point) else p.lowest
+            for p in self.pieces
+        )
         # Cantelli's inequality brackets every quantile.
         rounding = 1e-14 * np.abs(mean)
         low = np.maximum(mean - 1.001 * std * np.sqrt((1 - q) / q) - rounding, lowest)
@@ -179,53 +186,32 @@ class Blend(Law):
             guess = smooth[0].quantile_near(part.mean()[0], part.std()[0], level)
 
         def excess(rows: Array, x: Array) -> tuple[Array, Array]:
-            law = self._take(rows)
-            return law.cdf(x[None])[0] - q, law._density(x[None])[0]
+            law = self.take(rows)
+            return law.cdf(x[None])[0] - q, law.density(x[None])[0]
 
         return rising_root(excess, low, high, guess, 1e-6 * min(q, 1 - q))
 
     def truncated(self, limit: float) -> Array:
-        return self._in_one_row()._truncated(limit).reshape(self.shape)
+        law = self._in_one_row()
+        return least_truncated_risk(law, limit, *law._landmarks(limit)).reshape(self.shape)
 
-    def _truncated(self, limit: float) -> Array:
-        """Scans a grid for dips of the risk, and follows its slope to the bottom of each."""
-        grid = np.sort(self._landmarks(limit), axis=0)
-        slopes = np.concatenate([self._risk_slope(x[None], limit) for x in grid])
-        step, rows = np.nonzero((slopes[:-1] < 0) & (slopes[1:] >= 0))
-
-        def slope(dips: Array, x: Array) -> tuple[Array, Array]:
-            law, x = self._take(rows[dips]), x[None]
-            curvature = 2 * law._density(x) - law._density(x - limit) - law._density(x + limit)
-            return law._risk_slope(x, limit)[0], curvature[0]
-
-        low, high = grid[step, rows], grid[step + 1, rows]
-        depth = np.maximum(-slopes[step, rows], slopes[step + 1, rows])
-        dips = rising_root(slope, low, high, (low + high) / 2, 1e-7 * depth)
-        law, x = self._take(rows), dips[None]
-        gain = (law.shortfall(x + limit) - 2 * law.shortfall(x) + law.shortfall(x - limit))[0]
-        most = np.full(self.shape[1], -np.inf)
-        np.maximum.at(most, rows, gain)
-        best = np.full(self.shape[1], np.nan)
-        tied = gain >= most[rows] - TIE * np.abs(limit - most[rows])
-        np.fmin.at(best, rows[tied], dips[tied])
-        return best
-
-    def _risk_slope(self, x: Array, limit: float) -> Array:
-        return 2 * self.cdf(x) - self.cdf(x - limit) - self.cdf(x + limit)
-
-    def _landmarks(self, limit: float) -> Array:
-        """Points, (M, R), between which each dip of the truncated risk lies alone."""
-        marks = []
-        heaviest = np.argsort(-self.weights[0], kind="stable")[:8]
+    def _landmarks(self, limit: float) -> tuple[Array, Array]:
+        """Sorted points, (M, R), that span each law; and the width of its finest detail."""
+        marks, atoms, finest = [], [], np.full(self.shape[1], np.inf)
+        full = (1, self.weights.shape[1], self.shape[1])
         for piece in self.pieces:
-            centres = np.broadcast_to(piece.mean(), (1, self.weights.shape[1], self.shape[1]))[0]
-            centres = centres[heaviest if np.shape(piece.mean())[-2:-1] > (1,) else [0]]
+            centres, widths, weights = (
+                np.broadcast_to(field, full)[0]
+                for field in (piece.mean(), piece.std(), piece.weight * self.weights[..., None])
+            )
+            finest = np.minimum(finest, widths.min(axis=0, where=weights > 0, initial=np.inf) / 2)
             if piece.continuous:
-                alone = Blend([piece], self.weights, self.shape[1])
-                spread = alone.mean() + alone.std() * np.linspace(-3, 3, 9)[:, None]
-                marks += [centres, np.where(np.isnan(spread), centres[:1], spread)]
+                marks += [(centres - 3 * widths).min(axis=0), (centres + 3 * widths).max(axis=0)]
             else:
-                marks += [centres, np.nextafter(centres, -np.inf)]
-        inner = np.concatenate(marks)
+                heaviest = np.take_along_axis(centres, weights.argmax(axis=0)[None], axis=0)[0]
+                marks += [centres.min(axis=0), centres.max(axis=0)]
+                atoms += [np.nextafter(heaviest, -np.inf), heaviest]
         # Half a limit outside, the slope points inward even where X has no spread at all.
-        return np.vstack([inner, inner.min(axis=0) - limit / 2, inner.max(axis=0) + limit / 2])
+        ends = np.min(marks, axis=0) - limit / 2, np.max(marks, axis=0) + limit / 2
+        bulk = self.mean() + self.std() * np.linspace(-2, 2, 5)[:, None]
+        return np.sort(np.vstack([*ends, *atoms, bulk]), axis=0), finest

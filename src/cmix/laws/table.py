@@ -69,7 +69,8 @@ class Table(DiscreteLaw):
 
 def _least_risk(masses: Array, loss: Array, estimates: Array) -> Array:
     best = np.empty(masses.shape[:2], np.intp)
-    least_risk(masses.reshape(best.size, -1), np.ascontiguousarray(loss), best.reshape(-1))
+    laws = np.ascontiguousarray(masses.reshape(best.size, -1))
+    least_risk(laws, np.ascontiguousarray(loss), best.reshape(-1))
     return np.where(masses.any(axis=-1), estimates[best], np.nan)
 
 

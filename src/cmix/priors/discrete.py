@@ -9,6 +9,7 @@ from cmix._typing import Array
 from cmix.priors.base import Prior
 from cmix.priors.scipy_laws import ScipyLaw
 
+_LOG_TINY = -690  # of the least probability that is safely a normal float
 _SAME_VALUE = 1e-9  # relative; 3 * unit and unit + unit + unit name one point of a lattice
 
 
@@ -160,20 +161,27 @@ class ScipyDiscrete(Lattice):
     def __init__(self, law: ScipyLaw) -> None:
         low, high = map(float, law.support())
         self._set(law=law, low=low, high=high, size=high - low + 1)
-        self._set(origin=float(law.ppf(0.5)), unit=1.0)
+        # The median of a heavy tail lies far from its mode, and scipy may take hours to find it.
+        falls = low > -math.inf and law.logpmf(low) > law.logpmf(low + 1)
+        self._set(origin=low if falls else float(law.ppf(0.5)), unit=1.0)
 
     def window(self, reach: int) -> Window:
         first, last = max(self.low, self.origin - reach), min(self.high, self.origin + reach)
         values = first + np.arange(last - first + 1)
         tails = []
         with np.errstate(all="ignore"):
+            log_weights = self.law.logpmf(values)
+            if log_weights[0] == -math.inf or log_weights[-1] == -math.inf:
+                # Weights that have underflowed are not 0, so they belong to the tails.
+                start, end = np.flatnonzero(log_weights > _LOG_TINY)[[0, -1]]
+                values, log_weights = values[start : end + 1], log_weights[start : end + 1]
+                first, last = values[[0, -1]].tolist()
             if first > self.low:
                 log_mass = self._tail_bound(self.law.logcdf(first - 1), first - 1)
                 tails.append(Tail(self.low, first - 1, log_mass))
             if last < self.high:
                 log_mass = self._tail_bound(self.law.logsf(last), last + 1)
                 tails.append(Tail(last + 1, self.high, log_mass))
-            log_weights = self.law.logpmf(values)
         possible = log_weights > -math.inf
         whole = self.origin.is_integer()
         values = values[possible].astype(np.int64 if whole else float)
@@ -184,9 +192,7 @@ class ScipyDiscrete(Lattice):
         log_nearest = self.law.logpmf(nearest)
         if log_mass > -math.inf and log_mass >= log_nearest - 1e-6:
             return float(log_mass)
-        generic = getattr(self.law.distribution, "dist", None)
-        subtracts = getattr(type(generic), "_sf", len).__qualname__ == "rv_generic._sf"
-        return math.log(1e-15 if subtracts or log_nearest > -690 else 1e-290)
+        return math.log(1e-15 if log_nearest > _LOG_TINY else 1e-290)
 
     def _identity(self) -> tuple[Any, ...]:
         return (repr(self.law),)

@@ -64,8 +64,8 @@ def truncate(
     """
     discrete = {name: prior for name, prior in priors.items() if isinstance(prior, Discrete)}
     reach = dict.fromkeys(discrete, _FIRST_REACH)
+    windows = {name: prior.window(_FIRST_REACH) for name, prior in discrete.items()}
     while True:
-        windows = {name: prior.window(reach[name]) for name, prior in discrete.items()}
         bounds = _tail_bounds(likelihood, priors, windows)
         weights, log_evidence = weigh_windows(windows)
         if not bounds:
@@ -81,13 +81,17 @@ def truncate(
             return weights._replace(dropped_mass=1.01 * sum(odds.values()))
         for name in short:
             reach[name] *= 2
-        if math.prod(reach[name] for name in bounds) > MAX_MEMBERS:
+        wider = {}
+        if math.prod(reach[name] for name in bounds) <= MAX_MEMBERS:
+            wider = {name: discrete[name].window(reach[name]) for name in short}
+        if all(window.tails == windows[name].tails for name, window in wider.items()):
             refuse_impossible(log_evidence, weights.members)
             raise ConvergenceError(
                 f"{MAX_MEMBERS} members do not certify that the prior on {short[0]} drops under "
                 f"{tol:g} of the posterior: its tail is too heavy or has underflowed, or the "
                 "readings lie far from it; use cmix.Choice, or a prior nearer to the readings"
             )
+        windows = windows | wider
 
 
 def _tail_bounds(

@@ -1,0 +1,89 @@
+"""Imports run one way, and `import cmix` stays light."""
+
+import ast
+import graphlib
+import subprocess
+import sys
+from pathlib import Path
+
+import cmix
+
+ROOT = Path(cmix.__file__).parent
+
+# No module may reach one in a later layer, even by way of modules that are not listed.
+LAYERS = [
+    {"_core"},
+    {"special", "backend", "domains"},
+    {"data", "priors", "pieces"},
+    {"laws", "weighing"},
+    {"families"},
+    {"losses", "likelihood"},
+    {"mixture"},
+    {"posterior", "parameters", "joint"},
+    {"diagnostics"},
+    {"fitting"},
+    {"regret", "codes"},
+    {"paper", "plot", "sklearn", "datasets"},
+]
+
+
+def imported_names(path):
+    package = ["cmix", *path.relative_to(ROOT).parts[:-1]]
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = package[: len(package) + 1 - node.level] if node.level else []
+            yield from (
+                base + f"{node.module or ''} {a.name}".replace(".", " ").split() for a in node.names
+            )
+
+
+def import_graph():
+    """For each module or package directly under cmix, the others that it imports."""
+    parts = {
+        path: path.relative_to(ROOT).parts[0].removesuffix(".py") for path in ROOT.rglob("*.py")
+    }
+    graph = {part: set() for part in parts.values() if part != "__init__"}
+    for path, part in parts.items():
+        names = {name[1] for name in imported_names(path) if name[0] == "cmix" and name[1:]}
+        graph.get(part, set()).update(names & graph.keys() - {part})
+    return graph
+
+
+def test_imports_run_one_way():
+    graph = import_graph()
+    assert "families" in graph["fitting"]
+    depth = {name: index for index, layer in enumerate(LAYERS) for name in layer}
+    reached = {}
+    for part in graphlib.TopologicalSorter(graph).static_order():  # raises on a cycle
+        reached[part] = graph[part].union(*(reached[other] for other in graph[part]))
+    upward = [
+        (part, other)
+        for part in depth.keys() & graph.keys()
+        for other in reached[part]
+        if depth.get(other, 0) > depth[part]
+    ]
+    assert upward == []
+
+
+def test_importing_cmix_and_denoising_counts_load_only_numpy():
+    code = (
+        "import sys, numpy; before = set(sys.modules); import cmix; "
+        "cmix.denoise([1, 5], cmix.PoissonBackground(cmix.Multiples(1), 2), 'absolute'); "
+        "specs = (sys.modules[name].__spec__ for name in set(sys.modules) - before); "
+        "print(*(spec.name for spec in specs if spec))"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert {name.partition(".")[0] for name in loaded} - sys.stdlib_module_names <= {
+        "cmix",
+        "numpy",
+    }
+    assert "cmix.fitting" in loaded
+    assert not {f"cmix.{name}" for name in LAYERS[-1] | LAYERS[-2]} & set(loaded)
+
+
+def test_public_names_exist():
+    assert all(hasattr(cmix, name) for name in cmix.__all__)
+    assert set(cmix.__all__) <= set(dir(cmix))
+    assert not hasattr(cmix, "no_such_name")
