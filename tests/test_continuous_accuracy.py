@@ -267,3 +267,9 @@ def test_the_plug_in_refuses_a_null_that_collapses_onto_one_reading():
     family = cmix.NormalMeans(noise=stats.expon(), scale=1, sparsity=0.2)
     with pytest.raises(ValueError, match="likelihood is unbounded"):
         cmix.fit([0.1, 0.7, 1.9], family, method="plugin")
+
+
+def test_one_spike_on_a_broad_shoulder():
+    columns = {"y": np.array([-0.002, 0.463, -0.145]), "se": np.array([0.0063, 0.93, 1.86])}
+    cuts = {"mean": -0.002 + np.outer([-1, 1], [0.005, 0.01, 0.02, 0.04, 0.1]).ravel()}
+    compare_normal(NORMAL_PRIORS["mean and sparsity"], columns, cuts=cuts)

@@ -35,7 +35,8 @@ class Humps:
         self.log_needed = np.log(np.minimum(_RESOLVED, 30 * self.shares / tol))
         self.normals = list(map(Transport.normal, peaks.points.T, peaks.frames))
         self.main: Transport | Ridge = self.normals[self.shares.argmax()]
-        self.direction: Array | None = None
+        self.direction: Array | None = None  # across the ridge that is being followed
+        self.may_follow, self.plain_error = target.chart.stretched is None, math.inf
 
     def draw(self, level: int) -> Draw:
         """A lattice for each map. A node's volume is one over the density of all their nodes."""
@@ -67,8 +68,8 @@ class Humps:
         own = -len(points) * math.log(8 * WIDTH)
         return np.flatnonzero((share + level * math.log(2) < self.log_needed) & (share < own - 3))
 
-    def refit(self, points: Array, weights: Array, rules: int) -> None:
-        """Fits the main map to the nodes of the last of so many rules.
+    def refit(self, points: Array, weights: Array, errors: list[float]) -> None:
+        """Fits the main map to the nodes of the latest rule. `errors` are all the rules'.
 
         The weights' roots give the tails a say."""
         chosen, tempered = resample(np.sqrt(weights), _FITTED_NODES)
@@ -77,17 +78,26 @@ class Humps:
         if not effective > 5 * axes:
             return
         basis, degree = np.eye(axes), 0
-        if (rules > 1 or self.target.chart.stretched is not None) and axes > 1:
+        if (len(errors) > 1 or self.target.chart.stretched is not None) and axes > 1:
             degree = 3 if effective > 10 * 3**axes else 1
-            if self.target.chart.stretched is None:
-                thin = 5 if rules < 5 else 2.5  # following a ridge is dear, but so is failing to
-                few, shares = resample(tempered, 24 * axes)
-                found = crossing(self.target, self.cell, sample.take(few, 1), shares, thin)
-                self.direction = self.direction if found is None else found
+            self._seek_ridge(sample, tempered, errors)
             basis = self._basis(sample, tempered)
         if transport := Transport.fitted(sample, tempered, basis, degree):
             ridge = self.direction is not None
             self.main = Ridge(transport, self.target, self.cell) if ridge else transport
+
+    def _seek_ridge(self, sample: Array, tempered: Array, errors: list[float]) -> None:
+        """Follows a ridge if there seems to be one, and stops for good if that does harm."""
+        rules = len(errors)
+        if self.direction is None:
+            self.plain_error = errors[-1] if rules >= 5 else math.inf  # earlier ones say little
+        elif errors[-1] > 4 * self.plain_error:
+            self.direction, self.may_follow = None, False
+        if self.may_follow:
+            thin = 5 if rules < 5 else 2.5  # following a ridge is dear, but so is failing to
+            few, shares = resample(tempered, 24 * len(sample))
+            found = crossing(self.target, self.cell, sample.take(few, 1), shares, thin)
+            self.direction = self.direction if found is None else found
 
     def _basis(self, points: Array, weights: Array) -> Array:
         """The axes in the order of the links. A location goes late, as its spread varies most."""

@@ -21,6 +21,7 @@ def integrate_humps(target: Target, peaks: Peaks, tol: float) -> tuple[Nodes, fl
     cell, first = peaks.cells[0], _FIRST_LEVEL[len(peaks.points)]
     humps = Humps(target, peaks, tol)
     before: Moments | None = None
+    history = [math.inf]
     error, exempt = math.inf, np.array(False)
     for level in range(first, MAX_MEMBERS.bit_length()):
         draw = humps.draw(level)
@@ -45,8 +46,9 @@ def integrate_humps(target: Target, peaks: Peaks, tol: float) -> tuple[Nodes, fl
             error = errors.max(where=~exempt, initial=0)
             if error <= tol:
                 return nodes, error
+            history.append(float(np.median(errors[~exempt])))
         before = whole
-        humps.refit(nodes.points, mass * draw.claims[kept], level - first + 1)
+        humps.refit(nodes.points, mass * draw.claims[kept], history)
     raise ConvergenceError(
         f"the integral over {', '.join(target.chart.priors)} reached an error of {error:.1g}, not "
         f"{tol:.1g}, within {MAX_MEMBERS} members; raise tol, fix a parameter or narrow its prior"

@@ -96,9 +96,7 @@ def _find_peaks(target: Target, hints: Hints) -> Peaks:
 
 
 def _integrate_cell(target: Target, peaks: Peaks, tol: float) -> tuple[Nodes, float]:
-    if len(peaks.cells) > 1:
-        return integrate_humps(*stretch_spikes(target, peaks), tol)
     rule, frame = None, peaks.frames[0]
-    if (abs(frame) < _NARROW * target.chart.widest).all():
+    if len(peaks.cells) == 1 and (abs(frame) < _NARROW * target.chart.widest).all():
         rule = integrate_normal(target, peaks.cells[0], peaks.points[:, 0], frame, tol)
-    return rule or integrate_humps(target, peaks, tol)
+    return rule or integrate_humps(*stretch_spikes(target, peaks), tol)

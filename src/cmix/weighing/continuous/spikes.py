@@ -15,6 +15,7 @@ from cmix.weighing.continuous.target import Target
 
 _NARROW = 5  # a ratio of widths
 _APART = 5  # in widths
+_SHOULDERS = np.array([-1e3, -30, 30, 1e3])  # in widths
 _KNOTS = np.sinh(np.arange(-300, 301) / 5)  # around each spike, in its widths
 
 
@@ -55,6 +56,18 @@ class Stretched(Chart):
         return plain, held
 
 
+def _on_shoulders(target: Target, peaks: Peaks, widths: Array) -> Array:
+    """By axis and peak, whether the highest has mass far to its sides, though no other peak."""
+    best, found = peaks.heights.argmax(), np.zeros(widths.shape, bool)
+    for index, axis in enumerate(target.chart.axes):
+        if axis.linear or widths[index, best] < 0.01:
+            points = peaks.points[:, [best] * len(_SHOULDERS)].copy()
+            points[index] += widths[index, best] * _SHOULDERS
+            drops = target.log_posterior(points, peaks.cells[best]) - peaks.heights[best]
+            found[index, best] = (np.exp(drops) * abs(_SHOULDERS)).max() > 1e-5
+    return found
+
+
 def stretch_spikes(target: Target, peaks: Peaks) -> tuple[Target, Peaks]:
     """The same posterior and peaks, in a chart that widens the spikes if there are any."""
     widths = np.sqrt((peaks.frames**2).sum(axis=1)).T
@@ -63,6 +76,7 @@ def stretch_spikes(target: Target, peaks: Peaks) -> tuple[Target, Peaks]:
     alike = (np.maximum(own / other, other / own) < _NARROW) & (gaps < _APART * (own + other))
     alike_elsewhere = alike.sum(axis=0) - alike == len(widths) - 1
     surroundings = np.where(alike_elsewhere, np.maximum(other, gaps / 2), 0).max(axis=2)
+    surroundings[_on_shoulders(target, peaks, widths)] = np.inf
     upright = (np.linalg.inv(peaks.frames) ** 2).sum(axis=2).T * widths**2 < 4  # unlike a ridge
     spikes = upright & (surroundings > _NARROW * widths)
     if not spikes.any():
