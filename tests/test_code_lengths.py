@@ -151,6 +151,15 @@ def test_discrete_priors_and_known_means():
     assert_allclose(length(x, model, Bayes(stats.geom(0.1))), expected)
 
 
+@pytest.mark.parametrize("r", [1, 3])
+def test_a_beta_prior_for_a_negative_binomial_is_on_the_probability_of_failure(r):
+    model, prior = codes.NegativeBinomial(r), stats.beta(2, 5)
+    assert_allclose(length([7], model, Bayes(prior)), -stats.betanbinom.logpmf(7, r, 5, 2))
+    x = np.tile([0, 3, 1, 8], 10_000)
+    exact, laplace = (length(x, model, Bayes(prior, asymptotic=flag)) for flag in (False, True))
+    assert abs(exact - laplace) < 1e-3
+
+
 def test_a_binomial_prior_on_the_unit_interval_is_on_the_probability():
     model = codes.Binomial(10)
     for prior in stats.beta(2, 3), stats.beta(2, 3, scale=10), Disguised(stats.beta(2, 3)):

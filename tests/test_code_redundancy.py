@@ -186,7 +186,7 @@ def test_one_seed_gives_one_curve_whatever_runs_it(tmp_path):
         ((codes.Bernoulli(), Bayes(), stats.bernoulli(1), 5), "strictly between"),
         ((codes.NormalMean(1), Bayes(), stats.cauchy(), 5), "has no mean"),
         ((codes.Exponential(), Bayes(), stats.lognorm(1), 5), "give runs="),
-        ((codes.Exponential(), Bayes(), stats.poisson(1), 5), "first outcome is 0"),
+        ((codes.Exponential(), Bayes(), stats.poisson(1), 5), "outcome is 0"),
         ((POISSON, Prequential(), stats.poisson(4), 10**14), "give runs="),
         ((POISSON, BIC(), stats.poisson(4), 5, "risk"), "predicts the next outcome"),
         ((POISSON, BIC(), stats.poisson(4), 5, "loss"), "kind must be"),

@@ -106,6 +106,27 @@ def test_a_prior_that_rules_out_the_first_outcome_loses():
     assert select([1, 2], RIVALS, [Bayes(0), Bayes()]).lengths[0] == np.inf
 
 
+@pytest.mark.parametrize("code", [Bayes(), Bayes(asymptotic=True)], ids=name)
+def test_all_compete_when_the_first_outcome_leaves_a_prior_improper(code):
+    models = [codes.Exponential(), codes.NormalVariance(1), codes.Pareto(1), codes.NormalMean(1)]
+    given = [[0, 1, np.nan, 3, 0], [1, 1, 2, 5, 9], [4, 0, 1, 2, 2], [0, -2, 1, 3, 1]]
+    moved = [[3, 0, 1, np.nan, 0], [2, 1, 1, 5, 9], [4, 0, 1, 2, 2], [0, -2, 1, 3, 1]]
+    expected = [
+        [
+            np.inf if model.outcomes.low > np.nanmin(x) else length(x, model, code)
+            for model in models
+        ]
+        for x in moved
+    ]
+    assert_allclose(select(given, models, code, axis=1).lengths, expected, rtol=1e-12)
+
+
+def test_the_moved_start_does_not_depend_on_memory_order():
+    x, models = np.array([[0.0, 2], [5, 1]]), [codes.Exponential()]
+    # Given 2, the other three have density 3! · 2 / 8⁴.
+    assert_allclose(select(np.asfortranarray(x), models).lengths, -np.log(12 / 8**4))
+
+
 def test_labelled_data():
     frame = pytest.importorskip("pandas").DataFrame({"a": [4, 4, None, 5], "b": [1, 0, 9, 0]})
     found = length(frame, POISSON, axis=0)
@@ -177,11 +198,12 @@ def test_outcomes_outside_the_support(model, bad, code, size):
         (lambda: length([1], codes.Categorical(3), Prequential(x0=1)), "3 positive probabilities"),
         (lambda: length([1], codes.Categorical(3), Bayes(stats.beta(1, 1))), "dirichlet"),
         (lambda: length([1], POISSON, Bayes(stats.norm())), "stays inside"),
-        (lambda: length([1], GEOMETRIC, Bayes(stats.beta(1, 2))), r"betaprime\(1, 2, scale=1\)"),
+        (lambda: select([0, 0], [codes.Exponential(), codes.NormalMean(1)]), "every outcome is 0"),
+        (lambda: length([1e-170, 2e-170], codes.NormalVariance(0)), "too near it for floats"),
         (lambda: length([1], POISSON, Bayes(4, asymptotic=True)), "density"),
         (lambda: length([0], POISSON, Bayes(stats.gamma(2), asymptotic=True)), "Laplace"),
         (lambda: length([0, 1], codes.Exponential()), "first outcome is 0"),
-        (lambda: length([2, 2], codes.Pareto(2), TwoPart()), "every outcome is exactly the scale"),
+        (lambda: length([2, 2], codes.Pareto(2), TwoPart()), "every outcome is 2"),
         (lambda: length([[1, 2], [0, 0]], codes.NormalVariance(0), BIC(), 1), r"slice \[1\] of x"),
         (lambda: length([1e200], codes.NormalVariance(0), Prequential()), "rescale"),
         (lambda: length([0], codes.Exponential(), Bayes(stats.expon())), "unbounded"),

@@ -11,7 +11,9 @@ from cmix._typing import Array
 from cmix.codes.code import Code, laplace_term
 from cmix.codes.count_models import Binomial
 from cmix.codes.model import Model, OneParameter, Singular
+from cmix.codes.real_models import GammaStatistic
 from cmix.codes.scipy_names import describe, identify
+from cmix.codes.sequences import Sequences
 from cmix.domains import NON_NEGATIVE, POSITIVE, REALS, Domain
 from cmix.errors import Impossible
 from cmix.priors import UNKNOWN, Choice, Continuous, Prior, checked_prior
@@ -38,8 +40,9 @@ class Bayes(Code):
         prior: A law on the mean of the model's statistic: a scipy distribution, `cmix.Choice`, or
             a number for a known mean. Conjugate priors have closed forms, and others are
             integrated. For `Binomial`, a density on exactly [0, 1] is on the probability of
-            success; for `Categorical`, give `stats.dirichlet`. The default is Jeffreys' prior.
-            Where that is improper, the first outcome makes it proper and is itself not coded.
+            success. For `Geometric` and `NegativeBinomial`, a plain `stats.beta` is on
+            mean / (mean + r). For `Categorical`, give `stats.dirichlet`. The default is Jeffreys'
+            prior. Where that is improper, the first outcome makes it proper and is not coded.
         asymptotic: Replace the integral by Laplace's approximation.
     """
 
@@ -71,9 +74,10 @@ class Bayes(Code):
             return Resolved(alpha)
         if self.prior is UNKNOWN:
             raise ValueError("prior cannot be cmix.UNKNOWN; leave it out for Jeffreys' prior")
-        prior: Any = checked_prior("prior", self.prior, REALS)
-        conjugate = model.conjugate(*identify(self.prior))
-        prior = checked_prior(f"the mean of {model!r}", prior, _allowed_means(model))
+        checked_prior("prior", self.prior, REALS)
+        law = model.on_mean(self.prior)
+        conjugate = model.conjugate(*identify(law))
+        prior: Any = checked_prior(f"the mean of {model!r}", law, _allowed_means(model))
         if self.asymptotic and not isinstance(prior, Continuous):
             raise ValueError("asymptotic=True needs a prior with a density; use asymptotic=False")
         if not isinstance(prior, Prior):
@@ -129,6 +133,23 @@ class Bayes(Code):
             return math.log(unit) - general.logpdf(mean / unit) - model.log_variance_at(mean) / 2
         log_beta = sum(map(math.lgamma, alpha)) - math.lgamma(alpha.sum())
         return log_beta + ((0.5 - alpha) * np.log(total / np.expand_dims(size, -1))).sum(axis=-1)
+
+
+def with_proper_start(sequences: Sequences, pairs: Sequence[tuple[Model, Code]]) -> Sequences:
+    """The same sequences, starting at the first outcome that makes every Jeffreys' prior proper.
+
+    A mixture ignores order, so any one outcome can be given to all the models.
+    """
+    if not all(isinstance(code, Bayes) for _, code in pairs):
+        return sequences
+    models = [m for m, code in pairs if isinstance(m, GammaStatistic) and code.uncoded(m)]
+    if not models or not np.isin(sequences.head(1).outcomes, [m.origin for m in models]).any():
+        return sequences
+    barred = np.column_stack(
+        [np.where(model.summarise(sequences).possible, model.origin, np.nan) for model in models]
+    )
+    barred[np.isnan(Sequences(sequences.outcomes, barred).head(1).outcomes[:, 0])] = np.nan
+    return Sequences(sequences.outcomes, barred)
 
 
 def _allowed_means(model: OneParameter) -> Domain:

@@ -49,12 +49,12 @@ class Code:
         rows = slice(None) if coded.all() else np.flatnonzero(coded)
         lengths = np.zeros(len(size))
         try:
+            lengths[rows] = shortest[rows] + self.excess(model, size[rows], total[rows])
             if uncoded:
                 head = model.summarise(sequences.head(uncoded))
                 excess = self.head_excess(model, head.size[rows], head.total[rows])
                 # If the prior rules out the head, the whole stays infinite.
-                lengths[rows] = np.where(excess == np.inf, 0, -(head.shortest[rows] + excess))
-            lengths[rows] += shortest[rows] + self.excess(model, size[rows], total[rows])
+                lengths[rows] -= np.where(excess == np.inf, 0, head.shortest[rows] + excess)
         except Singular as error:
             coded[rows] = error.where
             error.where = coded

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from cmix.codes.model import Kernel, OneParameter, Pair, Summary, check_field, log_gamma_density
+from cmix.codes.scipy_names import identify
 from cmix.codes.sequences import Sequences
 from cmix.codes.smooth_sums import long_sum
 from cmix.domains import COUNTS, POSITIVE, Domain
@@ -153,7 +154,8 @@ class Bernoulli(Binomial):
 class NegativeBinomial(CountModel):
     """Failures before success number `r`, which need not be whole: the variance is μ + μ²/r.
 
-    The default `x0` is 1, and `stats.betaprime(a, b, scale=r)` is a conjugate prior.
+    The default `x0` is 1, and `stats.betaprime(a, b, scale=r)` is a conjugate prior. A plain
+    `stats.beta(a, b)` means the same: it is on μ / (μ + r), the probability of a failure.
     """
 
     r: float
@@ -183,16 +185,17 @@ class NegativeBinomial(CountModel):
             return 1 - betainc(total, size * self.r, mean / (mean + self.r))
         return betainc(size * self.r, total, self.r / (mean + self.r))
 
+    def on_mean(self, prior: Any) -> Any:
+        name, parameters = identify(prior)
+        if name != "beta" or (parameters["loc"], parameters["scale"]) != (0, 1):
+            return prior
+        from scipy.stats import betaprime
+
+        return betaprime(parameters["a"], parameters["b"], scale=self.r)
+
     def conjugate(self, name: str, parameters: dict[str, float]) -> Pair | None:
         if name == "betaprime" and parameters["loc"] == 0 and parameters["scale"] == self.r:
             return parameters["a"], parameters["b"]
-        if name == "beta" and (parameters["loc"], parameters["scale"]) == (0, 1):
-            a, b, scale = parameters["a"], parameters["b"], f"scale={self.r!r}"
-            raise ValueError(
-                f"prior is on the mean of {self!r}, which stats.beta would keep below 1. For that "
-                f"law on mean / (mean + {self.r!r}) write stats.betaprime({a:g}, {b:g}, {scale}); "
-                f"on the probability of success, stats.betaprime({b:g}, {a:g}, {scale})"
-            )
         return None
 
     def posterior(self, prior: Pair, size: Any, total: Any) -> tuple[Pair, Any]:
@@ -207,7 +210,8 @@ class NegativeBinomial(CountModel):
 class Geometric(NegativeBinomial):
     """Counts from 0, with P(k) = μ^k / (1 + μ)^(k + 1).
 
-    The default `x0` is 1, and `stats.betaprime` is a conjugate prior.
+    The default `x0` is 1, and `stats.betaprime(a, b)` is a conjugate prior. A plain
+    `stats.beta(a, b)` means the same: it is on μ / (1 + μ).
     """
 
     r: float = field(default=1, init=False, repr=False)

@@ -131,6 +131,10 @@ class OneParameter(Model):
         """ln Σ over all sequences of their greatest probability under a mean in [low, high]."""
         raise NotImplementedError
 
+    def on_mean(self, prior: Any) -> Any:
+        """The law of the mean that a user's prior stands for."""
+        return prior
+
     def conjugate(self, name: str, parameters: dict[str, float]) -> Pair | None:
         """The conjugate prior that equals the scipy distribution so named, if any."""
         raise NotImplementedError

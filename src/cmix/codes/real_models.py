@@ -28,7 +28,11 @@ class GammaStatistic(OneParameter):
 
     shape: float
     jeffreys = 0.0, 0.0  # an inverse gamma law's shape and scale
-    at_zero = "0"  # the outcome whose statistic is 0, in words
+
+    @property
+    def origin(self) -> float:
+        """The outcome whose statistic is 0."""
+        return 0.0
 
     def variance_at(self, mean: Any) -> Any:
         return mean**2 / self.shape
@@ -61,16 +65,19 @@ class GammaStatistic(OneParameter):
     def require_maximum(self, total: Any) -> None:
         if np.any(total == 0):
             raise Singular(
-                f"every outcome is {self.at_zero}, where the likelihood of {self!r} is unbounded; "
-                "use Prequential(), NML(mean_range=...), or Bayes(stats.invgamma(...))",
+                f"every outcome is {self.origin:g}, or too near it for floats, and there the "
+                f"likelihood of {self!r} is unbounded; use Prequential(), NML(mean_range=...), or "
+                "Bayes(stats.invgamma(...))",
                 total == 0,
             )
 
     def conjugate_excess(self, size: Any, total: Any, prior: Any) -> Array:
         if prior is None and np.any(total == 0):
+            self.require_maximum(np.where(size > 1, total, 1))
             raise Singular(
-                f"the first outcome is {self.at_zero}, which leaves Jeffreys' prior for {self!r} "
-                "improper; put another outcome first, or use Bayes(stats.invgamma(...))",
+                f"the first outcome is {self.origin:g}, or too near it for floats, which leaves "
+                f"Jeffreys' prior for {self!r} improper; put another outcome first, or use "
+                "Bayes(stats.invgamma(...))",
                 total == 0,
             )
         return super().conjugate_excess(size, total, prior)
@@ -136,7 +143,6 @@ class NormalVariance(GammaStatistic):
     mean: float
     shape = 0.5
     outcomes = REALS
-    at_zero = "exactly the known mean"
 
     def __post_init__(self) -> None:
         check_field(self, "mean", REALS)
@@ -144,6 +150,10 @@ class NormalVariance(GammaStatistic):
     @property
     def kernel(self) -> tuple[Kernel, float]:
         return Kernel.NORMAL_VARIANCE, self.mean
+
+    @property
+    def origin(self) -> float:
+        return self.mean
 
     def statistic(self, outcomes: Any) -> Any:
         return np.square(outcomes - float(self.mean))
@@ -161,7 +171,6 @@ class Pareto(GammaStatistic):
 
     scale: float
     shape = 1.0
-    at_zero = "exactly the scale"
 
     def __post_init__(self) -> None:
         check_field(self, "scale", POSITIVE)
@@ -173,6 +182,10 @@ class Pareto(GammaStatistic):
     @property
     def kernel(self) -> tuple[Kernel, float]:
         return Kernel.PARETO, self.scale
+
+    @property
+    def origin(self) -> float:
+        return self.scale
 
     def statistic(self, outcomes: Any) -> Any:
         return np.log(outcomes / self.scale)

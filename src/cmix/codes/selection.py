@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from cmix._typing import Array
-from cmix.codes.bayes import Bayes
+from cmix.codes.bayes import Bayes, with_proper_start
 from cmix.codes.code import Code, check_pair
 from cmix.codes.model import Model, Singular
+from cmix.codes.real_models import GammaStatistic
 from cmix.codes.sequences import Sequences
 from cmix.codes.tables import tabulated_lengths
 from cmix.data.containers import Container, as_numbers, opened
@@ -99,7 +100,8 @@ def select(
     """Chooses the model under which `x` has the shortest length.
 
     All lengths are of the same outcomes: if Jeffreys' prior needs the first outcome for one model,
-    every Bayes code is given it. A model whose support lacks an outcome gets an infinite length.
+    every Bayes code is given it. If it leaves a prior improper, as 0 does for `Exponential`, all
+    are given the first that does not. A model whose support lacks an outcome has infinite length.
 
     Args:
         x: The outcomes, as in `length`.
@@ -124,7 +126,7 @@ def select(
     for pair in pairs:
         check_pair(*pair)
     uncoded = _common_start(pairs)
-    batch = _Batch(x, axis, pairs, uncoded)
+    batch = _Batch(x, axis, pairs, uncoded, may_move_start=True)
     shape = batch.layout.batch_shape
     if batch.best.min(initial=0) < 0:
         raise ValueError(
@@ -167,7 +169,12 @@ class _Batch:
     """The (B, M) `lengths` of a call, and the `best` model for each slice, or −1 if none."""
 
     def __init__(
-        self, x: Any, axis: Any, pairs: Sequence[tuple[Model, Code]], uncoded: int
+        self,
+        x: Any,
+        axis: Any,
+        pairs: Sequence[tuple[Model, Code]],
+        uncoded: int,
+        may_move_start: bool = False,
     ) -> None:
         values, _, self.container = opened("x", x)
         self.x, axis = as_numbers("x", values), self.container.numbered(axis)
@@ -186,11 +193,18 @@ class _Batch:
             if outcomes.size:
                 pieces = [slice(start, start + step) for start in range(0, slices, step)]
         for rows in pieces:
-            self._measure(Sequences(outcomes[rows]), rows)
+            sequences = Sequences(outcomes[rows])
+            self._measure(
+                with_proper_start(sequences, pairs) if may_move_start else sequences, rows
+            )
 
     def _any_order_serves(self) -> bool:
         """Whether reading x in Fortran order, which starts at the same place, changes nothing."""
-        same_head = self.uncoded == 0 or (self.uncoded == 1 and not np.isnan(self.x.flat[0]))
+        origins = [model.origin for model, _ in self.pairs if isinstance(model, GammaStatistic)]
+        first = float(self.x.flat[0])
+        same_head = self.uncoded == 0 or (
+            self.uncoded == 1 and not np.isnan(first) and first not in origins
+        )
         return same_head and all(code.ignores_order(model) for model, code in self.pairs)
 
     def _measure(self, sequences: Sequences, rows: Any) -> None:

@@ -20,21 +20,24 @@ class Histogram(NamedTuple):
 
 
 class Sequences:
-    """The rows of a (B, T) array of numbers. NaN stands for no outcome."""
+    """The rows of a (B, T) array of numbers. NaN stands for no outcome.
 
-    def __init__(self, outcomes: Array) -> None:
-        self.outcomes = outcomes
+    `head` passes over any outcome that equals one of its row's (B, K) `barred` values.
+    """
+
+    def __init__(self, outcomes: Array, barred: Array | None = None) -> None:
+        self.outcomes, self.barred = outcomes, barred
 
     def head(self, size: int) -> "Sequences":
         """The first `size` outcomes of each sequence."""
         head = self.outcomes[:, :size]
-        if head.dtype.kind != "f" or not np.isnan(head).any():
+        if self._eligible(head).all():
             return Sequences(head)
         head = np.full(head.shape, np.nan)
         seen, width = np.zeros((len(head), 1), np.int64), 1 + _MAX_BINS // len(head)
         for start in range(0, self.outcomes.shape[1], width):
             block = self.outcomes[:, start : start + width]
-            present = ~np.isnan(block)
+            present = self._eligible(block)
             ranks = seen + present.cumsum(axis=1)
             rows, columns = np.nonzero(present & (ranks <= size))
             head[rows, ranks[rows, columns] - 1] = block[rows, columns]
@@ -42,6 +45,12 @@ class Sequences:
             if seen.min() >= size:
                 break
         return Sequences(head)
+
+    def _eligible(self, block: Array) -> Array:
+        present = ~np.isnan(block)
+        if self.barred is None:
+            return present
+        return present & (block[:, :, None] != self.barred[:, None]).all(axis=2)
 
     @cached_property
     def histogram(self) -> Histogram | None:
