@@ -160,6 +160,18 @@ def test_a_beta_prior_for_a_negative_binomial_is_on_the_probability_of_failure(r
     assert abs(exact - laplace) < 1e-3
 
 
+def test_a_few_means_for_many_sequences():
+    x, means = np.random.default_rng(0).exponential(2, (50, 4)), np.array([0.5, 3])
+    logs = stats.expon.logpdf(x[..., None], scale=means).sum(axis=1)
+    found = length(x, codes.Exponential(), Bayes(cmix.Choice(means, [1, 3])), axis=1)
+    assert_allclose(found, -special.logsumexp(logs, axis=1, b=[0.25, 0.75]))
+
+
+def test_data_far_from_the_prior_get_advice_that_can_be_followed():
+    with pytest.raises(cmix.ConvergenceError, match=r"averages 1e\+09; give a smooth prior"):
+        length([1e9], codes.NormalMean(1), Bayes(stats.uniform(1, 3)))
+
+
 def test_a_binomial_prior_on_the_unit_interval_is_on_the_probability():
     model = codes.Binomial(10)
     for prior in stats.beta(2, 3), stats.beta(2, 3, scale=10), Disguised(stats.beta(2, 3)):

@@ -189,6 +189,7 @@ def test_one_seed_gives_one_curve_whatever_runs_it(tmp_path):
         ((codes.Exponential(), Bayes(), stats.poisson(1), 5), "outcome is 0"),
         ((POISSON, Prequential(), stats.poisson(4), 10**14), "give runs="),
         ((POISSON, BIC(), stats.poisson(4), 5, "risk"), "predicts the next outcome"),
+        ((codes.Categorical(10**5), Bayes(), stats.randint(0, 10**5), 100), "give runs="),
         ((POISSON, BIC(), stats.poisson(4), 5, "loss"), "kind must be"),
         ((POISSON, BIC(), stats.poisson(4), 0), r"lengths\[0\]"),
     ],
@@ -196,3 +197,14 @@ def test_one_seed_gives_one_curve_whatever_runs_it(tmp_path):
 def test_refusals(arguments, message):
     with pytest.raises(ValueError, match=message):
         redundancy(*arguments)
+
+
+@pytest.mark.parametrize("scale", [1e-100, 1e100])
+def test_the_slope_does_not_depend_on_the_unit(scale):
+    assert_allclose(slope(codes.NormalVariance(0), stats.laplace(0, scale)), 2.5)
+
+
+@pytest.mark.parametrize("runs", [None, 50])
+def test_a_prior_that_rules_out_the_source_has_infinite_risk(runs):
+    curve = redundancy(POISSON, Bayes(0), stats.poisson(4), 10, "risk", runs, rng=0)
+    assert curve.mean[0] == np.inf

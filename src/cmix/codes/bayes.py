@@ -1,5 +1,6 @@
 """The Bayes code: a mixture of all the model's members."""
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -15,7 +16,7 @@ from cmix.codes.real_models import GammaStatistic
 from cmix.codes.scipy_names import describe, identify
 from cmix.codes.sequences import Sequences
 from cmix.domains import NON_NEGATIVE, POSITIVE, REALS, Domain
-from cmix.errors import Impossible
+from cmix.errors import ConvergenceError, Impossible
 from cmix.priors import UNKNOWN, Choice, Continuous, Prior, checked_prior
 from cmix.special import logsumexp
 from cmix.weighing import weigh
@@ -103,8 +104,10 @@ class Bayes(Code):
             return model.conjugate_excess(size, total, conjugate)
         if general.low == 0:  # the integral may diverge there
             model.require_maximum(total)
-        if isinstance(general, Choice) and general.size == 1:
-            return model.excess(size, total, general.low)
+        if isinstance(general, Choice) and general.size <= np.size(total):  # the shorter loop
+            means = zip(general.values, np.log(general.weights), strict=True)
+            logs = (log_prior - model.excess(size, total, mean) for mean, log_prior in means)
+            return -functools.reduce(np.logaddexp, logs)
         pairs = np.asarray(size + 1j * total)
         distinct, places = np.unique(pairs, return_inverse=True)
         excess = [_Evidence(model, pair.real, pair.imag, unit).excess(general) for pair in distinct]
@@ -143,12 +146,13 @@ def with_proper_start(sequences: Sequences, pairs: Sequence[tuple[Model, Code]])
     if not all(isinstance(code, Bayes) for _, code in pairs):
         return sequences
     models = [m for m, code in pairs if isinstance(m, GammaStatistic) and code.uncoded(m)]
-    if not models or not np.isin(sequences.head(1).outcomes, [m.origin for m in models]).any():
+    origins = [model.origin for model in models]
+    if not models or not np.isin(sequences.head(1).outcomes, origins).any():
         return sequences
-    barred = np.column_stack(
-        [np.where(model.summarise(sequences).possible, model.origin, np.nan) for model in models]
-    )
-    barred[np.isnan(Sequences(sequences.outcomes, barred).head(1).outcomes[:, 0])] = np.nan
+    outside = np.column_stack([model.stretch_sums(sequences)[2].sum(axis=0) for model in models])
+    barred = np.where(outside, np.nan, origins)  # a model that has lost has no say
+    none_serves = np.isnan(Sequences(sequences.outcomes, barred).head(1).outcomes[:, 0])
+    barred[none_serves] = np.nan
     return Sequences(sequences.outcomes, barred)
 
 
@@ -193,4 +197,10 @@ class _Evidence:
             )
         except Impossible:
             return math.inf
+        except ConvergenceError as error:
+            raise ConvergenceError(
+                f"the Bayes integral for {self.model!r} does not settle under prior {prior!r}, for "
+                f"outcomes whose statistic averages {self.total / self.size:g}; give a smooth "
+                "prior whose bulk lies nearer to that, a conjugate one, or none"
+            ) from error
         return -logsumexp(posterior.log_prior + self({"mean": posterior.members["mean"][0]}))

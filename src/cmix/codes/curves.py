@@ -49,7 +49,7 @@ def slope(model: Model, source: Any) -> float:
     if not isinstance(model, OneParameter):
         return float(np.count_nonzero(truth.mean) - 1)
     lack = f"under source {truth.name} the statistic of {model!r} has no"
-    if truth.moments <= 2 or not np.isfinite(truth.variance):
+    if truth.moments <= 2 or not np.isfinite(truth.dispersion):
         raise ValueError(
             f"{lack} finite variance, so c does not exist; Condition 1 of Grünwald and de Rooij "
             "needs four moments"
@@ -60,7 +60,7 @@ def slope(model: Model, source: Any) -> float:
             "redundancy may not grow as ½·c·ln n",
             stacklevel=2,
         )
-    return float(truth.variance / model.variance_at(truth.mean))
+    return truth.dispersion
 
 
 def redundancy(
@@ -173,7 +173,8 @@ class _Study:
             if self.kind == "risk" and ordered:
                 value = at(self._plugin_risk, n)
             elif self.kind == "risk":
-                value = at(self._whole, n + 1) - at(self._whole, n)
+                after = at(self._whole, n + 1)  # infinite if the prior rules out an outcome
+                value = after - np.where(after == np.inf, 0, at(self._whole, n))
             elif n <= uncoded:
                 value = 0.0
             else:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cmix._core import code_lengths
+from cmix._core.divergences import divergences
 from cmix._typing import Array
 from cmix.codes.sequences import Sequences
 from cmix.domains import Domain
@@ -206,7 +207,7 @@ def kernel_divergence(family: Kernel, fixed: float, mean: Any, other: Any) -> Ar
     pair = np.empty((2, *np.broadcast(mean, other).shape))
     pair[0], pair[1] = mean, other
     out = np.empty(pair.shape[1:])
-    code_lengths.divergences(family, fixed, pair[0].ravel(), pair[1].ravel(), out.reshape(-1))
+    divergences(family, fixed, pair[0].ravel(), pair[1].ravel(), out.reshape(-1))
     return out
 
 

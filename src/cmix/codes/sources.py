@@ -67,7 +67,7 @@ class Source:
         if isinstance(model, Pareto):
             mean = self._expect(model.statistic)
         elif isinstance(model, NormalVariance):
-            mean = float(self._law_variance() + model.statistic(self.law.mean()))
+            mean = float(self.variance + model.statistic(self.law.mean()))
         else:
             mean = float(self.law.mean())
         if not model.means[0] < mean < model.means[1]:
@@ -78,14 +78,16 @@ class Source:
         return mean
 
     @cached_property
-    def variance(self) -> float:
-        """The variance of the statistic, which must exist."""
-        model = self.model
-        if isinstance(model, Pareto | NormalVariance):
-            return self._expect(lambda z: (model.statistic(z) - self.mean) ** 2)
-        return self._law_variance()
+    def dispersion(self) -> float:
+        """The variance of the statistic, which must exist, over that under the nearest member."""
+        model: Any = self.model
+        if isinstance(model, Pareto | NormalVariance):  # either variance alone may overflow
+            return model.shape * self._expect(lambda z: (model.statistic(z) / self.mean - 1) ** 2)
+        return float(self.variance / model.variance_at(self.mean))
 
-    def _law_variance(self) -> float:
+    @cached_property
+    def variance(self) -> float:
+        """The variance of an outcome."""
         with np.errstate(all="ignore"):
             return float(self.law.variance() if self.law.new_style else self.law.var())
 
@@ -140,10 +142,10 @@ class Source:
             reach *= 2
         raise self.too_wide()
 
-    def too_wide(self) -> ValueError:
+    def too_wide(self, limit: int = MAX_VALUES) -> ValueError:
         """The error for an exact sum beyond the limit."""
         return ValueError(
-            f"an exact sum for source {self.name} needs more than {MAX_VALUES:,} terms; give "
+            f"an exact sum for source {self.name} needs more than {limit:,} terms; give "
             "runs=... to simulate"
         )
 

@@ -17,6 +17,7 @@ from cmix.special import binomial_logpmf, logsumexp
 Function = Callable[[Array], Array]
 
 _TAIL = 45.0  # a window on a total leaves out at most e^−45 on either side
+_MAX_LETTER_TERMS = 2**32  # each count of each letter costs a term for every letter
 _LEAST_SHAPE = 0.05  # below it, a gamma law has mass that matters where floats underflow
 
 
@@ -35,7 +36,7 @@ def totals_of(source: Source, kinks: Array, quadratic: bool) -> Totals:
     """
     model = source.model
     if not isinstance(model, OneParameter):
-        return _Letters(source.mean)
+        return _Letters(source)
     name, parameters = identify(source.law.distribution)
     if isinstance(model, NormalMean) and (name == "norm" or quadratic) and source.moments > 2:
         return _Smooth(source, None, kinks)
@@ -122,18 +123,19 @@ class _Smooth(Totals):
 class _Letters(Totals):
     """Counts of letters, for functions that are sums over letters: each count is binomial."""
 
-    def __init__(self, shares: Array) -> None:
-        self.shares = shares
+    def __init__(self, source: Source) -> None:
+        self.source, self.shares = source, source.mean
 
     def expect(self, size: int, function: Any) -> float:
         centre = size * self.shares
+        reach = 10 * np.sqrt(centre * (1 - self.shares)) + 30
+        low, high = np.floor(centre - reach).clip(0), np.ceil(centre + reach).clip(0, size)
+        if (high - low + 1)[self.shares > 0].sum() * len(centre) > _MAX_LETTER_TERMS:
+            raise self.source.too_wide(_MAX_LETTER_TERMS)
         at_centre = mean = float(function(centre))
         step = 1 + 2**18 // len(centre)
         for letter in np.flatnonzero(self.shares):
-            share = self.shares[letter]
-            reach = 10 * math.sqrt(size * share * (1 - share)) + 30
-            low = max(0, math.floor(size * share - reach))
-            counts = np.arange(low, min(size, math.ceil(size * share + reach)) + 1.0)
+            share, counts = self.shares[letter], np.arange(low[letter], high[letter] + 1)
             for start in range(0, len(counts), step):
                 piece = counts[start : start + step]
                 totals = np.tile(centre, (len(piece), 1))

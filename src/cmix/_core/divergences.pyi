@@ -1,0 +1,3 @@
+from cmix._typing import Array
+
+def divergences(family: int, fixed: float, x: Array, means: Array, out: Array) -> None: ...
