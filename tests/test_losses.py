@@ -128,6 +128,21 @@ def test_losses_on_laws_with_many_modes(seed):
         assert cdf(quantile - 1e-8) < q <= cdf(quantile) + 1e-10
 
 
+@pytest.mark.parametrize("limit", [1e-3, 0.04])
+@pytest.mark.parametrize(("a", "b"), [(0.15, 0.4), (0.4, 0.15), (0.9, 30), (1.3, 9), (50, 0.2)])
+def test_truncated_loss_on_laws_piled_at_an_end(a, b, limit):
+    family = cmix.BetaBinomial(a / (a + b), a + b)
+    best = cmix.denoise(0, family, TruncatedAbsolute(limit), trials=0)
+
+    def shortfall(x):
+        return x * stats.beta.cdf(x, a, b) - a / (a + b) * stats.beta.cdf(x, a + 1, b)
+
+    near = np.geomspace(1e-7, 0.5, 500)
+    tried = np.r_[best, near, 1 - near]
+    risks = 2 * shortfall(tried) - shortfall(tried + limit) - shortfall(tried - limit)
+    assert risks[0] <= risks.min() + 1e-12
+
+
 def test_a_loss_may_be_called():
     assert_allclose(Pinball(0.9)(np.uint8([1, 5]), np.uint8(3)), [1.8, 0.2])
     assert_allclose(TruncatedAbsolute(3)(np.uint8([1, 9]), np.uint8(3)), [2, 3])

@@ -24,6 +24,7 @@ class Piece:
     weight: Any
     continuous: ClassVar[bool] = False
     lowest: ClassVar[float] = -math.inf
+    highest: ClassVar[float] = math.inf
 
     def map(self, change: Callable[[Any], Any]) -> Self:
         """This piece with `change` applied to each field."""
@@ -218,6 +219,7 @@ class Beta(Piece):
     weight: Any = 1.0
     continuous = True
     lowest = 0.0
+    highest = 1.0
 
     def mean(self) -> Any:
         return self.a / (self.a + self.b)

@@ -204,7 +204,15 @@ class Blend(Law):
                 np.broadcast_to(field, full)[0]
                 for field in (piece.mean(), piece.std(), piece.weight * self.weights[..., None])
             )
-            finest = np.minimum(finest, widths.min(axis=0, where=weights > 0, initial=np.inf) / 2)
+            if not piece.continuous and (centres == centres[0]).all():
+                # One atom gives the risk three kinks, and with those marked it adds no detail.
+                sides = limit * np.array([-1, 1])[:, None] * [1 - 1e-9, 1 + 1e-9]
+                atoms += [centres[0] + sides.reshape(4, 1)]
+            else:
+                # A law that is pressed against an end of its range has detail of every size.
+                room = np.minimum(centres - piece.lowest, piece.highest - centres)
+                detail = np.where(room > 2 * widths, widths / 2, 0)
+                finest = np.minimum(finest, detail.min(axis=0, where=weights > 0, initial=np.inf))
             if piece.continuous:
                 marks += [(centres - 3 * widths).min(axis=0), (centres + 3 * widths).max(axis=0)]
             else:

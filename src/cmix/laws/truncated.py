@@ -72,7 +72,7 @@ def _best_dip(law: Any, limit: float, rows: Array, low: Array, high: Array, slac
     np.maximum.at(most, owners, gains)
     tied = gains >= most[owners] - TIE * np.abs(limit - most[owners])
     np.fmin.at(best, owners[tied], places[tied])
-    return best
+    return best + 0.0  # not −0
 
 
 def _survey(law: Any, x: Array, limit: float) -> Array:

@@ -13,7 +13,14 @@ import numpy as np
 
 from cmix._typing import Array
 from cmix.priors import Discrete, Prior
-from cmix.weighing.countable import product, refuse_impossible, scored, sum_windows, truncate
+from cmix.weighing.countable import (
+    check_size,
+    product,
+    refuse_impossible,
+    scored,
+    sum_windows,
+    truncate,
+)
 from cmix.weighing.members import DROPPED_MASS, QUADRATURE_TOL, Likelihood, Weights
 
 MAX_CONTINUOUS = 4
@@ -34,6 +41,8 @@ def maximise(likelihood: Likelihood, priors: Mapping[str, Any]) -> Mapping[str, 
                 f'method="plugin" would have to search infinitely many values of {name}, and this '
                 'family has no solver for that; use method="mixture", or cmix.Choice'
             )
+    sizes = {name: prior.size for name, prior in priors.items() if isinstance(prior, Discrete)}
+    check_size(sizes, math.prod(sizes.values()))
     if _has_continuous(priors):
         found = integrator().maximise(likelihood, priors)
         return {name: np.full((1, 1), value) for name, value in found.items()}

@@ -1,7 +1,7 @@
 """Exact sums over finite priors, and certified truncations of countably infinite ones."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
@@ -16,17 +16,22 @@ from cmix.weighing.members import DROPPED_MASS, MAX_MEMBERS, Likelihood, Weights
 _FIRST_REACH = 48
 
 
+def check_size(names: Iterable[str], members: float) -> None:
+    """Refuses priors that have too many members between them."""
+    if members > MAX_MEMBERS:
+        raise ConvergenceError(
+            f"the priors on {', '.join(names)} need {members:.0f} members, more than the limit of "
+            f"{MAX_MEMBERS}; use fewer values, or continuous priors"
+        )
+
+
 def product(windows: Mapping[str, Window]) -> tuple[dict[str, Array], Array]:
     """All combinations of the windows' values, the first name slowest, and their log priors."""
     if len(windows) == 1:
         ((name, window),) = windows.items()
         return {name: window.values}, window.log_weights
     sizes = [window.values.size for window in windows.values()]
-    if math.prod(sizes) > MAX_MEMBERS:
-        raise ConvergenceError(
-            f"the priors on {', '.join(windows)} need {math.prod(sizes)} members, more than the "
-            f"limit of {MAX_MEMBERS}; use fewer values, or continuous priors"
-        )
+    check_size(windows, math.prod(sizes))
     places = np.indices(sizes).reshape(len(sizes), math.prod(sizes))
     members, log_prior = {}, np.zeros(math.prod(sizes))
     for (name, window), place in zip(windows.items(), places, strict=True):
@@ -65,9 +70,11 @@ def truncate(
     discrete = {name: prior for name, prior in priors.items() if isinstance(prior, Discrete)}
     reach = dict.fromkeys(discrete, _FIRST_REACH)
     windows = {name: prior.window(_FIRST_REACH) for name, prior in discrete.items()}
+    log_evidence, settled = np.full(likelihood.batch, -math.inf), False
     while True:
         bounds = _tail_bounds(likelihood, priors, windows)
-        weights, log_evidence = weigh_windows(windows)
+        if not settled:
+            earlier, (weights, log_evidence) = log_evidence, weigh_windows(windows)
         if not bounds:
             refuse_impossible(log_evidence, weights.members)
             return weights
@@ -76,9 +83,14 @@ def truncate(
         }
         # A tenth of tol keeps truncation from deciding what are exact ties.
         short = [name for name in odds if odds[name].max() > 0.1 * tol / len(odds)]
+        if not short and settled:
+            settled = False
+            continue
         if not short:
             refuse_impossible(log_evidence, weights.members)
             return weights._replace(dropped_mass=1.01 * sum(odds.values()))
+        # Once widening adds no evidence, the bounds alone say how far to go, or to give up.
+        settled = bool(np.all(log_evidence - earlier < 0.01))
         for name in short:
             reach[name] *= 2
         wider = {}
