@@ -293,3 +293,25 @@ def test_masked_readings_in_place(case):
     masked = masked.astype(np.result_type(y, expected))
     cmix.denoise(masked, case.family, "absolute", out=masked, **data)
     assert masked.tolist() == expected.tolist()
+
+
+@each_case()
+@pytest.mark.parametrize(("shape", "axis"), [((2, 9000), None), ((2, 9000), 1), ((2500, 3), 1)])
+def test_long_inputs_with_gaps_equal_their_short_pieces(case, shape, axis):
+    """Long inputs go through tables and blocks that short ones skip."""
+    _, y, data = case.draw(shape)
+    y = with_gaps(y, np.random.default_rng(0).random(y.shape) < 0.01)
+    fit = cmix.fit(y, case.family, axis=axis, **data)
+    last, some = y[-1, -5:], at(data, np.s_[-1, -5:])
+    alone = fit if axis is None else cmix.fit(y[-1], case.family, **at(data, -1))
+    for ask in (
+        lambda fit, y, data: fit.denoise(y, "absolute" if case.discrete_x else None, **data),
+        lambda fit, y, data: fit.predictive(y, **data),
+        lambda fit, y, data: fit.posterior(y, **data).std(),
+    ):
+        assert_allclose(ask(fit, y, data)[-1, -5:], ask(alone, last, some), rtol=1e-9, atol=1e-13)
+    if axis is None:
+        cut, cut_data = changed(lambda array: array.reshape(-1, 1000, *y.shape[2:]), y, data)
+        parts = cmix.fit(cut, case.truth, axis=1, **cut_data)
+        whole = cmix.fit(y, case.truth, **data).log_evidence
+        assert whole == pytest.approx(parts.log_evidence.sum(), rel=1e-11)
