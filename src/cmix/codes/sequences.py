@@ -31,7 +31,8 @@ class Sequences:
     def head(self, size: int) -> "Sequences":
         """The first `size` outcomes of each sequence."""
         head = self.outcomes[:, :size]
-        if self._eligible(head).all():
+        has_no_gaps = head.dtype.kind != "f" and self.barred is None
+        if has_no_gaps or self._eligible(head).all():
             return Sequences(head)
         head = np.full(head.shape, np.nan)
         seen, width = np.zeros((len(head), 1), np.int64), 1 + _MAX_BINS // len(head)
