@@ -359,7 +359,8 @@ class Fit:
             weighed.append((slice(place, place + 1), mixture.single(b - slices.start)))
         summary = self._summary.take(np.ravel(chosen))
         labels = self._labels.chosen(chosen) if self._labels and chosen.ndim else None
-        return self._like(-1 if chosen.ndim else None, chosen.shape, summary, weighed, labels)
+        axis = self.axis if chosen.ndim == len(self._batch_shape) else -1 if chosen.ndim else None
+        return self._like(axis, chosen.shape, summary, weighed, labels)
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError("a fit cannot be changed; update() returns a new one")

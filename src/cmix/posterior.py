@@ -19,6 +19,7 @@ from cmix.mixture import Members, Mixture, Rule, Statistic
 from cmix.weighing.members import Weights
 
 _FLOAT = np.dtype(float)
+_FEW_LEVELS = 16
 _SAMPLE_BLOCK = 2**18
 
 # One sequence's family and posterior, and the generator that chooses among its members.
@@ -64,9 +65,16 @@ class Posterior:
             dtype = self._family.clean_dtype(self._positions.dtype)
             return self._each(lambda law: law.quantile(level), "root", dtype)
         shape = _broadcast("q", levels, self._positions.layout)
+        distinct = np.asarray(np.unique(levels))
+        if distinct.size > _FEW_LEVELS:  # a pass for each would cost more than one by position
+            for end in distinct[[0, -1]]:
+                check_level("q", end.item())
+            with np.errstate(all="ignore"):
+                rules = self._rules(lambda law, q: law.quantile(q), "root")
+                return positions.with_column("x", levels.astype(float), shape).apply(rules, _FLOAT)
         plain = type(self)(self._family, self._mixtures, positions.contained(PLAIN))
         quantiles = np.empty(shape if 0 in shape else ())
-        for level in np.asarray(np.unique(levels)):
+        for level in distinct:
             quantiles = np.where(levels == level, plain.ppf(level), quantiles)
         return positions.container.wrap(quantiles.astype(float), _FLOAT)
 

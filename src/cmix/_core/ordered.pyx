@@ -11,7 +11,6 @@ ctypedef Py_ssize_t (*Scan)(const double*, const double*, Py_ssize_t, double, do
 
 cdef struct Job:
     Scan scan
-    double argument
     const double* pmfs
     const double* values
     double* best
@@ -87,23 +86,24 @@ cdef void scan_task(void* data, Py_ssize_t index, int _thread) noexcept nogil:
         pmf, total = job.pmfs + law * job.width, 0
         for i in range(job.width):
             total += pmf[i]
-        job.best[law] = NAN
         if total > 0:
-            i = job.scan(pmf, job.values, job.width, total, job.argument)
+            i = job.scan(pmf, job.values, job.width, total, job.best[law])
             job.best[law] = job.values[i]
+        else:
+            job.best[law] = NAN
 
 
 def best_values(
-    str kind, double argument, const double[:, :, ::1] pmfs, const double[::1] values,
-    double[:, ::1] best,
+    str kind, const double[:, :, ::1] pmfs, const double[::1] values, double[:, ::1] best
 ):
     """The "quantile" at q, the "mode", or the best under a "truncated" absolute loss.
 
+    On entry `best` holds each law's q or limit.
     The pmfs need not be normalised, and one with no mass gives NaN. Ties go to the smallest.
     """
     cdef Job job
     job.scan = quantile if kind == "quantile" else mode if kind == "mode" else truncated
-    job.argument, job.pmfs, job.values, job.best = argument, &pmfs[0, 0, 0], &values[0], &best[0, 0]
+    job.pmfs, job.values, job.best = &pmfs[0, 0, 0], &values[0], &best[0, 0]
     job.laws, job.width = pmfs.shape[0] * pmfs.shape[1], pmfs.shape[2]
     job.per_task = 1 + 8192 // job.width
     run(scan_task, &job, (job.laws + job.per_task - 1) // job.per_task, 2.0 * job.laws * job.width)

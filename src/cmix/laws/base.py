@@ -38,8 +38,8 @@ class Law:
         """E max(x − X, 0)."""
         raise NotImplementedError
 
-    def quantile(self, q: float) -> Array:
-        """The smallest x with cdf ≥ q·(1 − TIE)."""
+    def quantile(self, q: Any) -> Array:
+        """The smallest x with cdf ≥ q·(1 − TIE). `q` is a number, or broadcasts to (U, R)."""
         raise NotImplementedError
 
     def truncated(self, limit: float) -> Array:

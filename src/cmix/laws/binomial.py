@@ -73,10 +73,10 @@ class BinomialMixture(DiscreteLaw):
         piece = Binomial(self.trials[:, None], self.shares[..., None])
         return Blend([piece], self.weights, self.shape[1])
 
-    def quantile(self, q: float) -> Array:
-        if q < _DEEP_TAIL:
+    def quantile(self, q: Any) -> Array:
+        if (q if isinstance(q, float) else np.min(q)) < _DEEP_TAIL:
             return self._blanked(self._bisect(q))
-        return self._on_tables(lambda table: table.quantile(q), wide=lambda law: law._bisect(q))
+        return self._on_tables(Table.quantile, q, wide=BinomialMixture._bisect)
 
     def mode(self) -> Array:
         return self._on_tables(Table.mode)
@@ -122,8 +122,8 @@ class BinomialMixture(DiscreteLaw):
     def _on_tables(
         self,
         statistic: Callable[..., Array],
-        *per_row: Array,
-        wide: Callable[["BinomialMixture"], Array] | None = None,
+        *per_row: Any,
+        wide: Callable[..., Array] | None = None,
         from_zero: int = _FEW_TRIALS,
     ) -> Array:
         """Applies `statistic` to tables of bounded size that cover all the laws."""
@@ -142,14 +142,14 @@ class BinomialMixture(DiscreteLaw):
             part = BinomialMixture(trials[sets, rows].copy(), shares, self.weights[sets])
             places = (np.arange(self.shape[0])[sets, None], order[sets, rows])
             width = int((last[sets, rows] - first[sets, rows]).max()) + 1
-            extra = [argument[places] for argument in per_row]
+            extra = [np.broadcast_to(argument, self.shape)[places] for argument in per_row]
             if width <= _TABLE_ENTRIES:
                 starts = first[sets, rows].copy()
                 masses = part._masses(starts, width)
                 table = Table(masses, np.arange(float(width)), starts if starts.any() else None)
                 result[places] = statistic(table, *extra)
             else:
-                result[places] = wide(part) if wide else statistic(part._islands(), *extra)
+                result[places] = wide(part, *extra) if wide else statistic(part._islands(), *extra)
         return self._blanked(result)
 
     def _windows(self, trials: Array, from_zero: int) -> tuple[Array, Array]:
@@ -189,7 +189,7 @@ class BinomialMixture(DiscreteLaw):
             masses.append(island._masses(first[None, start : start + 1], values[-1].size))
         return Table(np.concatenate(masses, axis=-1), np.concatenate(values))
 
-    def _bisect(self, q: float) -> Array:
+    def _bisect(self, q: Any) -> Array:
         """Quantiles from the exact cdf, with no table."""
         blend, below = self._blend(), np.full(self.shape, -1.0)
         reached = np.broadcast_to(self.trials, self.shape)

@@ -155,12 +155,13 @@ class Blend(Law):
         law._parts, law._total = law.pieces, self._total[:, rows]
         return law
 
-    def quantile(self, q: float) -> Array:
+    def quantile(self, q: Any) -> Array:
         if not any(piece.continuous or isinstance(piece, Point) for piece in self.pieces):
             return self.discrete("absolute").quantile(q)
-        return self._in_one_row()._quantile(q * (1 - TIE)).reshape(self.shape)
+        levels = np.broadcast_to(q * (1 - TIE), self.shape).ravel()
+        return self._in_one_row()._quantile(levels).reshape(self.shape)
 
-    def _quantile(self, q: float) -> Array:
+    def _quantile(self, q: Array) -> Array:
         mean, std = self.mean()[0], self.std()[0]
         lowest = min(
             np.nextafter(np.min(p.at), -np.inf) if isinstance(p, Point) else p.lowest
@@ -187,9 +188,9 @@ class Blend(Law):
 
         def excess(rows: Array, x: Array) -> tuple[Array, Array]:
             law = self.take(rows)
-            return law.cdf(x[None])[0] - q, law.density(x[None])[0]
+            return law.cdf(x[None])[0] - q[rows], law.density(x[None])[0]
 
-        return rising_root(excess, low, high, guess, 1e-6 * min(q, 1 - q))
+        return rising_root(excess, low, high, guess, 1e-6 * np.minimum(q, 1 - q))
 
     def truncated(self, limit: float) -> Array:
         law = self._in_one_row()

@@ -35,7 +35,7 @@ class Table(DiscreteLaw):
         terms = np.where(self.masses > 0, self.masses * term(np.asarray(x)[..., None], values), 0)
         return terms.sum(axis=-1) / self.masses.sum(axis=-1)
 
-    def quantile(self, q: float) -> Array:
+    def quantile(self, q: Any) -> Array:
         return self._scan("quantile", q)
 
     def mode(self) -> Array:
@@ -44,10 +44,11 @@ class Table(DiscreteLaw):
     def truncated(self, limit: float) -> Array:
         return self._scan("truncated", limit)
 
-    def _scan(self, kind: str, argument: float) -> Array:
+    def _scan(self, kind: str, argument: Any) -> Array:
         masses, values = (self.masses, self.values) if self.rising else self._sorted()
         best = np.empty(masses.shape[:2])
-        best_values(kind, argument, masses, values.astype(float, copy=False), best)
+        best[:] = argument
+        best_values(kind, masses, values.astype(float, copy=False), best)
         return best if self.first is None else best + self.first
 
     def _sorted(self) -> tuple[Array, Array]:
