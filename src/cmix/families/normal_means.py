@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from cmix._core import normal
+from cmix._extremes import least
 from cmix._typing import Array, Generator
 from cmix.data.summaries import Summary
 from cmix.domains import NON_NEGATIVE, NON_NEGATIVE_OR_INFINITE, PROBABILITIES, REALS, Column
@@ -16,7 +18,7 @@ from cmix.families.anchors import root_mean_square, sample_of
 from cmix.families.base import Family
 from cmix.meshing.charts import Chart, straight_chart
 from cmix.pieces import Normal, Piece, Point
-from cmix.priors import UNKNOWN, Choice, typical_value
+from cmix.priors import UNKNOWN, Choice, Discrete, typical_value
 from cmix.priors.continuous import Beta, Cauchy, HalfCauchy, LogNormal
 from cmix.weighing.members import Box
 
@@ -62,10 +64,26 @@ class NormalMeans(Family):
         super().__init__(noise=noise, mean=mean, scale=scale, sparsity=sparsity)
 
     def log_likelihood(self, theta: Any, rows: Any) -> Array:
-        of_mean = normal.log_density(*_arguments(theta, rows))
+        y, se, *parameters = _arguments(theta, rows)
+        if self._exact_se and not se.all():
+            se = np.where(se == 0, self._exact_se, se)
+        of_mean = normal.log_density(y, se, *parameters)
         return (
             of_mean + several.log_scatter_density(theta.noise, rows) if self.replicates else of_mean
         )
+
+    @cached_property
+    def _exact_se(self) -> float:
+        """What stands for se = 0 if members differ in their null.
+
+        An exact reading on a null has a mass, which must outweigh other members' densities.
+        """
+        one_null = "mean" in self.known and not isinstance(self.priors.get("sparsity"), Discrete)
+        if one_null or self.unknown or self.known.get("sparsity") == 0:
+            return 0.0
+        typical = {name: typical_value(value) for name, value in (self.known | self.priors).items()}
+        width = 1e-9 * typical["scale"] + 1e-13 * abs(typical["mean"])
+        return float(width / (typical["noise"] or 1.0))
 
     def conditional(self, theta: Any, rows: Any) -> list[Piece]:
         arguments = _arguments(theta, rows)
@@ -107,12 +125,32 @@ class NormalMeans(Family):
         unit = math.hypot(spread, noise * se) or abs(centre) or 1.0
         # With no readings at all, Cauchy priors would leave X with no mean and no variance.
         blind = not summary.counts.size
-        return {
+        priors = {
             "mean": Choice([-1.0, 1.0]) if blind else Cauchy(centre, unit),
             "scale": LogNormal(unit, 1.0) if blind else HalfCauchy(2 * unit),
             "sparsity": Beta(0.5, 1),
             "noise": LogNormal(noise or unit / (se or 1.0), 1.0),
         }
+        if (value := self._only_exact_value(summary, noise)) is not None:
+            # The likelihood is then unbounded, and every prior's posterior collapses to this.
+            priors |= {"mean": Choice([value]), "scale": Choice([0.0])}
+        return priors
+
+    def _only_exact_value(self, summary: Summary, noise: float) -> float | None:
+        """The one value that the exact readings, and any known mean, repeat."""
+        if noise and least(summary.rows["se"] if summary.counts.size else np.ones(1)):
+            return None
+        y = summary.column("y")
+        exact = y[summary.column("se") == 0] if noise else y
+        if "mean" in self.known:
+            exact = np.append(exact, self.known["mean"])
+        elif "mean" not in self.unknown:
+            return None
+        return float(exact[0]) if exact.size > 1 and not np.ptp(exact) and self._is_dense else None
+
+    @property
+    def _is_dense(self) -> bool:
+        return "scale" in self.unknown and self.known.get("sparsity") == 0
 
     def _sizes(self, summary: Summary) -> tuple[float, float, float, float]:
         """The readings' centre, their spread about it, a guess at `noise`, and the mean `se`."""

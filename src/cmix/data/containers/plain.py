@@ -1,6 +1,7 @@
 """Anything like an array, as a plain array of numbers with NaN for missing."""
 
 import numbers
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,6 +32,8 @@ def as_numbers(name: str, data: Any, locate: Locate = first_place) -> Array:
 
 
 def _as_array(name: str, data: Any, locate: Locate) -> Array:
+    if data is None:
+        raise TypeError(f"{name} is None; give numbers, with NaN for missing ones")
     if hasattr(data, "tocsr"):
         raise TypeError(f"{name} is a sparse matrix, whose zeros are readings too; use .toarray()")
     if isinstance(data, np.ma.MaskedArray):
@@ -54,7 +57,10 @@ def _from_objects(name: str, data: Array, locate: Locate) -> Array:
         raise TypeError(f"{place} is {data[index]!r}; give real numbers, with NaN for missing ones")
     if data.size and not missing.any() and (typed := np.array(data.tolist())).dtype.kind != "O":
         return as_numbers(name, typed)
-    return np.where(missing, np.nan, data).astype(float)
+    filled = np.where(missing, 0, data)
+    if (huge := np.abs(filled) > sys.float_info.max).any():
+        raise ValueError(f"{locate(name, huge)[0]} is too large; give finite numbers under 1e308")
+    return with_gaps(filled, missing)
 
 
 def _is_real(item: Any) -> bool:
@@ -64,7 +70,7 @@ def _is_real(item: Any) -> bool:
 def with_gaps(values: Array, missing: Any) -> Array:
     """A copy of `values` as floats, with NaN where `missing`."""
     filled = np.array(values, float)
-    if values.dtype.kind in "iu" and values.itemsize == 8:  # it must not round down to a count
+    if values.dtype.kind in "iuO" and values.itemsize == 8:  # it must not round down to a count
         filled[values == 2**53 + 1] = 2.0**53 + 2
     np.copyto(filled, np.nan, where=missing)
     return filled
