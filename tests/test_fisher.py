@@ -24,6 +24,29 @@ def test_normal_means(unit):
     assert_close(pair, np.diag([1, 2]) / scale**2)
 
 
+@pytest.mark.parametrize("spread", [1e-9, 0.3, 1.5])
+def test_thousands_of_different_errors(spread):
+    se = np.r_[np.inf, np.exp(np.random.default_rng(0).normal(0, spread, 5000))]
+    family = cmix.NormalMeans(noise=1, mean=stats.norm(), scale=1)
+    reading, pair = information(family, {"mean": 0.5}, {"se": se})
+    assert_close(reading, np.mean(1 / (1 + se**2)))
+    assert_close(pair, 1)
+
+
+def test_many_different_trials():
+    trials, family = np.arange(120), cmix.BetaBinomial(concentration=5)
+
+    def one(n):
+        y = np.arange(n + 1)
+        score = (
+            special.psi(1.5 + y) - special.psi(3.5 + n - y) + special.psi(3.5) - special.psi(1.5)
+        )
+        return stats.betabinom(n, 1.5, 3.5).pmf(y) @ (5 * score) ** 2
+
+    reading, _ = information(family, {"mean": 0.3}, {"trials": trials})
+    assert_close(reading, np.mean([one(n) for n in trials]))
+
+
 def test_replicates():
     family = cmix.NormalMeans(noise=cmix.UNKNOWN, mean=0, replicates=3)
     reading, pair = information(family, {"noise": 2.0, "scale": 1.5})

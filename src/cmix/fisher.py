@@ -1,7 +1,8 @@
 """The Fisher information of a reading, and of a reading with its clean value, by quadrature."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from cmix.reading_law import Design, Member, designs, reading_law, stand_in_read
 
 _LOST_MASS = 1e-9
 _NEGLIGIBLE = 1e-18  # of a node's mass
+_SETTLED = 1e-7  # the relative size of a term at which interpolation stops
 _BLOCK = 64  # readings at a time, for the laws of X
 
 
@@ -29,8 +31,7 @@ def information(
     Args:
         family: The laws. Its priors say only where θ may move.
         theta: A value for each of `family.priors`. Those with discrete priors are held fixed.
-        columns: Per-position data. The results are averages over the positions, at a cost that
-            grows with the number of different ones.
+        columns: Per-position data. The results are averages over the positions.
 
     Returns:
         I_Y and I_XY, to about 1e-7, with a row and a column for each continuous coordinate, in
@@ -45,15 +46,44 @@ def information(
     chosen = list(designs(family, stand_in_readings(family, columns or {}), math.inf))
     if not chosen:
         raise ValueError(f"{type(family).__name__} has replicates, so it must define separate")
-    reading, hidden = np.zeros((2, *[len(_moving(family, theta))] * 2))
-    for design, share in chosen:
+
+    def at(design: Design) -> Array:
         law = reading_law(design, theta)
         _check_mass(law.mass.sum(), "the readings")
         y, mass = law.y[law.mass > _NEGLIGIBLE], law.mass[law.mass > _NEGLIGIBLE]
-        reading += share * _gram(reading_scores(design, theta, y, mass))
-        if design.part is chosen[0][0].part:
-            hidden += share * _hidden_information(design, theta, y, mass)
-    return reading, reading + hidden
+        reading = _gram(reading_scores(design, theta, y, mass))
+        if design.part is not chosen[0][0].part:  # X depends on the first part alone
+            return np.array([reading, reading])
+        return np.array([reading, reading + _hidden_information(design, theta, y, mass)])
+
+    parts = [list(part) for _, part in groupby(chosen, lambda entry: id(entry[0].part))]
+    reading, pair = np.sum([_total(at, *zip(*part, strict=True)) for part in parts], axis=0)
+    return reading, pair
+
+
+def _total(at: Callable[[Design], Array], kinds: Sequence[Design], shares: Any) -> Array:
+    """Σ share·at(design). Along one positive column, a polynomial in its log fills in the most."""
+    table, shares = np.array([list(kind.columns.values()) for kind in kinds]), np.array(shares)
+    varying = table[:, (table != table[0]).any(axis=0)]
+    logs = np.log(varying[:, 0]) if varying.shape[1] == 1 else np.full(len(kinds), math.nan)
+    smooth = np.flatnonzero(np.isfinite(logs))
+    total: Any = sum(
+        shares[k] * at(kinds[k]) for k in range(len(kinds)) if not np.isfinite(logs[k])
+    )
+    logs, shares = logs[smooth], shares[smooth]
+    # Newton's form on Leja's points: each term is 0 at the earlier points, and largest at its own.
+    terms: list[tuple[Array, Array]] = []
+    shape, settled = np.ones(smooth.size), 0
+    while shape.any() and settled < 3:
+        k = np.abs(shape).argmax()
+        shape = shape / shape[k]
+        height = at(kinds[smooth[k]]) - sum(earlier * values[k] for earlier, values in terms)
+        terms.append((height, shape))
+        total = total + height * (shares * shape).sum()
+        unit = np.sqrt(np.abs(np.einsum("mii,mjj->mij", total, total)))
+        small = (abs(height) * (shares * abs(shape)).sum() <= _SETTLED * unit).all()
+        shape, settled = shape * (logs - logs[k]), (settled + 1) * small
+    return total
 
 
 def reading_scores(design: Design, theta: Member, y: Array, mass: Array) -> Array:
