@@ -15,11 +15,11 @@ from cmix.families.base import Family
 from cmix.likelihood import total_log_likelihood
 from cmix.mixture import Members, Mixture
 from cmix.pieces import Piece, Point, log_density
-from cmix.priors import Continuous, typical_value
+from cmix.priors import Continuous, Discrete, typical_value
 from cmix.weighing.countable import refuse_impossible
 from cmix.weighing.members import Box
 
-_ATOM_REACH = 4096  # values of an infinite prior that are searched for the places of atoms
+_REACH = 4096  # the most values of a prior that are tried one by one
 
 
 class Paired(Family):
@@ -38,19 +38,37 @@ class Paired(Family):
         return self.base.complete(members)
 
     def log_likelihood(self, theta: Any, rows: Any) -> Array:
-        if "atoms" not in vars(self):
-            vars(self)["atoms"] = _atoms(self.base, vars(rows))
         reading = self.base.log_likelihood(theta, rows)
-        clean = log_density(self.conditional(theta, rows), rows.x, np.isin(rows.x, self.atoms))
+        clean = log_density(self.conditional(theta, rows), rows.x, self._at_atom(vars(rows)))
         return np.where(reading > -math.inf, reading + clean, reading)
 
     def conditional(self, theta: Any, rows: Any) -> list[Piece]:
         return self.base.conditional(theta, rows)
 
     def likelihood_bound(self, summary: Summary, box: Box) -> Array | None:
-        if self.columns["y"].domain.whole or not self.columns["x"].domain.whole:
+        if self.columns["x"].domain.whole:  # P(x | y) is at most 1
+            whole = self.columns["y"].domain.whole  # then the pairs' frequencies bound it better
+            return None if whole else self.base.likelihood_bound(summary, box)
+        spread = summary.counts * ~self._at_atom(summary.rows)  # an atom's mass is at most 1
+        source = self.base.source_bound(summary.rows["x"], spread, box)
+        channel = self.base.channel_bound(summary, box)
+        if source is None or channel is None:
             return None
-        return self.base.likelihood_bound(summary, box)  # P(x | y) is at most 1
+        # A lone x has an unbounded density under some law in the box, but perhaps no member's.
+        for name, prior in self.priors.items() if np.isposinf(source).any() else ():
+            if isinstance(prior, Discrete) and prior.size <= _REACH and box[name][0] < box[name][1]:
+                slices = ({**box, name: (v, v)} for v in prior.window(_REACH).values)
+                return np.max(np.array([self.likelihood_bound(summary, b) for b in slices]), axis=0)
+        return source + channel
+
+    def _at_atom(self, rows: Mapping[str, Array]) -> Array:
+        if self.columns["x"].domain.whole:  # there is no density to compare
+            return np.array(True)
+        if "atoms" not in vars(self):
+            vars(self)["atoms"] = _atoms(self.base, rows)
+        places, on_reading = self.atoms
+        at_atom = np.isin(rows["x"], places)
+        return at_atom | (rows["x"] == rows["y"]) if on_reading else at_atom
 
     def chart(self, theta: Any, sample: Array) -> None:
         return None
@@ -70,7 +88,7 @@ def self_information(mixture: Mixture, x: Array, readings: Summary) -> float:
         log_likelihood = total_log_likelihood(family, pairs, members)
         refuse_impossible(log_likelihood, members)
         return (log_likelihood - total_log_likelihood(Paired(family), pairs, members)).item()
-    log_evidence = Mixture(family, readings, "mixture", mixture.tol).log_evidence.item()
+    log_evidence = Mixture(family, _counted(readings), "mixture", mixture.tol).log_evidence.item()
     try:
         return log_evidence - _log_joint_evidence(family, x, readings, pairs, mixture.tol)
     except Impossible:
@@ -97,37 +115,60 @@ def _log_joint_evidence(
     return total
 
 
-def _counted(pairs: Summary) -> Summary:
-    """Counts equal pairs of small whole numbers, which makes the rest independent of T."""
-    x, y = pairs.column("x"), pairs.column("y")
-    if len(pairs.rows) > 2 or not x.size or any(COUNTS.excludes(v).any() for v in (x, y)):
-        return pairs
-    if (x.max() + 1) * (base := y.max() + 1) > 2**53 or (pairs.counts != 1).any():
-        return pairs
-    keys, counts = np.unique(x * base + y, return_counts=True)
-    return Summary(dict(zip("xy", np.divmod(keys[None], base), strict=True)), 1.0 * counts[None])
+def _counted(summary: Summary) -> Summary:
+    """Counts equal rows of small whole numbers, which makes the rest independent of T."""
+    varying = {name: row[0] for name, row in summary.rows.items() if row.size > 1}
+    if not varying or any(COUNTS.excludes(row).any() for row in varying.values()):
+        return summary
+    sizes = [int(row.max()) + 1 for row in varying.values()]
+    if math.prod(sizes) > 2**53 or (summary.counts != 1).any():
+        return summary
+    keys = np.ravel_multi_index([row.astype(np.intp) for row in varying.values()], sizes)
+    keys, counts = np.unique(keys, return_counts=True)
+    rows = zip(varying, np.unravel_index(keys, sizes), strict=True)
+    return Summary(summary.rows | {name: 1.0 * row[None] for name, row in rows}, 1.0 * counts[None])
 
 
-def _atoms(family: Family, rows: Mapping[str, Array]) -> Array:
-    """Where any member puts a point mass. Raises if such a place has a continuous prior."""
-    typical = {name: np.full((1, 1), typical_value(p)) for name, p in family.priors.items()}
+def _atoms(family: Family, rows: Mapping[str, Array]) -> tuple[Array, bool]:
+    """The fixed places where any member puts a point mass, and whether one puts it on the reading.
+
+    Raises if such a place has a continuous prior.
+    """
     row = {
-        name: np.full((1, 1), column.flat[0] if column.size else 1.0)
+        name: np.full((1, 1), (column.flat[0] if column.size else 0) or float(name != "y"))
         for name, column in rows.items()
     }
+    if not family.columns["y"].domain.whole:  # a second reading shows which places follow it
+        row["y"] = np.array([[row["y"].item(), row["y"].item() / 2 or 0.5]])
 
-    def places(moved: Mapping[str, Array]) -> list[Array]:
-        members = Members(family, {**typical, **moved}, np.ones((1, 1)))
-        pieces = family.conditional(*members.arguments(row))
-        return [p.at for p in pieces if isinstance(p, Point) and (np.ndim(p.weight) or p.weight)]
+    def places(members: Mapping[str, Any]) -> Array:
+        """As [piece, member, reading], with NaN where a piece is spread out."""
+        values = {name: np.reshape(value, (1, -1)) for name, value in members.items()}
+        shape = (1, max(map(np.size, values.values()), default=1), row["y"].size)
+        pieces = family.conditional(*Members(family, values, np.ones((1, 1))).arguments(row))
+        found = [
+            np.broadcast_to(np.where(piece.std() == 0, piece.mean(), math.nan), shape)
+            for piece in pieces
+            if (piece.continuous or isinstance(piece, Point))
+            and (np.ndim(piece.weight) or piece.weight)
+        ]
+        return np.reshape(found, (-1, *shape[1:]))
 
-    atoms = places({})
-    for name, prior in family.priors.items() if atoms else ():
-        if not isinstance(prior, Continuous):
-            atoms += places({name: prior.window(_ATOM_REACH).values[None]})
-        elif any(map(np.ptp, places({name: prior.ppf(np.array([[0.3, 0.7]]))}))):
-            raise ValueError(
-                f"self-information is undefined here: X has an atom at {name}, which has "
-                f"a continuous prior; give {name} a number or a cmix.Choice"
-            )
-    return np.unique(np.concatenate([[], *map(np.ravel, atoms)]))
+    typical = {name: typical_value(prior) for name, prior in family.priors.items()}
+    # A spread of 0 makes an atom of a continuous piece.
+    zeros = [n for n, p in family.priors.items() if not isinstance(p, Continuous) and p.low == 0]
+    atoms = []
+    for base in [typical, *(typical | {name: 0} for name in zeros)]:
+        atoms.append(places(base))
+        for name, prior in () if np.isnan(atoms[-1]).all() else family.priors.items():
+            if not isinstance(prior, Continuous):
+                atoms.append(places(base | {name: prior.window(_REACH).values}))
+                continue
+            moved = places(base | {name: prior.ppf(np.array([0.3, 0.7]))})
+            if (np.ptp(moved, axis=1) > 0).any():
+                raise ValueError(
+                    f"self-information is undefined here: X has an atom at {name}, which has "
+                    f"a continuous prior; give {name} a number or a cmix.Choice"
+                )
+    first, last = np.concatenate([a[..., [0, -1]].reshape(-1, 2) for a in atoms]).T
+    return np.unique(first[first == last]), bool((abs(first - last) > 0).any())

@@ -88,6 +88,14 @@ class Family:
         """An upper bound on each reduced sequence's log-likelihood over a box of θ, or None."""
         return None
 
+    def source_bound(self, x: Array, counts: Array, box: Box) -> Array | None:
+        """An upper bound on Σ count·ln p_θ(x) over a box of θ, for X's density; or None."""
+        return None
+
+    def channel_bound(self, pairs: Summary, box: Box) -> Array | None:
+        """The same for ln P_θ(y | x), which for whole readings is at most 0."""
+        return np.zeros(pairs.batch) if self.columns["y"].domain.whole else None
+
     def maximise(self, summary: Summary) -> Mapping[str, Array] | None:
         """Each reduced sequence's most likely θ, as (B, 1) arrays, or None to leave it to cmix."""
         return None

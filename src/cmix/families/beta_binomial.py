@@ -8,6 +8,7 @@ import numpy as np
 from cmix._typing import Array, Generator
 from cmix.data.summaries import Summary
 from cmix.domains import COUNTS, POSITIVE, PROBABILITIES, Column
+from cmix.families import source_bounds
 from cmix.families.anchors import sample_of
 from cmix.families.base import Family
 from cmix.families.splits import HUGE_COUNT, log_negative_binomial
@@ -15,6 +16,7 @@ from cmix.meshing.charts import Chart
 from cmix.pieces import Beta, Piece
 from cmix.priors import UNKNOWN, continuous
 from cmix.special import binomial_logpmf, log_rising
+from cmix.weighing.members import Box
 
 
 class BetaBinomial(Family):
@@ -70,6 +72,9 @@ class BetaBinomial(Family):
 
     def rivals(self, summary: Summary) -> tuple[()] | None:
         return () if summary.rows["trials"].max() > 1 else None  # two trials show two moments
+
+    def source_bound(self, x: Array, counts: Array, box: Box) -> Array:
+        return source_bounds.beta(x, counts, box["mean"], box["concentration"])
 
     def modes(self, summary: Summary) -> Sequence[Mapping[str, float]]:
         sample = sample_of(summary)

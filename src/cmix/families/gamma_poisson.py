@@ -10,6 +10,7 @@ from cmix._core.splits import log_add
 from cmix._typing import Array, Generator
 from cmix.data.summaries import Summary
 from cmix.domains import COUNTS, NON_NEGATIVE, POSITIVE, PROBABILITIES, Column
+from cmix.families import source_bounds
 from cmix.families.anchors import sample_of
 from cmix.families.base import Family
 from cmix.families.splits import Splits, log_negative_binomial
@@ -18,6 +19,7 @@ from cmix.pieces import Gamma, Piece, Point
 from cmix.priors import UNKNOWN
 from cmix.priors.continuous import Beta, BetaPrime
 from cmix.special import log_poisson
+from cmix.weighing.members import Box
 
 
 def _most_counts(exposure: Array) -> Array:
@@ -93,6 +95,9 @@ class GammaPoisson(Family):
     def rivals(self, summary: Summary) -> tuple[()] | None:
         # A mixture of Poisson laws determines the law of its rate.
         return () if "background" in self.known and summary.rows["exposure"].any() else None
+
+    def source_bound(self, x: Array, counts: Array, box: Box) -> Array:
+        return source_bounds.gamma(x, counts, box["mean"], box["shape"])
 
     def modes(self, summary: Summary) -> Sequence[Mapping[str, float]]:
         sample = sample_of(summary)

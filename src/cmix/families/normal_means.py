@@ -14,6 +14,7 @@ from cmix._typing import Array, Generator
 from cmix.data.summaries import Summary
 from cmix.domains import NON_NEGATIVE, NON_NEGATIVE_OR_INFINITE, PROBABILITIES, REALS, Column
 from cmix.families import replicates as several
+from cmix.families import source_bounds
 from cmix.families.anchors import root_mean_square, sample_of
 from cmix.families.base import Family
 from cmix.meshing.charts import Chart, straight_chart
@@ -207,6 +208,14 @@ class NormalMeans(Family):
             best = np.clip(rows["scatter"] / np.sqrt(rows["spare"]).clip(1), noise_low, noise_high)
             terms = terms + several.log_scatter_density(best, SimpleNamespace(**rows))
         return np.where(summary.counts > 0, summary.counts * terms, 0).sum(axis=1)
+
+    def source_bound(self, x: Array, counts: Array, box: Box) -> Array:
+        return source_bounds.normal(x, counts, box["mean"], box["scale"])
+
+    def channel_bound(self, pairs: Summary, box: Box) -> Array:
+        noisy = pairs.counts * (pairs.rows["se"] > 0)  # the other readings are X itself
+        errors = Summary(pairs.rows | {"y": pairs.rows["y"] - pairs.rows["x"]}, noisy)
+        return self.likelihood_bound(errors, {**box, "mean": (0, 0), "scale": (0, 0)})
 
 
 def _places_of_null(
