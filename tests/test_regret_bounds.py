@@ -174,3 +174,10 @@ def test_where_there_is_no_limit():
     ]:
         with pytest.raises(ValueError, match=message):
             regret.limit(family, truth)
+
+
+def test_bound_b_with_a_different_error_at_each_position():
+    family = cmix.NormalMeans(noise=1, mean=Choice([0, 1]), scale=1)
+    se = np.linspace(1, 2, 200)
+    found = regret.bounds(family, family.given(mean=0), 200, "self_information", se=se)
+    assert_allclose(200 * found["bound_b_sum"], np.exp(-np.sum(1 / (1 + se**2)) / 8), rtol=1e-4)

@@ -155,3 +155,9 @@ def test_what_cannot_be_summed_is_refused():
     ]:
         with pytest.raises(ValueError, match=f"{message}.*use cmix.regret.simulate"):
             regret.exact(*call)
+
+
+def test_an_array_of_equal_trials_is_one_number():
+    family = cmix.BetaBinomial(cmix.Choice([0.3, 0.6]), 4)
+    study = family, family.given(mean=0.3), 3
+    assert regret.exact(*study, trials=[5, 5, 5]).mean == regret.exact(*study, trials=5).mean > 0

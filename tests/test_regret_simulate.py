@@ -1,5 +1,6 @@
 """Simulated regrets, against exact sums, closed forms and plain simulations of `denoise`."""
 
+import logging
 import math
 import os
 import signal
@@ -7,14 +8,17 @@ import subprocess
 import sys
 import warnings
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import cmix
 from cmix import Choice, paper, regret
+from cmix.families import source_bounds
 from cmix.losses import as_loss
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -162,6 +166,11 @@ def test_it_warns_when_few_runs_had_regret():
     with pytest.warns(UserWarning, match=r"lengths \[100000000\] too few runs"):
         assert regret.simulate(POISSON, TRUTH, [10, 1e8], "absolute").mean[1] == 0
     assert regret.simulate(TRUTH, TRUTH, 10, "absolute").mean == 0
+    apart = cmix.NormalMeans(noise=1, mean=Choice([0, 9]), scale=1)
+    with pytest.warns(UserWarning, match="too few runs"):
+        assert (
+            regret.simulate(apart, apart.given(mean=0), 99, "self_information", runs=30).mean == 0
+        )
 
 
 def test_dask_gives_the_local_bits_though_a_worker_is_killed(tmp_path):
@@ -221,6 +230,70 @@ def test_a_checkpoint_tells_studies_apart(tmp_path):
             study(**base | other)
 
 
+class Shrinker:
+    def __init__(self, factor):
+        self._factor = factor
+
+    def __call__(self, y):
+        return y * self._factor
+
+
+def reading(source, **variables):
+    """The function `method` that some source defines, with the variables as its globals."""
+    exec(source, namespace := {"__name__": "script", **variables})
+    return namespace["method"]
+
+
+def own_family(reach):
+    class Own(cmix.PoissonBackground):
+        def draw(self, theta, size, rng):
+            return rng.integers(reach, size=(2, *size))
+
+    return Own(1, 1)
+
+
+FILLS = "def method(y):\n z = 1.0 * y\n z[0] = given['k']\n return z"
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda k: cmix.fit([k, 3 * k], POISSON).denoise,
+        lambda k: reading("method = lambda y: fit.denoise(y)", fit=cmix.fit([k], POISSON)),
+        lambda k: reading("method = lambda y: y / given.k", given=SimpleNamespace(k=k)),
+        lambda k: reading("method = lambda y: law.cdf(y)", law=stats.norm(k)),
+        lambda k: reading("method = lambda y: y / given.sum()", given=pd.Series([k])),
+        lambda k: reading("method = lambda y: list(v / k for v in y)", k=k),
+        lambda k: reading(FILLS, given={"k": k}),
+        lambda k: reading(
+            "method = lambda y: y / len(truth.sample(k)[0])", k=2, truth=own_family(k)
+        ),
+        Shrinker,
+    ],
+)
+def test_methods_differ_by_whatever_they_read(make):
+    def study(k, rng):
+        return regret.simulate(POISSON, TRUTH, 2, method=make(k), runs=3, rng=rng)
+
+    warnings.filterwarnings("ignore", ".*too few runs")
+    assert regret.merge([study(2, 0), study(2, 1)]).runs == 6
+    with pytest.raises(ValueError, match=r"another study than curves\[0\]: it has method"):
+        regret.merge([study(2, 0), study(3, 1)])
+
+
+@pytest.mark.parametrize(
+    "tally", ["seen.append(1)", "calls['n'] += 1", "calls['n'] = log.debug(1)"]
+)
+def test_a_method_that_counts_or_logs_its_calls_stays_the_same(tally):
+    log = logging.getLogger("study")
+    method = reading(f"def method(y):\n {tally}\n return y", seen=[], calls={"n": 0}, log=log)
+    first = regret.simulate(POISSON, TRUTH, 5, method=method, runs=5)
+    logging.getLogger("another")
+    assert (
+        regret.simulate(POISSON, TRUTH, 5, method=method, runs=5).description == first.description
+    )
+
+
 RESUMED = """
 import sys, cmix, scipy.stats
 family = cmix.NormalMeans(noise=1, mean=0, scale=scipy.stats.gamma(2))
@@ -235,13 +308,20 @@ def test_a_study_is_recognised_by_another_process(tmp_path):
     assert subprocess.check_output(call) == subprocess.check_output(call)
 
 
+def levels(*values):
+    return cmix.Levels(values, noise=1, probabilities=[0.5, 0.5])
+
+
 @pytest.mark.parametrize(
     ("changes", "error", "message"),
     [
         ({"truth": POISSON}, ValueError, r"truth.given\(signal=…, background=…\)"),
         ({"truth": {"signal": 2}}, TypeError, "truth must be a cmix.Family"),
         ({"method": "oracle"}, ValueError, "method='oracle' is unknown"),
-        ({"loss": "cubic"}, ValueError, "loss='cubic' is unknown"),
+        ({"loss": "cubic"}, ValueError, "loss='cubic' is unknown.*self_information"),
+        ({"truth": cmix.NormalMeans(noise=1, mean=0, scale=1)}, ValueError, "truth gives the read"),
+        ({"truth": cmix.GammaPoisson(1, 1), "loss": "zero_one"}, ValueError, "for truth: loss="),
+        ({"family": levels(-1, 1), "truth": levels(1, -1), "loss": np.eye(2)}, ValueError, "order"),
         ({"se": 1}, TypeError, "se= is unknown"),
         ({"lengths": 1e14}, ValueError, "the limit is 1e.13"),
         ({"lengths": 1e9, "method": abs}, ValueError, "whole sequences"),
@@ -259,3 +339,79 @@ def test_a_study_is_recognised_by_another_process(tmp_path):
 def test_bad_arguments(changes, error, message):
     with pytest.raises(error, match=message):
         regret.simulate(**{"family": POISSON, "truth": TRUTH, "lengths": 5, **changes})
+
+
+@pytest.mark.parametrize("length", [2, 300])
+@pytest.mark.parametrize(
+    ("make", "true", "columns"),
+    [
+        (lambda n: cmix.GammaPoisson(Choice([1, 2]), n), {"shape": 2, "mean": 70}, {}),
+        (lambda n: cmix.GammaPoisson(n, Choice([1, 2]), 0.3), {"shape": 70, "mean": 2}, {}),
+        (lambda n: cmix.BetaBinomial(0.3, n), {"concentration": 70}, {"trials": 9}),
+        (lambda n: cmix.NormalMeans(noise=0.1, mean=n, scale=0.2), {"mean": 70}, {}),
+        (lambda n: cmix.NormalMeans(noise=1, mean=0, scale=n, sparsity=0.5), {"scale": 70}, {}),
+        (lambda n: cmix.NormalMeans(noise=n, mean=0, scale=1, replicates=2), {"noise": 70}, {}),
+    ],
+)
+def test_self_information_of_a_continuous_x_under_an_infinite_prior(make, true, columns, length):
+    counts = np.arange(1.0, 601)
+    infinite, cut = make(cmix.Multiples(1.0)), make(Choice(counts, 0.5**counts))
+    study = infinite.given(**true), length, "self_information"
+    warnings.filterwarnings("ignore", ".*too few runs")
+    found, expected = (regret.simulate(f, *study, runs=2, **columns) for f in (infinite, cut))
+    assert_allclose(found.total, expected.total, rtol=0, atol=1e-8)
+
+
+def test_an_infinite_prior_with_readings_that_are_exact_or_say_nothing():
+    x, y, se = np.array([60.5, 61, 59]), [60.5, 62, 0], [0, 1, np.inf]
+    means = np.arange(1, 200)[:, None]
+    readings = means[:, 0] * -math.log(2) + stats.norm.logpdf(y[:2], means, [1, 2**0.5]).sum(1)
+    pairs = means[:, 0] * -math.log(2) + stats.norm.logpdf(x, means).sum(1) + stats.norm.logpdf(1)
+    fit = cmix.fit(y, cmix.NormalMeans(noise=1, mean=cmix.Multiples(1.0), scale=1), se=se)
+    expected = np.logaddexp.reduce(readings) - np.logaddexp.reduce(pairs)
+    assert_allclose(fit.self_information(x, y, se=se), expected, rtol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("bound", "law", "centres"),
+    [
+        (source_bounds.normal, stats.norm, (-1, 1)),
+        (source_bounds.gamma, lambda mean, shape: stats.gamma(shape, 0, mean / shape), (0.3, 2)),
+        (source_bounds.beta, lambda m, total: stats.beta(m * total, (1 - m) * total), (0.2, 0.6)),
+    ],
+)
+@pytest.mark.parametrize("widths", [(0.05, 0.5), (0.5, 40), (30, 900)])
+def test_a_source_bound_is_above_every_law_in_its_range(bound, law, centres, widths):
+    rng = np.random.default_rng(0)
+    x, counts = rng.beta(*rng.uniform(1, 30, (2, 20, 1)), (20, 4)), rng.integers(1, 5, (20, 4))
+    grid = np.meshgrid(np.linspace(*centres, 60), np.geomspace(*widths, 60))
+    terms = law(*(axis.reshape(-1, 1, 1) for axis in grid)).logpdf(x)
+    assert (bound(x, counts, centres, widths) >= (counts * terms).sum(axis=2).max(0) - 1e-9).all()
+
+
+@pytest.mark.parametrize(
+    ("truth", "columns"),
+    [(cmix.BetaBinomial(0.5, 0.2), {"trials": 3}), (cmix.GammaPoisson(0.002, 1), {})],
+)
+def test_a_clean_value_lost_to_rounding_is_refused(truth, columns):
+    with pytest.raises(ValueError, match="truth drew a clean value that rounds to"):
+        regret.simulate(truth, truth, 500, "self_information", runs=2, **columns)
+
+
+def test_a_member_of_no_spread_is_scored_by_mass():
+    y = np.array([0.0, 0.4])
+    # Only the member with the atoms explains x, so Q(x | y) is its posterior weight.
+    for parameters, x, likelihoods in [
+        ({"noise": 1, "mean": 0, "scale": Choice([0, 1])}, [0, 0], [(0, 1), (0, 2)]),
+        ({"noise": Choice([0, 1]), "mean": 0, "scale": 1}, y, [(0, 1), (0, 2)]),
+        (
+            {"noise": 1, "mean": Choice([0, 1, 3]), "scale": Choice([0, 1])},
+            [3, 3],
+            [(mean, variance) for mean in (3, 1, 0) for variance in (1, 2)],
+        ),
+    ]:
+        weights = [stats.norm.pdf(y, mean, variance**0.5).prod() for mean, variance in likelihoods]
+        found = cmix.fit(y, cmix.NormalMeans(**parameters)).self_information(x, y)
+        assert_allclose(found, -math.log(weights[0] / sum(weights)), rtol=1e-12)
+    rates = cmix.fit([0, 0], cmix.GammaPoisson(1, Choice([0, 1])))
+    assert_allclose(rates.self_information([0, 0], [0, 0]), math.log(1.25), rtol=1e-12)

@@ -201,7 +201,7 @@ def test_a_wrong_checkpoint_is_refused_and_left_alone(tmp_path, damage, changes,
 
 
 def test_a_checkpoint_that_cannot_be_written_fails_before_any_work(tmp_path):
-    with pytest.raises(FileNotFoundError):
+    with pytest.raises(FileNotFoundError, match=r"study.json. has no folder"):
         run(None, checkpoint=tmp_path / "missing" / "study.json")
 
 
@@ -214,6 +214,7 @@ def test_merge_pools_the_runs():
     assert_allclose(merged.mean, values.mean(axis=1))
     assert_allclose(merged.stderr, values.std(axis=1, ddof=1) / 377**0.5)
     assert_array_equal(merged.runs, [377, 377])
+    assert_same(studies.merge(merged), merged)
     for other, message in [
         (parts[1], "repeats"),
         (run(lengths=[1, 2]), "other lengths"),
@@ -235,6 +236,10 @@ def test_merge_pools_the_runs():
         ({"runs": 0}, ValueError, "runs must be"),
         ({"runs": "9"}, ValueError, "runs must be"),
         ({"executor": ThreadPoolExecutor}, TypeError, "executor must be"),
+        ({"rng": -1}, ValueError, "rng must be"),
+        ({"rng": 1.5}, TypeError, "rng must be"),
+        ({"checkpoint": True}, TypeError, "checkpoint must be a path"),
+        ({"checkpoint": FIXTURE.parent}, IsADirectoryError, "name a file"),
         ({"executor": 2}, TypeError, "executor must be"),
     ],
 )

@@ -31,7 +31,7 @@ def limit(family: Family, truth: Family, **per_position: Any) -> float:
     """
     sizes = [len(c) for c in per_position.values() if np.ndim(c) > bool(truth.replicates)]
     sizes = sizes or [np.size(c) for c in per_position.values() if np.size(c) != truth.replicates]
-    longest = max(sizes, default=1)
+    longest = max([1, *sizes])
     problem = Problem(family, truth, longest, "self_information", "mixture", per_position)
     return float(np.log(information_ratios(problem, longest)).sum() / 2)
 
@@ -62,7 +62,8 @@ def information_ratios(problem: Problem, length: int) -> Array:
 
 def _locate(problem: Problem, length: int) -> tuple[Family, dict[str, Any]]:
     """The family with only its continuous parameters free, and the truth's coordinates in it."""
-    family, values = problem.family, vars(problem.truth.complete({}))
+    family = problem.family
+    values = {name: np.array(v).tolist() for name, v in vars(problem.truth.complete({})).items()}
     named = values.keys() >= set(family.free)
     if not (named and is_truth(problem, family.given(**{n: values[n] for n in family.free}), {})):
         raise ValueError("truth is no member of family; give truth=family.given(…)")

@@ -24,7 +24,10 @@ class Oracle:
 
     def __init__(self, truth: Family, loss: Loss, rows: Mapping[str, Array]) -> None:
         self.member, self.loss, self.rows = Members(truth, {}, np.ones((1, 1))), loss, rows
-        self.best = self.member.evaluate(loss.decide, rows)[0]
+        try:
+            self.best = self.member.evaluate(loss.decide, rows)[0]
+        except ValueError as error:  # its words are about "this family"
+            raise ValueError(f"for truth: {error}") from error
         self.risk = self._risk(slice(None), self.best)
 
     def excess(self, places: Array, estimates: Array) -> Array:

@@ -10,10 +10,10 @@ import numpy as np
 from cmix._typing import Array
 from cmix.data.containers import as_numbers
 from cmix.data.positions import checked_columns, complete_columns
-from cmix.families.base import Family, show
+from cmix.families.base import Family, check_family, show
 from cmix.families.poisson_background import PoissonBackground
 from cmix.fitting import check_call
-from cmix.losses import Loss, as_loss
+from cmix.losses import NAMED, Loss, Matrix, as_loss
 from cmix.regret.identity import identify
 from cmix.regret.oracle import Oracle
 from cmix.regret.statistics import Cells, Histograms, Statistic, Sums, pair_cells, reading_cells
@@ -37,18 +37,23 @@ class Problem:
         method: Any,
         per_position: Mapping[str, Any],
     ) -> None:
-        check_families(family, truth)
+        _check_families(family, truth)
         check_call(family, "mixture" if callable(method) else method)
         self.family, self.truth, self.method = family, truth, method
         self.lengths = check_lengths(lengths)
         whole_law = isinstance(loss, str) and loss == "self_information"
+        if isinstance(loss, str) and not whole_law and loss not in NAMED:
+            names = ", ".join(f'"{name}"' for name in (*NAMED, "self_information"))
+            raise ValueError(f"loss={loss!r} is unknown; the losses with names are {names}")
         self.loss: Loss | None = None if whole_law else as_loss(loss, family)
         if whole_law and callable(method):
             raise ValueError(
                 'loss="self_information" scores a whole law, and a callable method gives only '
                 'estimates; use method="mixture" or "plugin", or another loss'
             )
-        self.per_position = checked_per_position(family, truth, per_position, self.lengths.max())
+        if isinstance(self.loss, Matrix) and not callable(method):
+            _check_alphabets(family, truth)
+        self.per_position = _checked_per_position(family, truth, per_position, self.lengths.max())
 
     def columns(self, family: Family, length: int) -> dict[str, Any]:
         """The per-position data that `family` takes, for readings `[run, position]`."""
@@ -83,15 +88,18 @@ class Problem:
             return None
         constants = {name: column.reshape(1, 1) for name, column in self.per_position.items()}
         cells = reading_cells(self.truth, constants)
+        if cells is not None and not callable(self.method):
+            self.check_readings(cells.rows["y"])
+        return cells
+
+    def check_readings(self, y: Array) -> None:
+        """Refuses readings of the truth that are not of the family's kind."""
         domain = self.family.columns["y"].domain
-        if cells is None or callable(self.method):
-            return cells
-        if (outside := cells.rows["y"][domain.excludes(cells.rows["y"])]).size:
+        if domain != self.truth.columns["y"].domain and (outside := y[domain.excludes(y)]).size:
             raise ValueError(
                 f"truth gives the reading {outside[0]:g}, but for family each must be "
                 f"{domain.noun}; give a family that allows the truth's readings"
             )
-        return cells
 
     @cached_property
     def pairs(self) -> Cells | None:
@@ -125,11 +133,12 @@ def _label(value: Any) -> str:
     return type(value).__name__ if " at 0x" in text else text
 
 
-def check_families(family: Any, truth: Any) -> None:
-    for name, value in (("family", family), ("truth", truth)):
-        if not isinstance(value, Family):
-            mend = "write family.given(…)" if name == "truth" else "give the family first"
-            raise TypeError(f"{name} must be a cmix.Family, not {type(value).__name__}; {mend}")
+def _check_families(family: Any, truth: Any) -> None:
+    check_family(family, "give the family first")
+    if not isinstance(truth, Family):
+        raise TypeError(
+            f"truth must be a cmix.Family, not {type(truth).__name__}; write family.given(…)"
+        )
     if truth.priors:
         free = ", ".join(f"{name}=…" for name in truth.free)
         raise ValueError(f"truth must have every parameter known; use truth.given({free})")
@@ -140,8 +149,17 @@ def check_families(family: Any, truth: Any) -> None:
         )
 
 
-def checked_per_position(
-    family: Family, truth: Family, given: Mapping[str, Any], longest: int = 1
+def _check_alphabets(family: Family, truth: Family) -> None:
+    ours, theirs = family.alphabet, truth.alphabet
+    if ours is not None and theirs is not None and not np.array_equal(ours, theirs):
+        raise ValueError(
+            f"the columns of loss stand for X's values, which are {show(ours)} in family but "
+            f"{show(theirs)} in truth; give both the same values in one order, or a callable loss"
+        )
+
+
+def _checked_per_position(
+    family: Family, truth: Family, given: Mapping[str, Any], longest: int
 ) -> dict[str, Array]:
     """The per-position data of both families. With replicates an array gets an axis for them."""
     schema, replicates = {**truth.columns, **family.columns}, truth.replicates
@@ -160,5 +178,6 @@ def checked_per_position(
                 f"{name} has shape {np.shape(value)}; give one number, or one for each of the "
                 f"{longest} positions of the longest sequence"
             )
-        columns[name] = column
+        constant = column.ndim == 1 and (column[:longest] == column[0]).all()
+        columns[name] = np.array(column[0]) if constant else column
     return columns

@@ -1,5 +1,6 @@
 """Where the truth lies in a countable family, and how far the other members are from it."""
 
+import heapq
 import math
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -20,7 +21,8 @@ from cmix.weighing.countable import product
 
 _MOST_MEMBERS = 2**18  # of an infinite family; with real readings, where each costs a quadrature:
 _MOST_WITH_REALS = 2**9
-_MOST_DESIGNS = 64
+_FEWEST_DESIGNS = 64
+_DESIGNS_TIMES_RIVALS = 2**10
 _NEGLIGIBLE_TAIL = -70.0  # the log of the prior mass left out, over the truth's
 _TERMS = 2**18
 _PROBES = 256
@@ -88,15 +90,19 @@ def is_truth(problem: Problem, family: Family, members: Mapping[str, Array]) -> 
 
 
 def log_affinities(problem: Problem, rivals: Rivals, length: int) -> Array | None:
-    """ln Σ √(P(y)·P_θ(y)) per position, rounded up; None for too many kinds of position."""
+    """ln Σ √(P(y)·P_θ(y)) per position, rounded up; None if the family hides its readings' law.
+
+    No position's term is above 0, so of very many kinds of position the rarer are left out.
+    """
     columns = problem.columns(problem.family, length)
     summary = stand_in_readings(problem.family, columns)
-    kinds = list(designs(problem.family, summary, math.inf))
-    if not 0 < len(kinds) <= _MOST_DESIGNS:
-        return None
+    both = (designs(family, summary, math.inf) for family in (problem.family, problem.truth))
     total = np.zeros(rivals.log_odds.size)
-    truths = designs(problem.truth, summary, math.inf)
-    for (design, share), (truth, _) in zip(kinds, truths, strict=True) if total.size else ():
+    most = max(_FEWEST_DESIGNS, _DESIGNS_TIMES_RIVALS // max(total.size, 1))
+    kinds = heapq.nlargest(most, zip(*both, strict=False), key=lambda kind: kind[0][1])
+    if not kinds:
+        return None
+    for (design, share), (truth, _) in kinds if total.size else ():
         distances, captured = _hellinger(truth, {}, design, rivals.members)
         if not design.part.columns["y"].domain.whole:
             # The truth's nodes may miss a narrow rival, whose own nodes do not.

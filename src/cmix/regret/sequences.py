@@ -9,7 +9,7 @@ from cmix._typing import Array
 from cmix.averaging import Members
 from cmix.data.containers import as_numbers
 from cmix.data.layout import first_place
-from cmix.data.positions import Positions, check_column
+from cmix.data.positions import Positions
 from cmix.domains import letters
 from cmix.fitting import denoise, fit
 from cmix.joint import Paired
@@ -20,6 +20,7 @@ from cmix.regret.statistics import log_probability
 from cmix.studies import interruptible
 
 MAX_LENGTH = 10**8  # of a sequence that is drawn whole
+_ROUNDING = 1e-12  # nats per component; a smaller self-information regret is noise
 _BATCH = 2**17  # positions at a time
 _LISTED = 2**10  # the most readings at which the oracle is worked out beforehand
 
@@ -33,6 +34,8 @@ def sample(problem: Problem, length: int, rng: np.random.Generator, runs: int) -
     for start in interruptible(range(0, runs, step)):
         shape = (min(step, runs - start), length)
         x, y = problem.truth.sample(shape, rng, **problem.columns(problem.truth, length))
+        if not callable(problem.method):
+            problem.check_readings(y)
         results.append(score(problem, x, y))
     return np.hstack(results)
 
@@ -74,19 +77,26 @@ def _own_estimates(method: Callable[[Array], Any], y: Array, loss: Any) -> Array
             f"method(y) has shape {estimates.shape}; return one estimate for each of the "
             f"{len(y)} positions"
         )
-    if not (finite := np.isfinite(estimates)).all():
-        place, index = first_place("method(y)", ~finite)
-        raise ValueError(f"{place} is {estimates[index]}; return finite estimates")
+    bad, wanted = ~np.isfinite(estimates), "finite estimates"
     if isinstance(loss, Matrix):
-        rows = len(loss.matrix)
-        check_column("method(y)", estimates, letters(rows)._replace(noun="a row of loss"))
+        bad |= letters(len(loss.matrix)).excludes(1.0 * estimates)
+        wanted = f"the index of a row of loss, from 0 to {len(loss.matrix) - 1}"
+    if bad.any():
+        place, index = first_place("method(y)", bad)
+        raise ValueError(f"{place} is {estimates[index]}; return {wanted}")
     return estimates
 
 
 def _self_information(problem: Problem, x: Array, y: Array) -> Array:
     columns = problem.columns(problem.family, y.shape[1])
-    fitted = fit(y, problem.family, method=problem.method, axis=1, **columns)
     rows = pairs_of(problem, x, y)
+    terms = log_probability(problem.truth, rows) - log_probability(Paired(problem.truth), rows)
+    if (rounded := rows["x"][~np.isfinite(terms)]).size:
+        raise ValueError(
+            f"truth drew a clean value that rounds to {rounded[0]:g}, where its density is lost, "
+            "so self-information cannot be scored; give a truth less crowded there, or another loss"
+        )
+    fitted = fit(y, problem.family, method=problem.method, axis=1, **columns)
     losses = fitted.self_information(x, y, **columns) / x.shape[1]
     if not Paired(problem.family).columns["x"].domain.whole:
         # A density where the truth has an atom gives that value the probability 0.
@@ -94,6 +104,6 @@ def _self_information(problem: Problem, x: Array, y: Array) -> Array:
         if (atoms := truth.evaluate(lambda law, x: law.pmf(x), rows).reshape(x.shape) > 0).any():
             missed = atoms & (fitted.posterior(y, **columns).pmf(x) == 0)
             losses = np.where(missed.any(axis=1), np.inf, losses)
-    terms = log_probability(problem.truth, rows) - log_probability(Paired(problem.truth), rows)
     least = terms.reshape(x.shape).mean(axis=1)
-    return np.array([losses - least, least])
+    regrets = losses - least
+    return np.array([np.where(abs(regrets) < _ROUNDING, 0, regrets), least])

@@ -99,9 +99,9 @@ class Histograms:
     def count(self, depth: float) -> float:
         """About how many outcomes `enumerate` yields: a simplex, or an ellipsoid inside it."""
         means = self.length * np.sort(self.cells.probabilities)[:-1]
-        free, log_gamma = means.size, math.lgamma
+        free = means.size
         simplex = sum(math.log1p(self.length / (k + 1)) for k in range(free))
-        ball = free / 2 * math.log(math.pi) - log_gamma(free / 2 + 1)
+        ball = free / 2 * math.log(math.pi) - math.lgamma(free / 2 + 1)
         radii = np.sqrt(2 * depth * means) + depth / 8
         ellipsoid = ball + np.log(radii).sum() + math.log(self.cells.probabilities.max()) / 2
         return math.exp(min(simplex, ellipsoid if free < 32 else math.inf, 700))

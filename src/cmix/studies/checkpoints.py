@@ -21,6 +21,18 @@ def _checksum(record: dict[str, Any]) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
+def checked_path(checkpoint: Any) -> Path:
+    """Refuses what cannot name a file in a folder that exists."""
+    if not isinstance(checkpoint, str | os.PathLike):
+        raise TypeError(f'checkpoint must be a path, such as "study.json", not {checkpoint!r}')
+    path = Path(checkpoint)
+    if path.is_dir():
+        raise IsADirectoryError(f"checkpoint {str(path)!r} is a folder; name a file in it")
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"checkpoint {str(path)!r} has no folder; create that first")
+    return path
+
+
 def save(path: Path, study: dict[str, Any], moments: Moments) -> None:
     """Replace the file in one step, so that a kill leaves the old state or the new."""
     state = {name: [value.hex() for value in getattr(moments, name).tolist()] for name in _ARRAYS}

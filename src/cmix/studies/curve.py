@@ -137,7 +137,7 @@ def merge(curves: Iterable[Curve]) -> Curve:
         ValueError: If the curves differ in what they study or in their lengths, share a seed,
             or are exact.
     """
-    curves = list(curves)
+    curves = [curves] if isinstance(curves, Curve) else list(curves)
     if not curves:
         raise ValueError("curves is empty; give at least one simulated curve")
     first, seeds, moments = curves[0], list[str](), []

@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -63,14 +62,14 @@ def run(
     """
     lengths, runs = check_lengths(lengths), _check_runs(runs)
     check_executor(executor)
-    path = None if checkpoint is None else Path(checkpoint)
+    path = None if checkpoint is None else checkpoints.checked_path(checkpoint)
     study = {
         "description": dict(description),
         "lengths": lengths.tolist(),
         "runs": runs,
         "block_runs": block_runs,
     }
-    seed, moments = np.random.default_rng(rng).bytes(16).hex(), Moments.empty(len(lengths))
+    seed, moments = _seed(rng), Moments.empty(len(lengths))
     if path is not None and path.exists():
         seed, moments = checkpoints.load(path, {**study, "seed": None if rng is None else seed})
 
@@ -103,6 +102,15 @@ def _check_runs(runs: Any) -> int:
     if not isinstance(runs, numbers.Real) or not float(runs).is_integer() or runs < 1:
         raise ValueError(f"runs must be a whole number, 1 or more, not {runs!r}")
     return int(float(runs))
+
+
+def _seed(rng: Any) -> str:
+    try:
+        return np.random.default_rng(rng).bytes(16).hex()
+    except (TypeError, ValueError) as error:
+        raise type(error)(
+            f"rng must be a whole number ≥ 0, a NumPy generator or None, not {rng!r}"
+        ) from None
 
 
 def _run_block(
