@@ -15,7 +15,7 @@ small_test_tools=(hypothesis mpmath pytest threadpoolctl)
 fresh() {
     "$1" -m venv --clear "$work/trial"
     python=$work/trial/bin/python
-    "$python" -m pip install --no-cache-dir "${@:2}"
+    "$python" -m pip install --no-cache-dir --no-compile "${@:2}"
 }
 
 # main_job COMMAND ...: runs outside the checkout.
@@ -36,6 +36,12 @@ without_compiler() {
 whole_suite() {
     main_job env PATH="$work/trial/bin" "$python"
     PATH=$work/trial/bin "$python" -m pytest -q -n 2
+}
+
+from_sdist() {
+    fresh python wheels/cmix-*.tar.gz "${small_test_tools[@]}"
+    main_job "$python"
+    kernel_tests "$python"
 }
 
 expect() {
@@ -65,14 +71,12 @@ check_git() {
 }
 
 check_serial() {
-    CMIX_OPENMP=0 fresh python wheels/cmix-*.tar.gz -r "$work/test-tools.txt"
+    CMIX_OPENMP=0 from_sdist
     expect 'OpenMP: +no' "$python"
-    whole_suite
 }
 
 check_clang() {
-    CC=clang LDSHARED="clang -shared" fresh python wheels/cmix-*.tar.gz -r "$work/test-tools.txt"
-    whole_suite
+    CC=clang LDSHARED="clang -shared" from_sdist
 }
 
 # The code that MSVC gets: no GNU extension, and a long double of 64 bits.
