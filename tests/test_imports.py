@@ -21,7 +21,7 @@ LAYERS = [
     {"mixture"},
     {"posterior", "parameters", "joint"},
     {"diagnostics"},
-    {"fitting"},
+    {"fitting", "fitted", "steps"},
     {"regret", "codes"},
     {"paper", "plot", "sklearn", "datasets"},
 ]

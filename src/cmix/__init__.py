@@ -15,7 +15,8 @@ from cmix.families.gamma_poisson import GammaPoisson
 from cmix.families.levels import Levels
 from cmix.families.normal_means import NormalMeans
 from cmix.families.poisson_background import PoissonBackground
-from cmix.fitting import Fit, denoise, fit
+from cmix.fitted import Fit
+from cmix.fitting import denoise, fit
 from cmix.losses import Pinball, TruncatedAbsolute
 from cmix.posterior import Posterior
 from cmix.priors import UNKNOWN, Choice, Multiples

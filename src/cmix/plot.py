@@ -7,9 +7,9 @@ import numpy as np
 
 from cmix._optional import require
 from cmix._typing import Array
+from cmix.data.checks import align_replicates, checked_columns, complete_columns
 from cmix.data.containers import opened, unwrap
-from cmix.data.positions import align_replicates, checked_columns, complete_columns
-from cmix.fitting import Fit
+from cmix.fitted import Fit
 from cmix.priors import Discrete
 from cmix.studies.curve import Curve
 

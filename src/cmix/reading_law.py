@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cmix._typing import Array
-from cmix.data.positions import Positions, complete_columns
+from cmix.data.checks import complete_columns
+from cmix.data.positions import Positions
 from cmix.data.summaries import Summary
 from cmix.families.base import Family
 

@@ -8,8 +8,9 @@ import numpy as np
 from cmix._optional import require
 from cmix._typing import Array
 from cmix.data.containers import as_numbers
-from cmix.fitting import check_call, fit
+from cmix.fitting import fit
 from cmix.losses import as_loss
+from cmix.steps import check_call
 
 _base = require("sklearn.base", "sklearn")
 _validation = require("sklearn.utils.validation", "sklearn")

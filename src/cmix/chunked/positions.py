@@ -16,17 +16,11 @@ from cmix._optional import require
 from cmix._typing import Array
 from cmix.chunked.blocks import Reader, Rulebook
 from cmix.chunked.merging import compact, merged, stacked
+from cmix.data.checks import align_replicates, check_broadcasts, checked_columns, complete_columns
 from cmix.data.containers import Container, as_numbers, unwrap
 from cmix.data.containers.base import Axis, Masked
 from cmix.data.layout import Layout
-from cmix.data.positions import (
-    Positions,
-    Schema,
-    align_replicates,
-    check_broadcasts,
-    checked_columns,
-    complete_columns,
-)
+from cmix.data.positions import Positions, Schema
 from cmix.data.readings import Readings
 from cmix.data.summaries import Summary
 

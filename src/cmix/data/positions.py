@@ -9,12 +9,20 @@ import numpy as np
 
 from cmix._extremes import least
 from cmix._typing import Array
+from cmix.data import outputs
+from cmix.data.checks import (
+    align_replicates,
+    check_broadcasts,
+    check_column,
+    checked_columns,
+    complete_columns,
+)
 from cmix.data.containers import Container, SliceLabels, aligned, as_numbers, unwrap
-from cmix.data.layout import Layout, Locate, first_place
+from cmix.data.layout import Layout
 from cmix.data.masked import MaskedCounts
 from cmix.data.pairs import PairedCounts
 from cmix.data.readings import Counts, Readings, Rule
-from cmix.domains import REALS, Column, Domain
+from cmix.domains import REALS, Column
 
 
 class Schema(Protocol):
@@ -168,12 +176,7 @@ class Positions:
         flat, layout = self.flat(rules, dtype, out), self.layout
         if out is None:
             return self.wrap(flat, dtype)
-        if flat.dtype != out.dtype or not np.may_share_memory(flat, out):
-            _check_fits(flat, out)
-            if isinstance(out, np.ma.MaskedArray):
-                out[...] = np.ma.masked_invalid(layout.restore(flat))
-            else:
-                out[...] = layout.restore(flat)
+        outputs.store(layout.restore(flat), out)
         return out
 
     def wrap(self, flat: Array, dtype: np.dtype[Any]) -> Any:
@@ -182,14 +185,7 @@ class Positions:
 
     def check_out(self, out: Any, dtype: np.dtype[Any]) -> None:
         """Refuses an `out` that cannot take estimates of `dtype`."""
-        if not isinstance(out, np.ndarray):
-            raise TypeError(f"out must be a NumPy array, not {type(out).__name__}")
-        if out.shape != self.layout.shape:
-            raise ValueError(f"out has shape {out.shape}; give one of shape {self.layout.shape}")
-        if not out.flags.writeable:
-            raise ValueError("out is read-only; give a writable array, or leave it out")
-        if out.dtype.kind not in ("f" if dtype.kind == "f" else "biuf"):
-            raise TypeError(f"out has dtype {out.dtype}, but the estimates are {dtype}; use that")
+        outputs.check(out, self.layout.shape, dtype)
 
     def impossible(self, slices: slice, mask: Array) -> str:
         """Names the first position, among those marked in some slices, that no member allows."""
@@ -217,113 +213,8 @@ class _Vet:
             if (mask := impossible()).any():
                 raise ValueError(self.positions.impossible(self.slices, mask))
             np.nan_to_num(results, copy=False)
-        return None if self.out is None else self._direct_view(results)
-
-    def _direct_view(self, results: Array) -> Array | None:
-        """`out` as (slices, positions), if the kernel may write straight into it."""
-        out, y = self.out, self.positions.y
-        plain = out.dtype.char in "?bBhHiIlLqQfd" and out.dtype.isnative and out.flags.aligned
-        if not plain or isinstance(out, np.ma.MaskedArray) or not _fits(results, out.dtype):
+        if self.out is None:
             return None
-        if out.dtype.kind != "f" and not self.positions.readings.complete:
-            return None
-        in_step = out.__array_interface__ == y.__array_interface__
-        if np.may_share_memory(out, y) and not in_step:
-            return None
-        view = self.positions.layout.flatten(np.asarray(out))
-        return view if np.may_share_memory(view, out) else None
-
-
-def _fits(results: Array, dtype: np.dtype[Any]) -> bool:
-    if dtype.kind == "f":
-        return not (np.abs(results) > np.finfo(dtype).max).any()
-    return np.array_equal(results.astype(dtype), results)
-
-
-def _check_fits(results: Array, out: Array) -> None:
-    if isinstance(out, np.ma.MaskedArray):
-        results = np.nan_to_num(results)
-    if not _fits(results, out.dtype):
-        raise ValueError(f"out has dtype {out.dtype}, which cannot hold the estimates; use float64")
-
-
-def complete_columns(columns: Mapping[str, Column], given: Mapping[str, Any]) -> dict[str, Any]:
-    """The per-position data, with defaults for what is not given."""
-    names = [name for name in columns if name != "y"]
-    for name in given:
-        if name not in names:
-            takes = f"only {', '.join(names)}" if names else "none"
-            raise TypeError(f"{name}= is unknown; as per-position data this family takes {takes}")
-    complete = {}
-    for name in names:
-        complete[name] = columns[name].default if given.get(name) is None else given[name]
-        if complete[name] is None:
-            raise TypeError(f"this family needs {name}=, one number or one for each position")
-    return complete
-
-
-def checked_columns(
-    columns: dict[str, Array],
-    schema: Mapping[str, Column],
-    shape: tuple[int, ...],
-    locate: Locate = first_place,
-) -> list[str]:
-    """Checks shapes and values, and returns the names of the columns with missing ones."""
-    for name, column in columns.items():
-        check_broadcasts(name, column, shape)
-    gaps = [n for n, c in columns.items() if check_column(n, c, schema[n].domain, locate)]
-    for name, column in columns.items():
-        ceiling = schema[name].ceiling
-        if ceiling and "y" in columns and (over := columns["y"] > ceiling(column)).any():
-            place, index = locate("y", over)
-            raise ValueError(
-                f"{place} is {columns['y'][index]}, more than {name}="
-                f"{np.broadcast_to(column, shape)[index]} allows there; check both"
-            )
-    return gaps
-
-
-def check_broadcasts(name: str, column: Array, shape: tuple[int, ...]) -> None:
-    sizes = zip(column.shape[::-1], shape[::-1], strict=False)
-    if column.ndim > len(shape) or any(size not in (1, wanted) for size, wanted in sizes):
-        raise ValueError(
-            f"{name} has shape {column.shape}, which does not broadcast to the readings' {shape}; "
-            "give one number, or one for each position"
-        )
-
-
-def check_column(name: str, values: Array, domain: Domain, locate: Locate = first_place) -> bool:
-    """Refuses values outside the domain, and tells whether any is missing."""
-    if not values.size:
-        return False
-    low, high = values.min().item(), values.max().item()
-    fractions = domain.whole and values.dtype.kind == "f"
-    if domain.low <= low and high <= domain.high and not fractions:
-        return False
-    exact = values.astype(float, copy=False) if values.dtype.kind in "fb" else values
-    if (outside := domain.excludes(exact)).any():
-        place, index = locate(name, outside)
-        raise ValueError(
-            f"{place} is {values[index]}; each must be {domain.noun}, or NaN where it is missing"
-        )
-    return low != low
-
-
-def align_replicates(columns: dict[str, Array], replicates: int) -> dict[str, Array]:
-    """Gives per-position data with one entry for each X a last axis, like the readings'."""
-    shape = columns["y"].shape
-    if shape[-1:] != (replicates,):
-        raise ValueError(
-            f"y has shape {shape}, but with replicates={replicates} its last axis must hold "
-            f"{replicates} readings; pad missing ones with NaN"
-        )
-    aligned = dict(columns)
-    for name, column in columns.items():
-        if 0 < column.ndim < len(shape) and column.shape == shape[-1 - column.ndim : -1]:
-            if column.size > 1 and column.shape == shape[-column.ndim :]:
-                raise ValueError(
-                    f"{name} of shape {column.shape} could run along the positions or along the "
-                    f"replicates; write {name}[..., None] or {name}[None]"
-                )
-            aligned[name] = column[..., None]
-    return aligned
+        positions = self.positions
+        complete = positions.readings.complete
+        return outputs.direct_view(self.out, results, positions.y, positions.layout, complete)

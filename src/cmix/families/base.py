@@ -11,8 +11,8 @@ import numpy as np
 
 from cmix._extremes import greatest, least
 from cmix._typing import Array, Generator
+from cmix.data.checks import checked_columns, complete_columns
 from cmix.data.containers import as_numbers
-from cmix.data.positions import checked_columns, complete_columns
 from cmix.data.summaries import Summary
 from cmix.domains import Column, Domain
 from cmix.meshing.charts import Chart, straight_chart

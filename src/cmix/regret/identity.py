@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from cmix.families.base import Family
-from cmix.fitting import Fit
+from cmix.fitted import Fit
 from cmix.priors import Prior, Unknown
 
 _FORMULAS = ("log_likelihood", "conditional", "draw")

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from cmix._typing import Array
+from cmix.data.checks import checked_columns, complete_columns
 from cmix.data.containers import as_numbers
-from cmix.data.positions import checked_columns, complete_columns
 from cmix.families.base import Family, check_family, show
 from cmix.families.poisson_background import PoissonBackground
-from cmix.fitting import check_call
 from cmix.losses import NAMED, Loss, Matrix, as_loss
 from cmix.regret.identity import identify
 from cmix.regret.oracle import Oracle
 from cmix.regret.statistics import Cells, Histograms, Statistic, Sums, pair_cells, reading_cells
+from cmix.steps import check_call
 from cmix.studies import check_lengths
 
 
