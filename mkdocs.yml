@@ -35,8 +35,6 @@ nav:
       - development.md
 
 validation:
-  nav:
-    not_found: info
   omitted_files: warn
   unrecognized_links: warn
   anchors: warn
