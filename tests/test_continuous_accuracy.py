@@ -273,3 +273,11 @@ def test_one_spike_on_a_broad_shoulder():
     columns = {"y": np.array([-0.002, 0.463, -0.145]), "se": np.array([0.0063, 0.93, 1.86])}
     cuts = {"mean": -0.002 + np.outer([-1, 1], [0.005, 0.01, 0.02, 0.04, 0.1]).ravel()}
     compare_normal(NORMAL_PRIORS["mean and sparsity"], columns, cuts=cuts)
+
+
+def test_a_worthless_reading_barely_moves_the_default_priors():
+    y, se = normal_readings(30, 2).values()
+    family = cmix.NormalMeans(noise=1, sparsity=cmix.UNKNOWN)
+    without = cmix.fit(y, family, se=se).posterior(y, se=se)
+    fit = cmix.fit(np.append(y, 1e6), family, se=np.append(se, 1e6))
+    assert (abs(fit.denoise(y, se=se) - without.mean()) < 0.1 * without.std()).all()

@@ -23,6 +23,8 @@ from cmix.priors import UNKNOWN, Choice, Discrete, typical_value
 from cmix.priors.continuous import Beta, Cauchy, HalfCauchy, LogNormal
 from cmix.weighing.members import Box
 
+_IMPRECISE = 8  # times the geometric mean of se
+
 
 class NormalMeans(Family):
     """X is exactly `mean` with probability `sparsity`, and otherwise N(mean, scale²).
@@ -32,6 +34,7 @@ class NormalMeans(Family):
     With c the readings' mean and u their rms distance from it, widened by the noise, UNKNOWN gives
     `mean` the prior Cauchy(c, u), `scale` half-Cauchy(2u), `sparsity` Beta(½, 1), and `noise` a
     log-normal with σ = 1 about the level that the replicates, or else the readings, suggest.
+    Readings whose `se` is over 8 times the geometric mean count for less in c and u.
 
     Args:
         noise: 1 says that `se` is right; UNKNOWN learns the level of the noise.
@@ -122,7 +125,7 @@ class NormalMeans(Family):
     def default_priors(self, summary: Summary) -> Mapping[str, Any]:
         summary = informative(summary)
         self._refuse_confounded(summary)
-        centre, spread, noise, se = self._sizes(summary)
+        centre, spread, noise, se = self._sizes(_discounted(summary))
         unit = math.hypot(spread, noise * se) or abs(centre) or 1.0
         # With no readings at all, Cauchy priors would leave X with no mean and no variance.
         blind = not summary.counts.size
@@ -216,6 +219,17 @@ class NormalMeans(Family):
         noisy = pairs.counts * (pairs.rows["se"] > 0)  # the other readings are X itself
         errors = Summary(pairs.rows | {"y": pairs.rows["y"] - pairs.rows["x"]}, noisy)
         return self.likelihood_bound(errors, {**box, "mean": (0, 0), "scale": (0, 0)})
+
+
+def _discounted(summary: Summary) -> Summary:
+    """Counts a reading for less if it is so imprecise that its noise would set the priors' unit."""
+    se = summary.rows["se"]
+    if not se.size or se.max() <= _IMPRECISE * se.min():
+        return summary
+    se = summary.column("se")
+    noisy = summary.where(se > 0)
+    limit = _IMPRECISE * math.exp(noisy.mean(np.log(noisy.column("se"))))
+    return Summary(summary.rows, summary.counts * (limit / np.maximum(se, limit)) ** 2)
 
 
 def _places_of_null(

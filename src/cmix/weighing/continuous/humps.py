@@ -72,7 +72,8 @@ class Humps:
         """Fits the main map to the nodes of the latest rule. `errors` are all the rules'.
 
         The weights' roots give the tails a say."""
-        chosen, tempered = resample(np.sqrt(weights), _FITTED_NODES)
+        power = 1 / 2 if len(errors) < 8 else 1 / 3  # what is still wrong then lies far out
+        chosen, tempered = resample(weights**power, _FITTED_NODES)
         sample, axes = points[:, chosen], len(points)
         effective = 1 / (tempered**2).sum()
         if not effective > 5 * axes:
