@@ -20,6 +20,7 @@ import cmix
 from cmix import Choice, paper, regret
 from cmix.families import source_bounds
 from cmix.losses import as_loss
+from cmix.mixture import Mixture
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -190,6 +191,8 @@ def test_dask_gives_the_local_bits_though_a_worker_is_killed(tmp_path):
         local = study(method=lambda y: sums.append(y.sum()) or y // 2)
     fatal = sums[200]
     options = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path}
+    # With no dashboard the scheduler still serves HTTP, by default on a port that may be taken.
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
     with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
         with Client(cluster) as client:
             sent = study(method=method, executor=client)
@@ -415,3 +418,23 @@ def test_a_member_of_no_spread_is_scored_by_mass():
         assert_allclose(found, -math.log(weights[0] / sum(weights)), rtol=1e-12)
     rates = cmix.fit([0, 0], cmix.GammaPoisson(1, Choice([0, 1])))
     assert_allclose(rates.self_information([0, 0], [0, 0]), math.log(1.25), rtol=1e-12)
+
+
+@pytest.mark.parametrize("loss", ["squared", "self_information"])
+@pytest.mark.parametrize(
+    "family",
+    [
+        cmix.PoissonBackground(stats.expon(), 1),
+        cmix.Finite.from_function(
+            lambda signal: np.diag([1 - signal, signal]) @ [[0.8, 0.2], [0.2, 0.8]],
+            signal=stats.uniform(),
+        ),
+    ],
+)
+def test_runs_with_equal_outcomes_share_an_integral(monkeypatch, family, loss):
+    weighed, weigh = [], Mixture._weigh
+    monkeypatch.setattr(Mixture, "_weigh", lambda *call: weighed.append(1) or weigh(*call))
+    study = family, family.given(signal=0.3), 3, loss
+    curve = regret.simulate(*study)
+    assert 3 < len(weighed) < 100
+    assert_near(curve, regret.exact(*study).mean)

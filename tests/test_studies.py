@@ -270,6 +270,16 @@ def test_a_curve_prints_and_plots():
     assert_allclose(np.ptp(np.array(bars)[..., 1], axis=1), 4 * curve.stderr)
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_an_infinite_value_is_left_out_of_a_plot():
+    from matplotlib.figure import Figure
+
+    curve = run(lambda rng, runs: np.ones((2, runs)) * [[1], [np.inf]])
+    assert_array_equal(
+        curve.plot(Figure().subplots()).lines[0].get_ydata().astype(float), [1, np.nan]
+    )
+
+
 def test_a_missing_package_names_its_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
     with pytest.raises(ImportError, match=r'pip install "\.\[plot\]"'):

@@ -122,6 +122,12 @@ def surprises(family: Family, truth: Family, statistic: Statistic, outcomes: Arr
         return np.full(len(outcomes), np.inf)
 
 
+def reading_surprises(problem: Problem, statistic: Statistic, outcomes: Array) -> Array:
+    """`surprise` for each outcome of the readings, which some member must allow."""
+    parts = of_readings(problem, statistic, outcomes, EVIDENCE_TOL)
+    return np.concatenate([surprise(mixture, problem.truth) for _, mixture in parts])
+
+
 def joint_factors(
     problem: Problem, family: Family, length: int
 ) -> list[tuple[Family, Family, Statistic]]:

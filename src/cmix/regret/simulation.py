@@ -17,6 +17,8 @@ from cmix.regret.statistics import Statistic, Sums
 
 _BLOCK_SECONDS = 0.1
 _FEW_CELLS = 128  # a statistic over more cells than this pays only for longer sequences
+_FEW_OUTCOMES = 3000
+_USUAL = 4.0  # nats; the depth of the outcomes that a block is likely to draw
 _ENOUGH_RUNS = 10
 
 
@@ -99,7 +101,17 @@ def _seconds_per_run(problem: Problem, length: int, statistic: Statistic | None)
     if callable(problem.method):
         return 3e-4 + 1e-7 * length
     if not problem.family.countable:
-        return 5e-3 * 3 ** (len(problem.family.priors) - 1) + (0 if statistic else 1e-6 * length)
+        integral = 5e-3 * 3 ** (len(problem.family.priors) - 1)
+        if statistic is None:
+            return integral + 1e-6 * length
+        # Equal outcomes in a block share one integral, so where outcomes are few, long blocks pay.
+        parts = [statistic]
+        if problem.loss is None and problem.method == "mixture":
+            if problem.family.unknown:
+                return integral
+            parts += [part for *_, part in scores.joint_factors(problem, problem.truth, length)]
+        outcomes = sum(part.count(_USUAL) for part in parts)
+        return 2e-6 + integral * min(1, outcomes / _FEW_OUTCOMES)
     sizes = [min(prior.size, 2**12) for prior in problem.family.priors.values()]
     members = np.prod([48 if size == 2**12 else size for size in sizes], dtype=float)
     if statistic is None:
@@ -127,16 +139,18 @@ def _block(
         else:
             score = scores.divergence if problem.loss is None else scores.excess_risk
             outcomes = statistic.draw(rng, runs)
-            results[0, index] = _once_each(partial(score, problem, statistic), outcomes)
+            results[0, index] = _once_each(problem, partial(score, problem, statistic), outcomes)
     return results[0], results[1]
 
 
-def _once_each(score: Callable[[Array], Array], outcomes: Array) -> Array:
-    """Scores equal sums once. Step 2 itself finds the equal histograms of a batch."""
-    if outcomes.ndim > 1:
+def _once_each(problem: Problem, score: Callable[[Array], Array], outcomes: Array) -> Array:
+    """Scores equal outcomes once. For a countable family step 2 itself finds equal histograms."""
+    if outcomes.ndim > 1 and problem.family.countable:
         return score(outcomes)
-    distinct, which = np.unique(outcomes, return_inverse=True)
-    return score(distinct)[which]
+    distinct, which = np.unique(
+        outcomes, return_inverse=True, axis=0 if outcomes.ndim > 1 else None
+    )
+    return score(distinct)[which.ravel()]
 
 
 def _self_information(
@@ -153,11 +167,16 @@ def _self_information(
         assert problem.pairs is not None
         outcomes = np.zeros((runs, statistic.cells.reading.size))
         np.add.at(outcomes.T, problem.pairs.reading, drawn[0].T)
-    regrets = np.empty(runs)
-    for part, mixture in scores.of_readings(problem, statistic, outcomes, scores.EVIDENCE_TOL):
-        regrets[part] = -scores.surprise(mixture, problem.truth)
-        # UNKNOWN's priors are anchored on the readings, so the pairs take the mixture's family.
-        factors = scores.joint_factors(problem, mixture.family, length)
-        for factor, some in zip(factors, drawn, strict=True):
-            regrets[part] += scores.surprises(*factor, some[part])
+
+    def of_pairs(family: Family, part: slice) -> Any:
+        factors = zip(scores.joint_factors(problem, family, length), drawn, strict=True)
+        return sum(_once_each(problem, partial(scores.surprises, *f), d[part]) for f, d in factors)
+
+    if problem.family.unknown:  # its priors are anchored on the readings, and serve the pairs too
+        regrets = np.empty(runs)
+        for part, mixture in scores.of_readings(problem, statistic, outcomes):
+            regrets[part] = of_pairs(mixture.family, part) - scores.surprise(mixture, problem.truth)
+    else:
+        of_readings = partial(scores.reading_surprises, problem, statistic)
+        regrets = of_pairs(problem.family, slice(None)) - _once_each(problem, of_readings, outcomes)
     return np.where(abs(regrets) > scores.EVIDENCE_NOISE, regrets, 0)

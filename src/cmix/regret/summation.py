@@ -112,12 +112,7 @@ def expect(score: Callable[[Array], Array], statistic: Statistic, depth: float =
 
 def _self_information(problem: Problem, statistic: Statistic) -> float:
     """D(P ‖ Q) of the pairs, less that of the readings."""
-
-    def of_readings(outcomes: Array) -> Array:
-        parts = scores.of_readings(problem, statistic, outcomes, scores.EVIDENCE_TOL)
-        return np.concatenate([scores.surprise(mixture, problem.truth) for _, mixture in parts])
-
-    readings = expect(of_readings, statistic)
+    readings = expect(partial(scores.reading_surprises, problem, statistic), statistic)
     factors = scores.joint_factors(problem, problem.family, statistic.length)
     pairs = sum(expect(partial(scores.surprises, *factor), factor[2]) for factor in factors)
     return pairs - readings if pairs - readings > scores.EVIDENCE_NOISE * max(1, readings) else 0.0

@@ -120,6 +120,7 @@ class Curve:
         lengths = self.lengths[order]
         scale = lengths if total else 1
         values, errors = self.mean[order] * scale, 2 * self.stderr[order] * scale
+        values, errors = (np.where(np.isfinite(a), a, np.nan) for a in (values, errors))
         if self.runs.any():
             ax.errorbar(lengths, values, errors, **{"fmt": "o", "capsize": 2, **style})
         else:
