@@ -83,6 +83,12 @@ def test_importing_cmix_and_denoising_counts_load_only_numpy():
     assert not {f"cmix.{name}" for name in LAYERS[-1] | LAYERS[-2]} & set(loaded)
 
 
+def test_importing_cmix_leaves_numpys_slow_submodules_alone():
+    code = "import sys, numpy; old = {*sys.modules}; import cmix; print(*sys.modules.keys() - old)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "cmix" in loaded and not {"numpy.random", "numpy.ma", "numpy.polynomial"} & {*loaded}
+
+
 def test_public_names_exist():
     assert all(hasattr(cmix, name) for name in cmix.__all__)
     assert set(cmix.__all__) <= set(dir(cmix))

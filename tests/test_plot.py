@@ -132,7 +132,9 @@ def test_what_cannot_be_drawn_is_refused(ax):
 WITHOUT_EXTRAS = """
 import sys
 sys.modules.update(dict.fromkeys(["pandas", "xarray", "dask", "sklearn", "matplotlib"]))
+import pydoc
 import cmix
+pydoc.render_doc(cmix)  # help() needs no extra
 fit = cmix.fit((1, 2), cmix.paper.example3())
 for call in (lambda: cmix.sklearn, lambda: cmix.plot.parameter(fit, "signal")):
     try:

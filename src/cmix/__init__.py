@@ -71,4 +71,5 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, *_LAZY_MODULES]
+    # help() fetches every name here, and cmix.sklearn cannot load without its extra.
+    return [*__all__, *(name for name in _LAZY_MODULES if name != "sklearn")]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from cmix._lazy import scipy_special
-from cmix._typing import Array
+from cmix._typing import Array, Generator
 from cmix.data.summaries import Summary
 from cmix.domains import COUNTS, NON_NEGATIVE, Column
 from cmix.families.base import Family
@@ -83,5 +83,5 @@ class Scatter(Family):
         terms = scipy_special.xlogy(rows.spare - 1, z) - z**2 / 2 - np.log(theta.noise)
         return np.where(half > 0, terms - (half - 1) * math.log(2) - scipy_special.gammaln(half), 0)
 
-    def draw(self, theta: Any, size: Any, rng: np.random.Generator, **columns: Any) -> Any:
+    def draw(self, theta: Any, size: Any, rng: Generator, **columns: Any) -> Any:
         return None, theta.noise * np.sqrt(rng.gamma(columns["spare"] / 2, 2, size))

@@ -9,7 +9,7 @@ import numpy as np
 from cmix._typing import Array
 from cmix.data.containers.alignment import SliceLabels, align
 from cmix.data.containers.base import Container, Masked, Opened
-from cmix.data.containers.plain import as_numbers, joined
+from cmix.data.containers.plain import as_numbers, is_masked_array, joined
 from cmix.data.layout import Locate, first_place
 
 __all__ = [
@@ -95,7 +95,7 @@ def opened(name: str, data: Any) -> Opened:
             raise TypeError(
                 f"{name} is a Dask DataFrame or Series; use .to_dask_array(lengths=True)"
             )
-    if type(data) is not np.ndarray and isinstance(data, np.ndarray) and np.ma.isMaskedArray(data):
+    if is_masked_array(data):
         return _unmasked(name, data)
     values = as_numbers(name, data)
     return Opened(values, values.dtype, PLAIN)

@@ -31,12 +31,17 @@ def as_numbers(name: str, data: Any, locate: Locate = first_place) -> Array:
     raise TypeError(f"{place} is {kind}; convert {name} to real numbers")
 
 
+def is_masked_array(data: Any) -> bool:
+    """As `numpy.ma.isMaskedArray`, without loading that module."""
+    return "numpy.ma" in sys.modules and np.ma.isMaskedArray(data)
+
+
 def _as_array(name: str, data: Any, locate: Locate) -> Array:
     if data is None:
         raise TypeError(f"{name} is None; give numbers, with NaN for missing ones")
     if hasattr(data, "tocsr"):
         raise TypeError(f"{name} is a sparse matrix, whose zeros are readings too; use .toarray()")
-    if isinstance(data, np.ma.MaskedArray):
+    if is_masked_array(data):
         if not np.ma.is_masked(data):
             return np.asarray(data.data)
         # Anything may lie under the mask of an array of objects.
