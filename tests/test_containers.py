@@ -187,7 +187,7 @@ def test_a_series_runs_along_the_axis_that_has_its_labels(contain):
         (series(Y[:, 0]), pd.Series(SE[:, 0]), "se lacks y's gene 'a'"),
         (series(Y[:, 0]), series(SE[:, 0]).iloc[:3], "se lacks y's gene 'd'"),
         (series(Y[:, 0]), pd.Series(1.0, list("abcdd")), "se has label 'd' more than once"),
-        (series(Y[:, 0]), frame(SE), "se has an axis, site, that y lacks"),
+        (series(Y[:, 0]), frame(SE), "se is a DataFrame, but y has one axis"),
         (frame(Y), frame(SE).rename(columns={"y": "w"}), "se lacks y's site 'y'"),
         (frame(Y), pd.Series([1.0, 2, 3]), "fit no axis of y"),
         (pd.DataFrame(Y[:3]), pd.Series([1.0, 2, 3]), "fit more than one axis"),
@@ -348,3 +348,20 @@ def test_tall_columns_that_lie_apart(top):
     y = pd.DataFrame({"x": bare[:, 0].astype(np.int16), "y": bare[:, 1]})
     wanted = pd.DataFrame(cmix.denoise(bare, COUNTS, "absolute", axis=0), columns=["x", "y"])
     assert_same(cmix.denoise(y, COUNTS, "absolute", axis=0), wanted)
+
+
+@pytest.mark.parametrize("contain", [pd.DataFrame.copy, xr.DataArray])
+def test_one_named_axis_is_enough_to_match_a_transposed_frame(contain):
+    y, se = (pd.DataFrame(values[:3]).rename_axis("gene") for values in (Y, SE))
+    assert_array_equal(
+        cmix.denoise(contain(y), NORMAL, se=se.T), cmix.denoise(Y[:3], NORMAL, se=SE[:3])
+    )
+
+
+def test_a_list_of_masked_arrays_keeps_its_gaps():
+    rows = [Y[0], *np.ma.masked_greater(Y[1:], 7)]
+    wanted = cmix.denoise(np.where(Y > 7, np.nan, Y), COUNTS)
+    assert_array_equal(cmix.denoise(rows, COUNTS), wanted)
+    assert_array_equal(cmix.denoise([rows[:2], rows[2:]], COUNTS), wanted.reshape(2, 2, 3))
+    with pytest.raises(ValueError, match="rows of unequal length"):
+        cmix.denoise([rows[1], rows[2][:2]], COUNTS)

@@ -211,3 +211,10 @@ def test_a_real_cluster_of_processes():
     assert_allclose(
         tails, cmix.fit(bare, cmix.GammaPoisson(2), axis=1).posterior(bare).sf(5), rtol=1e-6
     )
+
+
+def test_masks_that_dask_does_not_know_of_stay_missing():
+    y = np.ma.masked_equal([3, 99, 2, 1], 99)
+    chunks = [da.from_delayed(dask.delayed(part), (2,), y.dtype) for part in (y[:2], y[2:])]
+    estimates = computed(cmix.denoise(da.concatenate(chunks), COUNTS, "absolute"))
+    assert estimates.tolist() == cmix.denoise(y, COUNTS, "absolute").tolist()

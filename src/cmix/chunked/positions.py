@@ -220,7 +220,9 @@ def _on_chunk(
             result = function(reader(block_id, *blocks[:-1]), blocks[-1].item(), block_id)
         else:
             result = function(reader(block_id, *blocks))
-    result = np.asarray(result, dtype)
+    # Dask cannot always tell beforehand that chunks are masked, and NaN has no whole number.
+    gaps = dtype.kind in "biu" and result.dtype.kind == "f" and np.isnan(result).any()
+    result = Masked().wrap(np.asarray(result), dtype) if gaps else np.asarray(result, dtype)
     return result[..., None] if reader.schema.replicates else result
 
 

@@ -16,6 +16,10 @@ def align(name: str, data: Opened, y: Container, widen: bool) -> tuple[Any, list
     dims = _partners(name, data.container, y)
     own = [k for k, dim in enumerate(dims) if dim is None]
     if own and not widen:
+        if not data.container.by_name:
+            raise ValueError(
+                f"{name} is a DataFrame, but y has one axis; select one of its columns"
+            )
         known = ", ".join(axis.title for axis in y.axes)
         raise ValueError(
             f"{name} has an axis, {axes[own[0]].title}, that y lacks (y has {known}); "
@@ -27,7 +31,7 @@ def align(name: str, data: Opened, y: Container, widen: bool) -> tuple[Any, list
             order = _order(name, axes[k], y.axes[dim])
             values = values if order is None else values[(slice(None),) * k + (order,)]
             shape[len(own) + dim] = y.axes[dim].size
-    arranged = sorted(range(len(dims)), key=lambda k: -1 if dims[k] is None else dims[k] or 0)
+    arranged = sorted(range(len(dims)), key=lambda k: -1 if (dim := dims[k]) is None else dim)
     return values.transpose(arranged).reshape(shape), [axes[k] for k in own]
 
 
@@ -40,9 +44,9 @@ def _partners(name: str, data: Container, y: Container) -> list[int | None]:
         return named
     if len(data.axes) == 1 < len(y.axes):
         return [_partner_of_series(name, data.axes[0], y) if named == [None] else named[0]]
-    if any(dim is not None for dim in named) and len(data.axes) > len(y.axes):
-        return named
-    return [dim if dim >= 0 else None for dim in range(len(y.axes) - len(data.axes), len(y.axes))]
+    # The axes that no name has paired pair off from the last, as in broadcasting.
+    left = (dim for dim in reversed(range(len(y.axes))) if dim not in named)
+    return [next(left, None) if dim is None else dim for dim in reversed(named)][::-1]
 
 
 def _partner_of_series(name: str, axis: Axis, y: Container) -> int:

@@ -11,6 +11,8 @@ from cmix._core.narrow import narrow
 from cmix._typing import Array
 from cmix.data.layout import Locate, first_place
 
+_ROWS = list | tuple | np.ndarray
+
 
 def as_numbers(name: str, data: Any, locate: Locate = first_place) -> Array:
     """`data` as an aligned, native array of bools, integers, float32 or float64."""
@@ -47,10 +49,23 @@ def _as_array(name: str, data: Any, locate: Locate) -> Array:
         # Anything may lie under the mask of an array of objects.
         values = data.filled(0) if data.dtype.kind == "O" else data.data
         return with_gaps(as_numbers(name, values, locate), data.mask)
+    if isinstance(data, list | tuple) and _holds_masks(data):
+        data = [as_numbers(name, row) for row in data]
     try:
         return np.asarray(data)
     except ValueError:
         raise ValueError(f"{name} has rows of unequal length; pad them with NaN") from None
+
+
+def _holds_masks(rows: Sequence[Any]) -> bool:
+    """Whether there is a masked array among nested rows. `np.asarray` would drop its mask."""
+    if "numpy.ma" not in sys.modules or not rows or not isinstance(rows[0], _ROWS):
+        return False
+    kinds = set(map(type, rows))
+    if any(issubclass(kind, np.ma.MaskedArray) for kind in kinds):
+        return True
+    nested = isinstance(rows[0], list | tuple) and rows[0] and isinstance(rows[0][0], _ROWS)
+    return bool(nested) and any(_holds_masks(row) for row in rows if isinstance(row, list | tuple))
 
 
 def _from_objects(name: str, data: Array, locate: Locate) -> Array:
