@@ -1,6 +1,8 @@
 """Compiles the kernels. Everything else about the package is in pyproject.toml."""
 
 import os
+import shlex
+import subprocess
 import sys
 import sysconfig
 from pathlib import Path
@@ -20,6 +22,10 @@ else:
     compile_flags = ["-O3", "-fno-math-errno", "-fno-trapping-math", *link_flags]
     if "CFLAGS" not in os.environ:
         compile_flags.append("-g0")  # Python's own flags ask for debugging symbols
+    compiler = shlex.split(os.environ.get("CC") or sysconfig.get_config_var("CC"))
+    if b"clang" in subprocess.check_output([*compiler, "--version"]):
+        # clang's `flatten` goes one call deep, which would leave a task's helpers unvectorised.
+        compile_flags += ["-mllvm", "-inline-threshold=20000"]
 
 
 def extension(name, source):
