@@ -1,7 +1,8 @@
-"""Readings with no error, where densities and masses meet."""
+"""Readings with little or no error, where likelihoods grow spikes and masses meet densities."""
 
 import numpy as np
 import pytest
+from scipy import special, stats
 
 import cmix
 from cmix import UNKNOWN, NormalMeans
@@ -33,3 +34,20 @@ def test_identical_replicates_of_one_value_give_it():
 def test_what_is_no_reading_is_refused(y, message):
     with pytest.raises((TypeError, ValueError), match=message):
         cmix.fit(y, NormalMeans(noise=1))
+
+
+def test_the_plugin_refuses_a_null_that_can_shrink_onto_one_reading():
+    y = np.random.default_rng(1).normal(size=50)
+    with pytest.raises(ValueError, match="unbounded"):
+        cmix.fit(y, NormalMeans(noise=UNKNOWN, sparsity=UNKNOWN), method="plugin")
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_the_plugin_tops_a_grid_on_pure_noise_of_unknown_size(seed):
+    y = np.random.default_rng(seed).normal(size=200)
+    fit = cmix.fit(y, NormalMeans(noise=UNKNOWN, mean=0, sparsity=UNKNOWN), method="plugin")
+    narrow = stats.norm.pdf(y, 0, np.geomspace(1e-3, 1.1, 40)[:, None, None, None])
+    wide = stats.norm.pdf(y, 0, np.geomspace(0.85, 4, 30)[:, None, None])
+    share = special.expit(np.linspace(-6, 6, 25))[:, None]
+    best = np.log(share * narrow + (1 - share) * wide).sum(axis=-1).max()
+    assert fit.log_likelihood >= best - 1e-9

@@ -17,7 +17,7 @@ from cmix.laws.smear import MovingAtom, split_atom
 from cmix.pieces import Piece
 from cmix.weighing.members import Weights
 
-_BLOCK = 2**16  # terms of a conditional law at a time
+_BLOCK = 2**14  # terms of a conditional law at a time; larger temporaries fault in fresh pages
 
 Statistic = Callable[..., Array]  # of a Law, and of the rows' "x" if they have one
 
@@ -121,15 +121,15 @@ class Members:
         for column in rows.values():
             length = max(length, column.shape[1])
         letters = 1 if self.family.alphabet is None else self.family.alphabet.size
-        if self.weights.size * length * letters <= _BLOCK:
+        if self.weights.size * length * letters <= 2 * _BLOCK:
             return on_block(self, rows, length)
         terms = terms_per_row(rows)
-        row_step = min(length, max(1, _BLOCK // max(terms, 1)))
+        row_step = min(length, max(1, _BLOCK // terms if terms else 4 * _BLOCK))
         shared = letters > 1 and all(len(a) == 1 for a in (*self.values.values(), *rows.values()))
         per_set = row_step * (letters if shared else terms or 1) + self.weights.shape[1] * (
             not terms
         )
-        set_step = math.ceil(4 * _BLOCK / per_set)
+        set_step = math.ceil((16 if shared or not terms else 2) * _BLOCK / per_set)
         results = np.empty((sets, length))
         for start in range(0, sets, set_step):
             some_sets = slice(start, start + set_step)

@@ -15,10 +15,12 @@ from cmix.data.positions import Positions
 from cmix.data.summaries import Summary
 from cmix.errors import Impossible
 from cmix.families.base import Family
+from cmix.laws.table import Table
 from cmix.losses import as_loss, check_level
 from cmix.mixture import Members, Mixture, Rule
 from cmix.parameters import ParameterPosterior
 from cmix.posterior import Posterior, singles
+from cmix.priors import Continuous
 from cmix.steps import chunked, estimate, read, weigh
 
 if TYPE_CHECKING:
@@ -262,10 +264,22 @@ class Fit:
             lines[1] += f"; mixture of {self.weights.size:,} members"
             lines[1] += f", log evidence {self.log_evidence:.6g}"
         for name in self._declared.free:
-            law = self.parameter(name)
-            spread = "" if self.method == "plugin" else f" ± {_figures(law.std(), 2)}"
-            lines.append(f"  {name} = {_figures(law.mean(), 5)}{spread}")
+            lines.append(f"  {name} = {self._describe(name)}")
         return "\n".join(lines)
+
+    def _describe(self, name: str) -> str:
+        law = self.parameter(name)
+        mean, sd = law.mean(), law.std()
+        if self.method == "plugin":
+            return _figures(mean, 5)
+        if np.ndim(mean) == 0:
+            values = self.members[name].astype(float)
+            nodes = Table(self.weights[None, None].copy(), values, rising=False)
+            low, median, high = (nodes.quantile(q).item() for q in (0.1, 0.5, 0.9))
+            # A tail this heavy makes the mean say little, and it may not even exist.
+            if isinstance(self.family.priors[name], Continuous) and sd > high - low:
+                return f"{median:.2g} (median; 80% from {low:.2g} to {high:.2g})"
+        return f"{_figures(mean, 5)} ± {_figures(sd, 2)}"
 
 
 def _figures(value: Any, digits: int) -> str:

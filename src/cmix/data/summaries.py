@@ -48,7 +48,8 @@ class Summary:
 
     def column(self, name: str) -> Array:
         """One column of a single sequence, with an entry for each row."""
-        return np.broadcast_to(self.rows[name], self.counts.shape)[0]
+        rows, shape = self.rows[name], self.counts.shape
+        return (rows if rows.shape == shape else np.broadcast_to(rows, shape))[0]
 
     def mean(self, values: Array) -> float:
         """The average over a single sequence's positions of one value per row; 0 if it is empty."""

@@ -13,7 +13,8 @@ from cmix.data.summaries import Summary
 from cmix.domains import NON_NEGATIVE, NON_NEGATIVE_OR_INFINITE, PROBABILITIES, REALS, Column
 from cmix.families.anchors import root_mean_square, sample_of
 from cmix.families.base import Family
-from cmix.families.normal_means import add_normal_noise, informative
+from cmix.families.normal_anchors import informative
+from cmix.families.normal_means import add_normal_noise
 from cmix.meshing.charts import Chart, straight_chart
 from cmix.pieces import Atoms, Piece
 from cmix.priors import UNKNOWN

@@ -9,21 +9,16 @@ from typing import Any
 import numpy as np
 
 from cmix._core import normal
-from cmix._extremes import least
 from cmix._typing import Array, Generator
 from cmix.data.summaries import Summary
 from cmix.domains import NON_NEGATIVE, NON_NEGATIVE_OR_INFINITE, PROBABILITIES, REALS, Column
+from cmix.families import normal_anchors, source_bounds
 from cmix.families import replicates as several
-from cmix.families import source_bounds
-from cmix.families.anchors import root_mean_square, sample_of
 from cmix.families.base import Family
 from cmix.meshing.charts import Chart, straight_chart
 from cmix.pieces import Normal, Piece, Point
-from cmix.priors import UNKNOWN, Choice, Discrete, typical_value
-from cmix.priors.continuous import Beta, Cauchy, HalfCauchy, LogNormal
+from cmix.priors import UNKNOWN, Discrete, typical_value
 from cmix.weighing.members import Box
-
-_IMPRECISE = 8  # times the geometric mean of se
 
 
 class NormalMeans(Family):
@@ -123,77 +118,13 @@ class NormalMeans(Family):
         )
 
     def default_priors(self, summary: Summary) -> Mapping[str, Any]:
-        summary = informative(summary)
-        self._refuse_confounded(summary)
-        centre, spread, noise, se = self._sizes(_discounted(summary))
-        unit = math.hypot(spread, noise * se) or abs(centre) or 1.0
-        # With no readings at all, Cauchy priors would leave X with no mean and no variance.
-        blind = not summary.counts.size
-        priors = {
-            "mean": Choice([-1.0, 1.0]) if blind else Cauchy(centre, unit),
-            "scale": LogNormal(unit, 1.0) if blind else HalfCauchy(2 * unit),
-            "sparsity": Beta(0.5, 1),
-            "noise": LogNormal(noise or unit / (se or 1.0), 1.0),
-        }
-        if (value := self._only_exact_value(summary, noise)) is not None:
-            # The likelihood is then unbounded, and every prior's posterior collapses to this.
-            priors |= {"mean": Choice([value]), "scale": Choice([0.0])}
-        return priors
-
-    def _only_exact_value(self, summary: Summary, noise: float) -> float | None:
-        """The one value that the exact readings, and any known mean, repeat."""
-        if noise and least(summary.rows["se"] if summary.counts.size else np.ones(1)):
-            return None
-        y = summary.column("y")
-        exact = y[summary.column("se") == 0] if noise else y
-        if "mean" in self.known:
-            exact = np.append(exact, self.known["mean"])
-        elif "mean" not in self.unknown:
-            return None
-        return float(exact[0]) if exact.size > 1 and not np.ptp(exact) and self._is_dense else None
-
-    @property
-    def _is_dense(self) -> bool:
-        return "scale" in self.unknown and self.known.get("sparsity") == 0
-
-    def _sizes(self, summary: Summary) -> tuple[float, float, float, float]:
-        """The readings' centre, their spread about it, a guess at `noise`, and the mean `se`."""
-        y, se = summary.column("y"), summary.mean(summary.column("se"))
-        centre = float(self.known["mean"]) if "mean" in self.known else summary.mean(y)
-        spread = root_mean_square(summary, y - centre if centre else y)
-        if self.replicates and "noise" in self.priors and summary.rows["spare"].any():
-            scatter = root_mean_square(summary, summary.column("scatter"))
-            noise = scatter / summary.mean(summary.column("spare")) ** 0.5
-        elif "noise" in self.unknown:
-            noise = spread / (se or 1.0) / 2**0.5
-        else:
-            noise = typical_value(self.priors.get("noise", self.known.get("noise")))
-        return centre, spread, float(noise), se
-
-    def _refuse_confounded(self, summary: Summary) -> None:
-        if not {"noise", "scale"} <= set(self.unknown) or self.known.get("sparsity") != 0:
-            return
-        se = summary.rows["se"]
-        if se.size and np.ptp(se) <= 1e-6 * se.max() and not np.any(summary.rows.get("spare", 0)):
-            raise ValueError(
-                "with one reading of each value and equal se, the readings show only "
-                "scale² + noise², so both cannot be UNKNOWN; give noise a number or a prior of "
-                "your own, or give replicates"
-            )
+        return normal_anchors.default_priors(self, summary)
 
     def modes(self, summary: Summary) -> Sequence[Mapping[str, float]]:
-        sample = informative(sample_of(summary))
-        centre, spread, noise, se = self._sizes(sample)
-        if not se:
-            return ()
-        sparsity = float(self.known.get("sparsity", 0.5))
-        error = noise * root_mean_square(sample, sample.column("se")) / (spread or 1.0)
-        scale = (spread or noise * se) * (max(1 - error**2, 0.05) / max(1 - sparsity, 0.01)) ** 0.5
-        guesses = [{"mean": centre, "scale": scale, "noise": noise, "sparsity": sparsity}]
-        if sparsity and "mean" in self.priors:
-            places = _places_of_null(summary, sample, se / 4, spread / (noise or 1.0), spread)
-            guesses += [guesses[0] | {"mean": float(place)} for place in places]
-        return [{name: guess[name] for name in self.priors} for guess in guesses]
+        return normal_anchors.modes(self, summary)
+
+    def maximise(self, summary: Summary) -> None:
+        normal_anchors.refuse_unbounded(self, summary)
 
     def rivals(self, summary: Summary) -> tuple[()] | None:
         return () if "noise" in self.known else None  # known normal noise can be deconvolved
@@ -221,38 +152,6 @@ class NormalMeans(Family):
         return self.likelihood_bound(errors, {**box, "mean": (0, 0), "scale": (0, 0)})
 
 
-def _discounted(summary: Summary) -> Summary:
-    """Counts a reading for less if it is so imprecise that its noise would set the priors' unit."""
-    se = summary.rows["se"]
-    if not se.size or se.max() <= _IMPRECISE * se.min():
-        return summary
-    se = summary.column("se")
-    noisy = summary.where(se > 0)
-    limit = _IMPRECISE * math.exp(noisy.mean(np.log(noisy.column("se"))))
-    return Summary(summary.rows, summary.counts * (limit / np.maximum(se, limit)) ** 2)
-
-
-def _places_of_null(
-    summary: Summary, sample: Summary, small_se: float, spread_in_se: float, spread: float
-) -> list[float]:
-    """Where the likelihood may peak in `mean`: on a cluster of readings, or on any precise one."""
-    ordered = np.sort(sample.column("y"))
-    run = 1 + ordered.size // 50
-    widths = ordered[run:] - ordered[:-run]
-    places = [ordered[ordered.size // 2]]
-    if widths.size and widths.min() < spread / 100:
-        places.append(ordered[widths.argmin() + run // 2])
-    y, se, size = summary.column("y"), summary.column("se"), summary.size.item()
-    precise = np.flatnonzero(se < small_se)
-    precise = precise[np.argsort(se[precise], kind="stable")[:64]]
-    # A reading that alone outweighs the rest makes a spike, which counts if the mean may be there.
-    spikes = np.flatnonzero(se < spread_in_se * min(0.25 / size**0.5, 10 / size))
-    if spikes.size:
-        centre = summary.mean(np.where(se < math.inf, y, places[0]))
-        spikes = spikes[abs(y[spikes] - centre) < 6 * spread / size**0.5 * (1 + 30 / size)]
-    return [*places, *np.unique(y[np.union1d(precise, spikes)])]
-
-
 def _arguments(theta: Any, rows: Any) -> tuple[Any, ...]:
     return rows.y, rows.se, theta.mean, theta.scale, theta.noise, theta.sparsity
 
@@ -260,13 +159,6 @@ def _arguments(theta: Any, rows: Any) -> tuple[Any, ...]:
 def _standardised(y: Array, centre: float, noise: float, se: Array) -> Array:
     z = (y - centre if centre else y) / se
     return z if noise == 1 else np.divide(z, noise, out=z)
-
-
-def informative(summary: Summary) -> Summary:
-    """The rows whose `se` is finite."""
-    if summary.rows["se"].max(initial=0) < math.inf:
-        return summary
-    return summary.where(summary.column("se") < math.inf)
 
 
 def add_normal_noise(clean: Array, noise: Any, se: Array, rng: Generator) -> Array:

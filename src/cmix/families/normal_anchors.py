@@ -1,0 +1,166 @@
+"""What NormalMeans reads off its data: default priors, and where its likelihood may peak."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from cmix._extremes import least
+from cmix.data.summaries import Summary
+from cmix.families.anchors import root_mean_square, sample_of
+from cmix.families.base import Family
+from cmix.priors import Choice, Continuous, typical_value
+from cmix.priors.continuous import Beta, Cauchy, HalfCauchy, LogNormal
+
+_IMPRECISE = 8  # times the geometric mean of se
+
+
+def default_priors(family: Family, summary: Summary) -> Mapping[str, Any]:
+    """The priors that UNKNOWN stands for."""
+    summary = informative(summary)
+    _refuse_confounded(family, summary)
+    centre, spread, noise, se = _sizes(family, _discounted(summary))
+    unit = math.hypot(spread, noise * se) or abs(centre) or 1.0
+    # With no readings at all, Cauchy priors would leave X with no mean and no variance.
+    blind = not summary.counts.size
+    priors = {
+        "mean": Choice([-1.0, 1.0]) if blind else Cauchy(centre, unit),
+        "scale": LogNormal(unit, 1.0) if blind else HalfCauchy(2 * unit),
+        "sparsity": Beta(0.5, 1),
+        "noise": LogNormal(noise or unit / (se or 1.0), 1.0),
+    }
+    if (value := _only_exact_value(family, summary, noise)) is not None:
+        # The likelihood is then unbounded, and every prior's posterior collapses to this.
+        priors |= {"mean": Choice([value]), "scale": Choice([0.0])}
+    return priors
+
+
+def _only_exact_value(family: Family, summary: Summary, noise: float) -> float | None:
+    """The one value that the exact readings, and any known mean, repeat."""
+    if noise and least(summary.rows["se"] if summary.counts.size else np.ones(1)):
+        return None
+    y = summary.column("y")
+    exact = y[summary.column("se") == 0] if noise else y
+    if "mean" in family.known:
+        exact = np.append(exact, family.known["mean"])
+    elif "mean" not in family.unknown:
+        return None
+    dense = "scale" in family.unknown and family.known.get("sparsity") == 0
+    return float(exact[0]) if exact.size > 1 and not np.ptp(exact) and dense else None
+
+
+def _sizes(family: Family, summary: Summary) -> tuple[float, float, float, float]:
+    """The readings' centre, their spread about it, a guess at `noise`, and the mean `se`."""
+    y, se = summary.column("y"), summary.mean(summary.column("se"))
+    centre = float(family.known["mean"]) if "mean" in family.known else summary.mean(y)
+    spread = root_mean_square(summary, y - centre if centre else y)
+    if family.replicates and "noise" in family.priors and summary.rows["spare"].any():
+        scatter = root_mean_square(summary, summary.column("scatter"))
+        noise = scatter / summary.mean(summary.column("spare")) ** 0.5
+    elif "noise" in family.unknown:
+        noise = spread / (se or 1.0) / 2**0.5
+    else:
+        noise = typical_value(family.priors.get("noise", family.known.get("noise")))
+    return centre, spread, float(noise), se
+
+
+def _refuse_confounded(family: Family, summary: Summary) -> None:
+    if not {"noise", "scale"} <= set(family.unknown) or family.known.get("sparsity") != 0:
+        return
+    se = summary.rows["se"]
+    if se.size and np.ptp(se) <= 1e-6 * se.max() and not np.any(summary.rows.get("spare", 0)):
+        raise ValueError(
+            "with one reading of each value and equal se, the readings show only "
+            "scale² + noise², so both cannot be UNKNOWN; give noise a number or a prior of "
+            "your own, or give replicates"
+        )
+
+
+def modes(family: Family, summary: Summary) -> Sequence[Mapping[str, float]]:
+    """A guess from the moments, and then the places where other peaks may stand."""
+    sample = informative(sample_of(summary))
+    centre, spread, noise, se = _sizes(family, sample)
+    if not se:
+        return ()
+    sparsity = float(family.known.get("sparsity", 0.5))
+    error = noise * root_mean_square(sample, sample.column("se")) / (spread or 1.0)
+    scale = (spread or noise * se) * (max(1 - error**2, 0.05) / max(1 - sparsity, 0.01)) ** 0.5
+    guesses = [{"mean": centre, "scale": scale, "noise": noise, "sparsity": sparsity}]
+    if sparsity and "mean" in family.priors:
+        places = _places_of_null(summary, sample, se / 4, spread / (noise or 1.0), spread)
+        guesses += [guesses[0] | {"mean": float(place)} for place in places]
+    if {"noise", "sparsity"} <= family.priors.keys() and not family.replicates:
+        guesses += [guesses[0] | split for split in _splits_by_size(sample, centre)]
+    return [{name: guess[name] for name in family.priors} for guess in guesses]
+
+
+def _discounted(summary: Summary) -> Summary:
+    """Counts a reading for less if it is so imprecise that its noise would set the priors' unit."""
+    se = summary.rows["se"]
+    if not se.size or se.max() <= _IMPRECISE * se.min():
+        return summary
+    se = summary.column("se")
+    noisy = summary.where(se > 0)
+    limit = _IMPRECISE * math.exp(noisy.mean(np.log(noisy.column("se"))))
+    return Summary(summary.rows, summary.counts * (limit / np.maximum(se, limit)) ** 2)
+
+
+def _places_of_null(
+    summary: Summary, sample: Summary, small_se: float, spread_in_se: float, spread: float
+) -> list[float]:
+    """Where the likelihood may peak in `mean`: on a cluster of readings, or on any precise one."""
+    ordered = np.sort(sample.column("y"))
+    run = 1 + ordered.size // 50
+    widths = ordered[run:] - ordered[:-run]
+    places = [ordered[ordered.size // 2]]
+    if widths.size and widths.min() < spread / 100:
+        places.append(ordered[widths.argmin() + run // 2])
+    y, se, size = summary.column("y"), summary.column("se"), summary.size.item()
+    precise = np.flatnonzero(se < small_se)
+    precise = precise[np.argsort(se[precise], kind="stable")[:64]]
+    # A reading that alone outweighs the rest makes a spike, which counts if the mean may be there.
+    spikes = np.flatnonzero(se < spread_in_se * min(0.25 / size**0.5, 10 / size))
+    if spikes.size:
+        centre = summary.mean(np.where(se < math.inf, y, places[0]))
+        spikes = spikes[abs(y[spikes] - centre) < 6 * spread / size**0.5 * (1 + 30 / size)]
+    return [*places, *np.unique(y[np.union1d(precise, spikes)])]
+
+
+def informative(summary: Summary) -> Summary:
+    """The rows whose `se` is finite."""
+    if summary.rows["se"].max(initial=0) < math.inf:
+        return summary
+    return summary.where(summary.column("se") < math.inf)
+
+
+def _splits_by_size(sample: Summary, centre: float) -> list[dict[str, float]]:
+    """With the noise unknown, any few of the nearest readings may be the null, or all but a few."""
+    deviations, se = np.abs(sample.column("y") - centre), sample.column("se")
+    order = np.argsort(deviations / se)
+    few = 4 ** np.arange(min(math.ceil(math.log(order.size, 4)), 4))
+    guesses = []
+    for nulls in sorted({*few, *(order.size - few)}):
+        near, far = order[:nulls], order[nulls:]
+        noise = math.hypot(*(deviations[near] / se[near])) / nulls**0.5
+        scale = math.hypot(*deviations[far]) / far.size**0.5
+        if 0 < noise < math.inf and scale:
+            guesses.append({"noise": noise, "scale": scale, "sparsity": nulls / order.size})
+    return guesses
+
+
+def refuse_unbounded(family: Family, summary: Summary) -> None:
+    """Raises if the null can sit on one reading while the noise sinks to 0."""
+    mean, noise = family.priors.get("mean"), family.priors.get("noise")
+    if not (isinstance(mean, Continuous) and isinstance(noise, Continuous) and noise.low == 0):
+        return
+    ranges = {name: (value, value) for name, value in family.known.items()}
+    ranges |= {name: (prior.low, prior.high) for name, prior in family.priors.items()}
+    mixed = ranges["sparsity"][1] > 0 and ranges["sparsity"][0] < 1 and ranges["scale"][1] > 0
+    y = informative(summary).column("y")
+    reachable = ((mean.low <= y) & (y <= mean.high)).any()
+    if mixed and reachable and not np.any(summary.rows.get("spare", 0)):
+        raise ValueError(
+            "the likelihood is unbounded as mean nears any reading and noise nears 0, so there is "
+            'no plug-in; fix mean or noise, give replicates, or use method="mixture"'
+        )
