@@ -1,12 +1,15 @@
 """The ways to split a count y into a negative binomial signal j and a Poisson background.
 
 Their probabilities t(j) obey t(j + 1) / t(j) = odds · (shape + j)(y − j) / (j + 1).
+Given j, the signal's rate is gamma with the shape `shape` + j. At any point z, the densities g(j)
+and cdfs G(j) of those laws obey g(j + 1) / g(j) = z / (shape + j) and G(j + 1) = G(j) − g(j + 1).
 """
 
 from libc.math cimport fabs, sqrt
 from libc.stdint cimport int64_t
 
 from cmix._core.elementwise cimport Block, evaluate
+from cmix._core.parallel cimport Task
 from cmix._core.vector_math cimport vector_exp, vector_log, vector_log1p, weighted
 
 
@@ -14,14 +17,26 @@ cdef extern from *:
     """
     CMIX_VECTORISE(peak_block)
     CMIX_VECTORISE(sum_block)
+    CMIX_VECTORISE(moment_block)
+    CMIX_VECTORISE(density_block)
+    CMIX_VECTORISE(cdf_block)
+    CMIX_VECTORISE(cdf_moment_block)
     CMIX_VECTORISE(log_add_block)
     """
     void peak_block_vectorised(void*, Py_ssize_t, int) noexcept nogil
     void sum_block_vectorised(void*, Py_ssize_t, int) noexcept nogil
+    void moment_block_vectorised(void*, Py_ssize_t, int) noexcept nogil
+    void density_block_vectorised(void*, Py_ssize_t, int) noexcept nogil
+    void cdf_block_vectorised(void*, Py_ssize_t, int) noexcept nogil
+    void cdf_moment_block_vectorised(void*, Py_ssize_t, int) noexcept nogil
     void log_add_block_vectorised(void*, Py_ssize_t, int) noexcept nogil
 
 cdef enum:
-    Y, SHAPE, ODDS, PEAK
+    Y, SHAPE, ODDS, PEAK, Z, LOG_DENSITY
+    POWER = 4
+
+cdef enum Factor:  # of each t(j) / t(peak) in a sum
+    ONE, MOMENT, DENSITY, CDF, CDF_MOMENT
 
 cdef enum:
     GROUP = 64  # sums that advance in step, until the last has converged
@@ -42,43 +57,87 @@ cdef void peak_block "peak_block"(void* data, Py_ssize_t n, int _thread) noexcep
 
 
 cdef inline void add_side(
-    const Block* b, Py_ssize_t start, Py_ssize_t n, bint upward, double* totals
+    const Block* b, Py_ssize_t start, Py_ssize_t n, bint upward, Factor factor, double* totals
 ) noexcept nogil:
     cdef double terms[GROUP]
-    cdef double j, y, above, below, step = 0
+    cdef double log_densities[GROUP]  # in logs, since they may underflow and then grow again
+    cdef double densities[GROUP]
+    cdef double cdfs[GROUP]
+    cdef double j, y, shape, above, below, offset, rise, density, step = 0
     cdef int64_t going = 1
     cdef Py_ssize_t i
     for i in range(n):
         terms[i] = 1
+        if factor >= DENSITY:
+            log_densities[i] = b.arguments[LOG_DENSITY][start + i]
+            densities[i], cdfs[i] = vector_exp(log_densities[i]), 0
     while going:
-        going = 0
+        going, offset = 0, step + 1 if upward else -step - 1
         for i in range(n):
             y, j = b.arguments[Y][start + i], b.arguments[PEAK][start + i]
             j = j + step if upward else j - step - 1
             above = b.arguments[ODDS][start + i] * (b.arguments[SHAPE][start + i] + j) * (y - j)
             below = j + 1
             terms[i] = weighted(
-                (j >= 1) & (j < y) & (terms[i] > 1e-18 * totals[i]) & (terms[i] < 1e300),
+                (j >= 1) & (j < y) & (terms[i] > 1e-18) & (terms[i] < 1e300),
                 terms[i] * (above / below if upward else below / above),
             )
-            totals[i] += terms[i]
             going |= terms[i] > 0
+        if factor == ONE:
+            for i in range(n):
+                totals[i] += terms[i]
+        elif factor == MOMENT:
+            for i in range(n):
+                totals[i] += terms[i] * offset * (offset if b.arguments[POWER][0] == 2 else 1)
+        else:
+            for i in range(n):
+                shape = b.arguments[SHAPE][start + i] + b.arguments[PEAK][start + i]
+                shape = shape + step if upward else shape - step - 1
+                rise = vector_log(b.arguments[Z][start + i] / shape + 1e-305)
+                log_densities[i] += rise if upward else -rise
+                density = vector_exp(log_densities[i])
+                cdfs[i] += -density if upward else densities[i]
+                densities[i] = density
+                totals[i] += weighted(terms[i], (
+                    density if factor == DENSITY else cdfs[i] * (1 if factor == CDF else offset)
+                ))
         step += 1
 
 
-cdef void sum_block "sum_block"(void* data, Py_ssize_t n, int _thread) noexcept nogil:
+cdef inline void add_sides(void* data, Py_ssize_t n, Factor factor) noexcept nogil:
+    """The sum over all j but the peak."""
     cdef Block b = (<Block*>data)[0]
     cdef double totals[GROUP]
     cdef Py_ssize_t start = 0, size, i
     while start < n:
         size = min(<Py_ssize_t>GROUP, n - start)
         for i in range(size):
-            totals[i] = 1
-        add_side(&b, start, size, True, totals)
-        add_side(&b, start, size, False, totals)
+            totals[i] = 0
+        add_side(&b, start, size, True, factor, totals)
+        add_side(&b, start, size, False, factor, totals)
         for i in range(size):
-            b.out[start + i] = vector_log(totals[i])
+            b.out[start + i] = vector_log1p(totals[i]) if factor == ONE else totals[i]
         start += size
+
+
+cdef void sum_block "sum_block"(void* data, Py_ssize_t n, int _thread) noexcept nogil:
+    add_sides(data, n, ONE)
+
+
+cdef void moment_block "moment_block"(void* data, Py_ssize_t n, int _thread) noexcept nogil:
+    add_sides(data, n, MOMENT)
+
+
+cdef void density_block "density_block"(void* data, Py_ssize_t n, int _thread) noexcept nogil:
+    add_sides(data, n, DENSITY)
+
+
+cdef void cdf_block "cdf_block"(void* data, Py_ssize_t n, int _thread) noexcept nogil:
+    add_sides(data, n, CDF)
+
+
+cdef void cdf_moment_block "cdf_moment_block"(void* data, Py_ssize_t n, int _t) noexcept nogil:
+    add_sides(data, n, CDF_MOMENT)
 
 
 cdef void log_add_block "log_add_block"(void* data, Py_ssize_t n, int _thread) noexcept nogil:
@@ -99,6 +158,22 @@ def near_peak(y, shape, odds):
 def log_sum_of_splits(y, shape, odds, peak, double terms):
     """ln Σ t(j) / t(peak) over j = 1 … y, of which about `terms` matter."""
     return evaluate(sum_block_vectorised, (y, shape, odds, peak), 5 + terms / 2)
+
+
+def moment_of_splits(y, shape, odds, peak, int power, double terms):
+    """Σ (j − peak)^power · t(j) / t(peak), for a power of 1 or 2."""
+    return evaluate(moment_block_vectorised, (y, shape, odds, peak, power), 5 + terms / 2)
+
+
+def sum_of_gammas(str factor, y, shape, odds, peak, z, log_density, double terms):
+    """Σ factor · t(j) / t(peak) over j ≠ peak, given ln g(peak) at z.
+
+    The factor "density" is g(j), "cdf" is G(j) − G(peak), and "cdf moment" that times j − peak.
+    """
+    cdef Task formula = cdf_moment_block_vectorised
+    if factor != "cdf moment":
+        formula = cdf_block_vectorised if factor == "cdf" else density_block_vectorised
+    return evaluate(formula, (y, shape, odds, peak, z, log_density), 5 + 3 * terms)
 
 
 def log_add(first, second):

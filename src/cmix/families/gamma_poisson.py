@@ -72,9 +72,7 @@ class GammaPoisson(Family):
             null = np.minimum(np.nan_to_num(null), 1)
         if self.known.get("background") == 0:
             return [Point(0.0, null), Gamma(shape + rows.y, scale, 1 - null)]
-        splits = _splits(theta, rows).shares()
-        gammas = [Gamma(shape + signal, scale, (1 - null) * share) for signal, share in splits]
-        return [Point(0.0, null), *gammas]
+        return [Point(0.0, null), *_splits(theta, rows).rates(scale, 1 - null)]
 
     def draw(self, theta: Any, size: Any, rng: Generator, **columns: Any) -> Any:
         x = rng.gamma(theta.shape, theta.mean / theta.shape, size)
