@@ -12,6 +12,8 @@ from cmix._extremes import greatest
 from cmix._typing import Array
 from cmix.data.summaries import Summary, pick
 from cmix.families.base import Family
+from cmix.families.protocol import check_formulas
+from cmix.priors import typical_value
 from cmix.probes import Probes, telling_rows
 from cmix.weighing.members import Box
 
@@ -93,6 +95,10 @@ class SummaryLikelihood:
     def __init__(self, family: Family, reduced: Summary, readings: Summary) -> None:
         self.family, self.reduced, self.readings = family, reduced, readings
         self.batch = reduced.batch
+        if not type(family).__module__.startswith("cmix.") and readings.counts.size:
+            theta = {n: np.full((1, 1, 1), typical_value(p)) for n, p in family.priors.items()}
+            rows = {name: column[:1, None, :_PROBES] for name, column in readings.rows.items()}
+            check_formulas(family, family.complete(theta), SimpleNamespace(**rows))
 
     def __call__(self, members: Mapping[str, Array]) -> Array:
         shared = {name: values[None] for name, values in members.items()}

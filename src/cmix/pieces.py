@@ -96,6 +96,9 @@ class Atoms(Piece):
     probabilities: Array
     weight: Any = 1.0
 
+    def __post_init__(self) -> None:
+        self.values, self.probabilities = np.asarray(self.values), np.asarray(self.probabilities)
+
     def points(self) -> list[Piece]:
         """The same law as one piece per value."""
         return [

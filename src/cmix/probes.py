@@ -100,6 +100,6 @@ class Probes:
     def _mean_and_variance(self, piece: Piece) -> tuple[Any, Any]:
         if not isinstance(piece, Atoms):
             return piece.mean() / self.unit, (piece.std() / self.unit) ** 2
-        values = np.asarray(piece.values) / self.unit
+        values = piece.values / self.unit
         mean = np.einsum("...n,n", piece.probabilities, values)
         return mean, np.einsum("...n,...n", piece.probabilities, (values - mean[..., None]) ** 2)

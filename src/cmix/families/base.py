@@ -15,6 +15,7 @@ from cmix.data.checks import checked_columns, complete_columns
 from cmix.data.containers import as_numbers
 from cmix.data.summaries import Summary
 from cmix.domains import Column, Domain
+from cmix.families.protocol import check_declarations
 from cmix.meshing.charts import Chart, straight_chart
 from cmix.pieces import Piece
 from cmix.priors import UNKNOWN, Discrete, allowed_value, checked_prior
@@ -53,6 +54,7 @@ class Family:
     known: dict[str, Any]
 
     def __init__(self, /, **values: Any) -> None:
+        check_declarations(self)
         self._check_names(values)
         self._assign({name: values.get(name, UNKNOWN) for name in self.parameters})
 
@@ -177,6 +179,11 @@ class Family:
         if gaps := checked_columns(columns, self.columns, readings_shape):
             raise ValueError(f"{gaps[0]} has missing values; sampling needs them all")
         x, y = self.draw(self.complete({}), shape, np.random.default_rng(rng), **columns)
+        if np.shape(y) != readings_shape:
+            raise ValueError(
+                f"{type(self).__name__}.draw gave readings of shape {np.shape(y)}, not "
+                f"{readings_shape}; return the pair (x, y), drawn with the given size"
+            )
         return np.asarray(x), np.asarray(y)
 
     def complete(self, members: Mapping[str, Any]) -> Any:

@@ -47,9 +47,11 @@ def _separable(piece: Binomial, weights: Array, rows: int) -> Law | None:
 
 
 def _table(piece: Atoms, weights: Array, rows: int) -> Table:
-    values, terms = np.asarray(piece.values), piece.probabilities
+    values, terms = piece.values, piece.probabilities
     shape = (terms.shape[0] if terms.ndim == 4 else 1, weights.shape[1], rows, values.size)
-    terms = np.ascontiguousarray(terms if terms.shape == shape else np.broadcast_to(terms, shape))
+    terms = np.ascontiguousarray(
+        terms if terms.shape == shape else np.broadcast_to(terms, shape), float
+    )
     masses = np.zeros((weights.shape[0], rows * values.size))
     add_weighted_sum(weights, terms.reshape(*shape[:2], -1), masses)
     rising = values.size == 1 or least(values[1:] > values[:-1])

@@ -79,13 +79,17 @@ def loss_matrix(loss: Callable[[Array, Array], Array], values: Array) -> Array:
     """A callable loss on all pairs of values, as [estimate, x]."""
     clean = values[None].repeat(values.size, axis=0)
     try:
-        matrix = np.empty(clean.shape)
-        matrix[:] = loss(clean.T.copy(), clean)
+        matrix = np.asarray(loss(clean.T.copy(), clean), float)
     except (TypeError, ValueError) as error:
         raise TypeError(
             f"loss(estimate, x) must take two arrays and return one of their shape, but: {error}. "
             "Write it with NumPy's functions, or wrap it in np.vectorize"
         ) from error
+    if matrix.shape != clean.shape:
+        raise ValueError(
+            f"loss(estimate, x) gave shape {matrix.shape} for arrays of shape {clean.shape}; "
+            "return each pair's own loss, with no sum or mean"
+        )
     if not least(matrix) > -np.inf:
         bad = np.argwhere(~(matrix > -np.inf))
         estimate, x = values[bad[0]]

@@ -39,6 +39,8 @@ def interpret(name: str, value: Any) -> float | Prior | Unknown:
     if is_distribution(value):
         return _from_scipy(name, value)
     mend = "; for one of several values write cmix.Choice(values)" if np.ndim(value) else ""
+    if mend and name == "noise":
+        mend += ", and give each reading's own error to fit or denoise as se="
     raise TypeError(
         f"{name} must be a number, cmix.Choice, cmix.Multiples, a scipy.stats distribution or "
         f"cmix.UNKNOWN, not {value!r}{mend}"

@@ -1,6 +1,7 @@
 """Priors on finitely or countably many values."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,6 +61,8 @@ class Choice(Discrete):
     weights: Array
 
     def __init__(self, values: Any, weights: Any = None) -> None:
+        if isinstance(values, Mapping):
+            raise TypeError("values is a dict; write Choice(list(d), weights=list(d.values()))")
         values = np.array(values if hasattr(values, "__array__") else _listed(values))
         if values.dtype.kind not in "biuf" or values.ndim not in (1, 2) or values.size == 0:
             raise ValueError(f"values must be a non-empty sequence of numbers, not {values!r}")

@@ -43,7 +43,7 @@ class ScipyLaw:
     def __repr__(self) -> str:
         law = self.distribution
         if not hasattr(law, "dist"):
-            return repr(law)
+            return f"stats.{law.name}" if hasattr(law, "freeze") else repr(law)
         arguments = [np.asarray(value).tolist() for value in (*law.args, *law.kwds.values())]
         names = [""] * len(law.args) + [f"{name}=" for name in law.kwds]
         call = ", ".join(f"{name}{value!r}" for name, value in zip(names, arguments, strict=True))

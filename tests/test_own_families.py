@@ -1,0 +1,84 @@
+"""The slips of a user who writes a family, a loss or a prior are named, never computed with."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import cmix
+from cmix.domains import REALS, Column
+from cmix.pieces import Atoms, Normal, Point
+
+Y = [0.9, -1.3, 0.2]
+
+
+def family(**changes):
+    members = {
+        "parameters": {"mean": REALS},
+        "columns": {"y": Column(REALS)},
+        "log_likelihood": lambda _, theta, rows: stats.norm.logpdf(rows.y, theta.mean, 2**0.5),
+        "conditional": lambda _, theta, rows: [Normal((rows.y + theta.mean) / 2, 0.5**0.5)],
+    }
+    return type("Mine", (cmix.Family,), members | changes)(mean=cmix.Choice([0, 1]))
+
+
+def giving(pieces):
+    return {"conditional": lambda *_: pieces}
+
+
+SLIPS = [
+    ({"parameters": ["mean"]}, "Mine.parameters must map"),
+    ({"parameters": {"mean": (0, 1)}}, "Mine.parameters must map"),
+    ({"columns": {"y": REALS}}, "Mine.columns must map"),
+    ({"columns": {"reading": Column(REALS)}}, "Mine.columns must map"),
+    ({"log_likelihood": lambda _, t, r: -np.sum((r.y - t.mean) ** 2)}, "leave the sum"),
+    ({"log_likelihood": lambda _, t, r: -np.sum((r.y - t.mean) ** 2, -1)}, "leave the sum"),
+    (giving(Normal(0, 1)), "a list of pieces"),
+    (giving([stats.norm()]), "a list of pieces"),
+    (giving([Normal(0, 1), Point(0)]), "sum to 2, not 1"),
+    (giving([Atoms([0, 1], [3, 7])]), "sum to 10, not 1"),
+    (giving([Atoms([0, 1], [[0.3], [0.7]])]), "2 values on the last axis"),
+    (giving([Normal(0, -1)]), "negative weight or spread"),
+]
+
+
+@pytest.mark.parametrize(("changes", "message"), SLIPS)
+def test_slips_in_a_family(changes, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        cmix.denoise(Y, family(**changes))
+
+
+def test_the_family_without_slips():
+    built_in = cmix.NormalMeans(noise=1, mean=cmix.Choice([0, 1]), scale=1)
+    np.testing.assert_allclose(cmix.denoise(Y, family()), cmix.denoise(Y, built_in))
+
+
+def test_atoms_may_be_lists():
+    np.testing.assert_allclose(cmix.denoise(Y, family(**giving([Atoms([2, 0], [0.3, 0.7])]))), 0.6)
+    assert (cmix.denoise(Y, family(**giving([Atoms([2, 0], [1, 0])])), "zero_one") == 2).all()
+
+
+def test_draws_without_their_readings():
+    truth = family(draw=lambda _, theta, size, rng: rng.normal(size=size)).given(mean=0)
+    with pytest.raises(ValueError, match=r"return the pair \(x, y\)"):
+        truth.sample(2)
+
+
+@pytest.mark.parametrize("axis", [None, 0, 1])
+@pytest.mark.parametrize("laws", [cmix.paper.example3(), cmix.Levels([0, 1], noise=1)], ids=repr)
+def test_a_loss_that_averages(laws, axis):
+    with pytest.raises(ValueError, match="no sum or mean"):
+        cmix.denoise([3, 1], laws, lambda estimate, x: np.mean((estimate - x) ** 2, axis))
+
+
+def test_a_dict_does_not_lose_its_weights_in_silence():
+    with pytest.raises(TypeError, match="weights="):
+        cmix.Choice({1: 0.2, 2: 0.8})
+
+
+def test_standard_errors_given_as_the_noise():
+    with pytest.raises(TypeError, match="as se="):
+        cmix.NormalMeans(noise=[15, 10])
+
+
+def test_a_scipy_law_that_was_not_called_prints_by_name():
+    assert "scale=stats.halfcauchy," in repr(cmix.NormalMeans(noise=1, scale=stats.halfcauchy))
