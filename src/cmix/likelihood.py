@@ -19,20 +19,23 @@ from cmix.weighing.members import Box
 
 _BLOCK = 2**17  # terms at a time: enough for two threads, and few enough to stay in cache
 _PROBES = 7
+_LAST, _MIDDLE = np.s_[..., None], np.s_[:, None]  # where an array gains an axis
 
 
 def total_log_likelihood(family: Family, summary: Summary, members: Mapping[str, Array]) -> Array:
     """Σ_rows count · ln P_θ(row), as (B, K), for members that each broadcast to (B, K)."""
     batch, rows = summary.counts.shape
-    size = max((values.shape[1] for values in members.values()), default=1)
-    shared = all(len(array) == 1 for array in (*members.values(), *summary.rows.values()))
-    terms = max(1, _BLOCK // (1 if family.alphabet is None else min(family.alphabet.size, 4)))
-    row_step = max(1, min(rows, terms))
-    member_step = max(1, min(size, terms // row_step))
-    batch_step = batch if shared else max(1, terms // (row_step * member_step))
-    if rows == row_step and size == member_step and batch <= batch_step:
+    size = 1
+    for values in members.values():
+        size = max(size, values.shape[1])
+    terms = _BLOCK if family.alphabet is None else _BLOCK // min(family.alphabet.size, 4)
+    if batch * rows * size <= terms:
         total = _block(family, summary.rows, summary.counts, members, size)
     else:
+        shared = all(len(array) == 1 for array in (*members.values(), *summary.rows.values()))
+        row_step = min(rows, terms)
+        member_step = max(1, min(size, terms // row_step))
+        batch_step = batch if shared else max(1, terms // (row_step * member_step))
         total = np.zeros((batch, size))
         for b, r, k in np.ndindex(
             -(-batch // batch_step), -(-rows // row_step), -(-size // member_step)
@@ -70,8 +73,8 @@ def _block(
     batch, length = counts.shape
     total = np.zeros((batch, size))
     # Whichever axis is last should be the long one.
-    rows_last = (batch == 1 and length >= size) or (batch == 1 and length >= 64)
-    along_members, along_rows = (np.s_[..., None], np.s_[:, None])[:: 1 if rows_last else -1]
+    rows_last = batch == 1 and length >= min(size, 64)
+    along_members, along_rows = (_LAST, _MIDDLE) if rows_last else (_MIDDLE, _LAST)
     terms = np.asarray(
         family.log_likelihood(
             family.complete({name: values[along_members] for name, values in members.items()}),

@@ -172,15 +172,17 @@ class Mixture:
 
     def members_for(self, rows: Mapping[str, Array], need: Need) -> Members:
         """The members to average over at these rows."""
-        posterior, count = self.posterior, row_count(rows)
+        posterior = self.posterior
+        if self.family.countable or self.method == "plugin":
+            return Members.of(self.family, posterior)
+        count = row_count(rows)
         many = count > _TAILORED_ROWS and count * posterior.weights.size > _WORTH_THINNING
-        if self.family.countable or self.method == "plugin" or not (many or need is Need.CDFS):
+        if not (many or need is Need.CDFS):
             return Members.of(self.family, posterior)
         rows = {name: column for name, column in rows.items() if name != "x"}
         sources: list[Mapping[str, Array]] = [rows]
-        if (
-            count > FEW_ROWS
-        ):  # a sample would miss rare rows, and the fitted mesh has some like them
+        # A sample would miss rare rows, and the fitted mesh has some like them.
+        if count > FEW_ROWS:
             fitted = all(column is self.summary.rows.get(name) for name, column in rows.items())
             sources = [self.likelihood.typical_rows, *([] if fitted else sources)]
         some = telling_rows(self.family, sources, _TAILORED_ROWS)

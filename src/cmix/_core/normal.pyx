@@ -6,7 +6,7 @@ size 1e±150 need no rescaling, and they accept se = 0, se = inf and scale = 0.
 
 from libc.math cimport INFINITY, sqrt
 
-from cmix._core.elementwise cimport Block, evaluate
+from cmix._core.elementwise cimport BLOCK, Block, evaluate
 from cmix._core.vector_math cimport vector_exp, vector_log
 
 
@@ -48,41 +48,58 @@ cdef inline Reading reading(const Block* b, Py_ssize_t i) noexcept nogil:
     return r
 
 
-cdef inline double spike(const Reading* r) noexcept nogil:
-    """The null's term in the density, in the units in which the normal part's is (1 − π)·√lost."""
-    return r.sparsity * vector_exp(-0.5 * (r.z * r.kept) * r.z)
+# The density is (slab + spike·e^gap)·e^fall, in short loops. One long chain of dependent steps
+# would leave the processor idle for most of its time.
+cdef struct Terms:
+    double slab[BLOCK]
+    double spike[BLOCK]
+    double gap[BLOCK]
+
+
+cdef inline void raise_spikes(Terms* terms, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(n):
+        terms.spike[i] *= vector_exp(terms.gap[i])
 
 
 cdef void density_block "density_block"(void* data, Py_ssize_t n, int _thread) noexcept nogil:
     cdef Block b = (<Block*>data)[0]
+    cdef Terms terms
     cdef Reading r
     cdef Py_ssize_t i
-    cdef double lost, mass, density
+    cdef double fall, slab
     cdef bint on_atom, no_slab
     for i in range(n):
         r = reading(&b, i)
         no_slab = (r.sparsity == 1) | (r.kept == 0)
         on_atom = r.exact & (r.deviation == 0) & (no_slab | (r.sparsity > 0))
-        lost = 1 if no_slab else r.lost
-        mass = 1 if no_slab else (1 - r.sparsity) * sqrt(r.lost) + spike(&r)
-        mass = (1 if no_slab else r.sparsity) if on_atom else mass * r.precision * PEAK
-        density = vector_log(mass) - 0.5 * (r.z * lost) * r.z
-        density = -INFINITY if r.exact & no_slab & (r.deviation != 0) else density
-        b.out[i] = 0 if r.blind else density
+        slab = (1 if no_slab else (1 - r.sparsity) * sqrt(r.lost)) * r.precision * PEAK
+        slab = (1 if no_slab else r.sparsity) if on_atom else slab
+        fall = -0.5 * (r.z * (1 if no_slab else r.lost)) * r.z
+        fall = -INFINITY if r.exact & no_slab & (r.deviation != 0) else fall
+        terms.slab[i], b.out[i] = 1 if r.blind else slab, 0 if r.blind else fall
+        terms.spike[i] = 0 if no_slab | on_atom | r.blind else r.sparsity * r.precision * PEAK
+        terms.gap[i] = -0.5 * (r.z * r.kept) * r.z
+    raise_spikes(&terms, n)
+    for i in range(n):
+        b.out[i] += vector_log(terms.slab[i] + terms.spike[i])
 
 
 cdef void null_block "null_block"(void* data, Py_ssize_t n, int _thread) noexcept nogil:
     cdef Block b = (<Block*>data)[0]
+    cdef Terms terms
     cdef Reading r
     cdef Py_ssize_t i
-    cdef double null, total
+    cdef bint off_atom
     for i in range(n):
         r = reading(&b, i)
-        null = spike(&r)
-        total = null + (1 - r.sparsity) * sqrt(r.lost)
-        null = null / total if r.sparsity < 1 else 1
-        null = 0 if r.exact & (r.deviation != 0) else null
-        b.out[i] = r.sparsity if r.blind else null
+        off_atom = r.exact & (r.deviation != 0)
+        terms.slab[i] = 1 if off_atom else (1 - r.sparsity) * (1 if r.blind else sqrt(r.lost))
+        terms.spike[i] = 0 if off_atom else r.sparsity
+        terms.gap[i] = 0 if r.blind | (r.sparsity == 1) else -0.5 * (r.z * r.kept) * r.z
+    raise_spikes(&terms, n)
+    for i in range(n):
+        b.out[i] = terms.spike[i] / (terms.spike[i] + terms.slab[i])
 
 
 cdef void centre_block "centre_block"(void* data, Py_ssize_t n, int _thread) noexcept nogil:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from cmix._extremes import greatest, least
 from cmix._typing import Array
 from cmix.data.layout import Locate, first_place
 from cmix.domains import Column, Domain
@@ -55,11 +56,17 @@ def check_broadcasts(name: str, column: Array, shape: tuple[int, ...]) -> None:
         )
 
 
+def _extremes(values: Array) -> tuple[Any, Any]:
+    if values.size <= 4096:
+        return least(values), greatest(values)
+    return values.min().item(), values.max().item()  # these make no copy of a strided array
+
+
 def check_column(name: str, values: Array, domain: Domain, locate: Locate = first_place) -> bool:
     """Refuses values outside the domain, and tells whether any is missing."""
     if not values.size:
         return False
-    low, high = values.min().item(), values.max().item()
+    low, high = _extremes(values)
     fractions = domain.whole and values.dtype.kind == "f"
     if domain.low <= low and high <= domain.high and not fractions:
         return False

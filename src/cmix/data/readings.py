@@ -13,8 +13,14 @@ from cmix._typing import Array
 from cmix.data.summaries import Summary, Tally, pick
 
 _MAX_DENSE_SPAN = 2**16
+_ONE = np.float64(1).tobytes()
 _CACHED = 2**18  # bytes that are as quick to read again as to copy
 _MAX_BYTES = 40_000_000  # of extra memory
+
+
+def _ones(shape: tuple[int, int]) -> Array:
+    """Read-only ones that take no memory."""
+    return np.ndarray(shape, float, _ONE, strides=(0, 0))
 
 
 class Rule(Protocol):
@@ -56,12 +62,12 @@ class Readings:
 
     def summary(self) -> Summary:
         if self.missing is None:
-            return Summary(self.columns, np.broadcast_to(1.0, self.shape))
+            return Summary(self.columns, _ones(self.shape))
         if self.shape[0] > 1:
             return Summary(self.columns, 1.0 - self.missing)
         present = ~self.missing[0]
         rows = {name: c[:, present] if c.size > 1 else c for name, c in self.columns.items()}
-        return Summary(rows, np.broadcast_to(1.0, (1, int(np.count_nonzero(present)))))
+        return Summary(rows, _ones((1, int(np.count_nonzero(present)))))
 
     def apply(self, rule: Rule, dtype: np.dtype[Any], vet: Callable[..., Any]) -> Array:
         """The rule's result at each position, as (B, n), with NaN where a reading is missing.

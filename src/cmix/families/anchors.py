@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from cmix._extremes import greatest, least
 from cmix._typing import Array
 from cmix.data.summaries import Summary
 
@@ -10,7 +11,7 @@ _SAMPLE = 4096
 
 def root_mean_square(summary: Summary, values: Array) -> float:
     """The rms over positions of one value per row, without overflow or underflow."""
-    unit = max(values.max(initial=0), -values.min(initial=0))
+    unit = max(greatest(values), -least(values)) if values.size else 0
     if not unit:
         return 0.0
     scaled = values / unit

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cmix._extremes import least
+from cmix._extremes import greatest, least
 from cmix.data.summaries import Summary
 from cmix.families.anchors import root_mean_square, sample_of
 from cmix.families.base import Family
@@ -98,7 +98,7 @@ def modes(family: Family, summary: Summary) -> Sequence[Mapping[str, float]]:
 def _discounted(summary: Summary) -> Summary:
     """Counts a reading for less if it is so imprecise that its noise would set the priors' unit."""
     se = summary.rows["se"]
-    if not se.size or se.max() <= _IMPRECISE * se.min():
+    if not se.size or greatest(se) <= _IMPRECISE * least(se):
         return summary
     se = summary.column("se")
     noisy = summary.where(se > 0)
@@ -129,7 +129,7 @@ def _places_of_null(
 
 def informative(summary: Summary) -> Summary:
     """The rows whose `se` is finite."""
-    if summary.rows["se"].max(initial=0) < math.inf:
+    if not summary.counts.size or greatest(summary.rows["se"]) < math.inf:
         return summary
     return summary.where(summary.column("se") < math.inf)
 
