@@ -149,3 +149,30 @@ def test_a_missing_extra_is_named_with_its_install_command():
     lines = run.stdout.splitlines()
     assert len(lines) == 2 and all("pip install" in line for line in lines), run.stderr
     assert "[sklearn]" in lines[0] and "[plot]" in lines[1]
+
+
+@pytest.mark.parametrize("draw", [plot.estimates, plot.predictive])
+def test_data_that_the_fit_was_given_are_needed_again(ax, draw):
+    with pytest.raises(TypeError, match="this fit was given se="):
+        draw(cmix.fit(Y, KNOWN, se=10), Y, ax=ax)
+
+
+def test_a_wide_bar_holds_the_mass_of_a_steep_law(ax):
+    family = cmix.GammaPoisson(shape=0.1, mean=1e4)
+    y = family.sample(2000, rng=0)[1]
+    plot.predictive(cmix.fit(y, family), y, ax=ax)
+    edges = ax.patches[0].get_data().edges
+    mass = np.diff(stats.nbinom.cdf(edges, 0.1, 0.1 / (0.1 + 1e4)))
+    assert_allclose(ax.lines[0].get_ydata() * np.diff(edges), mass, rtol=0.01)
+
+
+def test_an_outlier_does_not_hide_the_peak_of_the_law(ax):
+    y = np.r_[KNOWN.sample(500, rng=0)[1], 1e4]
+    plot.predictive(cmix.fit(y, KNOWN), y, ax=ax)
+    assert_allclose(ax.lines[0].get_ydata().max(), stats.norm.pdf(0, 0, 2**0.5), rtol=0.01)
+
+
+def test_days_are_labelled_without_their_midnight(ax):
+    y = pd.Series([1.0, 2], pd.date_range("2020-01-01", periods=2))
+    plot.estimates(cmix.fit(y, KNOWN), y, ax=ax)
+    assert [text.get_text() for text in ax.get_xticklabels()] == ["2020-01-01", "2020-01-02"]

@@ -6,19 +6,23 @@ from typing import Any
 import numpy as np
 
 from cmix._optional import require
-from cmix._typing import Array
-from cmix.data.checks import align_replicates, checked_columns, complete_columns
-from cmix.data.containers import opened, unwrap
+from cmix.data.containers import opened
 from cmix.fitted import Fit
+from cmix.plot.coordinates import (
+    average_predictive,
+    bars_of_counts,
+    bars_of_reals,
+    columns_of,
+    density_through,
+    on_the_scale_of_x,
+    spanning,
+)
 from cmix.priors import Discrete
 from cmix.studies.curve import Curve
 
 __all__ = ["estimates", "parameter", "predictive", "regret"]
 
 _FEW_POSITIONS = 40  # up to here, each has its own place on the axis
-_MAX_POINTS = 1000
-_MAX_BARS = 60
-_AVERAGED_POSITIONS = 256
 _GREY = "0.45"
 _PLAIN_TEXT = {"parse_math": False, "usetex": False}
 
@@ -53,8 +57,8 @@ def estimates(
     for fit in named.values():
         _check_one_sequence(fit)
     family = next(iter(named.values())).family
-    columns = _columns(family, y, per_position)
-    readings = _on_the_scale_of_x(columns)
+    columns = columns_of(family, y, per_position)
+    readings = on_the_scale_of_x(columns)
     axes = opened("y", y).container.axes
     title = axes[0].name if len(axes) == 1 + bool(family.replicates) else None
     few = readings.size <= _FEW_POSITIONS or labels is not None
@@ -62,7 +66,7 @@ def estimates(
         labels = axes[0].labels
     if labels is not None and len(labels) != readings.size:
         raise ValueError(f"labels has {len(labels)} entries; give one for each of {readings.size}")
-    shown = np.arange(readings.size) if few else _spanning(readings)
+    shown = np.arange(readings.size) if few else spanning(readings)
     some = {name: c[shown] if family.replicates else c[shown, 0] for name, c in columns.items()}
     readings, some_y = readings[shown], some.pop("y")
     results = {
@@ -78,7 +82,7 @@ def estimates(
         if labels is None:
             ax.locator_params(axis="x", integer=True)
         else:
-            texts = [str(label) for label in labels]
+            texts = [str(label).removesuffix(" 00:00:00") for label in labels]
             upright = {"rotation": 90} if len(texts) * max(map(len, texts), default=0) > 60 else {}
             ax.set_xticks(shown, texts, **upright, **_PLAIN_TEXT)
         ax.set_xlabel("position" if title is None and labels is None else title, **_PLAIN_TEXT)
@@ -126,7 +130,7 @@ def parameter(fit: Fit, name: str, *, ax: Any = None) -> Any:
             (line,) = ax.plot(places, mass, "o")
             ax.vlines(places, 0, mass, color=line.get_color())
         else:
-            (line,) = ax.plot(*_density(scores, column))
+            (line,) = ax.plot(*density_through(scores, column))
             ax.fill_between(*line.get_data(), color=line.get_color(), alpha=0.2, linewidth=0)
         entries.append((line, f"{name}[{entry}]"))
     ax.set_xlabel(name, **_PLAIN_TEXT)
@@ -141,27 +145,19 @@ def predictive(fit: Fit, y: Any, *, ax: Any = None, **per_position: Any) -> Any:
     """
     _check_one_sequence(fit)
     family = fit.family
-    columns = _columns(family, y, per_position)
+    columns = columns_of(family, y, per_position)
     present = np.logical_and.reduce([np.isfinite(column) for column in columns.values()])
     if not present.any():
         raise ValueError("y has no readings to draw")
     columns = {name: column[present] for name, column in columns.items()}
-    readings = columns.pop("y")
-    low, high, whole = readings.min(), readings.max(), family.columns["y"].domain.whole
-    if whole:
-        width = np.ceil((high - low + 1) / _MAX_BARS)
-        edges = np.arange(low - 0.5, high + width, width)
-        inside = np.floor((np.arange(min(width, 8)) + 0.5) * width / min(width, 8))
-        grid = edges[:-1, None] + 0.5 + inside  # a wide bar is averaged over a few of its counts
-    else:
-        edges = np.histogram_bin_edges(readings, int(np.clip(readings.size**0.5, 5, _MAX_BARS)))
-        margin = np.ptp(edges) / readings.size**0.5  # few readings leave out much of the law
-        grid = np.linspace(edges[0] - margin, edges[-1] + margin, 300)[:, None]
-    law = _average_predictive(fit, grid.ravel(), columns).reshape(grid.shape).mean(axis=1)
+    readings = columns.pop("y").astype(float)
+    whole = family.columns["y"].domain.whole
+    bin_law = bars_of_counts if whole else bars_of_reals
+    edges, places, law = bin_law(readings, lambda grid: average_predictive(fit, grid, columns))
 
     ax = _axes(ax)
     bars = ax.stairs(np.histogram(readings, edges, density=True)[0], edges, fill=True, color="0.8")
-    (line,) = ax.plot(grid.mean(axis=1), law, "o-" if whole else "-", markersize=4)
+    (line,) = ax.plot(places, law, "o-" if whole else "-", markersize=4)
     ax.locator_params(axis="x", integer=whole)
     ax.set(xlabel="reading", ylabel="probability" if whole else "density")
     return _legend(ax, [(bars, "readings"), (line, "fit")])
@@ -216,67 +212,3 @@ def _check_one_sequence(fit: Any) -> None:
         raise TypeError(f"fit must come from cmix.fit, and not be a {type(fit).__name__}")
     if np.ndim(fit.dropped_mass):
         raise ValueError("this fit has many slices; draw one, with fit[i] and its readings")
-
-
-def _columns(family: Any, y: Any, per_position: dict[str, Any]) -> dict[str, Array]:
-    """The readings and their per-position data, each as (positions, readings of each)."""
-    found = unwrap(y, complete_columns(family.columns, per_position), None, False)
-    columns = {"y": found.y, **found.per_position}
-    if family.replicates:
-        columns = align_replicates(columns, family.replicates)
-    checked_columns(columns, family.columns, found.y.shape, found.locate)
-    return {
-        name: np.broadcast_to(column, found.y.shape).reshape(-1, family.replicates or 1)
-        for name, column in columns.items()
-    }
-
-
-@np.errstate(invalid="ignore", divide="ignore")
-def _on_the_scale_of_x(columns: dict[str, Array]) -> Array:
-    values = columns["y"] / columns.get("trials", columns.get("exposure", 1))
-    return np.nansum(values, axis=1) / (~np.isnan(values)).sum(axis=1)
-
-
-def _spanning(readings: Array) -> Array:
-    """Some positions in the order of their readings: evenly by rank, and evenly by value."""
-    order = np.argsort(readings)[: np.count_nonzero(~np.isnan(readings))]
-    if order.size <= _MAX_POINTS:
-        return order
-    ranked, half = readings[order], _MAX_POINTS // 2
-    by_rank = np.linspace(0, order.size - 1, half).astype(int)
-    return order[np.union1d(by_rank, ranked.searchsorted(np.linspace(ranked[0], ranked[-1], half)))]
-
-
-def _density(scores: Array, quantiles: Array) -> tuple[Array, Array]:
-    """A law's density, from its quantiles at normal scores, in which they are smooth."""
-    from scipy.interpolate import PchipInterpolator
-
-    middles = np.convolve(scores, [0.5, 0.5], "valid")
-    fine = np.linspace(scores[0], scores[-1], 300)
-    steps = np.diff(quantiles).clip(np.spacing(np.abs(quantiles).max()))
-    log_slope = PchipInterpolator(middles, np.log(steps / np.diff(scores)))
-    density = np.exp(-(fine**2) / 2 - log_slope(fine)) / np.sqrt(2 * np.pi)
-    return PchipInterpolator(scores, quantiles)(fine), density
-
-
-def _average_predictive(fit: Fit, grid: Array, columns: dict[str, Array]) -> Array:
-    """The probability or density of each of `grid`, averaged over the per-position data."""
-    family, weights, some = fit.family, np.ones(1, np.intp), {}
-    if columns:
-        order = np.lexsort(list(columns.values()))
-        size = min(order.size, _AVERAGED_POSITIONS)
-        chosen = order[((np.arange(size) + 0.5) * order.size / size).astype(int)]
-        rows = np.stack([column[chosen] for column in columns.values()])
-        rows, weights = np.unique(rows, axis=1, return_counts=True)
-        some = dict(zip(columns, rows, strict=True))
-    y = np.repeat(grid[:, None], weights.size, axis=1)
-    y[family.columns["y"].domain.excludes(y)] = np.nan
-    for name, column in some.items():
-        if ceiling := family.columns[name].ceiling:
-            y[y > ceiling(column)] = np.nan
-    if family.replicates:  # one reading, with its fellows missing
-        y = np.pad(
-            y[..., None], [(0, 0), (0, 0), (0, family.replicates - 1)], constant_values=np.nan
-        )
-        some = {name: column[None, :, None] for name, column in some.items()}
-    return np.average(np.nan_to_num(fit.predictive(y, **some)), axis=1, weights=weights)

@@ -1,0 +1,108 @@
+"""The numbers that pictures show. Nothing here draws."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from cmix._typing import Array
+from cmix.data.checks import align_replicates, checked_columns, complete_columns
+from cmix.data.containers import unwrap
+from cmix.fitted import Fit
+
+_MAX_POINTS = 1000
+_MAX_BARS = 60
+_GRID = 300
+_AVERAGED_POSITIONS = 256
+
+
+def columns_of(family: Any, y: Any, per_position: dict[str, Any]) -> dict[str, Array]:
+    """The readings and the per-position data given, each as (positions, readings of each)."""
+    found = unwrap(y, complete_columns(family.columns, per_position), None, False)
+    columns = {"y": found.y, **found.per_position}
+    if family.replicates:
+        columns = align_replicates(columns, family.replicates)
+    checked_columns(columns, family.columns, found.y.shape, found.locate)
+    return {
+        name: np.broadcast_to(column, found.y.shape).reshape(-1, family.replicates or 1)
+        for name, column in columns.items()
+        if name == "y" or per_position.get(name) is not None  # a fit may refuse the default
+    }
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def on_the_scale_of_x(columns: dict[str, Array]) -> Array:
+    values = columns["y"] / columns.get("trials", columns.get("exposure", 1))
+    return np.nansum(values, axis=1) / (~np.isnan(values)).sum(axis=1)
+
+
+def spanning(readings: Array) -> Array:
+    """Some positions in the order of their readings: evenly by rank, and evenly by value."""
+    order = np.argsort(readings)[: np.count_nonzero(~np.isnan(readings))]
+    if order.size <= _MAX_POINTS:
+        return order
+    ranked, half = readings[order], _MAX_POINTS // 2
+    by_rank = np.linspace(0, order.size - 1, half).astype(int)
+    return order[np.union1d(by_rank, ranked.searchsorted(np.linspace(ranked[0], ranked[-1], half)))]
+
+
+def density_through(scores: Array, quantiles: Array) -> tuple[Array, Array]:
+    """A law's density, from its quantiles at normal scores, in which they are smooth."""
+    from scipy.interpolate import PchipInterpolator
+
+    middles = np.convolve(scores, [0.5, 0.5], "valid")
+    fine = np.linspace(scores[0], scores[-1], 300)
+    steps = np.diff(quantiles).clip(np.spacing(np.abs(quantiles).max()))
+    log_slope = PchipInterpolator(middles, np.log(steps / np.diff(scores)))
+    density = np.exp(-(fine**2) / 2 - log_slope(fine)) / np.sqrt(2 * np.pi)
+    return PchipInterpolator(scores, quantiles)(fine), density
+
+
+def bars_of_counts(readings: Array, pmf: Callable[[Array], Array]) -> tuple[Array, Array, Array]:
+    """The edges of a histogram, the middles of its bars, and the mean of `pmf` over each."""
+    low, high = readings.min(), readings.max()
+    width = np.ceil((high - low + 1) / _MAX_BARS)
+    starts = np.arange(low, high + width + 0.5, width)
+    nodes = np.union1d(starts, np.floor(_grid(low, starts[-1], readings)))
+    heights, steps = pmf(nodes), np.diff(nodes)
+    # The sum over the counts from one node up to the next, if the pmf is linear between them.
+    sums = heights[:-1] * (steps + 1) / 2 + heights[1:] * (steps - 1) / 2
+    means = np.add.reduceat(sums, nodes.searchsorted(starts[:-1])) / width
+    return starts - 0.5, starts[:-1] + (width - 1) / 2, means
+
+
+def bars_of_reals(readings: Array, pdf: Callable[[Array], Array]) -> tuple[Array, Array, Array]:
+    """The edges of a histogram, and a curve of `pdf` over it."""
+    edges = np.histogram_bin_edges(readings, int(np.clip(readings.size**0.5, 5, _MAX_BARS)))
+    margin = np.ptp(edges) / readings.size**0.5  # few readings leave out much of the law
+    grid = _grid(edges[0] - margin, edges[-1] + margin, readings)
+    return edges, grid, pdf(grid)
+
+
+def _grid(low: float, high: float, readings: Array) -> Array:
+    """Even points from `low` to `high`, and more where the readings crowd: a law is steep there."""
+    crowded = np.quantile(readings, np.linspace(0, 1, _GRID))
+    return np.union1d(np.linspace(low, high, _GRID), crowded)
+
+
+def average_predictive(fit: Fit, grid: Array, columns: dict[str, Array]) -> Array:
+    """The probability or density of each of `grid`, averaged over the per-position data."""
+    family, weights, some = fit.family, np.ones(1, np.intp), {}
+    if columns:
+        order = np.lexsort(list(columns.values()))
+        size = min(order.size, _AVERAGED_POSITIONS)
+        chosen = order[((np.arange(size) + 0.5) * order.size / size).astype(int)]
+        rows = np.stack([column[chosen] for column in columns.values()])
+        rows, weights = np.unique(rows, axis=1, return_counts=True)
+        some = dict(zip(columns, rows, strict=True))
+    y = np.repeat(grid[:, None], weights.size, axis=1)
+    y[family.columns["y"].domain.excludes(y)] = np.nan
+    for name, column in family.columns.items():
+        if column.ceiling:
+            y[y > column.ceiling(some.get(name, column.default))] = np.nan
+    if family.replicates:  # one reading, with its fellows missing
+        y = np.pad(
+            y[..., None], [(0, 0), (0, 0), (0, family.replicates - 1)], constant_values=np.nan
+        )
+        some = {name: column[None, :, None] for name, column in some.items()}
+    return np.average(np.nan_to_num(fit.predictive(y, **some)), axis=1, weights=weights)
