@@ -66,6 +66,25 @@ def test_per_position_data_are_routed_and_aligned():
         assert_allclose(result, cmix.denoise(X.values, NORMAL, axis=0, se=[[4], [3], [2], [1]]))
 
 
+@pytest.mark.parametrize("rows", [2, 4])
+@pytest.mark.parametrize(
+    ("contain_x", "contain_se"), [(np.array, list), (np.array, pd.Series), (pd.DataFrame, np.array)]
+)
+def test_a_plain_vector_runs_along_the_rows_even_of_a_square(rows, contain_x, contain_se):
+    values, se = X.values[:rows], np.arange(1.0, rows + 1)
+    assert_allclose(
+        Denoiser(NORMAL).fit_transform(contain_x(values), se=contain_se(se)),
+        cmix.denoise(values, NORMAL, axis=0, se=se[:, None]),
+    )
+
+
+def test_a_vector_for_the_columns_is_refused_with_a_mend_that_works():
+    with pytest.raises(ValueError, match=r"se has 2 entries, and X has 4 rows.*write \[se\]"):
+        Denoiser(NORMAL).fit(X, se=[1, 2])
+    wanted = cmix.denoise(X, NORMAL, axis=0, se=[1, 2])
+    assert_allclose(Denoiser(NORMAL).fit_transform(X, se=[[1, 2]]), wanted)
+
+
 def test_masked_entries_are_missing():
     masked = np.ma.array(X.fillna(-1).values, mask=X.isna())
     assert_array_equal(Denoiser(COUNTS).fit_transform(masked), Denoiser(COUNTS).fit_transform(X))
@@ -74,8 +93,8 @@ def test_masked_entries_are_missing():
 @pytest.mark.parametrize(
     ("denoiser", "readings", "message"),
     [
-        (Denoiser(COUNTS), X - 1, r"X\[1, 0\] is -1"),
-        (Denoiser(COUNTS), X / 2, r"row 'a', column 'near'\) is 0.5"),
+        (Denoiser(COUNTS), X - 1, r"X\[1, 0\] \(row 'b', column 'near'\) is -1"),
+        (Denoiser(COUNTS), X / 2, r"X\[0, 0\] \(row 'a', column 'near'\) is 0.5"),
         (Denoiser(COUNTS, "hinge"), X, "hinge"),
         (Denoiser(cmix.NormalMeans(noise=1, replicates=2)), X, "family has replicates"),
     ],

@@ -7,10 +7,11 @@ import numpy as np
 
 from cmix._optional import require
 from cmix._typing import Array
-from cmix.data.containers import as_numbers
+from cmix.data.checks import check_column
+from cmix.data.containers import as_numbers, opened
+from cmix.families.base import check_family
 from cmix.fitting import fit
 from cmix.losses import as_loss
-from cmix.steps import check_call
 
 _base = require("sklearn.base", "sklearn")
 _validation = require("sklearn.utils.validation", "sklearn")
@@ -23,8 +24,9 @@ _PER_POSITION = {"se": None, "exposure": None, "trials": None}
 class Denoiser(_base.OneToOneFeatureMixin, _base.TransformerMixin, _base.BaseEstimator):  # type: ignore[name-defined]
     """Replaces each reading by its estimate, with one fit for each column. NaN stays missing.
 
-    `fit`, `transform` and `fit_transform` take the family's per-position data as keywords, which
-    broadcast against X. In a pipeline, scikit-learn's metadata routing carries them.
+    `fit`, `transform` and `fit_transform` take the family's per-position data as keywords. A
+    plain vector has one entry for each row, as `sample_weight` does; other shapes broadcast against
+    X. In a pipeline, scikit-learn's metadata routing carries them.
 
     Args:
         family: The laws that may have made each column.
@@ -45,7 +47,7 @@ class Denoiser(_base.OneToOneFeatureMixin, _base.TransformerMixin, _base.BaseEst
 
     def fit(self, X: Any, y: Any = None, **per_position: Any) -> Self:
         """Weighs the family's members by each column of X. `y` is ignored."""
-        check_call(self.family, self.method)
+        check_family(self.family, "give one such as cmix.GammaPoisson()")
         if self.family.replicates:
             raise ValueError(
                 "family has replicates, but Denoiser takes one reading in each cell; "
@@ -54,13 +56,15 @@ class Denoiser(_base.OneToOneFeatureMixin, _base.TransformerMixin, _base.BaseEst
         family = copy.deepcopy(self.family)  # it caches, and parameters must stay as they were
         as_loss(self.loss, family)
         readings = self._readings(X, reset=True)
-        self.fit_ = fit(readings, family, method=self.method, axis=0, **per_position)
+        columns = _by_row(readings, per_position)
+        self.fit_ = fit(readings, family, method=self.method, axis=0, **columns)
         return self
 
     def transform(self, X: Any, **per_position: Any) -> Array:
         """The estimates under the fitted weights. New rows do not reweigh."""
         _validation.check_is_fitted(self)
-        estimates = self.fit_.denoise(self._readings(X, reset=False), self.loss, **per_position)
+        readings = self._readings(X, reset=False)
+        estimates = self.fit_.denoise(readings, self.loss, **_by_row(readings, per_position))
         return np.require(np.asarray(estimates), requirements="W")
 
     def fit_transform(self, X: Any, y: Any = None, **per_position: Any) -> Array:
@@ -73,15 +77,18 @@ class Denoiser(_base.OneToOneFeatureMixin, _base.TransformerMixin, _base.BaseEst
         values = _validation.validate_data(
             self, unmasked, reset=reset, ensure_all_finite="allow-nan"
         )
-        if self.__sklearn_tags__().input_tags.positive_only and np.fmin.reduce(values, None) < 0:
-            row, column = np.argwhere(values < 0)[0]
-            raise ValueError(
-                f"Negative values in data passed to Denoiser: X[{row}, {column}] is "
-                f"{values[row, column]}; each must be {self.family.columns['y'].domain.noun}"
-            )
+        readings = values
         if hasattr(X, "iloc"):
-            return require("pandas", "pandas").DataFrame(values, X.index, X.columns, copy=False)
-        return values
+            readings = require("pandas", "pandas").DataFrame(values, X.index, X.columns, copy=False)
+        # Checked here so that a message says X: to scikit-learn's users, y is the target.
+        domain = self.family.columns["y"].domain
+        try:
+            check_column("X", values, domain, opened("X", readings).container.locate)
+        except ValueError as error:
+            if domain.low >= 0 and (values < 0).any():  # scikit-learn's checks want these words
+                raise ValueError(f"Negative values in data passed to Denoiser: {error}") from None
+            raise
+        return readings
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -90,3 +97,18 @@ class Denoiser(_base.OneToOneFeatureMixin, _base.TransformerMixin, _base.BaseEst
             tags.input_tags.positive_only = column.domain.low >= 0
             tags.input_tags.categorical = column.domain.whole
         return tags
+
+
+def _by_row(readings: Any, per_position: dict[str, Any]) -> dict[str, Any]:
+    """The per-position data, with each vector that labels cannot place stood along the rows."""
+    columns = dict(per_position)
+    for name, data in per_position.items():
+        by_label = hasattr(readings, "iloc") and (hasattr(data, "iloc") or hasattr(data, "dims"))
+        if np.ndim(data) == 1 and not by_label:
+            if len(data) not in (1, len(readings)):
+                raise ValueError(
+                    f"{name} has {len(data)} entries, and X has {len(readings)} rows; give one "
+                    f"for each row, or for each column write [{name}]"
+                )
+            columns[name] = as_numbers(name, opened(name, data).values)[:, None]
+    return columns
