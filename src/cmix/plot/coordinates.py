@@ -99,7 +99,7 @@ def average_predictive(fit: Fit, grid: Array, columns: dict[str, Array]) -> Arra
     y[family.columns["y"].domain.excludes(y)] = np.nan
     for name, column in family.columns.items():
         if column.ceiling:
-            y[y > column.ceiling(some.get(name, column.default))] = np.nan
+            y[y > column.ceiling(np.asarray(some.get(name, column.default)))] = np.nan
     if family.replicates:  # one reading, with its fellows missing
         y = np.pad(
             y[..., None], [(0, 0), (0, 0), (0, family.replicates - 1)], constant_values=np.nan
