@@ -365,3 +365,12 @@ def test_a_list_of_masked_arrays_keeps_its_gaps():
     assert_array_equal(cmix.denoise([rows[:2], rows[2:]], COUNTS), wanted.reshape(2, 2, 3))
     with pytest.raises(ValueError, match="rows of unequal length"):
         cmix.denoise([rows[1], rows[2][:2]], COUNTS)
+
+
+@pytest.mark.parametrize("names", [("time", "site"), ("time", None), (None, "site")])
+def test_a_fit_refuses_a_transposed_frame_whose_labels_would_fit(names):
+    y = pd.DataFrame(Y[:3]).rename_axis(index=names[0], columns=names[1])
+    fit = cmix.fit(y, COUNTS, axis=0)
+    assert_array_equal(fit.denoise(y.rename_axis(columns="station")), fit.denoise(Y[:3]))
+    with pytest.raises(ValueError, match="transpose or rename y"):
+        fit.denoise(y.T)

@@ -113,12 +113,12 @@ class SliceLabels(NamedTuple):
     Attributes:
         container: Of an array with one entry for each slice.
         numbers: The axes that the sequences ran along.
-        names: Their names, where axes go by name.
+        names: Their names, if known.
     """
 
     container: Container
     numbers: Any
-    names: tuple[Any, ...] | None
+    names: tuple[Any, ...]
 
     @classmethod
     def of(cls, y: Container, axis: Any, batch_axes: tuple[int, ...]) -> "SliceLabels | None":
@@ -126,17 +126,21 @@ class SliceLabels(NamedTuple):
         if not y.axes:
             return None
         names = tuple(along.name for dim, along in enumerate(y.axes) if dim not in batch_axes)
-        return cls(y.keeping(batch_axes, per_slice=True), axis, names if y.by_name else None)
+        return cls(y.keeping(batch_axes, per_slice=True), axis, names)
 
     def axis_for(self, y: Any) -> Any:
         """The axis along which further readings run."""
-        return self.names if self.names is not None and hasattr(y, "dims") else self.numbers
+        by_name = self.names and self.container.by_name and hasattr(y, "dims")
+        return self.names if by_name else self.numbers
 
     def check(self, further: "SliceLabels | None") -> None:
         """Refuses further readings whose slices have other labels."""
-        other = Container() if further is None else further.container
-        for mine, theirs in zip(self.container.axes, other.axes, strict=False):
-            if self.container.by_name and other.by_name and mine.name != theirs.name:
+        if further is None:
+            return
+        by_name = self.container.by_name and further.container.by_name
+        for mine, theirs in zip(self.container.axes, further.container.axes, strict=False):
+            transposed = theirs.name in self.names or mine.name in further.names
+            if mine.name != theirs.name and (by_name or transposed):
                 raise ValueError(
                     f"y has the dimension {theirs.name!r} where this fit has {mine.name!r}; "
                     "transpose or rename y"
@@ -176,5 +180,5 @@ class SliceLabels(NamedTuple):
             picked.append(Axis(axis.name, line_places.size, labels))
         if not picked:
             return None
-        names = self.names if self.names and len(self.names) == 1 else None
+        names = self.names if len(self.names) == 1 else ()
         return SliceLabels(self.container.keeping((), True).behind(picked), -1, names)
