@@ -125,3 +125,12 @@ def test_tallied_pairs_give_the_beta_posterior(dtype, loss):
     found = fit.denoise(y.astype(dtype), loss, trials=trials.astype(dtype))
     np.testing.assert_allclose(found, law.mean() if loss == "squared" else law.median(), rtol=1e-9)
     assert fit.log_evidence == pytest.approx(stats.betabinom.logpmf(y, trials, 2, 6).sum())
+
+
+def test_many_members_bring_the_mesh_sooner():
+    """Pure noise leaves thousands of members, so even a thousand rows are interpolated."""
+    y = np.random.default_rng(0).normal(size=1000)
+    fit = cmix.fit(y, cmix.NormalMeans(noise=1, sparsity=cmix.UNKNOWN))
+    loss, some = cmix.TruncatedAbsolute(1), slice(None, None, 100)
+    errors = fit.denoise(y, loss)[some] - fit.denoise(y[some], loss)
+    assert (abs(errors) < 1e-4 * fit.posterior(y[some]).std()).all()

@@ -124,11 +124,10 @@ class Members:
         if self.weights.size * length * letters <= 2 * _BLOCK:
             return on_block(self, rows, length)
         terms = terms_per_row(rows)
-        row_step = min(length, max(1, _BLOCK // terms if terms else 4 * _BLOCK))
+        row_step = min(length, _rows_per_block(terms))
         shared = letters > 1 and all(len(a) == 1 for a in (*self.values.values(), *rows.values()))
-        per_set = row_step * (letters if shared else terms or 1) + self.weights.shape[1] * (
-            not terms
-        )
+        per_set = row_step * (letters if shared else terms or 1)
+        per_set += 0 if terms else self.weights.shape[1]
         set_step = math.ceil((16 if shared or not terms else 2) * _BLOCK / per_set)
         results = np.empty((sets, length))
         for start in range(0, sets, set_step):
@@ -138,3 +137,10 @@ class Members:
                 block = some_sets, slice(first, first + row_step)
                 results[block] = on_block(members, pick(rows, *block), results[block].shape[1])
         return results
+
+
+def _rows_per_block(terms: int) -> int:
+    if not terms:
+        return 4 * _BLOCK
+    # Rows lie on the last axis, and NumPy is slow along a short one.
+    return max(1, _BLOCK // terms, min(16, 16 * _BLOCK // terms))

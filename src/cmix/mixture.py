@@ -20,7 +20,7 @@ from cmix.laws import Kind
 from cmix.likelihood import SummaryLikelihood, total_log_likelihood
 from cmix.meshing.charts import Chart
 from cmix.meshing.compression import Compression
-from cmix.meshing.interpolation import FEW_ROWS, interpolated
+from cmix.meshing.interpolation import FEW_ROWS, few_rows, interpolated
 from cmix.priors import typical_value
 from cmix.probes import row_count, telling_rows
 from cmix.tailoring import Tailor
@@ -248,7 +248,8 @@ class Rule:
         mixture, size = self.mixture, rows["y"].size
         members = mixture.members_for(rows, self.need)
         cheap = members.weights.size == 1 and self.kind != "root" and not members.atom
-        if size <= FEW_ROWS or cheap or mixture.family.countable:
+        few = few_rows(members.weights.size)
+        if size <= few or cheap or mixture.family.countable:
             return self.function(members, rows)
         chart = mixture.chart(mixture.heaviest())
         # Columns beyond the chart's matter to a cdf at varying x, and to the replicates' density.
@@ -256,7 +257,7 @@ class Rule:
             return self.function(members, rows)
         unit = None if self.kind == "size" else partial(members.evaluate, lambda law: law.std())
         tol = 0.5 * (mixture.tol or QUADRATURE_TOL)
-        return interpolated(chart, rows, partial(self.function, members), unit, tol)
+        return interpolated(chart, rows, partial(self.function, members), unit, tol, few)
 
     def on_positions(self, rows: dict[str, Array]) -> Array:
         if self.which is None:

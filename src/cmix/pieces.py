@@ -202,7 +202,9 @@ class Gamma(Piece):
         return np.where(x > 0, inside, -math.inf)
 
     def shortfall(self, x: Any) -> Any:
-        return x * self.cdf(x) - self.mean() * Gamma(self.shape + 1, self.scale).cdf(x)
+        # The step from this cdf to that of shape + 1 is a Poisson term.
+        step = np.exp(special.log_poisson(self.shape, np.maximum(x, 0) / self.scale))
+        return (x - self.mean()) * self.cdf(x) + self.mean() * step
 
     def draw(self, shape: tuple[int, ...], rng: Generator) -> Any:
         return self.scale * rng.standard_gamma(self.shape, shape)

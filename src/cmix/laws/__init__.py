@@ -34,10 +34,10 @@ def _separable(piece: Binomial, weights: Array, rows: int) -> Law | None:
     impossible = None
     if type(piece.weight) is not float:  # some members may allow only rows with no trials
         own = np.broadcast_to(piece.weight, np.broadcast(piece.weight, trials, shares).shape)
-        least = own.min(axis=2, keepdims=True)
-        if (own != np.where(trials > 0, least, 1)).any():
+        allowed = own.min(axis=2, keepdims=True)
+        if (own != np.where(trials > 0, allowed, 1)).any():
             return None
-        kept = weights * least[..., 0]
+        kept = weights * allowed[..., 0]
         total = kept.sum(axis=1, keepdims=True)
         weights = np.where(total > 0, kept / total, weights)
         impossible = (total == 0) & (trials[:, 0] > 0)

@@ -38,15 +38,23 @@ class Blend(Law):
     def _total(self) -> Array:
         return self._sum(self.pieces, lambda _: 1.0)
 
+    @cached_property
+    def _summed_weights(self) -> Array:
+        total = np.zeros((self.shape[0], 1))
+        add_weighted_sum(self.weights, np.ones((1, self.weights.shape[1], 1)), total)
+        return total
+
     def _sum(self, pieces: Sequence[Piece], term: Callable[[Piece], Any]) -> Array:
         total = np.zeros(self.shape)
         for piece in pieces:
             terms = np.asarray(piece.weight * term(piece))
             sets = terms.shape[0] if terms.ndim == 3 else 1
-            shape = (sets, self.weights.shape[1], self.shape[1])
+            same_for_all = terms.shape[-2:-1] in ((), (1,))
+            weights = self._summed_weights if same_for_all else self.weights
+            shape = (sets, weights.shape[1], self.shape[1])
             if terms.shape != shape:
                 terms = np.broadcast_to(terms, shape)
-            add_weighted_sum(self.weights, np.ascontiguousarray(terms, float), total)
+            add_weighted_sum(weights, np.ascontiguousarray(terms, float), total)
         return total
 
     def _average(self, pieces: Sequence[Piece], term: Callable[[Piece, Any], Any], x: Any) -> Array:

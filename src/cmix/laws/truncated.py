@@ -36,6 +36,9 @@ def least_truncated_risk(law: Any, limit: float, grid: Array, resolution: Array)
         rows, low, high, bound = rows[alive], low[:, alive], high[:, alive], bound[alive]
         slack = rounding + _NEAR * np.minimum(most, limit - most).clip(0)
         wide = (high[_AT] - low[_AT] > resolution[rows]) & (bound > (most + slack)[rows])
+        # Where outer is straight enough the gain is concave, and its slope leads to the best.
+        bend = 2 * (high[_CDF] - low[_CDF]) - (high[_SLOPE] - low[_SLOPE])
+        wide &= bend * (high[_AT] - low[_AT]) > slack[rows]
         order = np.lexsort((-bound, rows))
         order = order[wide[order]]
         ranks = np.arange(order.size) - np.searchsorted(rows[order], rows[order])

@@ -15,22 +15,29 @@ _FINEST = 7
 Function = Callable[[Mapping[str, Array]], Array]  # from rows to (1, R) values
 
 
+def few_rows(members: int) -> int:
+    """The most rows that are cheaper one by one, if each is an average over so many members."""
+    return min(FEW_ROWS, max(256, 2**20 // members))
+
+
 def interpolated(
     chart: Chart,
     rows: Mapping[str, Array],
     function: Function,
     unit: Function | None,
     tol: float,
+    few: int = FEW_ROWS,
     level: int | None = None,
 ) -> Array:
     """`function` at each row, within tol · `unit`; with no unit, within a relative tol.
 
-    Rows in cells that are too rough go to a finer mesh, and in the end to the function itself.
+    Rows in cells that are too rough go to a finer mesh, and in the end to the function itself, as
+    do `few` rows or fewer.
     """
     size = max(column.size for column in rows.values())
     if level is None:
         level = int(size > 8 * FEW_ROWS)
-    if size <= FEW_ROWS or level > _FINEST:
+    if size <= few or level > _FINEST:
         return function(rows)
     mesh = Mesh(chart, rows, (level, level))
     if not mesh.shape[0]:
@@ -60,7 +67,6 @@ def interpolated(
         crowded = rough[rough > 16 * values[0].size].sum() > rest.size / 2
         finer = level + 2 if crowded else _FINEST + 1
         del mesh
-        results[rest] = interpolated(chart, pick(rows, slice(1), rest), function, unit, tol, finer)[
-            0
-        ]
+        others = pick(rows, slice(1), rest)
+        results[rest] = interpolated(chart, others, function, unit, tol, few, finer)[0]
     return results[None]
