@@ -21,7 +21,7 @@ LAYERS = [
     {"mixture"},
     {"posterior", "parameters", "joint"},
     {"diagnostics"},
-    {"fitting", "fitted", "steps"},
+    {"fitting", "fitted", "steps", "shortcut"},
     {"regret", "codes"},
     {"paper", "plot", "sklearn", "datasets"},
 ]

@@ -72,7 +72,7 @@ cdef inline const char* rule_for(const Job* job, Py_ssize_t b) noexcept nogil:
 cdef inline Py_ssize_t shuffle_tile(const Job* job, const Tile* tile) noexcept nogil:
     """Does the tile's leading positions by byte shuffles, and returns their number."""
     cdef uint8_t rule[256]
-    cdef Py_ssize_t span = min(job.rules.length - 1, 256), done = 0, b
+    cdef Py_ssize_t span = min(job.rules.length, 256), done = 0, b
     memset(rule, 0, 256)
     for b in range(tile.first_slice, tile.end_slice):
         memcpy(rule, rule_for(job, b), span)
@@ -112,7 +112,7 @@ cdef void gather_task "gather_task"(void* data, Py_ssize_t index, int _thread) n
 
 
 def gather(counts, int64_t low, rules, const Py_ssize_t[::1] rule_of_slice, out):
-    """out[b, t] = rules[rule_of_slice[b], counts[b, t] − low]; a rule's last entry serves NaN.
+    """out[b, t] = rules[rule_of_slice[b], counts[b, t] − low]; a rule's last entry serves any NaN.
 
     `rules` is C-contiguous and of out's type. With `rule_of_slice` None, slice b has rule b.
     `out` may be `counts` itself.

@@ -216,6 +216,12 @@ class Family:
         """Whether every prior is finite or countably infinite."""
         return all(isinstance(prior, Discrete) for prior in self.priors.values())
 
+    @cached_property
+    def tabulates(self) -> bool:
+        """Whether a fit's rule is exactly a table on whole readings alone."""
+        alone = len(self.columns) == 1 and not self.replicates
+        return alone and self.columns["y"].domain.whole and self.countable
+
     def _assign(self, values: Mapping[str, Any]) -> None:
         state = self.__dict__
         parts = dict(state.get("_parts", {}))
