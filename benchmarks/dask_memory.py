@@ -51,6 +51,7 @@ def run(folder, cap, chunk, chunks, workers):
     estimates.touch()
 
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # any free port
     with (
         dask.config.set(NO_SPILLING),
         LocalCluster(n_workers=workers, memory_limit=cap // workers, **options) as cluster,

@@ -27,7 +27,11 @@ def main() -> None:
     runs, curves, times = 0, [], []
     for workers in (1, 2):
         cluster = LocalCluster(
-            n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+            n_workers=workers,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
         )
         with cluster, Client(cluster) as client:
             study(client, 30)  # the workers import cmix and scipy

@@ -200,6 +200,7 @@ def test_bad_input_is_named_by_its_place_in_the_whole():
 
 def test_a_real_cluster_of_processes():
     options = {"host": "127.0.0.1", "dashboard_address": None, "memory_limit": "400MB"}
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # any free port
     y = da.random.default_rng(0).poisson(4.45, (2, 400_000), chunks=(1, 100_000))
     bare = y.compute()
     with LocalCluster(n_workers=1, **options) as cluster, Client(cluster) as client:
