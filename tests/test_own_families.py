@@ -1,5 +1,7 @@
 """The slips of a user who writes a family, a loss or a prior are named, never computed with."""
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -82,3 +84,35 @@ def test_standard_errors_given_as_the_noise():
 
 def test_a_scipy_law_that_was_not_called_prints_by_name():
     assert "scale=stats.halfcauchy," in repr(cmix.NormalMeans(noise=1, scale=stats.halfcauchy))
+
+
+def test_levels_keep_their_own_probabilities():
+    shares = np.array([0.5, 0.5])
+    levels = cmix.Levels([-1, 1], noise=1, probabilities=shares)
+    shares[:] = 0.9, 0.1
+    np.testing.assert_allclose(cmix.denoise(Y, levels), np.tanh(Y))
+
+
+def test_readings_that_only_some_channels_reach():
+    jitter = cmix.Custom(
+        lambda p: [0.5, 0.5],
+        lambda x, p: stats.randint(x - p.width, x + p.width + 1),
+        [0, 2],
+        width=cmix.Choice([0, 1]),
+    )
+    np.testing.assert_allclose(cmix.denoise([-1, 1, 3], jitter), [0, 1, 2])
+
+
+def test_a_source_that_misses_the_support():
+    with pytest.raises(ValueError, match="no mass on support"):
+        cmix.Custom(lambda p: stats.binom(3, 0.5), lambda x, p: stats.norm(x), [5, 6])
+
+
+def test_integers_beyond_int64():
+    np.testing.assert_allclose(cmix.denoise(Y, cmix.NormalMeans(noise=1, mean=0, scale=10**30)), Y)
+
+
+def test_a_level_of_any_real_type():
+    coin = cmix.Finite([[[0.25], [0.75]]])
+    assert cmix.denoise([0], coin, cmix.Pinball(Fraction(1, 4))) == 0
+    assert type(cmix.Pinball(np.float32(0.25)).q) is float

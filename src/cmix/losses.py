@@ -92,7 +92,7 @@ class Pinball(Loss):
     q: float
 
     def __post_init__(self) -> None:
-        check_level("q", self.q)
+        object.__setattr__(self, "q", check_level("q", self.q))
 
     def __call__(self, estimate: Any, x: Any) -> Array:
         error = np.subtract(x, estimate, dtype=float)

@@ -12,7 +12,7 @@ from cmix.families.base import Family
 from cmix.families.finite import each_member, typical_member
 from cmix.families.levels import checked_alphabet
 from cmix.pieces import Atoms, Piece
-from cmix.priors import Continuous
+from cmix.priors import Continuous, Discrete
 from cmix.priors.scipy_laws import ScipyLaw, is_distribution
 from cmix.special import logsumexp
 
@@ -49,12 +49,22 @@ class Custom(Family):
         self.source, self.channel = source, channel
         self.support = self.alphabet = checked_alphabet("support", support)
         self.parameters = dict.fromkeys(parameters, REALS)
-        typical = SimpleNamespace(**typical_member(self, parameters))
-        laws = [self._channel(x, typical) for x in self.support.tolist()]
-        self.columns = {"y": Column(_reading_domain(laws))}
+        typical = typical_member(self, parameters)
+        trials = {
+            name: _three_values(self.coordinates(name, v)[name]) for name, v in parameters.items()
+        }
+        laws = [self._channel(x, SimpleNamespace(**typical)) for x in self.support.tolist()]
+        # Other members may reach readings that the typical one cannot.
+        others = [
+            self._channel(x.item(), SimpleNamespace(**typical | {name: value}))
+            for name, values in trials.items()
+            for value in values[[0, -1]].tolist()
+            for x in (self.support.min(), self.support.max())
+        ]
+        self.columns = {"y": Column(_reading_domain(laws + others))}
         super().__init__(**parameters)
         readings = np.array([law.ppf(0.4) for law in (laws[0], laws[-1])], dtype=float)
-        vars(self)["_takes_arrays"] = self._agrees_on_arrays(vars(typical), readings)
+        vars(self)["_takes_arrays"] = self._agrees_on_arrays(trials, readings)
 
     def log_likelihood(self, theta: Any, rows: Any) -> Array:
         return logsumexp(self._log_joint(theta, rows.y), axis=-1)
@@ -92,15 +102,8 @@ class Custom(Family):
             log_joint[own] = self._log_source(p) + np.transpose(channel)
         return log_joint.reshape(*y.shape, -1)
 
-    def _agrees_on_arrays(self, typical: dict[str, Any], readings: Array) -> bool:
-        members = {name: np.full(3, typical[name]) for name in self.priors}
-        for name, prior in self.priors.items():
-            if isinstance(prior, Continuous):
-                members[name] = prior.ppf(np.array([0.1, 0.5, 0.9]))
-            else:
-                values = prior.window(3).values
-                members[name] = values[[0, values.size // 2, -1]]
-        theta = self.complete({name: values[None, :, None] for name, values in members.items()})
+    def _agrees_on_arrays(self, trials: dict[str, Array], readings: Array) -> bool:
+        theta = self.complete({name: trials[name][None, :, None] for name in self.priors})
         with np.errstate(all="ignore"):
             expected = self._on_numbers(theta, readings[None, None])
             try:
@@ -119,7 +122,13 @@ class Custom(Family):
         source = self.source(p)
         if is_distribution(source):
             log_masses = ScipyLaw(source).log_density(self.support)
-            return log_masses - np.asarray(logsumexp(log_masses, axis=-1))[..., None]
+            log_total = np.asarray(logsumexp(log_masses, axis=-1))[..., None]
+            if np.isneginf(log_total).all():
+                raise ValueError(
+                    f"source(p) is {ScipyLaw(source)!r}, which has no mass on support; "
+                    "list the values that it can take"
+                )
+            return log_masses - log_total
         if not isinstance(source, np.ndarray) or source.ndim > 4:  # a list of entries
             source = np.concatenate(np.broadcast_arrays(*map(np.atleast_1d, source)), axis=-1)
         valid = source.shape[-1:] == self.support.shape and (source >= 0).all()
@@ -130,6 +139,14 @@ class Custom(Family):
             )
         with np.errstate(divide="ignore"):
             return np.log(source / source.sum(axis=-1, keepdims=True))
+
+
+def _three_values(prior: Any) -> Array:
+    """A low, a middling and a high value of a parameter with this prior, or this known value."""
+    if isinstance(prior, Continuous):
+        return prior.ppf(np.array([0.1, 0.5, 0.9]))
+    values = np.sort(prior.window(3).values) if isinstance(prior, Discrete) else np.array([prior])
+    return values[[0, values.size // 2, -1]]
 
 
 def _reading_domain(laws: list[ScipyLaw]) -> Domain:

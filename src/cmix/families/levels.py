@@ -1,5 +1,6 @@
 """A few known levels in normal noise."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from functools import cached_property, reduce
 from typing import Any
@@ -45,7 +46,7 @@ class Levels(Family):
 
     def __init__(self, levels: Any, *, noise: Any, probabilities: Any = UNKNOWN) -> None:
         self.levels = self.alphabet = checked_alphabet("levels", levels)
-        super().__init__(noise=noise, probabilities=probabilities)
+        super().__init__(noise=noise, probabilities=copy.copy(probabilities))
 
     def _joint(self, theta: Any, rows: Any) -> tuple[list[Array], Array]:
         """P(level, y) for each level, relative to the largest; and the log of that."""

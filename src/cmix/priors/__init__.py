@@ -35,7 +35,8 @@ def interpret(name: str, value: Any) -> float | Prior | Unknown:
     if isinstance(value, np.ndarray | np.generic) and value.ndim == 0:
         value = value.item()
     if isinstance(value, numbers.Real):
-        return int(value) if isinstance(value, numbers.Integral) else float(value)
+        exact = isinstance(value, numbers.Integral) and abs(int(value)) <= 2**53
+        return int(float(value)) if exact else float(value)
     if is_distribution(value):
         return _from_scipy(name, value)
     mend = "; for one of several values write cmix.Choice(values)" if np.ndim(value) else ""
