@@ -47,6 +47,20 @@ class Denoiser(_base.OneToOneFeatureMixin, _base.TransformerMixin, _base.BaseEst
 
     def fit(self, X: Any, y: Any = None, **per_position: Any) -> Self:
         """Weighs the family's members by each column of X. `y` is ignored."""
+        self._fit(X, per_position)
+        return self
+
+    def transform(self, X: Any, **per_position: Any) -> Array:
+        """The estimates under the fitted weights. New rows do not reweigh."""
+        _validation.check_is_fitted(self)
+        return self._estimates(self._readings(X, reset=False), per_position)
+
+    def fit_transform(self, X: Any, y: Any = None, **per_position: Any) -> Array:
+        """Fits and transforms X, with the same per-position data for both."""
+        return self._estimates(self._fit(X, per_position), per_position)
+
+    def _fit(self, X: Any, per_position: dict[str, Any]) -> Any:
+        """Sets `fit_`, and returns the checked readings."""
         check_family(self.family, "give one such as cmix.GammaPoisson()")
         if self.family.replicates:
             raise ValueError(
@@ -58,18 +72,11 @@ class Denoiser(_base.OneToOneFeatureMixin, _base.TransformerMixin, _base.BaseEst
         readings = self._readings(X, reset=True)
         columns = _by_row(readings, per_position)
         self.fit_ = fit(readings, family, method=self.method, axis=0, **columns)
-        return self
+        return readings
 
-    def transform(self, X: Any, **per_position: Any) -> Array:
-        """The estimates under the fitted weights. New rows do not reweigh."""
-        _validation.check_is_fitted(self)
-        readings = self._readings(X, reset=False)
+    def _estimates(self, readings: Any, per_position: dict[str, Any]) -> Array:
         estimates = self.fit_.denoise(readings, self.loss, **_by_row(readings, per_position))
         return np.require(np.asarray(estimates), requirements="W")
-
-    def fit_transform(self, X: Any, y: Any = None, **per_position: Any) -> Array:
-        """Fits and transforms X, with the same per-position data for both."""
-        return self.fit(X, **per_position).transform(X, **per_position)
 
     def _readings(self, X: Any, reset: bool) -> Any:
         """X as scikit-learn checks it, with a DataFrame's labels kept for alignment."""
