@@ -69,3 +69,14 @@ def test_truncated_absolute_loss(case):
     x = np.r_[best, np.linspace(0, top, 60)][:, None]
     risks = 2 * shortfall(x) - shortfall(x - limit) - shortfall(x + limit)
     assert risks[0] <= risks.min() + 1e-9 * limit
+
+
+def test_one_huge_count_among_small_ones():
+    y = [10**9, 3, 4, 5]
+    fit = cmix.fit(y, cmix.GammaPoisson(background=1))
+    estimates = fit.denoise(y)
+    assert estimates[0] == pytest.approx(1e9, rel=1e-7)
+    shapes, means = (fit.members[name] for name in ("shape", "mean"))
+    laws = [every_split(shape, mean, 1, 4) for shape, mean in zip(shapes, means, strict=True)]
+    expected = fit.weights @ [shares @ shapes * scale for shares, shapes, scale in laws]
+    assert estimates[2] == pytest.approx(expected, rel=1e-6)

@@ -146,3 +146,10 @@ def test_truncated_loss_on_laws_piled_at_an_end(a, b, limit):
 def test_a_loss_may_be_called():
     assert_allclose(Pinball(0.9)(np.uint8([1, 5]), np.uint8(3)), [1.8, 0.2])
     assert_allclose(TruncatedAbsolute(3)(np.uint8([1, 9]), np.uint8(3)), [2, 3])
+
+
+@pytest.mark.parametrize("limit", [1e-5, 1e-7, 1e-300])
+def test_a_tiny_limit_gives_the_mode_of_a_density(limit):
+    y = np.array([0, 3, 11])
+    estimates = cmix.denoise(y, cmix.GammaPoisson(3, 4), cmix.TruncatedAbsolute(limit))
+    np.testing.assert_allclose(estimates, (2 + y) / 1.75, atol=5e-5)

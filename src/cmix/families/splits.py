@@ -13,7 +13,8 @@ from cmix.pieces import Gamma, Piece
 from cmix.special import log_poisson, log_rising
 
 HUGE_COUNT = 2**16  # beyond this, differences of log-gammas lose more than 1e-10
-MAX_SPLITS = 2**15  # of one count; enough for a background of about two million counts
+MAX_SPLITS = 2**15  # of one count; enough for a background of about three million counts
+_MAX_RARE_SPLITS = 2**20
 _TOO_MANY = (
     f"a count splits into signal and background in more than {MAX_SPLITS} ways; counts this large "
     "are nearly normal, so subtract the background and use NormalMeans with se=√y"
@@ -46,7 +47,9 @@ class Splits:
         of_signal = log_negative_binomial(self.peak, shape, signal)
         log_peak = of_signal + log_poisson(y - self.peak, background)
         self.terms = _terms(y, shape, self.peak)
-        if self.terms > MAX_SPLITS:
+        # A huge count in a small background splits widely only under a few unlikely members.
+        most = MAX_SPLITS if np.any(background > 1e6) else _MAX_RARE_SPLITS
+        if self.terms > most:
             raise ConvergenceError(_TOO_MANY)
         self.log_total = log_sum_of_splits(y, shape, self.odds, self.peak, self.terms)
         self.log_some = log_peak + self.log_total

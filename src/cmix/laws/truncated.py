@@ -14,6 +14,7 @@ from cmix.laws.base import TIE
 from cmix.laws.roots import rising_root
 
 _NEAR = 1e-7  # a bound this near to the best gain, relatively, needs no more halving
+_LEAST_GAIN = 1e-10  # in standard deviations
 _MOST_STRETCHES = 96  # of one law, halved at a time; the highest bounds go first
 _MOST_HALVINGS = 60
 _AT, _OUTER, _INNER, _CDF, _SLOPE = range(5)  # what is known at the end of a stretch
@@ -49,7 +50,11 @@ def least_truncated_risk(law: Any, limit: float, grid: Array, resolution: Array)
         rows = np.r_[rows, rows[halved]]
         low, high = np.hstack([low, middle]), np.hstack([high, high[:, halved]])
         high[:, halved] = middle
-    return _best_dip(law, limit, rows, low, high, slack)
+    best, spread = _best_dip(law, limit, rows, low, high, slack), law.std()[0]
+    # Under so small a limit the gain is lost in rounding, and the best has long been the mode.
+    if (lost := np.flatnonzero(most < _LEAST_GAIN * spread)).size:
+        best[lost] = law.take(lost).truncated(max(4 * limit, 1e-12 * spread[lost].min()))[0]
+    return best
 
 
 def _best_dip(law: Any, limit: float, rows: Array, low: Array, high: Array, slack: Array) -> Array:
