@@ -71,7 +71,7 @@ def axis_for(kind: Kind, sample: Array, level: int) -> Axis:
 @cache
 def _lobatto() -> Array:
     """Gauss–Lobatto nodes: they include a cell's ends, so no kink can hide there."""
-    inner: Array = np.polynomial.Legendre.basis(ORDER - 1).deriv().roots()
+    inner: Array = np.polynomial.Legendre.basis(ORDER - 1).deriv().roots().real
     return np.concatenate([[-1], (inner - inner[::-1]) / 2, [1]])
 
 
