@@ -207,9 +207,11 @@ def test_bad_arguments_are_refused():
 
 @pytest.mark.parametrize("length", [1, 2, 15, 16, 17, 100, 4096, 4097, 9000])
 @pytest.mark.parametrize(("centre", "spread"), [(0, 1), (-1e4, 30), (800, 300)])
-def test_logsumexp_matches_scipy(length, centre, spread):
+def test_logsumexp_matches_mpmath(length, centre, spread):
     a = np.random.default_rng(7).normal(centre, spread, (3, length))
-    assert_allclose(special.logsumexp(a, 1), scipy.special.logsumexp(a, 1), rtol=1e-14)
+    with mpmath.workdps(30):
+        exact = [float(mpmath.log(mpmath.fsum(map(mpmath.exp, row.tolist())))) for row in a]
+    assert_allclose(special.logsumexp(a, 1), exact, rtol=1e-14)
 
 
 @pytest.mark.parametrize("length", [2, 40, 9000])
