@@ -22,6 +22,7 @@ cdef extern from "octet.h":
 
 cdef enum:
     ORDER = 8
+    BLOCK = 512
     STRETCH = 32768
 
 # The octaves of |c| + offset, from 2^first up, are each cut into 2^bits equal cells. `negative`
@@ -54,23 +55,37 @@ cdef Axis axis_of(description) except *:
     )
 
 
-cdef inline int64_t cell_on(const Axis* axis, double c) noexcept nogil:
-    """The cell's number, or a negative one outside the axis."""
-    cdef uint64_t pattern = to_bits(fabs(c) + axis.offset)
-    cdef uint64_t octave = (pattern >> 52) - 1023 - axis.first
-    if octave >= <uint64_t>axis.octaves:
-        return -1
-    cdef int64_t cell = axis.starts[octave] + ((pattern << 12 >> 12) >> (52 - axis.bits[octave]))
-    return axis.negative + (cell ^ -<int64_t>(c < 0))
+cdef inline void add_cells(
+    Axis axis, const double* c, Py_ssize_t n, int64_t step, int64_t* cells
+) noexcept nogil:
+    """Adds step · each point's cell on this axis, or a very negative number if it lies off it."""
+    cdef uint64_t pattern, octave, inside
+    cdef int64_t cell
+    cdef Py_ssize_t t
+    for t in range(n):
+        pattern = to_bits(fabs(c[t]) + axis.offset)
+        octave = (pattern >> 52) - 1023 - axis.first
+        inside = min(octave, <uint64_t>axis.octaves - 1)
+        cell = axis.starts[inside] + ((pattern << 12 >> 12) >> (52 - axis.bits[inside]))
+        cell = axis.negative + (cell ^ -<int64_t>(c[t] < 0))
+        cells[t] += cell * step | -<int64_t>((inside != octave) | (cell < 0)) << 40
 
 
 cdef void locate_task "locate_task"(void* data, Py_ssize_t index, int _thread) noexcept nogil:
     cdef Job job = (<Job*>data)[0]
-    cdef int64_t i, j, outside = job.u_axis.cells * job.v_axis.cells
-    cdef Py_ssize_t t
-    for t in range(index * job.stretch, min((index + 1) * job.stretch, job.rows)):
-        i, j = cell_on(&job.u_axis, job.u[t]), cell_on(&job.v_axis, job.v[t]) if job.v else 0
-        job.cells[t] = <int32_t>(outside if (i | j) < 0 else i * job.v_axis.cells + j)
+    cdef int64_t cells[BLOCK]
+    cdef int64_t outside = job.u_axis.cells * job.v_axis.cells
+    cdef Py_ssize_t start = index * STRETCH, stop = min(start + STRETCH, job.rows), n, t
+    while start < stop:
+        n = min(<Py_ssize_t>BLOCK, stop - start)
+        for t in range(n):
+            cells[t] = 0
+        add_cells(job.u_axis, job.u + start, n, job.v_axis.cells, cells)
+        if job.v:
+            add_cells(job.v_axis, job.v + start, n, 1, cells)
+        for t in range(n):
+            job.cells[start + t] = <int32_t>(outside if cells[t] < 0 else cells[t])
+        start += n
 
 
 cdef inline void powers(double x, double* out) noexcept nogil:

@@ -84,6 +84,7 @@ class GammaPoisson(Family):
             ("count", "ratio"),
             lambda rows: (rows.y, rows.exposure),
             lambda y, exposure: {"y": y, "exposure": exposure},
+            levels=(0, 1),
         )
 
     def default_priors(self, summary: Summary) -> Mapping[str, Any]:

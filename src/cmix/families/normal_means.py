@@ -110,7 +110,8 @@ class NormalMeans(Family):
     def chart(self, theta: Any, sample: Array) -> Chart:
         centre, noise = float(theta.mean), float(theta.noise)
         if self.known.get("sparsity") == 0 or not noise:  # quadratic in y, so cells may be wide
-            return straight_chart(centre, 8 * np.abs(sample - centre).max() or 1.0, "se")
+            chart = straight_chart(centre, np.abs(sample - centre).max() / 2 or 1.0, "se")
+            return chart._replace(levels=(0, 1))
         return Chart(
             ("line", "ratio"),
             lambda rows: (_standardised(rows.y, centre, noise, rows.se), rows.se),

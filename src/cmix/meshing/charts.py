@@ -19,12 +19,14 @@ class Chart(NamedTuple):
         forward: From a namespace of columns to the coordinates. The second may be constant.
         backward: From the two coordinates to a dict of columns. Other columns are taken as 0.
         analytic: Whether the log-likelihood is known to have no kinks, so that cells may be wider.
+        levels: How often to halve each coordinate's cells from the start.
     """
 
     kinds: tuple[Kind, Kind]
     forward: Callable[[Any], tuple[Any, Any]]
     backward: Callable[[Array, Array], Mapping[str, Array]]
     analytic: bool = True
+    levels: tuple[int, int] = (0, 0)
 
 
 def straight_chart(centre: float, unit: float, second: str | None = None) -> Chart:

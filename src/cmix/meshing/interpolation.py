@@ -35,8 +35,8 @@ def interpolated(
     do `few` rows or fewer.
     """
     size = max(column.size for column in rows.values())
-    if level is None:
-        level = int(size > 8 * FEW_ROWS)
+    if level is None:  # finer cells seldom need a second pass, but have four times the nodes
+        level = int(size > 8 * FEW_ROWS and few == FEW_ROWS)
     if size <= few or level > _FINEST:
         return function(rows)
     mesh = Mesh(chart, rows, (level, level))
@@ -52,15 +52,13 @@ def interpolated(
         # A jump must fail however small it is, as between two rows of a loss matrix.
         allowance = np.minimum(tol * units, 1e-2 * np.ptp(values, axis=(1, 2)))
     polynomials = mesh.polynomials(values)
-    trusted = (4 * mesh.roughness(polynomials).sum(axis=0) <= allowance) & np.isfinite(values).all(
-        axis=(1, 2)
-    )
+    trusted = 4 * mesh.roughness(polynomials).sum(axis=0) <= allowance
+    trusted &= np.isfinite(values).all(axis=(1, 2))
     results = mesh.interpolate(polynomials, trusted)
     if unit is None:
         # A probability next to 1 must not overshoot it.
-        np.minimum(
-            np.exp(results, out=results), 1 if values.max() <= 1e-12 else np.inf, out=results
-        )
+        ceiling = 1 if values.max() <= 1e-12 else np.inf
+        np.minimum(np.exp(results, out=results), ceiling, out=results)
     rest = mesh.rows_outside(trusted)
     if rest.size:
         rough = mesh.population[~trusted]

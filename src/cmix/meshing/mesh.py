@@ -1,5 +1,6 @@
 """Rows sorted into the cells of a chart."""
 
+import math
 from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 
@@ -33,8 +34,12 @@ class Mesh:
         self.u = np.ascontiguousarray(np.broadcast_to(u, np.broadcast(u, v).shape), float)
         self.v = np.ascontiguousarray(v, float) if v.size > 1 else None
         some = slice(None, None, 1 + self.u.size // _SAMPLE)
-        along = axis_for(chart.kinds[0], self.u[some], levels[0])
-        across = None if self.v is None else axis_for(chart.kinds[1], self.v[some], levels[1])
+        along = axis_for(chart.kinds[0], self.u[some], levels[0] + chart.levels[0])
+        across = (
+            None
+            if self.v is None
+            else axis_for(chart.kinds[1], self.v[some], levels[1] + chart.levels[1])
+        )
         self.cells = np.empty(self.u.size, np.int32)
         kernels.locate(self.u, self.v, along, across, self.cells)
 
@@ -60,7 +65,7 @@ class Mesh:
 
     def moments(self, counts: Array) -> Array:
         """Σ count · v^j · u^i over each cell's rows, in the cell's own frame."""
-        parts = np.zeros((min(_PARTS, 1 + self.u.size // 2**16), *self.shape))
+        parts = _aligned_zeros((min(_PARTS, 1 + self.u.size // 2**16), *self.shape))
         everywhere = self._slots(np.ones(self.shape[0], bool))
         kernels.spread(self.u, self.v, self.cells, everywhere, self.frames, counts, parts)
         return parts.sum(axis=0)
@@ -96,8 +101,9 @@ class Mesh:
     def interpolate(self, polynomials: Array, trusted: Array) -> Array:
         """The polynomials at each row of the trusted cells, and NaN at the other rows."""
         out = np.empty(self.u.size)
-        slots = self._slots(trusted)
-        kernels.interpolate(self.u, self.v, self.cells, slots, self.frames, polynomials, out)
+        slots, aligned = self._slots(trusted), _aligned_zeros(self.shape)
+        aligned[:] = polynomials
+        kernels.interpolate(self.u, self.v, self.cells, slots, self.frames, aligned, out)
         return out
 
     def rows_outside(self, chosen: Array) -> Array:
@@ -110,3 +116,10 @@ class Mesh:
         slots = np.full(self.cell_count + 1, -1, np.int32)
         slots[self.kept[chosen]] = np.flatnonzero(chosen)
         return slots
+
+
+def _aligned_zeros(shape: tuple[int, ...]) -> Array:
+    """Zeros that start on a cache line, so that no vector of eight straddles two."""
+    room = np.zeros(math.prod(shape) + 8)
+    start = -room.ctypes.data % 64 // 8
+    return room[start : start + room.size - 8].reshape(shape)

@@ -11,6 +11,7 @@ from cmix.weighing.members import Weights
 Terms = Callable[[Mapping[str, Array]], Array]  # F functions at K members, as (F, K)
 
 _CANDIDATES = 1500
+_INFLUENTIAL = 500
 _MOST_NODES = 400
 _FREE_NODES = 10  # cost next to nothing, so they may go well beyond tol
 _BLOCK = 512
@@ -28,11 +29,15 @@ def thin(terms: Terms, weights: Weights, tol: float) -> Weights:
     mass = weights.weights[0]
     members = {name: column[0] for name, column in weights.members.items()}
     candidates, root = wide_sample(mass)
+    wanted = None
+    if len(candidates) < len(mass):
+        # A light node may carry much of an average, and then no others can stand in for it.
+        wanted, influence = averages(terms, members, mass)
+        extra = np.setdiff1d(np.argsort(-influence, kind="stable")[:_INFLUENTIAL], candidates)
+        candidates, root = np.append(candidates, extra), np.append(root, np.sqrt(mass[extra]))
     sample = terms({name: column[candidates] for name, column in members.items()})
-    if len(candidates) == len(mass):
+    if wanted is None:
         wanted = np.einsum("fk,k->f", sample, mass)
-    else:
-        wanted = averages(terms, members, mass)
     centred = sample - wanted[:, None]
     span = Span(centred * root)
     fitted, floor = np.arange(len(wanted)) % 2 == 0, 4 * tol
@@ -78,13 +83,15 @@ def skeleton(sample: Array, root: Array, tol: float) -> tuple[list[int], list[in
     return rows.pivots, columns.pivots
 
 
-def averages(terms: Terms, members: Mapping[str, Array], mass: Array) -> Array:
-    """Σ mass · terms, a block of members at a time."""
-    total = np.zeros(1)
+def averages(terms: Terms, members: Mapping[str, Array], mass: Array) -> tuple[Array, Array]:
+    """Σ mass · terms, a block of members at a time; and each node's mass · its largest term²."""
+    total, influence = np.zeros(1), mass.copy()
     for start in range(0, len(mass), _BLOCK):
-        block = terms({name: column[start : start + _BLOCK] for name, column in members.items()})
-        total = total + np.einsum("fk,k->f", block, mass[start : start + _BLOCK])
-    return total
+        some = slice(start, start + _BLOCK)
+        block = terms({name: column[some] for name, column in members.items()})
+        total = total + np.einsum("fk,k->f", block, mass[some])
+        influence[some] *= np.square(block).max(axis=0)
+    return total, influence
 
 
 class Span:
