@@ -126,7 +126,7 @@ class Marginal:
             own = slices.members[self.name][0] == value
             members = {name: column[0, own] for name, column in slices.members.items()}
             mass = slices.weights[0, own]
-            means: Any = averages(terms, members, mass) if terms and own.any() else []
+            means: Any = averages(terms, members, mass)[0] if terms and own.any() else []
             sums.append(np.append(mass.sum(), means))
         log_scale = _log_evidence(self.likelihood, slices) + np.log(shares.sum() / shares[which])
         scale = np.exp(log_prior + log_scale - self.log_evidence)
