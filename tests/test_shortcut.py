@@ -30,3 +30,21 @@ def test_it_equals_the_general_path(case, dtype, method, loss):
         found = shortcut.denoised(y, family, as_loss(loss, family), method)
     wanted = cmix.denoise(y, family, loss, method=method, axis=0)
     np.testing.assert_allclose(found, wanted, rtol=1e-13, strict=True)
+
+
+@pytest.mark.parametrize("loss", ["absolute", "squared"])
+@pytest.mark.parametrize("change", ["none", "another member", "one large count", "one negative"])
+def test_a_guessed_rule_is_checked_against_all_the_readings(loss, change):
+    family = cmix.PoissonBackground(cmix.Choice([1, 2]), 1)
+    y = np.resize(np.random.default_rng(9).poisson(2, 10_007), 2**22 + 5).astype(np.int32)
+    unsampled = np.arange(y.size) % (y.size // shortcut._SAMPLE | 1) > 0
+    if change == "another member":
+        y += unsampled
+    elif change != "none":
+        y[1] = 40 if change == "one large count" else -1
+    with np.errstate(all="ignore"):
+        found = shortcut.denoised(y, family, as_loss(loss, family), "mixture")
+    if change.startswith("one"):
+        assert found is None
+    else:
+        np.testing.assert_array_equal(found, cmix.denoise(y, family, loss, axis=0), strict=True)

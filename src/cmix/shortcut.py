@@ -1,7 +1,6 @@
-"""The four steps for one short, plain array of counts or letters.
+"""The four steps for one plain array of small counts or letters, at the two ends of size.
 
-On a thousand readings, providing for containers, slices, gaps and `out` costs as much as the work
-itself. This calls the same steps without that, and leaves anything unusual to the general path.
+Both paths call the same steps as the general one, and leave anything unusual to it.
 """
 
 import math
@@ -9,29 +8,37 @@ from functools import partial
 
 import numpy as np
 
-from cmix._core.gather import gather
+from cmix._core.gather import gather, gather_and_sum
 from cmix._core.tally import survey, tally
-from cmix._extremes import least
+from cmix._extremes import greatest, least
 from cmix._typing import Array
 from cmix.averaging import Members
 from cmix.data.summaries import Summary, Tally
-from cmix.errors import Impossible
+from cmix.errors import ConvergenceError, Impossible
 from cmix.families.base import Family
 from cmix.losses import Loss
 from cmix.mixture import Mixture
 
-_SHORT = 2**16
+_SHORT, _LONG, _SAMPLE = 2**16, 2**22, 2**14
 _VALUES = np.arange(256.0)[None]
+_GUESSED = 31  # values, so that the rule fits in registers
 
 
 def denoised(y: Array, family: Family, loss: Loss, method: str) -> Array | None:
     """The estimates, or None if this call is not so simple."""
     dtype = y.dtype
-    if not (y.ndim == 1 and 0 < y.size <= _SHORT and dtype.kind in "iu" and dtype.isnative):
+    if not (y.ndim == 1 and dtype.kind in "iu" and dtype.isnative and y.flags.aligned):
         return None
-    if not (family.tabulates and y.flags.aligned):
-        return None
-    counts, domain = y[None], family.columns["y"].domain
+    if family.tabulates and 0 < y.size <= _SHORT:
+        return _short(y[None], family, loss, method)
+    if family.tabulates and y.size >= _LONG and dtype.itemsize >= 4:
+        return _long(y[None], family, loss, method)
+    return None
+
+
+def _short(counts: Array, family: Family, loss: Loss, method: str) -> Array | None:
+    """Skips the provisions for containers, slices and `out`, which cost as much as the work."""
+    domain = family.columns["y"].domain
     low, high, size, total = survey(counts)
     if not (0 <= domain.low <= low and high <= domain.high and high < _VALUES.size):
         return None
@@ -44,8 +51,44 @@ def denoised(y: Array, family: Family, loss: Loss, method: str) -> Array | None:
     rule = Members.of(family, posterior).evaluate(loss.decide, rows)
     if math.isnan(least(rule)):
         return None
-    out = np.empty(counts.shape, loss.dtype(family, dtype))
+    out = np.empty(counts.shape, loss.dtype(family, counts.dtype))
     gather(counts, low, rule.astype(out.dtype), None, out)
+    return out[0]
+
+
+def _long(counts: Array, family: Family, loss: Loss, method: str) -> Array | None:
+    """Reads memory once: summarises while it applies a guessed rule, and then checks the guess.
+
+    It guesses only if a sample already leaves no doubt about the member.
+    """
+    sample, domain = counts[:, :: counts.size // _SAMPLE | 1], family.columns["y"].domain
+    low, high, size, total = survey(sample)
+    if domain.low != 0 or low < 0 or high > min(domain.high, _GUESSED - 10):
+        return None
+    rows = {"y": _VALUES[:, : int(min(domain.high + 1, _GUESSED))]}
+    try:
+        summary = Tally(size, total, partial(_counted, sample, 0, rows))
+        members, weights, *_ = Mixture(family, summary, "mixture", None).posterior
+        if greatest(weights) < 0.9:
+            return None
+        best = {name: values[:, [weights.argmax()]] for name, values in members.items()}
+        guess = Members(family, best, np.ones((1, 1))).evaluate(loss.decide, rows)
+        if math.isnan(least(guess)):
+            return None
+        out = np.empty(counts.shape, loss.dtype(family, counts.dtype))
+        found = gather_and_sum(counts, np.append(guess, 0)[None].astype(out.dtype), out)
+        if found is None:
+            return None
+        size, total = np.full((1, 1), float(counts.size)), np.full((1, 1), float(found))
+        summary = Tally(size, total, partial(_counted, counts, 0, rows))
+        posterior = Mixture(family, summary, method, None).posterior
+        rule = Members.of(family, posterior).evaluate(loss.decide, rows)
+    except (ValueError, ConvergenceError):  # perhaps at a value that does not even occur
+        return None
+    if math.isnan(least(rule)):
+        return None
+    if not np.array_equal(rule, guess):
+        gather(counts, 0, rule.astype(out.dtype), None, out)
     return out[0]
 
 

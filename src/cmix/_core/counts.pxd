@@ -13,6 +13,7 @@ cdef extern from "dispatch.h" nogil:
 cdef enum:
     BLOCK = 1024  # counts of up to 2^53 sum within 64 bits, and a block stays in cache
     STRIDE = 256  # positions at a time in a pass that memory limits
+    AHEAD = 4096  # bytes
     MISSING = -1  # how `load` reports a NaN
     INVALID = -2  # and any other float that is not a count
 
@@ -97,9 +98,9 @@ cdef inline char* address(const Grid* grid, Py_ssize_t b, Py_ssize_t t) noexcept
 cdef inline void fetch_ahead(const Grid* grid, Py_ssize_t b, Py_ssize_t start) noexcept nogil:
     """Keeps memory busy with a later stretch while this one is worked on in cache."""
     cdef Py_ssize_t line
-    if grid.step == grid.itemsize and start + 3 * STRIDE <= grid.length:
+    if grid.step == grid.itemsize and (grid.length - start - STRIDE) * grid.step >= AHEAD:
         for line in range(STRIDE * grid.itemsize // 64):
-            cmix_prefetch(address(grid, b, start + 2 * STRIDE) + 64 * line)
+            cmix_prefetch(address(grid, b, start) + AHEAD + 64 * line)
 
 
 cdef inline int64_t as_count(number value) noexcept nogil:
@@ -132,7 +133,7 @@ cdef inline void widen(
 cdef inline const int64_t* load(
     const Grid* grid, Py_ssize_t b, Py_ssize_t start, Py_ssize_t n, int64_t* buffer
 ) noexcept nogil:
-    """Up to BLOCK counts as 64-bit integers: in place where they are so already."""
+    """n counts as 64-bit integers: in place where they are so already."""
     cdef char* source = address(grid, b, start)
     if grid.floating:
         if grid.itemsize == 8:

@@ -4,10 +4,12 @@ from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from cmix._core.counts cimport (
-    STRIDE, Grid, Tile, Tiling, address, fetch_ahead, grid_of, is_bytes, is_interleaved, load,
+    STRIDE, Grid, Tile, Tiling, address, grid_of, is_bytes, is_interleaved, load,
     pass_cost, tile_of, tiling_of,
 )
 from cmix._core.parallel cimport cmix_vector_level, run
+
+import numpy as np
 
 
 cdef extern from "shuffle.h":
@@ -18,6 +20,9 @@ cdef extern from "shuffle.h":
     Py_ssize_t cmix_shuffle(const uint8_t*, uint8_t*, Py_ssize_t, uint8_t, uint8_t*, int) nogil
     Py_ssize_t cmix_permute(const uint32_t*, char*, Py_ssize_t, const char*, int, int) nogil
     int CMIX_AVX512
+
+cdef enum:
+    RUN = 2048  # positions at a time; shorter runs keep memory less busy
 
 ctypedef fused entry:
     uint8_t
@@ -30,12 +35,13 @@ cdef struct Job:
     Tiling tiling
     int64_t low
     const Py_ssize_t* rule_of_slice
+    int64_t* sums  # for each task, or NULL
 
 
 cdef inline void find_places(
     const Job* job, Py_ssize_t b, Py_ssize_t start, Py_ssize_t n, uint32_t* places
 ) noexcept nogil:
-    cdef int64_t buffer[STRIDE]
+    cdef int64_t buffer[RUN]
     cdef const int64_t* counts
     cdef const uint8_t* codes = <const uint8_t*>address(&job.counts, b, start)
     cdef int64_t low = job.low
@@ -88,17 +94,28 @@ cdef void gather_task "gather_task"(void* data, Py_ssize_t index, int _thread) n
     cdef const Job* job = <Job*>data
     # Backwards, since step 1 left the end of the readings in cache.
     cdef Tile tile = tile_of(&job.counts, &job.tiling, job.tiling.tasks - 1 - index)
-    cdef uint32_t places[STRIDE]
+    cdef uint32_t places[RUN]
     cdef const char* rule
     cdef char* out
-    cdef Py_ssize_t start = tile.start, step = job.out.step, entries = job.rules.length, b, n
+    cdef uint32_t block_total, highest = 0
+    cdef int64_t total = 0
+    cdef Py_ssize_t start = tile.start, step = job.out.step, entries = job.rules.length, b, n, i
+    cdef bint interleaved = is_interleaved(&job.counts) or is_interleaved(&job.out)
+    cdef Py_ssize_t stride = STRIDE if interleaved else RUN
     if is_bytes(&job.counts) and is_bytes(&job.out) and cmix_vector_level():
         start += shuffle_tile(job, &tile)
     while start < tile.stop:
-        n = min(<Py_ssize_t>STRIDE, tile.stop - start)
+        # Ending on a cache line keeps later vector stores from straddling two.
+        n = stride - <size_t>address(&job.out, tile.first_slice, start) % 64 // job.out.itemsize
+        n = min(n if step == job.out.itemsize else stride, tile.stop - start)
         for b in range(tile.first_slice, tile.end_slice):
-            fetch_ahead(&job.counts, b, start)
             find_places(job, b, start, n, places)
+            if job.sums:
+                block_total = 0
+                for i in range(n):
+                    block_total += places[i]
+                    highest = max(highest, places[i])
+                total += block_total
             rule, out = rule_for(job, b), address(&job.out, b, start)
             if job.out.itemsize == 8:
                 look_up(places, n, <const uint64_t*>rule, entries, out, step)
@@ -109,6 +126,21 @@ cdef void gather_task "gather_task"(void* data, Py_ssize_t index, int _thread) n
             else:
                 look_up(places, n, <const uint8_t*>rule, entries, out, step)
         start += n
+    if job.sums:
+        job.sums[index] = total if highest < entries - 1 else -1
+
+
+cdef Job job_of(counts, int64_t low, rules, out) except *:
+    cdef Job job
+    job.counts, job.rules, job.out = grid_of(counts), grid_of(rules), grid_of(out, True)
+    job.tiling = tiling_of(&job.counts if is_interleaved(&job.counts) else &job.out)
+    job.low, job.rule_of_slice, job.sums = low, NULL, NULL
+    return job
+
+
+cdef int launch(Job* job) except -1:
+    cdef double cost = pass_cost(&job.counts) + pass_cost(&job.out)
+    return run(gather_task_vectorised, job, job.tiling.tasks, cost)
 
 
 def gather(counts, int64_t low, rules, const Py_ssize_t[::1] rule_of_slice, out):
@@ -117,12 +149,20 @@ def gather(counts, int64_t low, rules, const Py_ssize_t[::1] rule_of_slice, out)
     `rules` is C-contiguous and of out's type. With `rule_of_slice` None, slice b has rule b.
     `out` may be `counts` itself.
     """
-    cdef Job job
-    job.counts, job.rules, job.out = grid_of(counts), grid_of(rules), grid_of(out, True)
-    job.tiling = tiling_of(&job.counts if is_interleaved(&job.counts) else &job.out)
-    job.low = low
-    job.rule_of_slice = NULL
+    cdef Job job = job_of(counts, low, rules, out)
     if rule_of_slice is not None:
         job.rule_of_slice = &rule_of_slice[0]
-    cdef double cost = pass_cost(&job.counts) + pass_cost(&job.out)
-    run(gather_task_vectorised, &job, job.tiling.tasks, cost)
+    launch(&job)
+
+
+def gather_and_sum(counts, rule, out):
+    """Gathers one slice of wide counts from 0 by a short rule, and sums them in the same pass.
+
+    Returns None if some count, or NaN, needed the rule's last entry.
+    """
+    cdef Job job = job_of(counts, 0, rule, out)
+    sums = np.empty(job.tiling.tasks, np.int64)
+    cdef int64_t[::1] view = sums
+    job.sums = &view[0]
+    launch(&job)
+    return int(sums.sum()) if sums.min() >= 0 else None

@@ -3,8 +3,8 @@
 from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 from cmix._core.counts cimport (
-    BLOCK, MISSING, STRIDE, Grid, Tile, Tiling, address, fetch_ahead, grid_of, is_bytes, load,
-    pass_cost, tile_of, tiling_of,
+    BLOCK, MISSING, STRIDE, Grid, Tile, Tiling, address, fetch_ahead, grid_of, is_bytes,
+    is_interleaved, load, pass_cost, tile_of, tiling_of,
 )
 from cmix._core.parallel cimport run, team_size
 
@@ -33,6 +33,7 @@ cdef struct Survey:
     Tiling tiling
     double* sizes
     double* totals
+    Py_ssize_t part_step
     uint8_t* low_bytes
     Extent extents[MAX_TEAM]
 
@@ -91,35 +92,62 @@ cdef inline uint64_t sum_counts(
     return total + missing
 
 
-cdef inline void keep_low_bytes(const int64_t* values, Py_ssize_t n, uint8_t* out) noexcept nogil:
-    cdef Py_ssize_t i
-    for i in range(n):
-        out[i] = <uint8_t>values[i]
+cdef inline uint64_t keep_low_bytes(
+    const Grid* grid, Py_ssize_t b, Py_ssize_t start, Py_ssize_t stop, uint8_t* out
+) noexcept nogil:
+    """Returns the bits of any count that its byte does not hold."""
+    cdef int64_t buffer[STRIDE]
+    cdef const int64_t* values
+    cdef uint64_t bits = 0
+    cdef Py_ssize_t n, i
+    while start < stop:
+        n = min(<Py_ssize_t>STRIDE, stop - start)
+        fetch_ahead(grid, b, start)
+        values = load(grid, b, start, n, buffer)
+        for i in range(n):
+            bits |= values[i]
+            out[start + i] = <uint8_t>values[i]
+        start += n
+    return bits >> 8
+
+
+cdef inline void survey_block(
+    Survey* job, Py_ssize_t b, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t slot, Extent* extent
+) noexcept nogil:
+    cdef const Grid* grid = &job.grid
+    cdef int64_t buffer[STRIDE]
+    cdef const uint8_t* small = NULL
+    cdef Py_ssize_t n
+    if is_bytes(grid):
+        small = <const uint8_t*>address(grid, b, 0)
+    elif job.low_bytes:
+        small = job.low_bytes + b * grid.length
+        if keep_low_bytes(grid, b, start, stop, <uint8_t*>small):
+            small = NULL
+    if small:
+        job.totals[slot] += sum_bytes(small + start, stop - start, extent)
+        job.sizes[slot] += stop - start
+        return
+    while start < stop:
+        n = min(<Py_ssize_t>STRIDE, stop - start)
+        fetch_ahead(grid, b, start)
+        job.totals[slot] += sum_counts(
+            load(grid, b, start, n, buffer), n, grid.floating, extent, job.sizes + slot
+        )
+        start += n
 
 
 cdef void survey_task "survey_task"(void* data, Py_ssize_t index, int thread) noexcept nogil:
     cdef Survey* job = <Survey*>data
-    cdef const Grid* grid = &job.grid
-    cdef Tile tile = tile_of(grid, &job.tiling, index)
+    cdef Tile tile = tile_of(&job.grid, &job.tiling, index)
     cdef Extent extent = job.extents[thread]
-    cdef int64_t buffer[BLOCK]
-    cdef const int64_t* values
-    cdef Py_ssize_t block = BYTE_BLOCK if is_bytes(grid) else STRIDE
-    cdef Py_ssize_t start = tile.start, b, n, slot
+    cdef Py_ssize_t block = STRIDE if is_interleaved(&job.grid) else BYTE_BLOCK
+    cdef Py_ssize_t start = tile.start, stop, b
     while start < tile.stop:
-        n = min(block, tile.stop - start)
+        stop = min(start + block, tile.stop)
         for b in range(tile.first_slice, tile.end_slice):
-            slot = tile.part * grid.slices + b
-            if is_bytes(grid):
-                job.totals[slot] += sum_bytes(<const uint8_t*>address(grid, b, start), n, &extent)
-                job.sizes[slot] += n
-                continue
-            fetch_ahead(grid, b, start)
-            values = load(grid, b, start, n, buffer)
-            job.totals[slot] += sum_counts(values, n, grid.floating, &extent, job.sizes + slot)
-            if job.low_bytes:
-                keep_low_bytes(values, n, job.low_bytes + b * grid.length + start)
-        start += n
+            survey_block(job, b, start, stop, tile.part * job.part_step + b, &extent)
+        start = stop
     job.extents[thread] = extent
 
 
@@ -138,7 +166,9 @@ def survey(counts, uint8_t[:, ::1] low_bytes=None):
     cdef int team = min(team_size(pass_cost(&job.grid)), <int>MAX_TEAM)
     for thread in range(team):
         job.extents[thread] = Extent(INT64_MAX, MISSING)
-    sums = np.zeros((2, job.tiling.parts, job.grid.slices, 1))
+    # Parts of a slice are summed by different threads, so they must not share cache lines.
+    job.part_step = job.grid.slices + (16 if job.tiling.parts > 1 else 0)
+    sums = np.zeros((2, job.tiling.parts, job.part_step, 1))
     cdef double[:, :, :, ::1] view = sums
     job.sizes, job.totals = &view[0, 0, 0, 0], &view[1, 0, 0, 0]
     run(survey_task_vectorised, &job, job.tiling.tasks, pass_cost(&job.grid), team)
@@ -151,7 +181,7 @@ def survey(counts, uint8_t[:, ::1] low_bytes=None):
     if extent.low == INT64_MAX and extent.high == MISSING:
         extent = Extent(0, 0)
     if job.tiling.parts > 1:
-        sums = sums.sum(axis=1, keepdims=True)
+        sums = sums[:, :, : job.grid.slices].sum(axis=1, keepdims=True)
     return extent.low, extent.high, sums[0, 0], sums[1, 0]
 
 
