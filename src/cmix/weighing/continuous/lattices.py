@@ -50,7 +50,7 @@ def integrate_humps(target: Target, peaks: Peaks, tol: float) -> tuple[Nodes, fl
         before = whole
         humps.refit(nodes.points, mass * draw.claims[kept], history)
     raise ConvergenceError(
-        f"the integral over {', '.join(target.chart.priors)} reached an error of {error:.1g}, not "
+        f"the integral over {', '.join(target.chart.priors)} reached an error of {error:.3g}, not "
         f"{tol:.1g}, within {MAX_MEMBERS} members; raise tol, fix a parameter or narrow its prior"
     )
 
