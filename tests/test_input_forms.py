@@ -315,3 +315,10 @@ def test_long_inputs_with_gaps_equal_their_short_pieces(case, shape, axis):
         parts = cmix.fit(cut, case.truth, axis=1, **cut_data)
         whole = cmix.fit(y, case.truth, **data).log_evidence
         assert whole == pytest.approx(parts.log_evidence.sum(), rel=1e-11)
+
+
+def test_many_slices_of_one_byte_whatever_their_nominal_stride():
+    family = cmix.PoissonBackground(cmix.Choice([1, 2]), 1)
+    y = np.resize(np.arange(7, dtype=np.uint8), (1, 2**18 + 1))
+    alone = np.concatenate([cmix.denoise([count], family) for count in range(7)])
+    np.testing.assert_allclose(cmix.denoise(y, family, axis=0), alone[y], rtol=1e-13)

@@ -94,7 +94,9 @@ class Counts(Readings):
     def __init__(self, counts: Array, constants: dict[str, Array]) -> None:
         self.counts, self.constants, self.shape = counts, constants, counts.shape
         # Small counts are kept as bytes, which saves later passes most of their reading.
-        wide = counts.nbytes > _CACHED and counts.size < _MAX_BYTES and counts.strides[1] != 1
+        # The kernel may see any stride along an axis of length 1 as contiguous.
+        contiguous_bytes = counts.itemsize == 1 and 1 in (counts.strides[1], counts.shape[1])
+        wide = counts.nbytes > _CACHED and counts.size < _MAX_BYTES and not contiguous_bytes
         low_bytes = np.empty(self.shape, np.uint8) if wide and not counts[0, 0] > 128 else None
         self.low, self.high, self.size, self.total = survey(counts, low_bytes)
         self.narrow = counts if low_bytes is None or self.high >= 255 else low_bytes
