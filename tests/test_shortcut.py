@@ -1,4 +1,4 @@
-"""The path for one short array must give what the general path gives."""
+"""The paths for one short or long array must give what the general path gives."""
 
 import numpy as np
 import pytest
@@ -48,3 +48,12 @@ def test_a_guessed_rule_is_checked_against_all_the_readings(loss, change):
         assert found is None
     else:
         np.testing.assert_array_equal(found, cmix.denoise(y, family, loss, axis=0), strict=True)
+
+
+def test_a_callable_loss_is_not_asked_about_counts_beyond_the_readings():
+    family = cmix.PoissonBackground(cmix.Choice([1, 2]), 1)
+    y = np.resize(np.random.default_rng(9).poisson(2, 10_007), 2**22).astype(np.int32)
+    values = np.arange(y.max() + 1)
+    table = abs(values[:, None] - values)
+    found = cmix.denoise(y, family, lambda estimate, x: table[estimate.astype(int), x.astype(int)])
+    np.testing.assert_array_equal(found, cmix.denoise(y, family, "absolute"))

@@ -16,7 +16,7 @@ from cmix.averaging import Members
 from cmix.data.summaries import Summary, Tally
 from cmix.errors import ConvergenceError, Impossible
 from cmix.families.base import Family
-from cmix.losses import Loss
+from cmix.losses import Function, Loss
 from cmix.mixture import Mixture
 
 _SHORT, _LONG, _SAMPLE = 2**16, 2**22, 2**14
@@ -31,7 +31,8 @@ def denoised(y: Array, family: Family, loss: Loss, method: str) -> Array | None:
         return None
     if family.tabulates and 0 < y.size <= _SHORT:
         return _short(y[None], family, loss, method)
-    if family.tabulates and y.size >= _LONG and dtype.itemsize >= 4:
+    # A guess reaches past the largest reading, where the user's function may not be defined.
+    if family.tabulates and y.size >= _LONG and y.itemsize >= 4 and not isinstance(loss, Function):
         return _long(y[None], family, loss, method)
     return None
 
