@@ -51,6 +51,11 @@ CASES = {
         {"se": se},
     ),
     "kinks": (rng.choice([0, 1.3], T) + rng.laplace(0, 0.7, T), laplace, {}),
+    "se over many decades": (
+        rng.normal(0, 3, T) + rng.normal(0, spread_se**3),
+        cmix.NormalMeans(noise=1),
+        {"se": spread_se**3},
+    ),
 }
 
 

@@ -83,11 +83,8 @@ def modes(family: Family, summary: Summary) -> Sequence[Mapping[str, float]]:
     centre, spread, noise, se = _sizes(family, sample)
     if not se:
         return ()
-    sparsity = float(family.known.get("sparsity", 0.5))
-    error = noise * root_mean_square(sample, sample.column("se")) / (spread or 1.0)
-    scale = (spread or noise * se) * (max(1 - error**2, 0.05) / max(1 - sparsity, 0.01)) ** 0.5
-    guesses = [{"mean": centre, "scale": scale, "noise": noise, "sparsity": sparsity}]
-    if sparsity and "mean" in family.priors:
+    guesses = [_from_moments(family, _discounted(sample))]
+    if guesses[0]["sparsity"] and "mean" in family.priors:
         places = _places_of_null(summary, sample, se / 4, spread / (noise or 1.0), spread)
         guesses += [guesses[0] | {"mean": float(place)} for place in places]
     if {"noise", "sparsity"} <= family.priors.keys() and not family.replicates:
@@ -95,8 +92,16 @@ def modes(family: Family, summary: Summary) -> Sequence[Mapping[str, float]]:
     return [{name: guess[name] for name in family.priors} for guess in guesses]
 
 
+def _from_moments(family: Family, sample: Summary) -> dict[str, float]:
+    centre, spread, noise, se = _sizes(family, sample)
+    sparsity = float(family.known.get("sparsity", 0.5))
+    error = noise * root_mean_square(sample, sample.column("se")) / (spread or 1.0)
+    scale = (spread or noise * se) * (max(1 - error**2, 0.05) / max(1 - sparsity, 0.01)) ** 0.5
+    return {"mean": centre, "scale": scale, "noise": noise, "sparsity": sparsity}
+
+
 def _discounted(summary: Summary) -> Summary:
-    """Counts a reading for less if it is so imprecise that its noise would set the priors' unit."""
+    """Counts a reading for less if it is so imprecise that its noise would swamp the moments."""
     se = summary.rows["se"]
     if not se.size or greatest(se) <= _IMPRECISE * least(se):
         return summary

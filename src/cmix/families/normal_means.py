@@ -110,8 +110,10 @@ class NormalMeans(Family):
     def chart(self, theta: Any, sample: Array) -> Chart:
         centre, noise = float(theta.mean), float(theta.noise)
         if self.known.get("sparsity") == 0 or not noise:  # quadratic in y, so cells may be wide
-            chart = straight_chart(centre, np.abs(sample - centre).max() / 2 or 1.0, "se")
-            return chart._replace(levels=(0, 1))
+            distances = np.abs(sample - centre)
+            # In a cell far wider than most readings' spread, rounding would swamp their squares.
+            unit = min(distances.max() / 2, 30 * np.median(distances) or math.inf)
+            return straight_chart(centre, unit or 1.0, "se")._replace(levels=(0, 1))
         return Chart(
             ("line", "ratio"),
             lambda rows: (_standardised(rows.y, centre, noise, rows.se), rows.se),
