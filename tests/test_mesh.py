@@ -6,6 +6,7 @@ from scipy import stats
 
 import cmix
 from cmix import UNKNOWN, mixture
+from cmix.data.summaries import Summary
 from cmix.meshing.charts import Chart, straight_chart
 from cmix.meshing.interpolation import interpolated
 from cmix.meshing.mesh import Mesh
@@ -139,3 +140,15 @@ def test_many_members_bring_the_mesh_sooner():
     loss, some = cmix.TruncatedAbsolute(1), slice(None, None, 100)
     errors = fit.denoise(y, loss)[some] - fit.denoise(y[some], loss)
     assert (abs(errors) < 1e-4 * fit.posterior(y[some]).std()).all()
+
+
+@pytest.mark.parametrize(
+    ("family", "name", "truth"),
+    [(cmix.NormalMeans(noise=1), "scale", 3), (cmix.Levels([-3, 3], noise=UNKNOWN), "noise", 1)],
+)
+def test_imprecise_readings_do_not_lead_the_first_guess_astray(family, name, truth):
+    """The first mesh is drawn around that guess, and a poor one makes the search very long."""
+    rng, se = np.random.default_rng(12), spread_se**3
+    y = rng.choice([-3, 3], T) + rng.normal(0, se)
+    summary = Summary({"y": y[None], "se": se[None]}, np.ones((1, T)))
+    assert family.modes(summary)[0][name] == pytest.approx(truth, rel=0.5)

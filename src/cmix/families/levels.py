@@ -102,8 +102,9 @@ class Levels(Family):
         y, se, order = summary.column("y"), summary.column("se"), np.argsort(self.levels)
         ordered = self.levels[order].astype(float)
         nearest = np.searchsorted((ordered[1:] + ordered[:-1]) / 2, y)
-        distance = root_mean_square(summary, y - ordered[nearest]) or np.ptp(ordered) / 10 or 1.0
-        return np.bincount(order[nearest], minlength=order.size), distance / (summary.mean(se) or 1)
+        noise = root_mean_square(summary, (y - ordered[nearest]) / np.where(se > 0, se, np.inf))
+        noise = noise or (np.ptp(ordered) / 10 or 1.0) / (summary.mean(se) or 1)
+        return np.bincount(order[nearest], minlength=order.size), noise
 
     def likelihood_bound(self, summary: Summary, box: Box) -> Array:
         peaks = normal.log_density(0.0, summary.rows["se"], 0.0, 0.0, box["noise"][0], 0.0)
