@@ -152,3 +152,12 @@ def test_imprecise_readings_do_not_lead_the_first_guess_astray(family, name, tru
     y = rng.choice([-3, 3], T) + rng.normal(0, se)
     summary = Summary({"y": y[None], "se": se[None]}, np.ones((1, T)))
     assert family.modes(summary)[0][name] == pytest.approx(truth, rel=0.5)
+
+
+@pytest.mark.parametrize(("scale", "sparsity"), [(3, 0.8), (300, 0.8), (300, 0.2)])
+def test_stand_ins_give_an_unknown_null_no_false_peak(scale, sparsity):
+    family = cmix.NormalMeans(noise=UNKNOWN, sparsity=UNKNOWN)
+    truth, errors = {"noise": 1, "mean": 3, "scale": scale, "sparsity": sparsity}, np.tile(se, 10)
+    fit = cmix.fit(family.given(**truth).sample(errors.size, 0, se=errors)[1], family, se=errors)
+    for name, value in truth.items():
+        assert abs(fit.parameter(name).mean() - value) < 4 * fit.parameter(name).std()

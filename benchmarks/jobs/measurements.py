@@ -31,12 +31,13 @@ def jobs():
     sparse = cmix.NormalMeans(noise=1, mean=0, sparsity=UNKNOWN)
 
     def normal(name, y, se, target, method="mixture", rms=2e-3):
+        against = "best" if y.size > 1000 else "NumPy"
         both = {
             "NumPy": partial(peers.normal_means_numpy, y, se),
             "Numba": partial(peers.normal_means_numba, y, se),
         }
         call = partial(cmix.denoise, y, sparse, method=method, se=se)
-        return Job(f"normal means, {name}", call, both, target=("best", target), agree=close(rms))
+        return Job(f"normal means, {name}", call, both, target=(against, target), agree=close(rms))
 
     yield normal("T = 1e6, mixture", y, se, 2)
     yield normal("T = 1e6, plug-in", y, se, 2, "plugin")

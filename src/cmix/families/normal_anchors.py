@@ -84,10 +84,14 @@ def modes(family: Family, summary: Summary) -> Sequence[Mapping[str, float]]:
     if not se:
         return ()
     guesses = [_from_moments(family, _discounted(sample))]
+    few = summary.counts.size <= (4096 if "mean" in family.known else 512)
+    if guesses[0]["sparsity"] and not few and not family.replicates:
+        guesses[0] |= _bulk(family, sample, guesses[0]["noise"])
     if guesses[0]["sparsity"] and "mean" in family.priors:
         places = _places_of_null(summary, sample, se / 4, spread / (noise or 1.0), spread)
         guesses += [guesses[0] | {"mean": float(place)} for place in places]
-    if {"noise", "sparsity"} <= family.priors.keys() and not family.replicates:
+    # Such narrow peaks are within reach only while the rows are weighed as they are.
+    if {"noise", "sparsity"} <= family.priors.keys() and not family.replicates and few:
         guesses += [guesses[0] | split for split in _splits_by_size(sample, centre)]
     return [{name: guess[name] for name in family.priors} for guess in guesses]
 
@@ -137,6 +141,16 @@ def informative(summary: Summary) -> Summary:
     if not summary.counts.size or greatest(summary.rows["se"]) < math.inf:
         return summary
     return summary.where(summary.column("se") < math.inf)
+
+
+def _bulk(family: Family, sample: Summary, noise: float) -> dict[str, float]:
+    """The centre and the noise of the densest readings, which large effects do not disturb."""
+    y, se = sample.column("y"), sample.column("se")
+    centre = float(family.known["mean"] if "mean" in family.known else np.median(y))
+    if "noise" in family.priors:
+        narrow = np.quantile(np.abs(y - centre)[se > 0] / se[se > 0], 0.1) / 0.126  # Φ⁻¹(0.55)
+        noise = min(noise, float(narrow)) or noise
+    return {"mean": centre, "noise": noise}
 
 
 def _splits_by_size(sample: Summary, centre: float) -> list[dict[str, float]]:

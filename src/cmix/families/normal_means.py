@@ -20,6 +20,8 @@ from cmix.pieces import Normal, Piece, Point
 from cmix.priors import UNKNOWN, Discrete, typical_value
 from cmix.weighing.members import Box
 
+_INSIDE = 0.3  # off the nodes of cells of every width
+
 
 class NormalMeans(Family):
     """X is exactly `mean` with probability `sparsity`, and otherwise N(mean, scale²).
@@ -114,10 +116,11 @@ class NormalMeans(Family):
             # In a cell far wider than most readings' spread, rounding would swamp their squares.
             unit = min(distances.max() / 2, 30 * np.median(distances) or math.inf)
             return straight_chart(centre, unit or 1.0, "se")._replace(levels=(0, 1))
+        # The null lies inside a cell: a node on it would look like many exact readings of it.
         return Chart(
             ("line", "ratio"),
             lambda rows: (_standardised(rows.y, centre, noise, rows.se), rows.se),
-            lambda z, se: {"y": centre + z * noise * se, "se": se},
+            lambda z, se: {"y": centre + (z - _INSIDE) * noise * se, "se": se},
         )
 
     def default_priors(self, summary: Summary) -> Mapping[str, Any]:
@@ -161,7 +164,7 @@ def _arguments(theta: Any, rows: Any) -> tuple[Any, ...]:
 
 def _standardised(y: Array, centre: float, noise: float, se: Array) -> Array:
     z = (y - centre if centre else y) / se
-    return z if noise == 1 else np.divide(z, noise, out=z)
+    return np.add(z if noise == 1 else np.divide(z, noise, out=z), _INSIDE, out=z)
 
 
 def add_normal_noise(clean: Array, noise: Any, se: Array, rng: Generator) -> Array:
