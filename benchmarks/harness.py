@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 Call = Callable[[], Any]
 
@@ -56,7 +57,9 @@ def measure(job: Job, seconds: float) -> dict[str, float]:
     times = {}
     for name, call in {"cmix": job.cmix, **job.peers, **job.limits}.items():
         time.sleep(0.03)  # lets the last contender's threads stop spinning
-        times[name] = best_time(call, seconds)
+        # BLAS's spinning threads would rob Numba's of their cores.
+        with threadpool_limits(1 if "Numba" in name else None, "blas"):
+            times[name] = best_time(call, seconds)
     return times
 
 
@@ -77,7 +80,7 @@ def row(job: Job, times: dict[str, float]) -> str:
         ratio = times[against] / times["cmix"]
         cells[3:] = (
             f"{ratio:.3g}×",
-            f"{wanted:.2g}× {against}",
+            f"{wanted:.3g}× {against}",
             "yes" if ratio >= wanted else "**no**",
         )
     return f"| {' | '.join(cells)} |"

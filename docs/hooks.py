@@ -3,8 +3,6 @@
 import ast
 from pathlib import Path
 
-from mkdocs.structure.files import File
-
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
@@ -23,10 +21,3 @@ def on_page_markdown(markdown, page, **_):
     if page.file.src_uri != "gallery.md":
         return markdown
     return "\n".join([markdown, *map(gallery_entry, sorted(EXAMPLES.glob("*.py")))])
-
-
-def on_files(files, config):
-    """Keeps links to the benchmarks' page alive in a checkout that has no figures."""
-    if files.get_file_from_path("benchmarks.md") is None:
-        text = "# Benchmarks\n\nNo figures are recorded. `python -m benchmarks` measures them.\n"
-        files.append(File.generated(config, "benchmarks.md", content=text))

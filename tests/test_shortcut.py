@@ -37,11 +37,11 @@ def test_it_equals_the_general_path(case, dtype, method, loss):
 def test_a_guessed_rule_is_checked_against_all_the_readings(loss, change):
     family = cmix.PoissonBackground(cmix.Choice([1, 2]), 1)
     y = np.resize(np.random.default_rng(9).poisson(2, 10_007), 2**22 + 5).astype(np.int32)
-    unsampled = np.arange(y.size) % (y.size // shortcut._SAMPLE | 1) > 0
+    unsampled = np.arange(y.size) % (y.size // shortcut._RUNS) >= shortcut._RUN
     if change == "another member":
         y += unsampled
     elif change != "none":
-        y[1] = 40 if change == "one large count" else -1
+        y[1000] = 40 if change == "one large count" else -1
     with np.errstate(all="ignore"):
         found = shortcut.denoised(y, family, as_loss(loss, family), "mixture")
     if change.startswith("one"):

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from cmix import shortcut
+from cmix.data.containers import is_chunked, opened
 from cmix.families.base import Family
 from cmix.fitted import Fit
 from cmix.losses import as_loss, check_level
@@ -40,8 +41,14 @@ def denoise(
     """
     check_call(family, method)
     loss = as_loss(loss, family)
-    if type(y) is np.ndarray and axis is None and out is None and not per_position:
-        estimates = shortcut.denoised(y, family, loss, method)
+    if axis is None and out is None and not per_position and family.tabulates:
+        if type(y) is np.ndarray:
+            estimates = shortcut.denoised(y, family, loss, method)
+        elif is_chunked(y):
+            estimates = None
+        else:
+            y = opened("y", y)
+            estimates = shortcut.denoised_in_container(y, family, loss, method)
         if estimates is not None:
             return estimates
     return _denoised(read(y, per_position, family, axis), family, method, loss, out)

@@ -5,6 +5,7 @@ Both paths call the same steps as the general one, and leave anything unusual to
 
 import math
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -13,13 +14,15 @@ from cmix._core.tally import survey, tally
 from cmix._extremes import greatest, least
 from cmix._typing import Array
 from cmix.averaging import Members
+from cmix.data.containers.base import Opened
 from cmix.data.summaries import Summary, Tally
 from cmix.errors import ConvergenceError, Impossible
 from cmix.families.base import Family
 from cmix.losses import Function, Loss
 from cmix.mixture import Mixture
 
-_SHORT, _LONG, _SAMPLE = 2**16, 2**22, 2**14
+_SHORT, _LONG = 2**18, 2**22
+_RUNS, _RUN = 64, 256  # of the sample
 _VALUES = np.arange(256.0)[None]
 _GUESSED = 31  # values, so that the rule fits in registers
 
@@ -35,6 +38,15 @@ def denoised(y: Array, family: Family, loss: Loss, method: str) -> Array | None:
     if family.tabulates and y.size >= _LONG and y.itemsize >= 4 and not isinstance(loss, Function):
         return _long(y[None], family, loss, method)
     return None
+
+
+def denoised_in_container(y: Opened, family: Family, loss: Loss, method: str) -> Any:
+    """The same for the values of a Series or the like."""
+    values, dtype, container = y
+    if type(values) is not np.ndarray or values.dtype != dtype:
+        return None
+    estimates = denoised(values, family, loss, method)
+    return None if estimates is None else container.wrap(estimates, estimates.dtype)
 
 
 def _short(counts: Array, family: Family, loss: Loss, method: str) -> Array | None:
@@ -62,7 +74,8 @@ def _long(counts: Array, family: Family, loss: Loss, method: str) -> Array | Non
 
     It guesses only if a sample already leaves no doubt about the member.
     """
-    sample, domain = counts[:, :: counts.size // _SAMPLE | 1], family.columns["y"].domain
+    step, domain = counts.size // _RUNS, family.columns["y"].domain
+    sample = counts[0, : _RUNS * step].reshape(_RUNS, step)[:, :_RUN].reshape(1, -1)
     low, high, size, total = survey(sample)
     if domain.low != 0 or low < 0 or high > min(domain.high, _GUESSED - 10):
         return None

@@ -70,7 +70,9 @@ cdef inline Tiling tiling_of(const Grid* grid) noexcept nogil:
     if interleaved:
         tiling.stretch = 1 << 14
     else:  # two threads that fault in one huge page of the output wait for each other
-        tiling.stretch = 1 << 19 if grid.length >= 1 << 22 else 1 << 16
+        tiling.stretch = 1 << 16
+        while tiling.stretch < min(grid.length // 16, 1 << 21):
+            tiling.stretch *= 2
     tiling.group = max(64 if interleaved else 1, (1 << 15) // max(grid.length, 1))
     tiling.parts = max(1, (grid.length + tiling.stretch - 1) // tiling.stretch)
     tiling.tasks = tiling.parts * ((grid.slices + tiling.group - 1) // tiling.group)

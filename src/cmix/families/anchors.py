@@ -11,6 +11,10 @@ _SAMPLE = 4096
 
 def root_mean_square(summary: Summary, values: Array) -> float:
     """The rms over positions of one value per row, without overflow or underflow."""
+    if summary.counts.strides[1] == 0:  # all count alike, so one pass may do
+        total = np.einsum("i,i", values, values)
+        if 1e-280 < total < 1e280:
+            return float(total / values.size) ** 0.5
     unit = max(greatest(values), -least(values)) if values.size else 0
     if not unit:
         return 0.0

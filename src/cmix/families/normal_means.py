@@ -116,11 +116,12 @@ class NormalMeans(Family):
             # In a cell far wider than most readings' spread, rounding would swamp their squares.
             unit = min(distances.max() / 2, 30 * np.median(distances) or math.inf)
             return straight_chart(centre, unit or 1.0, "se")._replace(levels=(0, 1))
-        # The null lies inside a cell: a node on it would look like many exact readings of it.
+        # A node on the null would look like many exact readings of it, were the noise to shrink.
+        shift = 0.0 if "noise" in self.known else _INSIDE
         return Chart(
             ("line", "ratio"),
-            lambda rows: (_standardised(rows.y, centre, noise, rows.se), rows.se),
-            lambda z, se: {"y": centre + (z - _INSIDE) * noise * se, "se": se},
+            lambda rows: (_standardised(rows.y, centre, noise, rows.se, shift), rows.se),
+            lambda z, se: {"y": centre + (z - shift) * noise * se, "se": se},
         )
 
     def default_priors(self, summary: Summary) -> Mapping[str, Any]:
@@ -162,9 +163,11 @@ def _arguments(theta: Any, rows: Any) -> tuple[Any, ...]:
     return rows.y, rows.se, theta.mean, theta.scale, theta.noise, theta.sparsity
 
 
-def _standardised(y: Array, centre: float, noise: float, se: Array) -> Array:
+def _standardised(y: Array, centre: float, noise: float, se: Array, shift: float) -> Array:
     z = (y - centre if centre else y) / se
-    return np.add(z if noise == 1 else np.divide(z, noise, out=z), _INSIDE, out=z)
+    if noise != 1:
+        z /= noise
+    return np.add(z, shift, out=z) if shift else z
 
 
 def add_normal_noise(clean: Array, noise: Any, se: Array, rng: Generator) -> Array:
