@@ -65,7 +65,9 @@ def axis_for(kind: Kind, sample: Array, level: int) -> Axis:
     first = 3
     if kind == "ratio":
         first = max(int(exponents.min()) - 1, math.floor(exponents.mean()) - _MAX_OCTAVES // 2)
-    return _axis(kind, first, min(int(exponents.max()) + 2 - first, _MAX_OCTAVES - 2), level)
+    octaves = min(int(exponents.max()) + 2 - first, _MAX_OCTAVES - 2)
+    # The mesh tallies a dense grid, so an axis may have only a few thousand cells.
+    return _axis(kind, first, octaves, min(level, 11 - octaves.bit_length()))
 
 
 @cache
