@@ -68,7 +68,7 @@ cdef inline void add_cells(
         inside = min(octave, <uint64_t>axis.octaves - 1)
         cell = axis.starts[inside] + ((pattern << 12 >> 12) >> (52 - axis.bits[inside]))
         cell = axis.negative + (cell ^ -<int64_t>(c[t] < 0))
-        cells[t] += cell * step | -<int64_t>((inside != octave) | (cell < 0)) << 40
+        cells[t] += cell * step - (<int64_t>((inside != octave) | (cell < 0)) << 40)
 
 
 cdef void locate_task "locate_task"(void* data, Py_ssize_t index, int _thread) noexcept nogil:
