@@ -28,14 +28,14 @@ _GUESSED = 31  # values, so that the rule fits in registers
 
 
 def denoised(y: Array, family: Family, loss: Loss, method: str) -> Array | None:
-    """The estimates, or None if this call is not so simple."""
+    """The estimates under a family that `tabulates`, or None if this call is not so simple."""
     dtype = y.dtype
     if not (y.ndim == 1 and dtype.kind in "iu" and dtype.isnative and y.flags.aligned):
         return None
-    if family.tabulates and 0 < y.size <= _SHORT:
+    if 0 < y.size <= _SHORT:
         return _short(y[None], family, loss, method)
     # A guess reaches past the largest reading, where the user's function may not be defined.
-    if family.tabulates and y.size >= _LONG and y.itemsize >= 4 and not isinstance(loss, Function):
+    if y.size >= _LONG and y.itemsize >= 4 and not isinstance(loss, Function):
         return _long(y[None], family, loss, method)
     return None
 
@@ -58,10 +58,9 @@ def _short(counts: Array, family: Family, loss: Loss, method: str) -> Array | No
     rows = {"y": _VALUES[:, low : high + 1]}
     summary = Tally(size, total, partial(_counted, counts, low, rows))
     try:
-        posterior = Mixture(family, summary, method, None).posterior
+        rule = _rule(family, summary, method, loss, rows)
     except Impossible:
         return None
-    rule = Members.of(family, posterior).evaluate(loss.decide, rows)
     if math.isnan(least(rule)):
         return None
     out = np.empty(counts.shape, loss.dtype(family, counts.dtype))
@@ -95,8 +94,7 @@ def _long(counts: Array, family: Family, loss: Loss, method: str) -> Array | Non
             return None
         size, total = np.full((1, 1), float(counts.size)), np.full((1, 1), float(found))
         summary = Tally(size, total, partial(_counted, counts, 0, rows))
-        posterior = Mixture(family, summary, method, None).posterior
-        rule = Members.of(family, posterior).evaluate(loss.decide, rows)
+        rule = _rule(family, summary, method, loss, rows)
     except (ValueError, ConvergenceError):  # perhaps at a value that does not even occur
         return None
     if math.isnan(least(rule)):
@@ -104,6 +102,14 @@ def _long(counts: Array, family: Family, loss: Loss, method: str) -> Array | Non
     if not np.array_equal(rule, guess):
         gather(counts, 0, rule.astype(out.dtype), None, out)
     return out[0]
+
+
+def _rule(
+    family: Family, summary: Summary, method: str, loss: Loss, rows: dict[str, Array]
+) -> Array:
+    """Steps 2 and 3."""
+    posterior = Mixture(family, summary, method, None).posterior
+    return Members.of(family, posterior).evaluate(loss.decide, rows)
 
 
 def _counted(counts: Array, low: int, rows: dict[str, Array]) -> Summary:

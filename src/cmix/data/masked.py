@@ -29,4 +29,4 @@ class MaskedCounts(Counts):
     def by_position(self) -> Readings:
         y = self.counts.astype(float, order="C")
         y[self.gaps] = self.high
-        return Readings({"y": y, **self.constants}, self.shape, self.gaps)
+        return Readings(self.rows(y), self.shape, self.gaps)
