@@ -84,9 +84,34 @@ def test_importing_cmix_and_denoising_counts_load_only_numpy():
 
 
 def test_importing_cmix_leaves_numpys_slow_submodules_alone():
-    code = "import sys, numpy; old = {*sys.modules}; import cmix; print(*sys.modules.keys() - old)"
+    code = (
+        "import sys, numpy; old = {*sys.modules}; import cmix; cmix.denoise, cmix.NormalMeans; "
+        "print(*sys.modules.keys() - old)"
+    )
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "cmix" in loaded and not {"numpy.random", "numpy.ma", "numpy.polynomial"} & {*loaded}
+
+
+def test_a_program_loads_only_the_parts_that_it_uses():
+    code = "import sys, cmix; print(*sys.modules); cmix.GammaPoisson; print(*sys.modules)"
+    lines = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
+    before, after = (set(line.split()) for line in lines)
+    assert not {"cmix.fitting", "cmix.families"} & before
+    assert "cmix.families.gamma_poisson" in after and "cmix.families.levels" not in after
+
+
+def test_threads_may_ask_for_different_names_at_once():
+    code = (
+        "import sys, cmix; from concurrent.futures import ThreadPoolExecutor as Pool; "
+        "sys.setswitchinterval(1e-5); "
+        "print(len(list(Pool(24).map(lambda name: getattr(cmix, name), cmix.__all__))))"
+    )
+    assert int(subprocess.check_output([sys.executable, "-c", code])) == len(cmix.__all__)
+
+
+def test_type_checkers_see_each_name_where_it_loads_from():
+    declared = {name[-1]: ".".join(name[1:-1]) for name in imported_names(ROOT / "__init__.py")}
+    assert cmix._HOMES.items() <= declared.items()
 
 
 def test_public_names_exist():

@@ -1,75 +1,81 @@
 """Denoising when neither the signal's law nor the noise's is known."""
 
 import importlib
-from typing import Any
+import importlib.util
+import threading
+from typing import TYPE_CHECKING, Any
 
-from cmix import domains, pieces, special
-from cmix._core.cpus import threads
-from cmix.config import show_config
-from cmix.errors import ConvergenceError
-from cmix.families.base import Family
-from cmix.families.beta_binomial import BetaBinomial
-from cmix.families.custom import Custom
-from cmix.families.finite import Finite
-from cmix.families.gamma_poisson import GammaPoisson
-from cmix.families.levels import Levels
-from cmix.families.normal_means import NormalMeans
-from cmix.families.poisson_background import PoissonBackground
-from cmix.fitted import Fit
-from cmix.fitting import denoise, fit
-from cmix.losses import Pinball, TruncatedAbsolute
-from cmix.posterior import Posterior
-from cmix.priors import UNKNOWN, Choice, Multiples
+from cmix import domains as domains
+from cmix import special as special
+from cmix._core.cpus import threads as threads
+from cmix.errors import ConvergenceError as ConvergenceError
+
+if TYPE_CHECKING:
+    from cmix.config import show_config as show_config
+    from cmix.diagnostics import check_consistency as check_consistency
+    from cmix.families.base import Family as Family
+    from cmix.families.beta_binomial import BetaBinomial as BetaBinomial
+    from cmix.families.custom import Custom as Custom
+    from cmix.families.finite import Finite as Finite
+    from cmix.families.gamma_poisson import GammaPoisson as GammaPoisson
+    from cmix.families.levels import Levels as Levels
+    from cmix.families.normal_means import NormalMeans as NormalMeans
+    from cmix.families.poisson_background import PoissonBackground as PoissonBackground
+    from cmix.fitted import Fit as Fit
+    from cmix.fitting import denoise as denoise
+    from cmix.fitting import fit as fit
+    from cmix.losses import Pinball as Pinball
+    from cmix.losses import TruncatedAbsolute as TruncatedAbsolute
+    from cmix.posterior import Posterior as Posterior
+    from cmix.priors import UNKNOWN as UNKNOWN
+    from cmix.priors import Choice as Choice
+    from cmix.priors import Multiples as Multiples
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "UNKNOWN",
-    "BetaBinomial",
-    "Choice",
-    "ConvergenceError",
-    "Custom",
-    "Family",
-    "Finite",
-    "Fit",
-    "GammaPoisson",
-    "Levels",
-    "Multiples",
-    "NormalMeans",
-    "Pinball",
-    "PoissonBackground",
-    "Posterior",
-    "TruncatedAbsolute",
-    "check_consistency",
-    "denoise",
-    "domains",
-    "fit",
-    "pieces",
-    "show_config",
-    "special",
-    "threads",
-]
+# Each name loads on first use, so a program pays only for the parts that it calls.
+_HOMES = {
+    "BetaBinomial": "families.beta_binomial",
+    "Choice": "priors",
+    "Custom": "families.custom",
+    "Family": "families.base",
+    "Finite": "families.finite",
+    "Fit": "fitted",
+    "GammaPoisson": "families.gamma_poisson",
+    "Levels": "families.levels",
+    "Multiples": "priors",
+    "NormalMeans": "families.normal_means",
+    "Pinball": "losses",
+    "PoissonBackground": "families.poisson_background",
+    "Posterior": "posterior",
+    "TruncatedAbsolute": "losses",
+    "UNKNOWN": "priors",
+    "check_consistency": "diagnostics",
+    "denoise": "fitting",
+    "fit": "fitting",
+    "show_config": "config",
+}
+# Threads that enter a package's imports from different ends can be left with half a module.
+_LOADING = threading.RLock()
 
-_LAZY_MODULES = (
-    "backend",
-    "codes",
-    "datasets",
-    "diagnostics",
-    "paper",
-    "plot",
-    "regret",
-    "sklearn",
-)
+__all__ = ["ConvergenceError", "domains", "pieces", "special", "threads"]
+__all__ += _HOMES
 
 
 def __getattr__(name: str) -> Any:
-    if name in _LAZY_MODULES:
+    if name in _HOMES:
+        with _LOADING:
+            globals()[name] = getattr(importlib.import_module(f"cmix.{_HOMES[name]}"), name)
+        return globals()[name]
+    if (
+        name.isidentifier()
+        and not name.startswith("_")
+        and importlib.util.find_spec(f"cmix.{name}")
+    ):
         return importlib.import_module(f"cmix.{name}")
-    if name == "check_consistency":
-        return __getattr__("diagnostics").check_consistency
     raise AttributeError(f"module 'cmix' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
     # help() fetches every name here, and cmix.sklearn cannot load without its extra.
-    return [*__all__, *(name for name in _LAZY_MODULES if name != "sklearn")]
+    return [*__all__, "backend", "codes", "datasets", "diagnostics", "paper", "plot", "regret"]
