@@ -130,6 +130,9 @@ check_configuration() {
     cibuildwheel --print-build-identifiers --platform windows
     abi3audit --strict wheels/cmix-*.whl
     twine check --strict wheels/cmix-*
+    for wheel in wheels/cmix-*.whl; do
+        python -m zipfile --list "$wheel" | grep LICENSE.libgomp
+    done
 }
 
 (($#)) || set -- configuration oldest newest free_threaded git serial clang plain_c mingw \
