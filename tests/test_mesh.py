@@ -97,8 +97,9 @@ def test_nodes_sum_polynomials_as_the_rows_do(kinds):
     chart = Chart(kinds, lambda rows: (rows.y, rows.v), lambda u, v: {"y": u, "v": v})
     mesh = Mesh(chart, {"y": u[None], "v": v[None]}, (0, 0))
     counts = rng.random(T)
-    weights = mesh.node_weights(mesh.moments(counts)).ravel()
-    loose = mesh.rows_outside(np.ones(mesh.shape[0], bool))
+    moments, loose = mesh.moments(counts)
+    weights = mesh.stand_ins(moments)[1].ravel()
+    np.testing.assert_array_equal(loose, mesh.rows_outside(np.ones(mesh.shape[0], bool)))
     assert loose.size < T / 4
 
     def polynomial(u, v):

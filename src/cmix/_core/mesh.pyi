@@ -2,22 +2,7 @@ from typing import Any
 
 from cmix._typing import Array
 
-def locate(u: Array, v: Array | None, u_axis: Any, v_axis: Any, cells: Array) -> None: ...
-def spread(
-    u: Array,
-    v: Array | None,
-    cells: Array,
-    slots: Array,
-    frames: Array,
-    counts: Array,
-    moments: Array,
-) -> None: ...
-def interpolate(
-    u: Array,
-    v: Array | None,
-    cells: Array,
-    slots: Array,
-    frames: Array,
-    polynomials: Array,
-    out: Array,
-) -> None: ...
+def census(mesh: Any, every: int, population: Array) -> None: ...
+def outside(mesh: Any, slots: Array) -> Array: ...
+def spread(mesh: Any, slots: Array, counts: Array, moments: Array) -> Array: ...
+def interpolate(mesh: Any, slots: Array, polynomials: Array, out: Array) -> Array: ...

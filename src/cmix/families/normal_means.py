@@ -15,7 +15,7 @@ from cmix.domains import NON_NEGATIVE, NON_NEGATIVE_OR_INFINITE, PROBABILITIES, 
 from cmix.families import normal_anchors, source_bounds
 from cmix.families import replicates as several
 from cmix.families.base import Family
-from cmix.meshing.charts import Chart, straight_chart
+from cmix.meshing.charts import Chart, Scaled, straight_chart
 from cmix.pieces import Normal, Piece, Point
 from cmix.priors import UNKNOWN, Discrete, typical_value
 from cmix.weighing.members import Box
@@ -120,7 +120,7 @@ class NormalMeans(Family):
         shift = 0.0 if "noise" in self.known else _INSIDE
         return Chart(
             ("line", "ratio"),
-            lambda rows: (_standardised(rows.y, centre, noise, rows.se, shift), rows.se),
+            lambda rows: (Scaled(rows.y, centre, 1 / noise, shift, relative=True), rows.se),
             lambda z, se: {"y": centre + (z - shift) * noise * se, "se": se},
         )
 
@@ -161,13 +161,6 @@ class NormalMeans(Family):
 
 def _arguments(theta: Any, rows: Any) -> tuple[Any, ...]:
     return rows.y, rows.se, theta.mean, theta.scale, theta.noise, theta.sparsity
-
-
-def _standardised(y: Array, centre: float, noise: float, se: Array, shift: float) -> Array:
-    z = (y - centre if centre else y) / se
-    if noise != 1:
-        z /= noise
-    return np.add(z, shift, out=z) if shift else z
 
 
 def add_normal_noise(clean: Array, noise: Any, se: Array, rng: Generator) -> Array:

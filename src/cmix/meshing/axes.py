@@ -1,56 +1,76 @@
 """The cells along one coordinate, and the polynomials on them."""
 
-import math
 from functools import cache, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
+from cmix._extremes import greatest, least
 from cmix._typing import Array
 from cmix.meshing.charts import Kind
 
 ORDER = 8
+_ROUGH_ORDER = 4
 _MAX_OCTAVES = 52
 # The bits of each octave's number of cells at level 0; the last entry repeats.
 _BITS = {"line": (3, 2, 0), "ratio": (0,), "count": (0, 1, 2, 1)}
+_OFFSETS = {"line": 8.0, "ratio": 0.0, "count": 8.5}
+
+
+class Nodes(NamedTuple):
+    """Points in each cell, and the map from values there to the coefficients of a polynomial."""
+
+    points: Array
+    fits: Array
 
 
 class Axis:
     """Cells whose edges lie on the leading bits of |c| + offset, as the kernel finds them.
 
     Attributes:
-        centres: The middle of each cell.
-        radii: Half the distance between its outermost nodes.
-        exact: Whether its nodes are all the counts that it holds.
+        exact: For each cell, whether its nodes are all the counts that it holds.
+        fine: Nodes that include each cell's ends.
+        rough: Fewer nodes, which sum a smooth function well enough for a first weighing.
+        cell_of_sliver: Each octave has 2^finest slivers. Entry 2s is the cell of sliver s, and
+            entry 2s + 1 that of its mirror image. What lies off the axis is in cell `cells`.
+        packed_bits: Four bits for each of the first 16 octaves; the last serve all others.
     """
 
     def __init__(self, kind: Kind, first: int, octaves: int, level: int) -> None:
-        self.kind, self.first, self.offset = kind, first, 0.0 if kind == "ratio" else 8.0
-        octave = np.arange(octaves, dtype=np.int64)
-        self.bits = np.array(_BITS[kind], np.int64).take(octave, mode="clip") + level
+        self.first, self.offset = first, _OFFSETS[kind]
+        octave = np.arange(max(octaves, 16))
+        bits = np.array(_BITS[kind]).take(octave, mode="clip") + level
         if kind == "count":
-            self.bits = np.minimum(self.bits, octave)
-        sizes = 2**self.bits
-        self.starts = np.cumsum(sizes) - sizes
-        widths = np.repeat(2.0 ** (first + octave - self.bits), sizes)
-        lows = 2.0**first - self.offset + np.cumsum(widths) - widths
-        self.radii = (widths - (kind == "count")) / 2
-        self.centres = lows + self.radii
-        self.negative = widths.size if kind == "line" else 0
-        if self.negative:
-            self.centres = np.concatenate([-self.centres[::-1], self.centres])
-            self.radii = np.concatenate([self.radii[::-1], self.radii])
-        self.cells = self.centres.size
-        self.exact = (self.radii < ORDER / 2) & (kind == "count")
+            bits = np.minimum(bits, octave)
+        self.packed_bits = sum(int(entry) << 4 * place for place, entry in enumerate(bits[:16]))
+        octave, bits = octave[:octaves], bits[:octaves]
+        self.finest = int(bits.max())
+        widths = np.repeat(2.0 ** (first + octave - bits), 2**bits)
+        centres, radii = 2.0**first - self.offset + np.cumsum(widths) - widths / 2, widths / 2
+        cells = np.repeat(np.arange(widths.size), np.repeat(2 ** (self.finest - bits), 2**bits))
+        self.cells = widths.size * (2 if kind == "line" else 1)
+        self.cell_of_sliver = np.full(2 * cells.size + 2, self.cells, np.int32)
+        self.cell_of_sliver[:-2:2] = cells
+        if kind == "line":
+            self.cell_of_sliver[1:-2:2] = cells + widths.size
+            centres, radii = np.append(centres, -centres), np.append(radii, radii)
+        self.exact = (radii == ORDER / 2) & (kind == "count")
 
-        self.nodes = self.centres[:, None] + self.radii[:, None] * _lobatto()
-        local = _lobatto()[None]
+        centres, radii = centres[:, None], radii[:, None]
         if kind == "count":
-            self.nodes = np.round(self.nodes)
-            self.nodes[self.exact] = lows[self.exact, None] + np.arange(ORDER)
-            local = (self.nodes - self.centres[:, None]) / self.radii[:, None]
-        # From the values at a cell's nodes to its polynomial's coefficients.
-        fits = np.linalg.inv(local[..., None] ** np.arange(ORDER))
-        self.fits = np.broadcast_to(fits, (self.cells, ORDER, ORDER))
+            points = np.round(centres + (radii - 0.5) * _lobatto())
+            points[self.exact] = centres[self.exact] + np.arange(ORDER) - (ORDER - 1) / 2
+            self.fine = self.rough = _nodes(points, (points - centres) / radii)
+        else:
+            self.fine, self.rough = (
+                _nodes(centres + radii * local, local[None]) for local in (_lobatto(), _gauss())
+            )
+
+
+def _nodes(points: Array, local: Array) -> Nodes:
+    cells, order = points.shape
+    fits = np.linalg.inv(local[..., None] ** np.arange(order))
+    return Nodes(points, np.broadcast_to(fits, (cells, order, order)))
 
 
 _axis = lru_cache(maxsize=64)(Axis)
@@ -58,16 +78,22 @@ _axis = lru_cache(maxsize=64)(Axis)
 
 def axis_for(kind: Kind, sample: Array, level: int) -> Axis:
     """An axis that reaches a little beyond a sample of the coordinate."""
-    sizes = np.abs(sample) + (0 if kind == "ratio" else 8)
-    exponents = np.frexp(sizes[(sizes > 1e-300) & (sizes < 1e300)])[1] - 1
+    sizes = np.abs(sample) + _OFFSETS[kind]
+    exponents = np.frexp(sizes[(sizes > 1e-300) & (sizes < 1e300)])[1]
     if not exponents.size:
-        return _axis(kind, 3, 1, level)
+        return _axis(kind, 3, 1, min(level, 10))
     first = 3
     if kind == "ratio":
-        first = max(int(exponents.min()) - 1, math.floor(exponents.mean()) - _MAX_OCTAVES // 2)
-    octaves = min(int(exponents.max()) + 2 - first, _MAX_OCTAVES - 2)
+        middle = int(exponents.sum()) // exponents.size - 1
+        first = max(least(exponents) - 2, middle - _MAX_OCTAVES // 2)
+    octaves = min(greatest(exponents) + 1 - first, _MAX_OCTAVES - 3)
     # The mesh tallies a dense grid, so an axis may have only a few thousand cells.
     return _axis(kind, first, octaves, min(level, 11 - octaves.bit_length()))
+
+
+@cache
+def _gauss() -> Array:
+    return np.polynomial.legendre.leggauss(_ROUGH_ORDER)[0]
 
 
 @cache

@@ -27,7 +27,7 @@ class Compression:
         self.mesh = Mesh(self.chart, self.rows.rows, self.levels.tolist())
         self.trusted = np.zeros(self.mesh.shape[0], bool)
         if self.trusted.size:
-            self.moments = self.mesh.moments(self.rows.counts[0])
+            self.moments, self.loose = self.mesh.moments(self.rows.counts[0])
 
     def adapt(self, terms: Terms) -> None:
         """Chooses the cells to trust near these members, on a finer mesh if too few would do."""
@@ -68,20 +68,21 @@ class Compression:
         moments += 0.3 * np.sqrt(self.moments[:, 0, 0])
         return np.where(np.isfinite(values).all(axis=(0, 2, 3)), roughness * moments, np.inf)
 
-    def summary(self) -> Summary:
+    def summary(self, rough: bool = False) -> Summary:
         """The rows' stand-ins, whose counts may be fractional or negative."""
         mesh = self.mesh
         if not self.trusted.any():
             return self.rows
-        weights = mesh.node_weights(self.moments) * self.trusted[:, None, None]
+        nodes, weights = mesh.stand_ins(self.moments, rough)
+        weights *= self.trusted[:, None, None]
         # Counts that never occur get a weight of rounding errors.
         used = np.flatnonzero(np.abs(weights) > 1e-12 * self.moments[:, :1, :1])
-        loose = mesh.rows_outside(self.trusted)
+        loose = self.loose if self.trusted.all() else mesh.rows_outside(self.trusted)
         columns = {}
         for name, column in self.rows.rows.items():
-            nodes = np.broadcast_to(mesh.nodes[name], (1, weights.size))
-            columns[name] = (
-                column if column.size == 1 else np.hstack([nodes[:, used], column[:, loose]])
-            )
+            if column.size > 1:
+                own = nodes[name].take(used, axis=1, mode="clip")
+                column = np.concatenate([own, column[:, loose]], axis=1)
+            columns[name] = column
         counts = np.concatenate([weights.ravel()[used], self.rows.counts[0, loose]])
         return Summary(columns, counts[None], signed=True)

@@ -54,12 +54,11 @@ def interpolated(
     polynomials = mesh.polynomials(values)
     trusted = 4 * mesh.roughness(polynomials).sum(axis=0) <= allowance
     trusted &= np.isfinite(values).all(axis=(1, 2))
-    results = mesh.interpolate(polynomials, trusted)
+    results, rest = mesh.interpolate(polynomials, trusted)
     if unit is None:
         # A probability next to 1 must not overshoot it.
         ceiling = 1 if values.max() <= 1e-12 else np.inf
         np.minimum(np.exp(results, out=results), ceiling, out=results)
-    rest = mesh.rows_outside(trusted)
     if rest.size:
         rough = mesh.population[~trusted]
         crowded = rough[rough > 16 * values[0].size].sum() > rest.size / 2

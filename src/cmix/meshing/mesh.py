@@ -7,14 +7,15 @@ from types import SimpleNamespace
 import numpy as np
 
 from cmix._core import mesh as kernels
-from cmix._core.gather import gather
-from cmix._core.tally import tally
+from cmix._lazy import once
 from cmix._typing import Array
-from cmix.meshing.axes import ORDER, axis_for, legendre_powers
-from cmix.meshing.charts import Chart
+from cmix.meshing.axes import ORDER, Nodes, axis_for, legendre_powers
+from cmix.meshing.charts import Chart, Scaled
 
-_SAMPLE = 2048
+_SAMPLE = 2048  # rows that set the axes
+_CENSUS = 2**13  # rows at least, and one in 32 at least, that choose the cells
 _PARTS = 8  # of the rows, whose moments are summed apart and then in order
+_POINT = Nodes(np.ones((1, 1)), np.ones((1, 1, 1)))
 
 
 class Mesh:
@@ -25,59 +26,81 @@ class Mesh:
 
     Attributes:
         shape: That shape.
-        population: The number of rows in each cell.
-        nodes: The nodes as rows, each column (1, number of nodes) or constant.
+        population: About the number of rows in each cell.
     """
 
     def __init__(self, chart: Chart, rows: Mapping[str, Array], levels: Sequence[int]) -> None:
+        self.chart, self.rows = chart, rows
         u, v = chart.forward(SimpleNamespace(**{name: c[0] for name, c in rows.items()}))
-        self.u = np.ascontiguousarray(np.broadcast_to(u, np.broadcast(u, v).shape), float)
-        self.v = np.ascontiguousarray(v, float) if v.size > 1 else None
-        some = slice(None, None, 1 + self.u.size // _SAMPLE)
-        along = axis_for(chart.kinds[0], self.u[some], levels[0] + chart.levels[0])
-        across = (
+        u = u if isinstance(u, Scaled) else Scaled(u)
+        self.size = max(np.size(u.values), v.size)
+        self.v = None if v.size == 1 else self._column(v)
+        if u.relative and self.v is None:
+            u = u._replace(gain=u.gain / v.flat[0], relative=False)
+        self.u, self._constant = u._replace(values=self._column(u.values)), v
+
+        some = slice(None, None, 1 + self.size // _SAMPLE)
+        sample = (self.u.values[some] - u.centre) / (v[some] if u.relative else 1) * u.gain
+        self.along = axis_for(chart.kinds[0], sample, levels[0] + chart.levels[0])
+        self.across = (
             None
             if self.v is None
             else axis_for(chart.kinds[1], self.v[some], levels[1] + chart.levels[1])
         )
-        self.cells = np.empty(self.u.size, np.int32)
-        kernels.locate(self.u, self.v, along, across, self.cells)
+        grid = np.zeros((self.along.cells + 1, self.across.cells + 1 if self.across else 1))
+        kernels.census(self, min(1 + self.size // _CENSUS, 32), grid.ravel())
+        order = ORDER if self.across else 1
+        on_axes = grid[:-1, :-1] if self.across else grid[:-1]
+        self._i, self._j = i, j = np.nonzero(on_axes > 1.5 * ORDER * order - 1)
+        self._grid_shape, self.population = grid.shape, grid[i, j]
+        self.shape = (i.size, order, ORDER)
+        self._fine = self._nodes_of("fine")
+        self.u_open = ~self.along.exact[i]
+        self.v_open = ~self.across.exact[j] if self.across else np.zeros(i.size, bool)
 
-        self.cell_count = along.cells * (across.cells if across else 1)
-        population = tally(self.cells[None], 0, self.cell_count)[0]
-        self.kept = np.flatnonzero(population > 1.5 * ORDER * (ORDER if across else 1))
-        self.population = population[self.kept]
-        i, j = np.divmod(self.kept, across.cells if across else 1)
-        self.shape = (i.size, ORDER if across else 1, ORDER)
-        self.frames = np.ones((i.size, 4))
-        self.frames[:, 0], self.frames[:, 1] = along.centres[i], 1 / along.radii[i]
-        self.u_fits, self.u_open = along.fits[i], ~along.exact[i]
-        self.v_fits, self.v_open = np.ones((1, 1, 1)), np.zeros(i.size, bool)
-        if across:
-            self.frames[:, 2], self.frames[:, 3] = across.centres[j], 1 / across.radii[j]
-            self.v_fits, self.v_open = across.fits[j], ~across.exact[j]
-            v = np.repeat(across.nodes[j], ORDER)
-        u = np.repeat(along.nodes[i], self.shape[1], axis=0).ravel()
-        self.nodes = {name: c if c.size == 1 else np.zeros((1, 1)) for name, c in rows.items()}
-        for name, column in chart.backward(u, v).items():
-            if rows[name].size > 1:
-                self.nodes[name] = column.reshape(1, -1)
+    def _column(self, values: Array) -> Array:
+        column = np.require(values, float, "A")
+        return column if column.shape == (self.size,) else np.broadcast_to(column, self.size)
 
-    def moments(self, counts: Array) -> Array:
-        """Σ count · v^j · u^i over each cell's rows, in the cell's own frame."""
-        parts = _aligned_zeros((min(_PARTS, 1 + self.u.size // 2**16), *self.shape))
-        everywhere = self._slots(np.ones(self.shape[0], bool))
-        kernels.spread(self.u, self.v, self.cells, everywhere, self.frames, counts, parts)
-        return parts.sum(axis=0)
+    def _nodes_of(self, grade: str) -> tuple[Nodes, Nodes]:
+        """Each cell's nodes along u and along v."""
+        along, across = (
+            Nodes(*(field[cells] for field in getattr(axis, grade))) if axis else _POINT
+            for axis, cells in ((self.along, self._i), (self.across, self._j))
+        )
+        return along, across
 
-    def node_weights(self, moments: Array) -> Array:
-        """Weights, some negative, under which the nodes sum any polynomial as the rows do."""
-        return self.v_fits.mT @ moments @ self.u_fits
+    def _as_rows(self, along: Nodes, across: Nodes) -> dict[str, Array]:
+        u = along.points.repeat(across.points.shape[1], axis=0).ravel()
+        v = across.points.repeat(along.points.shape[1]) if self.across else self._constant
+        nodes = {name: c if c.size == 1 else np.zeros((1, 1)) for name, c in self.rows.items()}
+        for name, column in self.chart.backward(u, v).items():
+            if self.rows[name].size > 1:
+                nodes[name] = column.reshape(1, -1)
+        return nodes
+
+    @once
+    def nodes(self) -> dict[str, Array]:
+        """The nodes as rows, each column (1, number of nodes) or constant."""
+        return self._as_rows(*self._fine)
+
+    def moments(self, counts: Array) -> tuple[Array, Array]:
+        """Σ count · v^j · u^i over each cell's rows, in its own frame; and the rows in no cell."""
+        parts = self._tables(min(_PARTS, 1 + self.size // 2**15))
+        loose = kernels.spread(self, self._slots(np.ones(self.shape[0], bool)), counts, parts)
+        return parts[:, :-1].sum(axis=0), loose
+
+    def stand_ins(self, moments: Array, rough: bool = False) -> tuple[dict[str, Array], Array]:
+        """Nodes, and weights, some negative, under which they sum any polynomial as the rows do."""
+        along, across = self._nodes_of("rough") if rough else self._fine
+        kept = moments[:, : across.points.shape[1], : along.points.shape[1]]
+        nodes = self._as_rows(along, across) if rough else self.nodes
+        return nodes, across.fits.mT @ kept @ along.fits
 
     def polynomials(self, values: Array) -> Array:
         """The coefficients of the polynomial through each cell's values; exact for constants."""
         corner = values[..., :1, :1]
-        coefficients = self.v_fits @ (values - corner) @ self.u_fits.mT
+        coefficients = self._fine[1].fits @ (values - corner) @ self._fine[0].fits.mT
         coefficients[..., :1, :1] += corner
         return coefficients
 
@@ -98,28 +121,24 @@ class Mesh:
             sizes[1] = self.v_open * terms[..., -2:, :].sum(axis=(-1, -2))
         return sizes
 
-    def interpolate(self, polynomials: Array, trusted: Array) -> Array:
-        """The polynomials at each row of the trusted cells, and NaN at the other rows."""
-        out = np.empty(self.u.size)
-        slots, aligned = self._slots(trusted), _aligned_zeros(self.shape)
-        aligned[:] = polynomials
-        kernels.interpolate(self.u, self.v, self.cells, slots, self.frames, aligned, out)
-        return out
+    def interpolate(self, polynomials: Array, trusted: Array) -> tuple[Array, Array]:
+        """The polynomials at the rows of the trusted cells; and the other rows, to be filled in."""
+        out, aligned = np.empty(self.size), self._tables(1)[0]
+        aligned[:-1] = polynomials
+        return out, kernels.interpolate(self, self._slots(trusted), aligned, out)
 
     def rows_outside(self, chosen: Array) -> Array:
         """The indices of the rows that are in none of the chosen cells."""
-        outside = np.empty((1, self.u.size), bool)
-        gather(self.cells[None], 0, self._slots(chosen)[None] < 0, None, outside)
-        return np.flatnonzero(outside)
+        return kernels.outside(self, self._slots(chosen))
 
     def _slots(self, chosen: Array) -> Array:
-        slots = np.full(self.cell_count + 1, -1, np.int32)
-        slots[self.kept[chosen]] = np.flatnonzero(chosen)
-        return slots
+        slots = np.full(self._grid_shape, -1, np.int32)
+        slots[self._i, self._j] = np.where(chosen, np.arange(chosen.size), -1)
+        return slots.ravel()
 
-
-def _aligned_zeros(shape: tuple[int, ...]) -> Array:
-    """Zeros that start on a cache line, so that no vector of eight straddles two."""
-    room = np.zeros(math.prod(shape) + 8)
-    start = -room.ctypes.data % 64 // 8
-    return room[start : start + room.size - 8].reshape(shape)
+    def _tables(self, count: int) -> Array:
+        """Zeros for each cell and a spare one, aligned so that no vector straddles cache lines."""
+        shape = count, self.shape[0] + 1, *self.shape[1:]
+        room = np.zeros(math.prod(shape) + 8)
+        start = -room.ctypes.data % 64 // 8
+        return room[start : start + room.size - 8].reshape(shape)
