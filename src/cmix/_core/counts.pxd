@@ -1,7 +1,7 @@
 # Reading a (slices, positions) array of counts, of any numeric type and strides, block by block.
 
 from cpython.buffer cimport PyBUF_RECORDS, PyBUF_RECORDS_RO, PyBuffer_Release, PyObject_GetBuffer
-from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport llabs
 
 from cmix._core.vector_math cimport to_bits, weighted
@@ -28,6 +28,12 @@ cdef struct Tiling:
 
 cdef struct Tile:
     Py_ssize_t first_slice, end_slice, start, stop, part
+
+ctypedef fused bits:  # of any integer, or of a rule's entry
+    uint8_t
+    uint16_t
+    uint32_t
+    uint64_t
 
 ctypedef fused number:
     int8_t
@@ -57,6 +63,11 @@ cdef inline Grid grid_of(array, bint writable=False) except *:
 
 cdef inline bint is_bytes(const Grid* grid) noexcept nogil:
     return grid.itemsize == 1 and grid.step == 1
+
+
+cdef inline int packed_size(const Grid* grid) noexcept nogil:
+    """The size of contiguous integers, which need no widening; 0 for anything else."""
+    return 0 if grid.floating or grid.step != grid.itemsize else <int>grid.itemsize
 
 
 cdef inline bint is_interleaved(const Grid* grid) noexcept nogil:

@@ -61,7 +61,8 @@ static inline int cmix_vector_level(void) { return CMIX_BASELINE; }
     }
 
 #ifdef __GNUC__
-#define cmix_prefetch(address) __builtin_prefetch(address)
+/* Without the empty statement, gcc deletes a function that only prefetches, as having no effect. */
+#define cmix_prefetch(address) do { __builtin_prefetch(address); __asm__ volatile(""); } while (0)
 #else
 #define cmix_prefetch(address) ((void)0)
 #endif

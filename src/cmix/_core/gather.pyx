@@ -4,8 +4,8 @@ from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from cmix._core.counts cimport (
-    STRIDE, Grid, Tile, Tiling, address, grid_of, is_bytes, is_interleaved, load,
-    pass_cost, tile_of, tiling_of,
+    STRIDE, Grid, Tile, Tiling, address, bits, fetch_ahead, grid_of, is_bytes, is_interleaved,
+    load, packed_size, pass_cost, tile_of, tiling_of,
 )
 from cmix._core.parallel cimport cmix_vector_level, run
 
@@ -21,15 +21,6 @@ cdef extern from "shuffle.h":
     Py_ssize_t cmix_permute(const uint32_t*, char*, Py_ssize_t, const char*, int, int) nogil
     int CMIX_AVX512
 
-cdef enum:
-    RUN = 2048  # positions at a time; shorter runs keep memory less busy
-
-ctypedef fused entry:
-    uint8_t
-    uint16_t
-    uint32_t
-    uint64_t
-
 cdef struct Job:
     Grid counts, rules, out
     Tiling tiling
@@ -38,37 +29,49 @@ cdef struct Job:
     int64_t* sums  # for each task, or NULL
 
 
+cdef inline void clip(
+    const bits* counts, Py_ssize_t n, int64_t low, uint32_t last, uint32_t* places
+) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(n):
+        if bits is uint64_t:
+            places[i] = <uint32_t>min(counts[i] - <uint64_t>low, <uint64_t>last)
+        else:
+            places[i] = min(<uint32_t>(counts[i] - <uint32_t>low), last)
+
+
 cdef inline void find_places(
     const Job* job, Py_ssize_t b, Py_ssize_t start, Py_ssize_t n, uint32_t* places
 ) noexcept nogil:
-    cdef int64_t buffer[RUN]
-    cdef const int64_t* counts
-    cdef const uint8_t* codes = <const uint8_t*>address(&job.counts, b, start)
-    cdef int64_t low = job.low
+    cdef int64_t buffer[STRIDE]
+    cdef const char* counts = address(&job.counts, b, start)
     cdef uint32_t last = <uint32_t>job.rules.length - 1
-    cdef Py_ssize_t i
-    if is_bytes(&job.counts):
-        for i in range(n):
-            places[i] = min(<uint32_t>(codes[i] - <uint32_t>low), last)
+    cdef int size = packed_size(&job.counts)
+    fetch_ahead(&job.counts, b, start)
+    if size == 1:
+        clip(<const uint8_t*>counts, n, job.low, last, places)
+    elif size == 2:
+        clip(<const uint16_t*>counts, n, job.low, last, places)
+    elif size == 4:
+        clip(<const uint32_t*>counts, n, job.low, last, places)
     else:
-        counts = load(&job.counts, b, start, n, buffer)
-        for i in range(n):
-            places[i] = <uint32_t>min(<uint64_t>(counts[i] - low), <uint64_t>last)
+        clip(<const uint64_t*>load(&job.counts, b, start, n, buffer), n, job.low, last, places)
 
 
 cdef inline void look_up(
-    const uint32_t* places, Py_ssize_t n, const entry* rule, Py_ssize_t entries, char* out,
+    const uint32_t* places, Py_ssize_t n, const bits* rule, Py_ssize_t entries, char* out,
     Py_ssize_t step,
 ) noexcept nogil:
-    cdef Py_ssize_t i, done = 0
-    if step != sizeof(entry):
-        for i in range(n):
-            (<entry*>(out + i * step))[0] = rule[places[i]]
-        return
-    if sizeof(entry) > 1 and entries <= 32 and cmix_vector_level() == CMIX_AVX512:
-        done = cmix_permute(places, out, n, <const char*>rule, <int>entries, sizeof(entry))
+    cdef Py_ssize_t i, lane, done = 0
+    if step == sizeof(bits):
+        if sizeof(bits) > 1 and entries <= 32 and cmix_vector_level() == CMIX_AVX512:
+            done = cmix_permute(places, out, n, <const char*>rule, <int>entries, sizeof(bits))
+        while done + 8 <= n:  # unrolled, a look-up takes half a cycle
+            for lane in range(8):
+                (<bits*>out)[done + lane] = rule[places[done + lane]]
+            done += 8
     for i in range(done, n):
-        (<entry*>out)[i] = rule[places[i]]
+        (<bits*>(out + i * step))[0] = rule[places[i]]
 
 
 cdef inline const char* rule_for(const Job* job, Py_ssize_t b) noexcept nogil:
@@ -94,20 +97,20 @@ cdef void gather_task "gather_task"(void* data, Py_ssize_t index, int _thread) n
     cdef const Job* job = <Job*>data
     # Backwards, since step 1 left the end of the readings in cache.
     cdef Tile tile = tile_of(&job.counts, &job.tiling, job.tiling.tasks - 1 - index)
-    cdef uint32_t places[RUN]
+    cdef uint32_t places[STRIDE]
     cdef const char* rule
     cdef char* out
     cdef uint32_t block_total, highest = 0
     cdef int64_t total = 0
     cdef Py_ssize_t start = tile.start, step = job.out.step, entries = job.rules.length, b, n, i
-    cdef bint interleaved = is_interleaved(&job.counts) or is_interleaved(&job.out)
-    cdef Py_ssize_t stride = STRIDE if interleaved else RUN
     if is_bytes(&job.counts) and is_bytes(&job.out) and cmix_vector_level():
         start += shuffle_tile(job, &tile)
     while start < tile.stop:
+        n = STRIDE
         # Ending on a cache line keeps later vector stores from straddling two.
-        n = stride - <size_t>address(&job.out, tile.first_slice, start) % 64 // job.out.itemsize
-        n = min(n if step == job.out.itemsize else stride, tile.stop - start)
+        if step == job.out.itemsize and start == tile.start:
+            n -= <size_t>address(&job.out, tile.first_slice, start) % 64 // step
+        n = min(n, tile.stop - start)
         for b in range(tile.first_slice, tile.end_slice):
             find_places(job, b, start, n, places)
             if job.sums:

@@ -1,10 +1,11 @@
 """Step 1 for counts and letters: their range and sums, and how often each value occurs."""
 
 from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.string cimport memset
 
 from cmix._core.counts cimport (
-    BLOCK, MISSING, STRIDE, Grid, Tile, Tiling, address, fetch_ahead, grid_of, is_bytes,
-    is_interleaved, load, pass_cost, tile_of, tiling_of,
+    BLOCK, MISSING, STRIDE, Grid, Tile, Tiling, address, bits, fetch_ahead, grid_of, is_bytes,
+    is_interleaved, load, packed_size, pass_cost, tile_of, tiling_of,
 )
 from cmix._core.parallel cimport run, team_size
 
@@ -92,23 +93,33 @@ cdef inline uint64_t sum_counts(
     return total + missing
 
 
-cdef inline uint64_t keep_low_bytes(
+cdef inline bits copy_low_bytes(const bits* values, Py_ssize_t n, uint8_t* out) noexcept nogil:
+    cdef bits seen = 0
+    cdef Py_ssize_t i
+    for i in range(n):
+        seen |= values[i]
+        out[i] = <uint8_t>values[i]
+    return seen
+
+
+cdef inline bint keep_low_bytes(
     const Grid* grid, Py_ssize_t b, Py_ssize_t start, Py_ssize_t stop, uint8_t* out
 ) noexcept nogil:
-    """Returns the bits of any count that its byte does not hold."""
+    """Returns whether some count is more than its byte."""
     cdef int64_t buffer[STRIDE]
-    cdef const int64_t* values
-    cdef uint64_t bits = 0
-    cdef Py_ssize_t n, i
-    while start < stop:
-        n = min(<Py_ssize_t>STRIDE, stop - start)
-        fetch_ahead(grid, b, start)
-        values = load(grid, b, start, n, buffer)
-        for i in range(n):
-            bits |= values[i]
-            out[start + i] = <uint8_t>values[i]
-        start += n
-    return bits >> 8
+    cdef uint64_t seen = 0
+    cdef Py_ssize_t n
+    if packed_size(grid) == 2:
+        seen = copy_low_bytes(<const uint16_t*>address(grid, b, start), stop - start, out + start)
+    elif packed_size(grid) == 4:
+        seen = copy_low_bytes(<const uint32_t*>address(grid, b, start), stop - start, out + start)
+    else:
+        while start < stop:
+            n = min(<Py_ssize_t>STRIDE, stop - start)
+            fetch_ahead(grid, b, start)
+            seen |= copy_low_bytes(<const uint64_t*>load(grid, b, start, n, buffer), n, out + start)
+            start += n
+    return seen > 255
 
 
 cdef inline void survey_block(
@@ -185,7 +196,7 @@ def survey(counts, uint8_t[:, ::1] low_bytes=None):
     return extent.low, extent.high, sums[0, 0], sums[1, 0]
 
 
-cdef inline void tally_bytes(
+cdef inline void tally_few_bytes(
     const uint8_t* values, Py_ssize_t n, uint8_t low, Py_ssize_t span, int64_t* counts
 ) noexcept nogil:
     cdef uint8_t lanes[LANES]
@@ -206,29 +217,51 @@ cdef inline void tally_bytes(
         counts[min(<Py_ssize_t><uint8_t>(values[i] - low), span)] += 1
 
 
+cdef inline void tally_many_bytes(
+    const uint8_t* values, Py_ssize_t n, uint8_t low, Py_ssize_t span, int64_t* counts
+) noexcept nogil:
+    cdef uint32_t copies[4][256]  # so that equal neighbours need not wait for each other
+    cdef Py_ssize_t i, copy
+    memset(copies, 0, sizeof(copies))
+    for i in range(n // 8):
+        for copy in range(8):
+            copies[copy % 4][values[8 * i + copy]] += 1
+    for i in range(n - n % 8, n):
+        copies[0][values[i]] += 1
+    for i in range(min(span, 256 - low)):
+        for copy in range(4):
+            counts[i] += copies[copy][low + i]
+
+
 cdef void tally_task "tally_task"(void* data, Py_ssize_t index, int thread) noexcept nogil:
     cdef Tally job = (<Tally*>data)[0]
     cdef Tile tile = tile_of(&job.grid, &job.tiling, index)
     cdef bint few = job.span <= FEW_VALUES and job.grid.length >= BLOCK
-    cdef bint in_place = few and is_bytes(&job.grid)
+    cdef bint in_place = is_bytes(&job.grid) and job.grid.length >= BLOCK
     cdef int64_t buffer[BLOCK]
     cdef uint8_t narrow[BLOCK]
     cdef const int64_t* values
+    cdef const uint8_t* small
     cdef int64_t* counts
-    cdef Py_ssize_t block = BYTE_BLOCK if in_place else BLOCK, start = tile.start, b, n, i
+    cdef Py_ssize_t block = BLOCK, start = tile.start, b, n, i
+    if in_place:
+        block = BYTE_BLOCK if few else tile.stop - start
     while start < tile.stop:
         n = min(block, tile.stop - start)
         for b in range(tile.first_slice, tile.end_slice):
             counts = job.counts + thread * job.thread_step + b * (job.span + 1)
-            if in_place:
-                tally_bytes(<uint8_t*>address(&job.grid, b, start), n, job.low, job.span, counts)
-                continue
-            values = load(&job.grid, b, start, n, buffer)
-            if few:
+            small = <const uint8_t*>address(&job.grid, b, start)
+            if in_place and few:
+                tally_few_bytes(small, n, job.low, job.span, counts)
+            elif in_place:
+                tally_many_bytes(small, n, job.low, job.span, counts)
+            elif few:
+                values = load(&job.grid, b, start, n, buffer)
                 for i in range(n):
                     narrow[i] = <uint8_t>min(<uint64_t>(values[i] - job.low), job.span)
-                tally_bytes(narrow, n, 0, job.span, counts)
+                tally_few_bytes(narrow, n, 0, job.span, counts)
             else:
+                values = load(&job.grid, b, start, n, buffer)
                 for i in range(n):
                     counts[min(<uint64_t>(values[i] - job.low), job.span)] += 1
         start += n
