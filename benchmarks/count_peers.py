@@ -161,5 +161,41 @@ def poisson_any_numpy(y, decide=None, method="mixture"):
     return _poisson_rule(int(y.sum()), y.size, 0, int(y.max()), decide, method).astype(y.dtype)[y]
 
 
-def median(pmfs):
-    return (pmfs.cumsum(axis=1) < 0.5).sum(axis=1)
+def quantile(q, pmfs):
+    return (pmfs.cumsum(axis=1) < q).sum(axis=1)
+
+
+def large_medians_numpy(y):
+    """Walks from each distinct count's posterior mean to its median, with no table of pmfs."""
+    share, w = poisson_members(int(y.sum()), y.size)
+    low, high = y.min(), y.max()
+    values = np.unique(y) if y.size < high - low else np.arange(low, high + 1)
+    x = np.round(values * (w @ share)).astype(int)
+    mass = stats.binom.cdf(x[:, None], values[:, None], share) @ w
+    rising, falling = np.flatnonzero(mass < 0.5), np.flatnonzero(mass >= 0.5)
+    while rising.size:
+        x[rising] += 1
+        mass[rising] += stats.binom.pmf(x[rising, None], values[rising, None], share) @ w
+        rising = rising[mass[rising] < 0.5]
+    while falling.size:
+        mass[falling] -= stats.binom.pmf(x[falling, None], values[falling, None], share) @ w
+        falling = falling[mass[falling] >= 0.5]
+        x[falling] -= 1
+    table = np.zeros(high + 1, y.dtype)
+    table[values] = x
+    return table.take(y)
+
+
+def self_information_numpy(x, y):
+    """−ln Q(x | y), on the peers' corner of the family."""
+
+    def log_evidence(counts, means, log_prior):
+        histogram = np.bincount(counts)
+        values = np.arange(histogram.size)
+        terms = log_prior + (histogram @ values) * np.log(means) - counts.size * means
+        return special.logsumexp(terms) - histogram @ special.gammaln(values + 1)
+
+    steps = np.arange(1, peers.GRID + 1)
+    signal = log_evidence(x, steps * peers.SIGNAL_UNIT, -steps * math.log(2))
+    background = log_evidence(y - x, steps * peers.BACKGROUND_UNIT, -steps * math.log(2))
+    return log_evidence(y, peers.MEAN, peers.LOG_PRIOR) - signal - background

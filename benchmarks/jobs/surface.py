@@ -14,6 +14,7 @@ from benchmarks.harness import Job
 
 SIZES = {10: "10", 1000: "1e3", 100_000: "1e5", 10_000_000: "1e7"}
 POISSON = cmix.paper.example3()
+MEDIANS = partial(count_peers.poisson_any_numpy, decide=partial(count_peers.quantile, 0.5))
 
 
 def job(name, y, call, numpy=None, numba=None, dtype=None):
@@ -33,24 +34,22 @@ def jobs():
     yield from losses_and_methods(rng)
     yield from alphabets(rng)
     yield from fits(rng)
-    yield from everyday_families(rng)
 
 
 def types_and_layouts(rng):
     y = rng.poisson(3.7, 10_000_000)
     median = partial(cmix.denoise, family=POISSON, loss="absolute")
-    any_type = partial(count_peers.poisson_any_numpy, decide=count_peers.median)
     both = peers.poisson_numpy, peers.poisson_numba
     for size, label in SIZES.items():
         yield job(f"Poisson, T = {label}, int64", y[:size], median, *both)
     for dtype in ("int8", "int16", "int32", "uint64"):
-        yield job(f"Poisson, T = 1e7, {dtype}", y.astype(dtype), median, any_type, both[1])
+        yield job(f"Poisson, T = 1e7, {dtype}", y.astype(dtype), median, MEDIANS, both[1])
     for dtype in ("float32", "float64"):
-        yield job(f"Poisson, T = 1e7, {dtype}", y.astype(dtype), median, any_type, dtype=float)
+        yield job(f"Poisson, T = 1e7, {dtype}", y.astype(dtype), median, MEDIANS, dtype=float)
     gaps = np.where(rng.random(y.size) < 0.01, np.nan, y)
-    yield job("Poisson, T = 1e7, 1% missing", gaps, median, any_type)
+    yield job("Poisson, T = 1e7, 1% missing", gaps, median, MEDIANS)
     yield job("Poisson, T = 1e7, every other value", np.repeat(y, 2)[::2], median, *both)
-    yield job("Poisson, T = 1e7, Fortran order", y.reshape(2000, -1).T, median, any_type)
+    yield job("Poisson, T = 1e7, Fortran order", y.reshape(2000, -1).T, median, MEDIANS)
     for shape in ((10, 1_000_000), (100_000, 10)):
         rows, slices = y[: np.prod(shape)].reshape(shape), f"{shape[0]:,} slices of {shape[1]:,}"
         by_row = partial(median, axis=1)
@@ -69,8 +68,8 @@ def rates(rng):
             y, name = rng.poisson(mean, size), f"Poisson, mean {mean:g}, T = {SIZES[size]}"
             call = partial(cmix.denoise, family=POISSON)
             yield job(f"{name}, squared", y, call, count_peers.poisson_any_numpy, dtype=float)
-            plain = partial(count_peers.poisson_any_numpy, decide=count_peers.median)
-            yield job(f"{name}, absolute", y, partial(call, loss="absolute"), mean < 100 and plain)
+            plain = MEDIANS if mean < 100 else count_peers.large_medians_numpy
+            yield job(f"{name}, absolute", y, partial(call, loss="absolute"), plain)
 
 
 def losses_and_methods(rng):
@@ -119,63 +118,45 @@ def alphabets(rng):
 def fits(rng):
     y = rng.poisson(5.3, 10_000_000)
     fit = cmix.fit(y[:1000], POISSON)
-    share = fit.members["signal"] / (fit.members["signal"] + fit.members["background"])
+    mean, w = fit.members["signal"] + fit.members["background"], fit.weights
+    share = fit.members["signal"] / mean
 
-    def cdf(y):
-        return (stats.binom.cdf(2, np.arange(y.max() + 1)[:, None], share) @ fit.weights)[y]
+    def by_table(rule):
+        return lambda y: rule(np.arange(y.max() + 1)[:, None]).take(y)
 
-    def mean(y):
-        return y * (share @ fit.weights)
+    def std(y):
+        first = y * share
+        return np.sqrt((first * (1 - share) + first**2) @ w - (first @ w) ** 2)
 
-    yield Job(
-        "fit, T = 1e7",
-        partial(cmix.fit, y, POISSON),
-        limits={"bincount": partial(np.bincount, y)},
-        target=("bincount", 2),
-    )
-    yield Job(
-        "update, T = 1e7",
-        partial(fit.update, y),
-        limits={"bincount": partial(np.bincount, y)},
-        target=("bincount", 2),
-    )
-    yield job("Fit.denoise, T = 1e7", y, fit.denoise, mean)
+    def ppf(y):
+        return count_peers.quantile(0.9, stats.binom.pmf(y.T[..., None], y[..., None], share) @ w)
+
+    for name, call in ("fit", partial(cmix.fit, family=POISSON)), ("update", fit.update):
+        limits = {"bincount": partial(np.bincount, y)}
+        yield Job(f"{name}, T = 1e7", partial(call, y), limits=limits, target=("bincount", 2))
+    yield job("Fit.denoise, T = 1e7", y, fit.denoise, lambda y: y * (share @ w))
+    predictive = by_table(lambda y: stats.poisson.pmf(y, mean) @ w)
+    yield job("Fit.predictive, T = 1e7", y, fit.predictive, predictive)
     law = fit.posterior(y)
+    cdf = by_table(lambda y: stats.binom.cdf(2, y, share) @ w)
     yield job("Posterior.cdf, T = 1e7", y, lambda _: law.cdf(2), cdf)
-    yield job("Posterior.std, T = 1e7", y, lambda _: law.std())
-    yield job("Posterior.ppf, T = 1e7", y, lambda _: law.ppf(0.9))
-    yield job("Fit.predictive, T = 1e7", y, fit.predictive)
-    x, short = rng.binomial(y[:100_000], 0.4), y[:100_000]
-    yield Job("Posterior.sample, 10 of T = 1e5", partial(fit.posterior(short).sample, 10, 0))
-    yield Job("Fit.self_information, T = 1e5", partial(fit.self_information, x, short))
+    yield job("Posterior.std, T = 1e7", y, lambda _: law.std(), by_table(std))
+    yield job("Posterior.ppf, T = 1e7", y, lambda _: law.ppf(0.9), by_table(ppf))
 
-
-def everyday_families(rng):
-    size = 100_000
-    custom = cmix.Custom(
-        lambda p: [1 - p.share, p.share],
-        lambda x, p: stats.logistic(x, p.width),
-        [0, 3],
-        share=stats.uniform(),
-        width=stats.expon(),
-    )
-    cases = [
-        (cmix.NormalMeans(noise=1), {"mean": 1, "scale": 2}, {"se": rng.uniform(0.5, 2, size)}),
-        (cmix.GammaPoisson(), {"shape": 3, "mean": 2}, {"exposure": rng.uniform(1, 9, size)}),
-        (
-            cmix.BetaBinomial(),
-            {"mean": 0.3, "concentration": 20},
-            {"trials": rng.poisson(30, size)},
+    y = y[:100_000]
+    yield Job(
+        "Posterior.sample, 10 of T = 1e5",
+        partial(fit.posterior(y).sample, 10, 0),
+        {"NumPy": lambda: rng.binomial(y, rng.choice(share, (10, 1), p=w))},
+        target=("NumPy", 2),
+        agree=lambda ours, theirs: np.testing.assert_array_less(
+            [ours - y, theirs - y], np.ones((2, 10, y.size))
         ),
-        (cmix.Levels([-1, 1], noise=cmix.UNKNOWN), {"noise": 1, "probabilities": [0.3, 0.7]}, {}),
-        (custom, {"share": 0.3, "width": 0.8}, {}),
-    ]
-    for family, truth, columns in cases:
-        y, name = family.given(**truth).sample(size, rng, **columns)[1], type(family).__name__
-        for method in ("mixture", "plugin"):
-            for loss in ("squared", "absolute", cmix.TruncatedAbsolute(0.5)):
-                call = partial(cmix.denoise, y, family, loss, method=method, **columns)
-                yield Job(f"{name}, T = 1e5, {method}, {loss}", call)
-        rows = {key: column[:2000].reshape(100, 20) for key, column in columns.items()}
-        call = partial(cmix.denoise, y[:2000].reshape(100, 20), family, axis=1, **rows)
-        yield Job(f"{name}, 100 slices of 20", call)
+    )
+    x = rng.binomial(y, 0.4)
+    yield Job(
+        "Fit.self_information, T = 1e5",
+        partial(fit.self_information, x, y),
+        {"NumPy": partial(count_peers.self_information_numpy, x, y)},
+        target=("NumPy", 2),
+    )
