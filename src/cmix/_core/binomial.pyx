@@ -9,6 +9,7 @@ from libc.math cimport floor, sqrt
 from libc.stdlib cimport free, malloc
 from libc.string cimport memmove, memset
 
+from cmix._core.buffers cimport Doubles, doubles_of
 from cmix._core.parallel cimport run, team_size
 
 
@@ -99,29 +100,28 @@ cdef void mixture_task "mixture_task"(void* data, Py_ssize_t b, int thread) noex
         last_n, last_first = n, first
 
 
-def add_binomial_mixture(
-    const double[:, ::1] trials, const double[:, ::1] shares, const double[:, ::1] weights,
-    const double[:, ::1] firsts, double[:, :, ::1] table,
-):
+def add_binomial_mixture(trials, shares, weights, firsts, table):
     """table[b, r, i] += Σ_k weights[b, k] · Binomial(firsts[b, r] + i; trials[b, r], shares[b, k]).
 
     Each window must hold all but a negligible part of its law; `firsts` None starts them at 0.
     `trials` and `shares` may have one entry along b. Rising trials are much the fastest.
     """
     cdef Job job
-    job.rows, job.width, job.members = table.shape[1], table.shape[2], weights.shape[1]
-    job.trials, job.shares, job.weights = &trials[0, 0], &shares[0, 0], &weights[0, 0]
-    job.firsts, job.table = NULL, &table[0, 0, 0]
+    cdef Doubles out = doubles_of(table, 3), members = doubles_of(weights, 2)
+    cdef Py_ssize_t batch = out.shape[0]
+    job.rows, job.width, job.members = out.shape[1], out.shape[2], members.shape[1]
+    job.trials, job.shares = doubles_of(trials, 2).data, doubles_of(shares, 2).data
+    job.weights, job.firsts, job.table = members.data, NULL, out.data
     if firsts is not None:
-        job.firsts = &firsts[0, 0]
-    job.trials_step = job.rows if trials.shape[0] > 1 else 0
-    job.shares_step = job.members if shares.shape[0] > 1 else 0
-    cdef double cost = table.shape[0] * (2.0 * job.members + job.rows) * job.width
-    cdef int team = min(team_size(cost), table.shape[0])
+        job.firsts = doubles_of(firsts, 2).data
+    job.trials_step = job.rows if len(trials) > 1 else 0
+    job.shares_step = job.members if len(shares) > 1 else 0
+    cdef double cost = batch * (2.0 * job.members + job.rows) * job.width
+    cdef int team = min(team_size(cost), batch)
     job.scratch = <double*>malloc(team * (2 * job.width + MAX_GAP + 16) * sizeof(double))
     if not job.scratch:
         raise MemoryError
     try:
-        run(mixture_task_vectorised, &job, table.shape[0], cost, team)
+        run(mixture_task_vectorised, &job, batch, cost, team)
     finally:
         free(job.scratch)

@@ -3,6 +3,7 @@
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
+from cmix._core.buffers cimport memory_of
 from cmix._core.counts cimport (
     STRIDE, Grid, Tile, Tiling, address, bits, fetch_ahead, grid_of, is_bytes, is_interleaved,
     load, packed_size, pass_cost, tile_of, tiling_of,
@@ -165,7 +166,6 @@ def gather_and_sum(counts, rule, out):
     """
     cdef Job job = job_of(counts, 0, rule, out)
     sums = np.empty(job.tiling.tasks, np.int64)
-    cdef int64_t[::1] view = sums
-    job.sums = &view[0]
+    job.sums = <int64_t*>memory_of(sums)
     launch(&job)
     return int(sums.sum()) if sums.min() >= 0 else None

@@ -2,7 +2,10 @@
 
 from libc.math cimport INFINITY, NAN
 
+from cmix._core.buffers cimport Doubles, doubles_of, memory_of
 from cmix._core.parallel cimport run
+
+import numpy as np
 
 
 cdef double TIE = 1e-12
@@ -93,17 +96,19 @@ cdef void scan_task(void* data, Py_ssize_t index, int _thread) noexcept nogil:
             job.best[law] = NAN
 
 
-def best_values(
-    str kind, const double[:, :, ::1] pmfs, const double[::1] values, double[:, ::1] best
-):
+def best_values(str kind, pmfs, values, argument):
     """The "quantile" at q, the "mode", or the best under a "truncated" absolute loss.
 
-    On entry `best` holds each law's q or limit.
-    The pmfs need not be normalised, and one with no mass gives NaN. Ties go to the smallest.
+    `argument` is the q or the limit, for all laws or for each. The `pmfs`, (U, R, values), need
+    not be normalised, and one with no mass gives NaN. Ties go to the smallest.
     """
     cdef Job job
+    cdef Doubles masses = doubles_of(pmfs, 3)
+    best = np.empty((masses.shape[0], masses.shape[1]))
     job.scan = quantile if kind == "quantile" else mode if kind == "mode" else truncated
-    job.pmfs, job.values, job.best = &pmfs[0, 0, 0], &values[0], &best[0, 0]
-    job.laws, job.width = pmfs.shape[0] * pmfs.shape[1], pmfs.shape[2]
-    job.per_task = 1 + 8192 // job.width
+    job.pmfs, job.values = masses.data, doubles_of(values, 1).data
+    job.laws, job.width = masses.shape[0] * masses.shape[1], masses.shape[2]
+    job.best, job.per_task = <double*>memory_of(best), 1 + 8192 // job.width
+    best[...] = argument
     run(scan_task, &job, (job.laws + job.per_task - 1) // job.per_task, 2.0 * job.laws * job.width)
+    return best

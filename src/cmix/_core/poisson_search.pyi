@@ -7,6 +7,4 @@ def search(
     outer: tuple[float, float, float, float],
     tol: float,
     limit: int,
-    out: Array,
-    report: Array,
-) -> int: ...
+) -> tuple[int, Array | None, Array]: ...

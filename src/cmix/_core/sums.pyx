@@ -1,5 +1,6 @@
 """Weighted sums in a fixed order, which BLAS does not promise."""
 
+from cmix._core.buffers cimport Doubles, doubles_of
 from cmix._core.parallel cimport run
 from cmix._core.vector_math cimport weighted
 
@@ -56,20 +57,19 @@ cdef void sum_task "sum_task"(void* data, Py_ssize_t index, int _thread) noexcep
                     out[j] += weight * terms[i * job.width + j]
 
 
-def add_weighted_sum(
-    const double[:, ::1] weights, const double[:, :, ::1] terms, double[:, ::1] out
-):
+def add_weighted_sum(weights, terms, out):
     """out[b, j] += Σ_i weights[b, i] · terms[b, i, j], where a zero weight hides any term.
 
     Either input may have one entry along b, which then serves all.
     """
     cdef Job job
-    job.batch, job.length, job.width = out.shape[0], terms.shape[1], out.shape[1]
+    cdef Doubles addends = doubles_of(terms, 3), sums = doubles_of(out, 2)
+    job.batch, job.length, job.width = sums.shape[0], addends.shape[1], sums.shape[1]
     if job.batch * job.length * job.width == 0:
         return
-    job.weights, job.terms, job.out = &weights[0, 0], &terms[0, 0, 0], &out[0, 0]
-    job.weights_step = job.length if weights.shape[0] > 1 else 0
-    job.terms_step = job.length * job.width if terms.shape[0] > 1 else 0
+    job.weights, job.terms, job.out = doubles_of(weights, 2).data, addends.data, sums.data
+    job.weights_step = job.length if len(weights) > 1 else 0
+    job.terms_step = job.length * job.width if addends.shape[0] > 1 else 0
     job.strips = (job.width + COLUMNS - 1) // COLUMNS
     job.per_task = 1 + 32768 // (job.length * min(job.width, <Py_ssize_t>COLUMNS))
     run(

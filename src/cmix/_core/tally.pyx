@@ -3,6 +3,7 @@
 from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memset
 
+from cmix._core.buffers cimport memory_of
 from cmix._core.counts cimport (
     BLOCK, MISSING, STRIDE, Grid, Tile, Tiling, address, bits, fetch_ahead, grid_of, is_bytes,
     is_interleaved, load, packed_size, pass_cost, tile_of, tiling_of,
@@ -179,9 +180,9 @@ def survey(counts, uint8_t[:, ::1] low_bytes=None):
         job.extents[thread] = Extent(INT64_MAX, MISSING)
     # Parts of a slice are summed by different threads, so they must not share cache lines.
     job.part_step = job.grid.slices + (16 if job.tiling.parts > 1 else 0)
-    sums = np.zeros((2, job.tiling.parts, job.part_step, 1))
-    cdef double[:, :, :, ::1] view = sums
-    job.sizes, job.totals = &view[0, 0, 0, 0], &view[1, 0, 0, 0]
+    shape = job.tiling.parts * job.part_step, 1
+    sizes, totals = np.zeros(shape), np.zeros(shape)
+    job.sizes, job.totals = <double*>memory_of(sizes), <double*>memory_of(totals)
     run(survey_task_vectorised, &job, job.tiling.tasks, pass_cost(&job.grid), team)
     cdef Extent extent = job.extents[0]
     for thread in range(1, team):
@@ -192,8 +193,10 @@ def survey(counts, uint8_t[:, ::1] low_bytes=None):
     if extent.low == INT64_MAX and extent.high == MISSING:
         extent = Extent(0, 0)
     if job.tiling.parts > 1:
-        sums = sums[:, :, : job.grid.slices].sum(axis=1, keepdims=True)
-    return extent.low, extent.high, sums[0, 0], sums[1, 0]
+        shape = job.tiling.parts, job.part_step, 1
+        sizes = sizes.reshape(shape)[:, :job.grid.slices].sum(axis=0)
+        totals = totals.reshape(shape)[:, :job.grid.slices].sum(axis=0)
+    return extent.low, extent.high, sizes, totals
 
 
 cdef inline void tally_few_bytes(
@@ -279,15 +282,14 @@ def tally(counts, int64_t low, Py_ssize_t span):
     if job.tiling.parts > 1:  # threads that share a slice count apart, some cache lines away
         copies = team = min(team, 1 + job.grid.length // span)
     histograms = np.zeros((copies, bins + 32), np.int64)
-    cdef int64_t[:, ::1] view = histograms
-    job.counts, job.thread_step = &view[0, 0], view.shape[1] if copies > 1 else 0
+    job.counts, job.thread_step = <int64_t*>memory_of(histograms), bins + 32 if copies > 1 else 0
     run(tally_task_vectorised, &job, job.tiling.tasks, cost, team)
     merged = np.zeros((job.grid.slices, span))
-    cdef double[:, ::1] out = merged
+    cdef double* out = <double*>memory_of(merged)
     cdef Py_ssize_t copy, b, i
     with nogil:
         for copy in range(copies):
             for b in range(job.grid.slices):
                 for i in range(span):
-                    out[b, i] += view[copy, b * (span + 1) + i]
+                    out[b * span + i] += job.counts[copy * job.thread_step + b * (span + 1) + i]
     return merged

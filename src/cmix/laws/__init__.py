@@ -26,7 +26,7 @@ def law_of(pieces: list[Piece], weights: Array, rows: int) -> Law:
 
 
 def _separable(piece: Binomial, weights: Array, rows: int) -> Law | None:
-    trials, shares = np.asarray(piece.trials, float), np.asarray(piece.share, float)
+    trials, shares = np.asarray(piece.trials, float, "C"), np.asarray(piece.share, float, "C")
     if shares.ndim == 0:
         shares = np.full((1, weights.shape[1], 1), shares)
     if trials.shape[1:] != (1, rows) or shares.shape[1:] != (weights.shape[1], 1):
@@ -41,9 +41,7 @@ def _separable(piece: Binomial, weights: Array, rows: int) -> Law | None:
         total = kept.sum(axis=1, keepdims=True)
         weights = np.where(total > 0, kept / total, weights)
         impossible = (total == 0) & (trials[:, 0] > 0)
-    contiguous = np.ascontiguousarray
-    trials, shares = contiguous(trials[:, 0]), contiguous(shares[..., 0])
-    return BinomialMixture(trials, shares, weights, impossible)
+    return BinomialMixture(trials[:, 0], shares[..., 0], weights, impossible)
 
 
 def _table(piece: Atoms, weights: Array, rows: int) -> Table:

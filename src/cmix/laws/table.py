@@ -46,9 +46,7 @@ class Table(DiscreteLaw):
 
     def _scan(self, kind: str, argument: Any) -> Array:
         masses, values = (self.masses, self.values) if self.rising else self._sorted()
-        best = np.empty(masses.shape[:2])
-        best[:] = argument
-        best_values(kind, masses, values.astype(float, copy=False), best)
+        best = best_values(kind, masses, np.asarray(values, float), argument)
         return best if self.first is None else best + self.first
 
     def _sorted(self) -> tuple[Array, Array]:

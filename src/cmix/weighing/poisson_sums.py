@@ -36,31 +36,17 @@ class LatticeSearch:
         return cls(terms) if kinds == {Multiples} else None
 
     def __call__(self, sizes: Array, means: Array, tol: float) -> Weights:
-        batch = len(sizes)
-        # A guess: some hundred rows, each about 16 standard errors of the mean long.
-        mean, unit = means.item(0), self.lattices[0][0]
-        per_row = 16 * math.sqrt((mean + 1) / (sizes.item(0) + 1)) / unit + 2
-        capacity = int(min(min(3 * mean / unit + 20, 270) * per_row, 2**18 / batch + 64))
-        report = np.empty((2, batch))
-        while True:
-            out = np.empty((4, batch, capacity))
-            # A tenth of tol keeps truncation from deciding what are exact ties.
-            needed = search(sizes, means, *self.lattices, 0.1 * tol, MAX_MEMBERS, out, report)
-            if needed <= capacity:
-                break
-            if needed > MAX_MEMBERS:
-                raise ConvergenceError(_TOO_MANY)
-            if batch * needed > MAX_MEMBERS:
-                raise Crowded
-            capacity = needed
-        out = out[:, :, :needed] if batch == 1 else out[:, :, :needed].copy()
+        # A tenth of tol keeps truncation from deciding what are exact ties.
+        needed, out, dropped = search(sizes, means, *self.lattices, 0.1 * tol, MAX_MEMBERS)
+        if out is None:
+            raise ConvergenceError(_TOO_MANY) if needed > MAX_MEMBERS else Crowded
         if self.outer_known:
             members = {self.inner: out[0]}
         elif self.in_order:
             members = {self.inner: out[0], self.outer: out[1]}
         else:
             members = {self.outer: out[1], self.inner: out[0]}
-        return Weights(members, out[2], out[3], report[1])
+        return Weights(members, out[2], out[3], dropped)
 
 
 def _prior_cost(term: Any) -> float:
