@@ -13,6 +13,7 @@ cdef extern from "dispatch.h" nogil:
 
 cdef double SMALL_JOB = 1e5  # ns; waking a second thread for less gains nothing
 cdef double SLAB = 2e8  # ns of work between two looks for Ctrl-C
+cdef double TURN = 2e5  # ns of neighbouring tasks that one thread takes, so that it streams memory
 cdef double STALL = 1e-3  # s; a longer wait for the team means that a core is taken
 cdef double solo_until = 0
 
@@ -37,7 +38,7 @@ cdef int team_size(double nanoseconds) except -1:
 
 
 cdef void run_slab(
-    Task task, void* job, Py_ssize_t start, Py_ssize_t stop, int team
+    Task task, void* job, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t turn, int team
 ) noexcept nogil:
     global solo_until
     cdef Py_ssize_t index
@@ -50,14 +51,14 @@ cdef void run_slab(
     began = cmix_seconds()
     leader[0] = 0
     leader[1] = began
-    for index in prange(start, stop, num_threads=team, schedule="dynamic"):
+    for index in prange(start, stop, num_threads=team, schedule="dynamic", chunksize=turn):
         task(job, index, threadid())
         if threadid() == 0:
             leader[0] += 1
             leader[1] = cmix_seconds()
     # OpenMP spins for a thread that has no core. Going alone for a while bounds that loss.
     waited = cmix_seconds() - leader[1]
-    if waited > STALL and waited * max(leader[0], 1.0) > 4 * (leader[1] - began):
+    if waited > STALL and waited * max(leader[0] / turn, 1.0) > 4 * (leader[1] - began):
         solo_until = cmix_seconds() + min(20 * waited, 0.5)
 
 
@@ -71,9 +72,10 @@ cdef int run(Task task, void* job, Py_ssize_t tasks, double nanoseconds, int tea
         team = team_size(nanoseconds)
     if nanoseconds > SLAB:
         slab = team * <Py_ssize_t>max(1.0, tasks * SLAB / nanoseconds)
+    cdef Py_ssize_t turn = <Py_ssize_t>max(1.0, tasks / max(nanoseconds / TURN, 16.0 * team))
     while start < tasks:
         with nogil:
-            run_slab(task, job, start, min(start + slab, tasks), team)
+            run_slab(task, job, start, min(start + slab, tasks), turn, team)
         start += slab
         PyErr_CheckSignals()
     return 0
