@@ -1,12 +1,14 @@
-"""Poisson against geometric by Jeffreys' Bayes code given the first outcome, for each row.
+"""What a skilled person would write instead of calling `cmix.codes`."""
 
-Both peers tabulate every lgamma and log by count or by total, so that a row costs only look-ups.
-They return the lengths and the index of the shorter.
-"""
+import math
 
 import numba
 import numpy as np
 from scipy import special
+
+# Poisson against geometric by Jeffreys' Bayes code given the first outcome, for each row. Both
+# peers tabulate every lgamma and log by count or by total, so that a row costs only look-ups. They
+# return the lengths and the index of the shorter.
 
 
 def _tables(top, size):
@@ -55,3 +57,131 @@ def select_numba(x):
     while _look_up(x, *_tables(top, x.shape[1]), lengths, best):
         top = 2 ** int(x.max()).bit_length() - 1
     return lengths, best
+
+
+# One sequence under each model. Bayes codes have Jeffreys' prior, and where that is improper they
+# are given the first outcome. These are the textbook formulas, which lose digits on long input.
+
+
+def _sum_of(term, x):
+    """Σ term(x) over counts, from their histogram."""
+    counts = np.bincount(x)
+    values = np.arange(counts.size)
+    return counts @ term(values), int(counts @ values)
+
+
+def _log_factorial(x):
+    return special.gammaln(x + 1)
+
+
+def _given_first(length):
+    return lambda x: length(x) - length(x[:1])
+
+
+@_given_first
+def bayes_poisson(x):
+    base, total = _sum_of(_log_factorial, x)
+    return base - math.lgamma(total + 0.5) + (total + 0.5) * math.log(x.size)
+
+
+@_given_first
+def bayes_geometric(x):
+    return -special.betaln(x.sum() + 0.5, x.size)
+
+
+@_given_first
+def bayes_negative_binomial(x, r=3):
+    base, total = _sum_of(lambda k: np.log(k + r) + special.betaln(k + 1, r), x)
+    return base - special.betaln(total + 0.5, x.size * r)
+
+
+def bayes_binomial(x, trials=20):
+    base, total = _sum_of(lambda k: special.betaln(k + 1, trials - k + 1), x)
+    base += x.size * math.log(trials + 1) + math.log(math.pi)
+    return base - special.betaln(total + 0.5, x.size * trials - total + 0.5)
+
+
+def bayes_letters(x, letters):
+    by_letter = special.gammaln(np.bincount(x, minlength=letters) + 0.5).sum()
+    common = math.lgamma(x.size + letters / 2) - math.lgamma(letters / 2)
+    return common - by_letter + letters * math.lgamma(0.5)
+
+
+def _gamma_totals(shape, total):
+    return shape * math.log(total) - math.lgamma(shape)
+
+
+@_given_first
+def bayes_exponential(x):
+    return _gamma_totals(x.size, x.sum(dtype=float))
+
+
+@_given_first
+def bayes_gamma(x, shape=2.5):
+    base = x.size * math.lgamma(shape) - (shape - 1) * np.log(x).sum()
+    return base + _gamma_totals(x.size * shape, x.sum())
+
+
+@_given_first
+def bayes_pareto(x):
+    total = np.log(x).sum()
+    return total + _gamma_totals(x.size, total)
+
+
+@_given_first
+def bayes_normal_variance(x):
+    return _gamma_totals(x.size / 2, math.pi * (x @ x))
+
+
+def bayes_normal_mean(x):
+    centred = x - x.mean()
+    return ((x.size - 1) * math.log(math.tau) + math.log(x.size) + centred @ centred) / 2
+
+
+def bic_poisson(x):
+    base, total = _sum_of(_log_factorial, x)
+    return base + total * (1 - math.log(total / x.size)) + math.log(x.size) / 2
+
+
+def two_part_poisson(x):
+    base, total = _sum_of(_log_factorial, x)
+    octave = math.ceil(math.log2(total / x.size))  # above 0
+    volume = 2 * (2 ** (octave / 2) - 2 ** ((octave - 1) / 2))
+    excess = math.log(x.size / math.tau) / 2 + math.log(volume * (octave + 1) * (octave + 2))
+    return base + total * (1 - math.log(total / x.size)) + excess
+
+
+def nml_bernoulli(x):
+    n, total, k = x.size, x.sum(), np.arange(x.size + 1)
+    peaks = special.xlogy(k, k / n)
+    factorials = _log_factorial(k)
+    terms = peaks - factorials
+    normaliser = np.exp(factorials[n] + terms + terms[::-1]).sum()
+    return math.log(normaliser) - peaks[total] - peaks[n - total]
+
+
+def _running_means(x, start):
+    means = np.empty(x.size)
+    means[0] = 0
+    np.cumsum(x[:-1], out=means[1:])
+    means += start
+    means /= np.arange(1, x.size + 1)
+    return means
+
+
+def prequential_exponential(x):
+    means = _running_means(x, 1)
+    return (x / means).sum() + np.log(means, out=means).sum()
+
+
+def prequential_normal_mean(x):
+    errors = x - _running_means(x, 0)
+    return (x.size * math.log(math.tau) + errors @ errors) / 2
+
+
+@numba.njit(parallel=True, cache=False)
+def read_numba(words):
+    bits = np.uint64(0)
+    for i in numba.prange(words.size):
+        bits += words[i]
+    return bits

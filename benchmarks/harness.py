@@ -22,8 +22,10 @@ class Job:
         limits: Work that no method can avoid, such as a copy. Its result is not compared.
         target: The name of a peer or limit ("best" is the fastest peer), and the least wanted
             ratio of its time to cmix's. "Within 1.25× of the copy" is ("copy", 1 / 1.25),
-            and ("goal", 2) is that or twice the fastest peer, whichever asks less.
+            and ("goal", 2) is that, for the first limit, or twice the fastest peer, whichever asks
+            less.
         agree: Raises unless cmix's answer and a peer's agree.
+        rounds: How many turns each contender gets. Close races need several, as machines drift.
     """
 
     name: str
@@ -34,6 +36,7 @@ class Job:
     agree: Callable[[Any, Any], None] = lambda ours, theirs: np.testing.assert_allclose(
         ours, theirs, rtol=1e-9
     )
+    rounds: int = 1
 
 
 def best_time(call: Call, seconds: float) -> float:
@@ -54,12 +57,12 @@ def measure(job: Job, seconds: float) -> dict[str, float]:
     for limit in job.limits.values():
         limit()
     del ours
-    times = {}
-    for name, call in {"cmix": job.cmix, **job.peers, **job.limits}.items():
+    times: dict[str, float] = {}
+    for name, call in job.rounds * [*{"cmix": job.cmix, **job.peers, **job.limits}.items()]:
         time.sleep(0.03)  # lets the last contender's threads stop spinning
         # BLAS's spinning threads would rob Numba's of their cores.
         with threadpool_limits(1 if "Numba" in name else None, "blas"):
-            times[name] = best_time(call, seconds)
+            times[name] = min(times.get(name, np.inf), best_time(call, seconds / job.rounds))
     return times
 
 
@@ -74,8 +77,9 @@ def row(job: Job, times: dict[str, float]) -> str:
         against, wanted = job.target
         fastest = min(job.peers, key=times.__getitem__, default=None)
         if against == "goal":
-            easier = fastest and times[fastest] / wanted > 1.25 * times["copy"]
-            against, wanted = ("best", wanted) if easier else ("copy", 1 / 1.25)
+            limit = next(iter(job.limits))
+            easier = fastest and times[fastest] / wanted > 1.25 * times[limit]
+            against, wanted = ("best", wanted) if easier else (limit, 1 / 1.25)
         against = fastest if against == "best" else against
         ratio = times[against] / times["cmix"]
         cells[3:] = (

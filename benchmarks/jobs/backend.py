@@ -1,4 +1,4 @@
-"""The back end, on 1e7 values."""
+"""The back end, on 1e7 values unless stated."""
 
 import os
 import subprocess
@@ -41,6 +41,50 @@ def log_pmf_jobs(rng: np.random.Generator) -> Iterator[Job]:
             )
 
 
+def other_log_pmf_jobs(rng: np.random.Generator) -> Iterator[Job]:
+    """Short input, and other types and strides."""
+    mean, p = rng.gamma(3, 3, SIZE // 10), rng.uniform(0.01, 0.99, 1000)
+    k, n = rng.poisson(mean), rng.integers(1, 50, 1000)
+    poisson = special.poisson_logpmf, poisson_formula
+    for name, ours, formula, arguments in [
+        ("scalars", *poisson, (3, 2.5)),
+        ("1e3 values", *poisson, (k[:1000], mean[:1000])),
+        ("1e3 values", special.binomial_logpmf, binomial_formula, (rng.binomial(n, p), n, p)),
+        ("1e3 values", special.log_poisson, poisson_formula, (mean[:1000], mean[1000:2000])),
+        ("1e3 values", special.log_rising, rising_formula, (mean[:1000], 2 + k[:1000])),
+        ("1e6 values", special.log_rising, rising_formula, (mean, 2 + k)),
+        ("1e6 bytes, one mean", special.poisson_logpmf, poisson_table, (k.astype("B"), 4.5)),
+        ("1e6 counts, one mean", special.poisson_logpmf, poisson_table, (k, 4.5)),
+        ("1e6 float32", *poisson, (k.astype("f"), mean.astype("f"))),
+        ("5e5 values, strided", *poisson, (k[::2], mean[::2])),
+        ("1e3 counts by 1e3 means", special.poisson_logpmf, poisson_outer, (k[:1000, None], p)),
+    ]:
+        yield Job(
+            f"{ours.__name__}, {name}",
+            partial(ours, *arguments),
+            {"formula": partial(formula, *arguments)},
+            target=("formula", 2 if np.broadcast(*arguments).size > 1000 else 1),
+            agree=partial(assert_allclose, rtol=1e-4 if "float32" in name else 1e-9),
+        )
+
+
+def poisson_table(k: Array, mean: float) -> Array:
+    return poisson_formula(np.arange(k.max() + 1.0), mean).take(k)
+
+
+def poisson_outer(k: Array, mean: Array) -> Array:
+    return k * np.log(mean) - mean - gammaln(k + 1)
+
+
+def rising_formula(a: Array, k: Array) -> Array:
+    return gammaln(a + k) - gammaln(a) - k * np.log(a)
+
+
+def numpy_logsumexp(a: Array, axis: int | None) -> Array:
+    peak = a.max(axis, keepdims=True)
+    return np.log(np.exp(a - peak).sum(axis)) + peak.squeeze(axis)
+
+
 def scipy_weights(log_likelihood: Array, log_prior: Array) -> Array:
     """Gives no evidence, which would cost SciPy a second call."""
     return softmax(log_likelihood + log_prior, axis=-1)
@@ -56,13 +100,36 @@ def weights_jobs(rng: np.random.Generator) -> Iterator[Job]:
             {"SciPy": partial(logsumexp, a, axis)},
             target=("SciPy", 3),
         )
-    for members in 10, 1000, SIZE:
-        arguments = values.reshape(-1, members), np.log(rng.dirichlet(np.ones(members)))
+    some = values[: SIZE // 10]
+    for name, a, axis in [
+        ("1e3 values", values[:1000], None),
+        ("50 rows of 20", values[:1000].reshape(50, 20), 1),
+        ("5e5 rows of 2", some.reshape(-1, 2), 1),
+        ("2 columns of 5e5", some.reshape(-1, 2), 0),
+        ("20 columns of 5e4", some.reshape(-1, 20), 0),
+        ("1e7 float32", values.astype("f"), None),
+        ("5e6 values, strided", values[::2], None),
+    ]:
         yield Job(
-            f"posterior_weights, {members:,} members",
+            f"logsumexp, {name}",
+            partial(special.logsumexp, a, axis),
+            {"NumPy": partial(numpy_logsumexp, a, axis)},
+            target=("NumPy", 2 if a.size > 1000 else 1),
+            agree=partial(assert_allclose, rtol=1e-5 if "float32" in name else 1e-9),
+        )
+    for name, likelihoods, ratio in [
+        *((f"{members:,} members", values.reshape(-1, members), 3) for members in (10, 1000, SIZE)),
+        ("1e3 values", values[:1000], 1),
+        ("5e5 rows of 2", some.reshape(-1, 2), 2),
+        ("1e4 rows of 256, float32", values[:2_560_000].astype("f").reshape(-1, 256), 2),
+        ("5e4 rows of 20, Fortran order", some.reshape(20, -1).T, 2),
+    ]:
+        arguments = likelihoods, np.log(rng.dirichlet(np.ones(likelihoods.shape[-1])))
+        yield Job(
+            f"posterior_weights, {name}",
             partial(backend.posterior_weights, *arguments),
             {"softmax": partial(scipy_weights, *arguments)},
-            target=("softmax", 3),
+            target=("softmax", ratio),
             agree=lambda ours, theirs: assert_allclose(ours[0], theirs, rtol=1e-9),
         )
 
@@ -77,40 +144,43 @@ def einsum_actions(weights: Array, conditionals: Array, loss: Array) -> Array:
 
 
 def actions_jobs(rng: np.random.Generator) -> Iterator[Job]:
-    for members, letters in (2, 2), (4, 50), (10, 4), (100, 10):
-        arguments = (
-            rng.dirichlet(np.ones(members)),
-            rng.dirichlet(np.ones(letters), (members, SIZE // (members * letters))),
-            1 - np.eye(letters),
-        )
-        flat = arguments[1].ravel()
+    shapes = [(2, 2), (4, 50), (10, 4), (100, 10), (4, 20), (4, 256)]
+    cases = [(*shape, SIZE // (shape[0] * shape[1]), "d") for shape in shapes]
+    cases += [(3, 2, 1000, "d"), (3, 20, 1000, "d"), (3, 256, 1000, "d"), (10, 4, 10**5, "f")]
+    for members, letters, positions, kind in cases:
+        conditionals = rng.dirichlet(np.ones(letters), (members, positions)).astype(kind)
+        arguments = rng.dirichlet(np.ones(members)), conditionals, 1 - np.eye(letters)
+        flat = conditionals.ravel()
         yield Job(
-            f"bayes_actions, {members} members, {letters} letters",
+            f"bayes_actions, {members} members, {letters} letters, T = {positions:,}, {flat.dtype}",
             partial(backend.bayes_actions, *arguments),
             {
                 "matmul": partial(matmul_actions, *arguments),
                 "einsum": partial(einsum_actions, *arguments),
             },
             limits={"one read": partial(np.dot, flat, flat)},
-            target=("best", 2),
+            target=("goal", 2) if positions > 1000 else ("best", 1),
             agree=assert_array_equal,
         )
 
 
-def start_and_import(module: str) -> None:
+def start(program: str) -> None:
     # Installed packages have their bytecode, so the checkout must be allowed to keep its own.
     environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
-    subprocess.run([sys.executable, "-c", f"import {module}"], env=environment, check=True)
+    subprocess.run([sys.executable, "-c", program], env=environment, check=True)
 
 
 def jobs() -> Iterator[Job]:
     rng = np.random.default_rng(0)
     yield from log_pmf_jobs(rng)
+    yield from other_log_pmf_jobs(rng)
     yield from weights_jobs(rng)
     yield from actions_jobs(rng)
-    yield Job(
-        "start Python and import cmix",
-        partial(start_and_import, "cmix"),
-        limits={"import numpy": partial(start_and_import, "numpy")},
-        target=("import numpy", 1 / 1.5),
-    )
+    first_call = "cmix.denoise([1, 5], cmix.PoissonBackground(cmix.Multiples(1), 2))"
+    for name, program in ("", ""), (", then denoise once", first_call):
+        yield Job(
+            f"start Python and import cmix{name}",
+            partial(start, f"import cmix; {program}"),
+            limits={"import numpy": partial(start, "import numpy")},
+            target=("import numpy", 1 / 1.5),
+        )

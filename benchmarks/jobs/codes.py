@@ -8,6 +8,8 @@ from benchmarks import code_peers, peers
 from benchmarks.harness import Job
 from cmix import codes
 
+LONG = 10**7
+
 
 def select(rows):
     chosen = codes.select(rows, [codes.Poisson(), codes.Geometric()], axis=1)
@@ -19,12 +21,78 @@ def same_choices(ours, theirs):
     np.testing.assert_array_equal(ours[1], theirs[1])
 
 
+def one_read(x):
+    """The machine's limit: a threaded pass over the memory that holds x."""
+    whole = x if x.base is None or x.flags.forc else x.base
+    return partial(code_peers.read_numba, whole.reshape(-1).view(np.uint64))
+
+
+def length_job(name, x, model, code, peer):
+    call, others = partial(codes.length, x, model, code), {"NumPy": partial(peer, x)}
+    if x.size < LONG:
+        return Job(f"{name}, n = 1e3", call, others, target=("NumPy", 1))
+    return Job(f"{name}, n = 1e7", call, others, {"one read": one_read(x)}, ("goal", 2))
+
+
+def model_jobs(rng, counts):
+    waits, normal = rng.exponential(size=LONG), rng.normal(size=LONG)
+    wide, bits = rng.geometric(0.2, LONG) - 1, rng.integers(0, 2, LONG)
+    bayes, running, poisson = codes.Bayes(), codes.Prequential(), codes.Poisson()
+    for x, model, code, peer in [
+        (counts, poisson, bayes, code_peers.bayes_poisson),
+        (wide, codes.Geometric(), bayes, code_peers.bayes_geometric),
+        (wide, codes.NegativeBinomial(3), bayes, code_peers.bayes_negative_binomial),
+        (counts.clip(0, 20), codes.Binomial(20), bayes, code_peers.bayes_binomial),
+        (waits, codes.Exponential(), bayes, code_peers.bayes_exponential),
+        (waits, codes.Gamma(2.5), bayes, code_peers.bayes_gamma),
+        (np.exp(waits), codes.Pareto(1), bayes, code_peers.bayes_pareto),
+        (normal, codes.NormalVariance(0), bayes, code_peers.bayes_normal_variance),
+        (normal, codes.NormalMean(1), bayes, code_peers.bayes_normal_mean),
+        (counts, poisson, codes.BIC(), code_peers.bic_poisson),
+        (counts + 1, poisson, codes.TwoPart(), code_peers.two_part_poisson),
+        (waits, codes.Exponential(), running, code_peers.prequential_exponential),
+        (normal, codes.NormalMean(1), running, code_peers.prequential_normal_mean),
+    ]:
+        name = f"{type(code).__name__}, {type(model).__name__}"
+        for size in 1000, LONG:
+            yield length_job(name, x[:size], model, code, peer)
+    yield length_job(
+        "Prequential, Poisson", counts[:1000], poisson, running, peers.prequential_numpy
+    )
+    yield length_job(
+        "NML, Bernoulli", bits[:1000], codes.Bernoulli(), codes.NML(), code_peers.nml_bernoulli
+    )
+    for letters in 2, 20, 256:
+        x, model = rng.integers(0, letters, LONG), codes.Categorical(letters)
+        peer = partial(code_peers.bayes_letters, letters=letters)
+        for form in x[:1000], x, x.astype(np.uint8):
+            yield length_job(f"Bayes, {letters} letters, {form.dtype}", form, model, bayes, peer)
+    for name, x, peer in [
+        ("uint8", counts.astype(np.uint8), code_peers.bayes_poisson),
+        ("int32", counts.astype(np.int32), code_peers.bayes_poisson),
+        ("whole floats", 1.0 * counts, lambda x: code_peers.bayes_poisson(x.astype(np.intp))),
+        ("every other value", counts.repeat(2)[::2], code_peers.bayes_poisson),
+        ("mean 5,000", counts + rng.poisson(5000, 1000).repeat(10**4), code_peers.bayes_poisson),
+    ]:
+        yield length_job(f"Bayes, Poisson, {name}", x, poisson, bayes, peer)
+    for name, x in ("float32", waits.astype("f")), ("every other value", waits.repeat(2)[::2]):
+        peer = code_peers.bayes_exponential
+        yield length_job(f"Bayes, Exponential, {name}", x, codes.Exponential(), bayes, peer)
+    for name, x, model, code in [
+        ("Poisson", counts, poisson, codes.NML((0, 100))),
+        ("Bernoulli", bits, codes.Bernoulli(), codes.NML()),
+        ("10 letters", counts % 10, codes.Categorical(10), codes.NML()),
+    ]:
+        call = partial(codes.length, x, model, code)
+        yield Job(f"NML, {name}, n = 1e7", call, limits={"sum": x.sum}, target=("sum", 0.5))
+
+
 def jobs():
     rng = np.random.default_rng(0)
     rows = rng.poisson(4, (1_000_000, 20))
-    x = rows.ravel()[:10_000_000]
+    x = rows.ravel()[:LONG]
     yield Job(
-        "prequential Poisson length, n = 1e7",
+        "Prequential, Poisson, n = 1e7",
         partial(codes.length, x, codes.Poisson(), codes.Prequential()),
         {
             "NumPy": partial(peers.prequential_numpy, x),
@@ -32,19 +100,7 @@ def jobs():
         },
         target=("Numba", 3),
     )
-    wide, bits = rng.geometric(0.2, x.size) - 1, rng.integers(0, 2, x.size)
-    for name, data, model, code in [
-        ("Bayes Poisson", x, codes.Poisson(), codes.Bayes()),
-        ("Bayes geometric", wide, codes.Geometric(), codes.Bayes()),
-        ("NML Poisson", x, codes.Poisson(), codes.NML((0, 100))),
-        ("NML Bernoulli", bits, codes.Bernoulli(), codes.NML()),
-        ("NML categorical", x % 10, codes.Categorical(10), codes.NML()),
-    ]:
-        call = partial(codes.length, data, model, code)
-        yield Job(f"{name} length, n = 1e7", call, limits={"sum": data.sum}, target=("sum", 0.5))
-    waits = rng.exponential(size=x.size)
-    call = partial(codes.length, waits, codes.Exponential())
-    yield Job("Bayes exponential length, n = 1e7", call, limits={"sum": waits.sum})
+    yield from model_jobs(rng, x)
     yield Job(
         "select, 1e6 rows of 20",
         partial(select, rows),
@@ -52,7 +108,7 @@ def jobs():
             "NumPy": partial(code_peers.select_numpy, rows),
             "Numba": partial(code_peers.select_numba, rows),
         },
-        {"sum": rows.sum},
-        ("best", 2),
+        {"one read": one_read(rows)},
+        ("goal", 2),
         same_choices,
     )
