@@ -194,3 +194,27 @@ def test_only_real_numbers_are_taken():
         posterior_weights([0], [1j])
     with pytest.raises(TypeError, match="loss must hold real numbers"):
         bayes_actions([1], [[[1]]], "squared")
+
+
+@pytest.mark.parametrize("dtype", ["f", "d", "h", "e", ">d", "?"])
+@pytest.mark.parametrize("shape", [(100, 3), (7, 70), (2, 9000)])
+def test_weights_have_the_same_bits_for_any_type_and_strides(dtype, shape):
+    rng = np.random.default_rng(0)
+    table, prior = rng.normal(0, 9, shape).astype(dtype), rng.normal(size=shape[1])
+    repeated = np.broadcast_to(table[0], shape), np.broadcast_to(table[:, :1], shape)
+    for form in table, np.asfortranarray(table), table[::-1, ::-1], *repeated:
+        expected = posterior_weights(np.array(form, float, order="C"), prior)
+        for ours, plain in zip(posterior_weights(form, prior), expected, strict=True):
+            assert_array_equal(ours, plain)
+
+
+@pytest.mark.parametrize(("members", "letters", "estimates"), [(1, 2, 1), (7, 5, 6), (3, 33, 9)])
+def test_actions_from_float32_are_worked_out_in_float64(members, letters, estimates):
+    rng = np.random.default_rng(0)
+    weights, loss = rng.random(members), rng.random((estimates, letters))
+    conditionals = rng.random((members, 1003, letters), np.float32) ** 4
+    risks = np.einsum("k,ktx,ex->te", weights, conditionals.astype(float), loss)
+    assert_array_equal(bayes_actions(weights, conditionals, loss), risks.argmin(axis=1))
+    conditionals[-1, 1001, 1] = -1e-30
+    with pytest.raises(ValueError, match="conditionals"):
+        bayes_actions(weights, conditionals, loss)

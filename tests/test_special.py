@@ -193,6 +193,34 @@ def test_arguments_are_not_expanded():
     assert peak < 1.05 * result.nbytes
 
 
+@pytest.mark.parametrize(
+    ("function", "names"),
+    [
+        (special.poisson_logpmf, ["k", "mean"]),
+        (special.log_poisson, ["k", "mean"]),
+        (special.binomial_logpmf, ["k", "n", "p"]),
+        (special.log_rising, ["a", "k"]),
+        (special.logsumexp, ["a"]),
+    ],
+)
+def test_a_type_error_names_the_argument(function, names):
+    for bad in names:
+        with pytest.raises(TypeError, match=f"^{bad} must hold real numbers, not complex"):
+            function(*(1j if name == bad else 1 for name in names))
+
+
+@pytest.mark.parametrize("dtype", ["b", "B", "h", "I", "q", "Q", ">q"])
+@pytest.mark.parametrize("low", [-1, 0, 60])
+def test_many_counts_under_one_law_have_the_bits_of_floats(dtype, low):
+    k = np.random.default_rng(0).integers(low, low + 50, (90, 200)).astype(dtype)
+    for form in k, k.T, k[::-1, ::2]:
+        for mean in 0, 4.5, -1:
+            expected = special.poisson_logpmf(1.0 * form, mean)
+            assert_array_equal(special.poisson_logpmf(form, mean), expected, strict=True)
+        expected = special.binomial_logpmf(1.0 * form, 70, 0.3)
+        assert_array_equal(special.binomial_logpmf(form, 70, 0.3), expected, strict=True)
+
+
 def test_bad_arguments_are_refused():
     with pytest.raises(ValueError, match=r"\(2,\), \(3,\).* do not broadcast"):
         special.poisson_logpmf([1, 2], [1, 2, 3])

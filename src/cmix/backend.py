@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cmix._core.actions import least_mixed_risk
+from cmix._core.elementwise import reals
 from cmix._core.weights import normalise
 from cmix._typing import Array
 
@@ -26,7 +27,7 @@ def posterior_weights(log_likelihood: ArrayLike, log_prior: ArrayLike) -> tuple[
     Raises:
         ValueError: If a value is NaN or +inf, or if no member is possible.
     """
-    likelihood, prior = _floats("log_likelihood", log_likelihood), _floats("log_prior", log_prior)
+    likelihood, prior = _numbers("log_likelihood", log_likelihood), _floats("log_prior", log_prior)
     if likelihood.ndim == 0 or likelihood.shape[-1] == 0:
         raise ValueError(
             f"log_likelihood has shape {likelihood.shape}; give it a last axis of members"
@@ -72,7 +73,8 @@ def bayes_actions(weights: ArrayLike, conditionals: ArrayLike, loss: ArrayLike) 
             weight is positive, or a loss is NaN or −inf.
     """
     weights, loss = _floats("weights", weights), _floats("loss", loss)
-    conditionals = _floats("conditionals", conditionals)
+    conditionals = _numbers("conditionals", conditionals)
+    conditionals = np.asarray(conditionals, "f" if conditionals.dtype == "f" else float, "C")
     if (
         conditionals.ndim != 3
         or weights.shape != conditionals.shape[:1]
@@ -84,31 +86,32 @@ def bayes_actions(weights: ArrayLike, conditionals: ArrayLike, loss: ArrayLike) 
             f"{loss.shape}; use (members,), (members, positions, letters) and (estimates, letters),"
             " with at least one estimate and one letter"
         )
+    actions = np.empty(conditionals.shape[1], np.intp)
+    if least_mixed_risk(weights, conditionals, loss, actions):
+        return actions
     _require(_is_mass(weights), "weights", weights, "use a finite number from 0 up")
     if not weights.any():
         raise ValueError("weights has no positive entry; give some member a weight above 0")
     _require(loss > -np.inf, "loss", loss, "use a finite number, or inf to forbid the estimate")
-    actions = np.empty(conditionals.shape[1], np.intp)
-    if not least_mixed_risk(weights, conditionals, loss, actions):
-        valid = _is_mass(conditionals) | (weights == 0)[:, None, None]
-        _require(valid, "conditionals", conditionals, "use a probability")
-        raise ValueError("weights times conditionals overflows; scale the weights to sum to 1")
-    return actions
+    valid = _is_mass(conditionals) | (weights == 0)[:, None, None]
+    _require(valid, "conditionals", conditionals, "use a probability")
+    raise ValueError("weights times conditionals overflows; scale the weights to sum to 1")
+
+
+def _numbers(name: str, values: Any) -> Array:
+    array = reals(name, values)
+    masked = isinstance(values, np.ndarray) and hasattr(values, "mask")
+    return np.where(values.mask, np.nan, array) if masked else array
 
 
 def _floats(name: str, values: ArrayLike) -> Array:
-    array = np.asanyarray(values)
-    if array.dtype.kind not in "biuf":
-        raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
-    if hasattr(array, "mask"):
-        array = np.ma.filled(array.astype(np.float64), np.nan)
-    return np.require(array, np.float64, ("C", "A", "E"))
+    return np.asarray(_numbers(name, values), float, "C")
 
 
 def _add(likelihood: Array, prior: Array) -> Array:
     try:
         with np.errstate(all="ignore"):
-            return np.add(likelihood, prior, order="C")
+            return np.add(likelihood, prior, order="C", dtype=float)
     except ValueError:
         raise ValueError(
             f"log_prior has shape {prior.shape} and log_likelihood {likelihood.shape}; "

@@ -4,7 +4,7 @@ The functions broadcast, and answer values outside their domain with −inf or N
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,16 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike
 
 from cmix._core import log_pmfs
+from cmix._core.elementwise import reals
+from cmix._core.gather import gather
+from cmix._core.tally import survey
 from cmix._core.weights import log_sum_columns, normalise
 from cmix._typing import Array
 
 __all__ = ["binomial_logpmf", "log_poisson", "log_rising", "logsumexp", "poisson_logpmf"]
 
 _MIN_COLUMNS = 8  # fewer do not fill a vector, and are better copied into rows
+_MIN_TABULATED = 2**12  # counts
 
 
 def poisson_logpmf(k: ArrayLike, mean: ArrayLike) -> Any:
@@ -30,7 +34,7 @@ def poisson_logpmf(k: ArrayLike, mean: ArrayLike) -> Any:
     Returns:
         A float64 array of the broadcast shape, or a scalar for scalars.
     """
-    return log_pmfs.poisson_logpmf(k, mean)[()]
+    return _of_counts(log_pmfs.poisson_logpmf, reals("k", k), reals("mean", mean))
 
 
 def binomial_logpmf(k: ArrayLike, n: ArrayLike, p: ArrayLike) -> Any:
@@ -44,7 +48,7 @@ def binomial_logpmf(k: ArrayLike, n: ArrayLike, p: ArrayLike) -> Any:
     Returns:
         A float64 array of the broadcast shape, or a scalar for scalars.
     """
-    return log_pmfs.binomial_logpmf(k, n, p)[()]
+    return _of_counts(log_pmfs.binomial_logpmf, reals("k", k), reals("n", n), reals("p", p))
 
 
 def log_poisson(k: ArrayLike, mean: ArrayLike) -> Any:
@@ -57,7 +61,7 @@ def log_poisson(k: ArrayLike, mean: ArrayLike) -> Any:
     Returns:
         A float64 array of the broadcast shape, or a scalar for scalars.
     """
-    return log_pmfs.log_poisson(k, mean)[()]
+    return _of_counts(log_pmfs.log_poisson, reals("k", k), reals("mean", mean))
 
 
 def log_rising(a: ArrayLike, k: ArrayLike) -> Any:
@@ -73,7 +77,20 @@ def log_rising(a: ArrayLike, k: ArrayLike) -> Any:
     Returns:
         A float64 array of the broadcast shape, or a scalar for scalars.
     """
-    return log_pmfs.log_rising(a, k)[()]
+    return log_pmfs.log_rising(reals("a", a), reals("k", k))[()]
+
+
+def _of_counts(formula: Callable[..., Array], k: Array, *parameters: Array) -> Any:
+    """Under one law, many counts from a short range look up their values in a table."""
+    many = k.size >= _MIN_TABULATED and k.dtype.kind in "iu"
+    if many and not any(parameter.ndim for parameter in parameters):
+        counts = k.reshape(1, -1)
+        low, high, _, _ = survey(counts)
+        if low >= 0 and high - low < k.size // 4 and high <= 2**53:
+            out = np.empty(counts.shape)
+            gather(counts, low, formula(np.arange(low, high + 2)[None], *parameters), None, out)
+            return out.reshape(k.shape)
+    return formula(k, *parameters)[()]
 
 
 def logsumexp(
@@ -90,8 +107,7 @@ def logsumexp(
         An array without those axes, or a scalar. Floats keep their dtype; others give float64.
     """
     a = np.atleast_1d(a)
-    if a.dtype.kind not in "biuf":
-        raise TypeError(f"a must hold real numbers, not {a.dtype}")
+    dtype, a = a.dtype if a.dtype.kind == "f" else float, reals("a", a)
     summed = range(a.ndim) if axis is None else sorted(normalize_axis_tuple(axis, a.ndim))
     if a.flags.fnc:
         totals = _log_totals(a.T, [a.ndim - 1 - i for i in reversed(summed)]).T
@@ -99,21 +115,19 @@ def logsumexp(
         totals = _log_totals(a, summed)
     if keepdims:
         totals = np.expand_dims(totals, tuple(summed))
-    return totals.astype(a.dtype if a.dtype.kind == "f" else np.float64, copy=False)[()]
+    return totals.astype(dtype, copy=False)[()]
 
 
 def _log_totals(a: Array, summed: Sequence[int]) -> Array:
-    """Sums over sorted axes. C-contiguous float64 is read in place if they are neighbours."""
+    """Sums over sorted axes, in place where the strides allow."""
     kept = [i for i in range(a.ndim) if i not in summed]
     totals = np.empty([a.shape[i] for i in kept])
     length = math.prod([a.shape[i] for i in summed])
     neighbours = len(summed) > 0 and summed[-1] - summed[0] < len(summed)
     if neighbours and (width := math.prod(a.shape[summed[-1] + 1 :])) >= _MIN_COLUMNS:
-        tables = np.require(a, np.float64, ("C", "A", "E")).reshape(
-            totals.size // width, length, width
-        )
+        tables = np.ascontiguousarray(a, float).reshape(totals.size // width, length, width)
         log_sum_columns(tables, totals.reshape(-1, width))
     else:
-        rows = np.require(a.transpose(*kept, *summed), np.float64, ("C", "A", "E"))
-        normalise(rows.reshape(totals.size, length), None, totals.reshape(-1))
+        rows = a.transpose(*kept, *summed).reshape(totals.size, length)
+        normalise(rows, None, totals.reshape(-1))
     return totals

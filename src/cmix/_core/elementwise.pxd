@@ -9,6 +9,7 @@ cdef struct Block:
     const double* arguments[MAX_ARGUMENTS]
     double* out
 
+cpdef object reals(str name, object values)
 cdef object evaluate(Task formula, tuple arguments, double nanoseconds)
 cdef object evaluate_in_stages(
     Task first_stage, int leading, Task formula, tuple arguments, double nanoseconds

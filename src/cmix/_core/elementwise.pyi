@@ -1,1 +1,5 @@
-"""The driver of elementwise formulas. It is called from Cython only."""
+from typing import Any
+
+from cmix._typing import Array
+
+def reals(name: str, values: Any) -> Array: ...

@@ -28,9 +28,9 @@ beforehand where broadcasting would repeat it. See log_pmfs.pyx.
 """
 
 from cpython.buffer cimport PyBUF_RECORDS, PyBUF_RECORDS_RO, PyBuffer_Release, PyObject_GetBuffer
-from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
-from libc.string cimport memcpy, strchr
+from libc.string cimport memcpy
 
+from cmix._core.operands cimport DOUBLE, LANES, Runs, read_runs, type_of
 from cmix._core.parallel cimport Task, run
 
 import numpy as np
@@ -42,35 +42,12 @@ cdef extern from *:
 
 cdef enum:
     MAX_AXES = 64  # NumPy's limit
-    LANES = 8
     TASK = 32 * BLOCK
-
-cdef enum Kind:
-    UNREADABLE = 0
-    FLOAT = 16  # an operand's type is its kind plus its size in bytes
-    SIGNED = 32
-    UNSIGNED = 48
-
-ctypedef fused Number:
-    double
-    float
-    int8_t
-    int16_t
-    int32_t
-    int64_t
-    uint8_t
-    uint16_t
-    uint32_t
-    uint64_t
 
 cdef struct Operand:
     const char* data
     int type
     Py_ssize_t strides[MAX_AXES]
-
-# `count` runs of `length` values: `stride` bytes lie between values, and `step` between runs.
-cdef struct Runs:
-    Py_ssize_t count, step, length, stride
 
 # Axes are listed from the last to the first.
 cdef struct Job:
@@ -81,56 +58,7 @@ cdef struct Job:
     Py_ssize_t shape[MAX_AXES]
     Operand operands[MAX_ARGUMENTS]
 
-cdef object asarray = np.asarray, empty = np.empty
-
-
-cdef inline void convert(const Number* source, Runs runs, double* out) noexcept nogil:
-    """It may write up to LANES values too many."""
-    cdef Py_ssize_t n = runs.length, i, j, lane
-    cdef double value
-    for j in range(runs.count):
-        if runs.stride == 0:
-            value, i = <double>source[0], 0
-            while i < n:
-                for lane in range(LANES):
-                    out[j * n + i + lane] = value
-                i += LANES
-        elif runs.stride == sizeof(Number):
-            for i in range(n):
-                out[j * n + i] = <double>source[i]
-        else:
-            for i in range(n):
-                out[j * n + i] = <double>(<const Number*>(<const char*>source + i * runs.stride))[0]
-        source = <const Number*>(<const char*>source + runs.step)
-
-
-cdef inline void read_runs(int type, const char* source, Runs runs, double* out) noexcept nogil:
-    cdef Py_ssize_t done = runs.length, wanted = runs.count * runs.length
-    if runs.step == 0:
-        runs.count = 1
-    if type == FLOAT + 8:
-        convert(<const double*>source, runs, out)
-    elif type == SIGNED + 8:
-        convert(<const int64_t*>source, runs, out)
-    elif type == FLOAT + 4:
-        convert(<const float*>source, runs, out)
-    elif type == SIGNED + 4:
-        convert(<const int32_t*>source, runs, out)
-    elif type == SIGNED + 2:
-        convert(<const int16_t*>source, runs, out)
-    elif type == SIGNED + 1:
-        convert(<const int8_t*>source, runs, out)
-    elif type == UNSIGNED + 8:
-        convert(<const uint64_t*>source, runs, out)
-    elif type == UNSIGNED + 4:
-        convert(<const uint32_t*>source, runs, out)
-    elif type == UNSIGNED + 2:
-        convert(<const uint16_t*>source, runs, out)
-    else:
-        convert(<const uint8_t*>source, runs, out)
-    while runs.step == 0 and done < wanted:
-        memcpy(out + done, out, min(done, wanted - done) * sizeof(double))
-        done *= 2
+cdef object asarray = np.asarray, empty = np.empty, ndarray = np.ndarray
 
 
 cdef inline const double* read_block(
@@ -145,7 +73,7 @@ cdef inline const double* read_block(
     for axis in range(1, job.axes):
         position[axis] = start[axis]
         row += start[axis] * operand.strides[axis]
-    if operand.type == FLOAT + 8 and stride == 8 and column + n <= job.shape[0] and n % LANES == 0:
+    if operand.type == DOUBLE and stride == 8 and column + n <= job.shape[0] and n % LANES == 0:
         return <const double*>row + column
     while True:
         runs.count, runs.length = 1, min(n - done, job.shape[0] - column)
@@ -194,24 +122,15 @@ cdef void formula_task "formula_task"(void* data, Py_ssize_t index, int thread) 
         start += n
 
 
-cdef int kind_of(char code) noexcept:
-    """NumPy marks swapped and unaligned data with a prefix, so they count as unreadable."""
-    if strchr(b"df", code):
-        return FLOAT
-    if strchr(b"lqihb", code):
-        return SIGNED
-    return UNSIGNED if strchr(b"LQIHB?", code) else UNREADABLE
-
-
-cdef int borrow(object argument, int place, Py_buffer* view) except -1:
-    array = asarray(argument)
-    if array.dtype.kind not in "biuf":
-        raise TypeError(f"argument {place + 1} must hold real numbers, not {array.dtype}")
-    PyObject_GetBuffer(array, view, PyBUF_RECORDS_RO)
-    if kind_of(view.format[0]) == UNREADABLE:
-        PyBuffer_Release(view)
-        PyObject_GetBuffer(array.astype(np.float64), view, PyBUF_RECORDS_RO)
-    return 0
+cpdef object reals(str name, object values):
+    """`values` as an array that kernels can read, which is a copy only for unusual types."""
+    array = values if type(values) is ndarray else asarray(values)
+    dtype = array.dtype
+    if dtype.kind not in "biuf":
+        raise TypeError(f"{name} must hold real numbers, not {dtype}")
+    if dtype.char in "eg" or not (dtype.isnative and array.flags.aligned):
+        return array.astype(float)
+    return array
 
 
 cdef int broadcast(Job* job, const Py_buffer* views) except -1:
@@ -221,7 +140,7 @@ cdef int broadcast(Job* job, const Py_buffer* views) except -1:
     for i in range(job.count):
         job.axes = max(job.axes, views[i].ndim)
         job.operands[i].data = <const char*>views[i].buf
-        job.operands[i].type = kind_of(views[i].format[0]) + <int>views[i].itemsize
+        job.operands[i].type = type_of(&views[i])
     for axis in range(job.axes):
         job.shape[axis] = 1
         for i in range(job.count):
@@ -296,7 +215,7 @@ cdef object evaluate_in_stages(
         raise ValueError(f"a formula takes at most {MAX_ARGUMENTS} arguments")
     try:
         for argument in arguments:
-            borrow(argument, held, &views[held])
+            PyObject_GetBuffer(reals("each argument", argument), &views[held], PyBUF_RECORDS_RO)
             held += 1
         broadcast(&job, views)
         if leading and repeats(&job, leading):

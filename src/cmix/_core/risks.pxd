@@ -4,10 +4,13 @@ from libc.math cimport INFINITY
 
 from cmix._core.vector_math cimport weighted
 
+cdef extern from "tile_risks.h" nogil:
+    void cmix_tile_risks(const double*, const double**, Py_ssize_t, double*)
+
 cdef enum:
     LANES = 16
     ROWS = 64  # of a tile, which is laid out as [letter, row]
-    PATCH = 4
+    PATCH = 4  # estimates at a time
 
 cdef struct Loss:
     const double* table  # [estimate, letter]
@@ -48,43 +51,6 @@ cdef inline Py_ssize_t decide_row(Loss loss, const double* p) noexcept nogil:
     return best
 
 
-cdef inline void add_patch(
-    const double* tile, const double* loss, Py_ssize_t step, int estimates, int letters,
-    bint starts, double* risks,
-) noexcept nogil:
-    """Adds a patch of the loss to risks[e, row]. Constant sizes keep the patch in registers."""
-    cdef double patch[PATCH][PATCH]
-    cdef double risk
-    cdef Py_ssize_t row, x, e
-    for e in range(estimates):
-        for x in range(letters):
-            patch[e][x] = loss[e * step + x]
-    for row in range(ROWS):
-        for e in range(estimates):
-            risk = 0.0 if starts else risks[e * ROWS + row]
-            for x in range(letters):
-                risk += tile[x * ROWS + row] * patch[e][x]
-            risks[e * ROWS + row] = risk
-
-
-cdef inline void tile_risks(
-    const double* tile, const double* loss, Py_ssize_t n, int estimates, double* risks
-) noexcept nogil:
-    """risks[e, row] under a finite loss on n letters."""
-    cdef Py_ssize_t x = 1
-    if n >= PATCH:
-        add_patch(tile, loss, n, estimates, PATCH, True, risks)
-        x = PATCH
-    else:
-        add_patch(tile, loss, n, estimates, 1, True, risks)
-    while x + PATCH <= n:
-        add_patch(tile + x * ROWS, loss + x, n, estimates, PATCH, False, risks)
-        x += PATCH
-    while x < n:
-        add_patch(tile + x * ROWS, loss + x, n, estimates, 1, False, risks)
-        x += 1
-
-
 cdef inline void unbounded_risks(
     const double* tile, const double* loss, Py_ssize_t n, double* risks
 ) noexcept nogil:
@@ -100,17 +66,18 @@ cdef inline void unbounded_risks(
 cdef inline void decide_tile(Loss loss, const double* tile, Py_ssize_t* best) noexcept nogil:
     cdef double risks[PATCH * ROWS]
     cdef double least[ROWS]
+    cdef const double* losses[PATCH]
     cdef double risk
     cdef Py_ssize_t row, e, count, first = loss.estimates, n = loss.letters
     for row in range(ROWS):
         least[row], best[row] = INFINITY, 0
     while first > 0:
-        count = PATCH if loss.finite and first >= PATCH else 1
+        count = min(first, <Py_ssize_t>PATCH) if loss.finite else 1
         first -= count
-        if count == PATCH:
-            tile_risks(tile, loss.table + first * n, n, PATCH, risks)
-        elif loss.finite:
-            tile_risks(tile, loss.table + first * n, n, 1, risks)
+        if loss.finite:
+            for e in range(PATCH):
+                losses[e] = loss.table + (first + min(e, count - 1)) * n
+            cmix_tile_risks(tile, losses, n, risks)
         else:
             unbounded_risks(tile, loss.table + first * n, n, risks)
         for e in range(count - 1, -1, -1):

@@ -1,5 +1,6 @@
 """Softmax and log-sum-exp along rows, and log-sum-exp down columns."""
 
+from cpython.buffer cimport PyBUF_RECORDS_RO, PyBuffer_Release, PyObject_GetBuffer
 from libc.math cimport NAN
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy
@@ -8,16 +9,18 @@ from cmix._core.exp_sums cimport (
     LANES, MAX_COLUMNS, Total, exponentiate, finite_or_zero, log_of, merge, reciprocal,
     subtract_peak, sum_columns, sum_less_one, write_logs
 )
+from cmix._core.operands cimport DOUBLE, Runs, read_runs, type_of
 from cmix._core.parallel cimport run
 from cmix._core.vector_math cimport vector_exp
 
-cdef extern from *:
+cdef extern from "dispatch.h":
     """
     CMIX_VECTORISE(rows_task)
     CMIX_VECTORISE(columns_task)
     CMIX_VECTORISE(total_task)
     CMIX_VECTORISE(scale_task)
     """
+    void cmix_prefetch(const void*) nogil
     void rows_task_vectorised(void*, Py_ssize_t, int) noexcept nogil
     void columns_task_vectorised(void*, Py_ssize_t, int) noexcept nogil
     void total_task_vectorised(void*, Py_ssize_t, int) noexcept nogil
@@ -25,9 +28,12 @@ cdef extern from *:
 
 cdef enum:
     BLOCK = 4096  # values in one task; longer rows are cut into blocks of this length
+    STRIP = 64  # exponentials between two prefetches
 
 cdef struct Job:
-    const double* log_weights
+    const char* log_weights
+    int type
+    Py_ssize_t row_step, stride
     const double* log_prior  # or NULL
     double* weights  # or NULL
     double* log_totals
@@ -44,13 +50,31 @@ cdef struct Columns:
 cdef inline const double* with_prior(
     const Job* job, Py_ssize_t row, Py_ssize_t first, Py_ssize_t n, double* scratch
 ) noexcept nogil:
-    cdef const double* x = job.log_weights + row * job.length + first
+    cdef const char* source = job.log_weights + row * job.row_step + first * job.stride
+    cdef const double* x = <const double*>source
     cdef Py_ssize_t i
+    if job.type != DOUBLE or job.stride != sizeof(double):
+        read_runs(job.type, source, Runs(1, job.row_step, n, job.stride), scratch)
+        x = scratch
     if job.log_prior == NULL:
         return x
     for i in range(n):
         scratch[i] = x[i] + job.log_prior[first + i]
     return scratch
+
+
+cdef inline void exponentiate_fetching(
+    double* terms, Py_ssize_t n, const void* ahead, const void* also
+) noexcept nogil:
+    """Meanwhile asks for the n doubles at `ahead` and at `also`, which the next task reads."""
+    cdef Py_ssize_t strip, i
+    for strip in range(n // STRIP):
+        for i in range(STRIP // 8):
+            cmix_prefetch(<const double*>ahead + strip * STRIP + 8 * i)
+            cmix_prefetch(<const double*>also + strip * STRIP + 8 * i)
+        for i in range(STRIP):
+            terms[strip * STRIP + i] = vector_exp(terms[strip * STRIP + i])
+    exponentiate(terms + n - n % STRIP, n % STRIP)
 
 
 cdef inline void rows_in_turn(
@@ -63,7 +87,7 @@ cdef inline void rows_in_turn(
         peaks[row] = subtract_peak(
             with_prior(job, first + row, 0, n, terms + row * n), n, terms + row * n
         )
-    exponentiate(terms, rows * n)
+    exponentiate_fetching(terms, rows * n, job.log_weights + (first + rows) * job.row_step, terms)
     for row in range(rows):
         excess[row] = sum_less_one(terms + row * n, n)
         if job.weights:
@@ -79,10 +103,12 @@ cdef inline void rows_side_by_side(
     cdef double scales[MAX_COLUMNS]
     cdef Py_ssize_t n = job.length, row, i
     cdef double log_prior
-    for i in range(n):
-        log_prior = job.log_prior[i] if job.log_prior else 0.0
+    cdef Runs columns = Runs(n, job.stride, rows, job.row_step)
+    read_runs(job.type, job.log_weights + first * job.row_step, columns, terms)
+    for i in range(n if job.log_prior else 0):
+        log_prior = job.log_prior[i]
         for row in range(rows):
-            terms[i * rows + row] = job.log_weights[(first + row) * n + i] + log_prior
+            terms[i * rows + row] += log_prior
     sum_columns(terms, n, rows, rows, terms, peaks, excess)
     if job.weights:
         for row in range(rows):
@@ -125,7 +151,8 @@ cdef void total_task "total_task"(void* data, Py_ssize_t index, int _thread) noe
     cdef Py_ssize_t row = index // job.blocks, first = index % job.blocks * BLOCK
     cdef Py_ssize_t n = min(<Py_ssize_t>BLOCK, job.length - first)
     job.totals[index].peak = subtract_peak(with_prior(&job, row, first, n, terms), n, terms)
-    exponentiate(terms, n)
+    cdef const char* ahead = job.log_weights + row * job.row_step + (first + n) * job.stride
+    exponentiate_fetching(terms, n, ahead, job.log_prior + first + n if job.log_prior else terms)
     job.totals[index].excess = sum_less_one(terms, n)
     if job.weights:
         memcpy(job.weights + row * job.length + first, terms, n * sizeof(double))
@@ -147,6 +174,8 @@ cdef void merge_blocks(Job* job) noexcept nogil:
 
 cdef void scale_task "scale_task"(void* data, Py_ssize_t index, int _thread) noexcept nogil:
     cdef Job job = (<Job*>data)[0]
+    # Backwards, since the first pass left the end of the weights in cache.
+    index = job.rows * job.blocks - 1 - index
     cdef Py_ssize_t row = index // job.blocks, first = index % job.blocks * BLOCK, i
     cdef double* out = job.weights + row * job.length + first
     cdef double scale = job.scales[index]
@@ -167,7 +196,10 @@ cdef double normalise_row(
 ) noexcept nogil:
     """`normalise` for one row, on the calling thread. NaN if memory has run out."""
     cdef double log_total = NAN
-    cdef Job job = Job(log_weights, log_prior, weights, &log_total, NULL, NULL, 1, length, 1, 0)
+    cdef Job job = Job(
+        <const char*>log_weights, DOUBLE, 0, sizeof(double), log_prior, weights, &log_total,
+        NULL, NULL, 1, length, 1, 0,
+    )
     cdef Py_ssize_t block
     if length <= BLOCK:
         rows_task_vectorised(&job, 0, 0)
@@ -182,19 +214,22 @@ cdef double normalise_row(
 
 
 def normalise(
-    const double[:, ::1] log_weights,
-    double[:, ::1] weights,
-    double[::1] log_totals,
-    const double[::1] log_prior=None,
+    log_weights, double[:, ::1] weights, double[::1] log_totals, const double[::1] log_prior=None
 ):
     """Writes each row's softmax into `weights`, and its log-sum-exp into `log_totals`.
 
-    `weights` may be `log_weights` itself, or None. `log_prior` is first added to every row.
-    A row of −inf has weights 0 and total −inf. NaN spreads over its row.
+    `log_weights` is a matrix of any type and strides that `elementwise.reals` gives. `weights` may
+    be that itself, or None. `log_prior` is first added to every row. A row of −inf has weights 0
+    and total −inf. NaN spreads over its row.
     """
     cdef Job job
-    job.rows, job.length = log_weights.shape[0], log_weights.shape[1]
-    job.log_weights, job.log_totals = &log_weights[0, 0], &log_totals[0]
+    cdef Py_buffer view
+    PyObject_GetBuffer(log_weights, &view, PyBUF_RECORDS_RO)
+    job.log_weights, job.type = <const char*>view.buf, type_of(&view)
+    job.rows, job.length = view.shape[0], view.shape[1]
+    job.row_step, job.stride = view.strides[0], view.strides[1]
+    PyBuffer_Release(&view)
+    job.log_totals = &log_totals[0]
     job.weights = NULL if weights is None else &weights[0, 0]
     job.log_prior = NULL
     if log_prior is not None:
