@@ -234,6 +234,9 @@ def test_a_fit_along_an_axis_keeps_the_slices_labels():
     lengths = fit.self_information(frame(Y // 2)[::-1], frame(Y))
     assert_same(lengths, pd.Series(bare.self_information(Y // 2, Y), COLUMNS))
     assert fit["z"].log_evidence == bare[2].log_evidence
+    days = pd.date_range("2020-01-01", periods=len(COLUMNS))
+    by_day = cmix.fit(pd.DataFrame(Y, columns=days), COUNTS, axis=0)
+    assert by_day[days[2]].log_evidence == bare[2].log_evidence
     assert_same(fit[::-1].log_evidence, fit.log_evidence[::-1])
     assert_array_equal(fit.denoise(Y), bare.denoise(Y))
     for call in (fit.denoise, fit.update, fit.update(frame(Y)).posterior):

@@ -207,7 +207,8 @@ def test_families_are_values(case):
 
 @each_case(lambda case: case.name != "finite")  # large tables are shown by their shape
 def test_a_familys_repr_reads_as_its_call(case):
-    names = vars(cmix) | vars(cases) | {"example2": cmix.paper.example2}
+    names = {name: getattr(cmix, name) for name in cmix.__all__}
+    names |= vars(cases) | {"example2": cmix.paper.example2}
     for family in families_of(case):
         assert eval(repr(family), names) == family
 

@@ -1,5 +1,7 @@
 """The paths for one short or long array must give what the general path gives."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -57,3 +59,22 @@ def test_a_callable_loss_is_not_asked_about_counts_beyond_the_readings():
     table = abs(values[:, None] - values)
     found = cmix.denoise(y, family, lambda estimate, x: table[estimate.astype(int), x.astype(int)])
     np.testing.assert_array_equal(found, cmix.denoise(y, family, "absolute"))
+
+
+@pytest.mark.parametrize("odd", [3, 40, -1])
+def test_a_fitted_rule_on_a_long_array_checks_every_reading(odd):
+    y = np.resize(np.random.default_rng(9).poisson(2, 10_007), 2**22 + 5).astype(np.int32)
+    fit = cmix.fit(y[:50], cmix.paper.example3())
+    y[1000] = odd
+    for call in fit.predictive, fit.denoise, partial(fit.denoise, loss="absolute"):
+        if odd < 0:
+            with pytest.raises(ValueError, match=r"y\[1000\] is -1"):
+                call(y)
+        else:
+            np.testing.assert_allclose(call(y), call(np.arange(41, dtype="i4"))[y], rtol=1e-13)
+
+
+def test_means_of_large_counts_equal_the_general_path():
+    family, y = cmix.paper.example3(), np.random.default_rng(10).poisson(700, 500)
+    found = shortcut.denoised(y, family, as_loss("squared", family), "mixture")
+    np.testing.assert_allclose(found, cmix.denoise(y, family, axis=0), rtol=1e-13, strict=True)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from cmix._extremes import least
 from cmix._typing import Array
 from cmix.data.summaries import pick
 from cmix.families.base import Family
@@ -54,7 +55,7 @@ class Members:
     def of(cls, family: Family, posterior: Weights) -> "Members":
         """The members of a posterior, without those that no sequence gives any weight."""
         values, weights = posterior.members, posterior.weights
-        if weights.shape[1] > 64 and not (used := weights.any(axis=0)).all():
+        if weights.shape[1] > 64 and not (least(weights) or (used := weights.any(axis=0)).all()):
             values = {name: array.compress(used, axis=1) for name, array in values.items()}
             weights = weights.compress(used, axis=1)
         return cls(family, values, weights)
@@ -125,6 +126,8 @@ class Members:
             return on_block(self, rows, length)
         terms = terms_per_row(rows)
         row_step = min(length, _rows_per_block(terms))
+        if sets == 1 and row_step == length:
+            return on_block(self, rows, length)
         shared = letters > 1 and all(len(a) == 1 for a in (*self.values.values(), *rows.values()))
         per_set = row_step * (letters if shared else terms or 1)
         per_set += 0 if terms else self.weights.shape[1]

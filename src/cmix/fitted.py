@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cmix import blame, joint
+from cmix import blame, joint, shortcut
 from cmix._typing import Array
 from cmix.averaging import Need
 from cmix.data.containers import SliceLabels
@@ -15,12 +15,10 @@ from cmix.data.positions import Positions
 from cmix.data.summaries import Summary
 from cmix.errors import Impossible
 from cmix.families.base import Family
-from cmix.laws.table import Table
-from cmix.losses import as_loss, check_level
+from cmix.losses import Function, as_loss, check_level
 from cmix.mixture import Members, Mixture, Rule
-from cmix.parameters import ParameterPosterior
+from cmix.parameters import ParameterPosterior, describe
 from cmix.posterior import Posterior, singles
-from cmix.priors import Continuous
 from cmix.steps import chunked, estimate, read, weigh
 
 if TYPE_CHECKING:
@@ -68,8 +66,14 @@ class Fit:
     @np.errstate(all="ignore")
     def denoise(self, y: Any, loss: Any = None, *, out: Any = None, **per_position: Any) -> Any:
         """Estimates for the readings `y` under the fitted weights. See `cmix.denoise`."""
-        loss = as_loss(loss, self._declared)
-        return estimate(self._read(y, per_position), self._mixtures, self._declared, loss, out)
+        family = self._declared
+        loss = as_loss(loss, family)
+        if out is None and self._is_one_table(y, per_position) and not isinstance(loss, Function):
+            rule = Rule.of_law(self._mixtures[0][1], loss.decide, loss.kind)
+            estimates = shortcut.applied(y, family, rule, loss.dtype(family, y.dtype))
+            if estimates is not None:
+                return estimates
+        return estimate(self._read(y, per_position), self._mixtures, family, loss, out)
 
     @np.errstate(all="ignore")
     def posterior(self, y: Any, **per_position: Any) -> Posterior:
@@ -85,6 +89,10 @@ class Fit:
             (slices, Rule(mixture, Members.predictive, "size", Need.PREDICTIONS))
             for slices, mixture in self._mixtures
         ]
+        if self._is_one_table(y, per_position):
+            found = shortcut.applied(y, self._declared, rules[0][1], np.dtype(float))
+            if found is not None:
+                return found
         return self._read(y, per_position).apply(rules, np.dtype(float))
 
     @np.errstate(all="ignore")
@@ -203,6 +211,10 @@ class Fit:
             return array
         return self._labels.container.wrap(array.copy(), array.dtype)
 
+    def _is_one_table(self, y: Any, per_position: dict[str, Any]) -> bool:
+        plain = type(y) is np.ndarray and y.dtype.kind in "iu" and not per_position
+        return plain and self.axis is None and self._declared.tabulates
+
     def _read(self, y: Any, per_position: dict[str, Any], keep: bool = False) -> Positions:
         for name in self._required:
             if per_position.get(name) is None:
@@ -233,7 +245,7 @@ class Fit:
     def __getitem__(self, index: Any) -> "Fit":
         if not self._batch_shape:
             raise TypeError("this fit is of one sequence; fit with axis= to get one for each slice")
-        if isinstance(index, str) and self._labels is not None:
+        if self._labels is not None:
             index = self._labels.position(index)
         chosen = np.arange(math.prod(self._batch_shape)).reshape(self._batch_shape)[index]
         starts = [slices.start for slices, _ in self._mixtures]
@@ -264,24 +276,5 @@ class Fit:
             lines[1] += f"; mixture of {self.weights.size:,} members"
             lines[1] += f", log evidence {self.log_evidence:.6g}"
         for name in self._declared.free:
-            lines.append(f"  {name} = {self._describe(name)}")
+            lines.append(f"  {name} = {describe(self, name)}")
         return "\n".join(lines)
-
-    def _describe(self, name: str) -> str:
-        law = self.parameter(name)
-        mean, sd = law.mean(), law.std()
-        if self.method == "plugin":
-            return _figures(mean, 5)
-        if np.ndim(mean) == 0:
-            values = self.members[name].astype(float)
-            nodes = Table(self.weights[None, None].copy(), values, rising=False)
-            low, median, high = (nodes.quantile(q).item() for q in (0.1, 0.5, 0.9))
-            # A tail this heavy makes the mean say little, and it may not even exist.
-            if isinstance(self.family.priors[name], Continuous) and sd > high - low:
-                return f"{median:.2g} (median; 80% from {low:.2g} to {high:.2g})"
-        return f"{_figures(mean, 5)} ± {_figures(sd, 2)}"
-
-
-def _figures(value: Any, digits: int) -> str:
-    text = ", ".join(f"{entry:.{digits}g}" for entry in np.ravel(value))
-    return f"[{text}]" if np.ndim(value) else text

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from cmix._core.tally import survey, tally
 from cmix._typing import Array
 from cmix.data.positions import Positions
 from cmix.data.summaries import Summary
@@ -88,19 +89,20 @@ def self_information(mixture: Mixture, x: Array, readings: Summary) -> float:
         log_likelihood = total_log_likelihood(family, pairs, members)
         refuse_impossible(log_likelihood, members)
         return (log_likelihood - total_log_likelihood(Paired(family), pairs, members)).item()
+    if pairs.counts is not readings.counts:
+        readings = Summary({name: pairs.rows[name] for name in readings.rows}, pairs.counts)
     log_evidence = Mixture(family, _counted(readings), "mixture", mixture.tol).log_evidence.item()
     try:
-        return log_evidence - _log_joint_evidence(family, x, readings, pairs, mixture.tol)
+        return log_evidence - _log_joint_evidence(family, pairs, mixture.tol)
     except Impossible:
         return math.inf
 
 
-def _log_joint_evidence(
-    family: Family, x: Array, readings: Summary, pairs: Summary, tol: float | None
-) -> float:
+def _log_joint_evidence(family: Family, pairs: Summary, tol: float | None) -> float:
+    x = pairs.column("x")
     if family.alphabet is not None and not np.isin(x, family.alphabet).all():
         return -math.inf
-    factors = family.factorise(x[0], readings.column("y"))
+    factors = family.factorise(x, pairs.column("y"))
     if factors is None:
         return Mixture(Paired(family), pairs, "mixture", tol).log_evidence.item()
     total = 0.0
@@ -109,22 +111,30 @@ def _log_joint_evidence(
             return -math.inf
         rows = Positions(values, {}, factor, None).readings
         summary = rows.summary()
-        if readings.counts.strides[1]:  # rows stand for several positions each
-            summary = Summary(rows.by_position().columns, readings.counts)
+        if pairs.counts.strides[1]:  # rows stand for several positions each
+            summary = Summary(rows.by_position().columns, pairs.counts)
         total += Mixture(factor, summary, "mixture", tol).log_evidence.item()
     return total
 
 
 def _counted(summary: Summary) -> Summary:
     """Counts equal rows of small whole numbers, which makes the rest independent of T."""
-    varying = {name: row[0] for name, row in summary.rows.items() if row.size > 1}
-    if not varying or any(COUNTS.excludes(row).any() for row in varying.values()):
+    varying = {name: row for name, row in summary.rows.items() if row.size > 1}
+    extents = [survey(row)[:2] for row in varying.values()]
+    sizes = [high + 1 for _, high in extents]
+    span = math.prod(sizes)
+    if not varying or min(extents)[0] < 0 or span > 2**53:
         return summary
-    sizes = [int(row.max()) + 1 for row in varying.values()]
-    if math.prod(sizes) > 2**53 or (summary.counts != 1).any():
+    if summary.counts.strides[1] and (summary.counts != 1).any():
         return summary
-    keys = np.ravel_multi_index([row.astype(np.intp) for row in varying.values()], sizes)
-    keys, counts = np.unique(keys, return_counts=True)
+    keys, *others = varying.values()
+    for row, size in zip(others, sizes[1:], strict=True):
+        keys = keys * size + row
+    if span <= keys.size:
+        counts = tally(keys, 0, span)[0]
+        keys, counts = np.flatnonzero(counts), counts[counts > 0]
+    else:
+        keys, counts = np.unique(keys.astype(np.int64), return_counts=True)
     rows = zip(varying, np.unravel_index(keys, sizes), strict=True)
     return Summary(summary.rows | {name: 1.0 * row[None] for name, row in rows}, 1.0 * counts[None])
 

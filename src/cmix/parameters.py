@@ -108,3 +108,23 @@ def _quantiles(mixture: Mixture, name: str, values: Array, weights: Array, level
         )
     law = Table(np.ascontiguousarray(weights[None, None]), values, rising=False)
     return np.array([law.quantile(level).item() for level in levels])
+
+
+def describe(fit: Any, name: str) -> str:
+    """A parameter's posterior in a few words, for the repr of one sequence's fit."""
+    law = fit.parameter(name)
+    mean, sd = law.mean(), law.std()
+    if fit.method == "plugin":
+        return _figures(mean, 5)
+    if np.ndim(mean) == 0:
+        nodes = Table(fit.weights[None, None].copy(), fit.members[name].astype(float), rising=False)
+        low, median, high = (nodes.quantile(q).item() for q in (0.1, 0.5, 0.9))
+        # A tail this heavy makes the mean say little, and it may not even exist.
+        if isinstance(fit.family.priors[name], Continuous) and sd > high - low:
+            return f"{median:.2g} (median; 80% from {low:.2g} to {high:.2g})"
+    return f"{_figures(mean, 5)} ± {_figures(sd, 2)}"
+
+
+def _figures(value: Any, digits: int) -> str:
+    text = ", ".join(f"{entry:.{digits}g}" for entry in np.ravel(value))
+    return f"[{text}]" if np.ndim(value) else text

@@ -136,8 +136,9 @@ class Positions:
             return layout.flatten(old.restore(np.broadcast_to(flat, readings.shape)))
 
         columns = {key: widen(column) for key, column in readings.columns.items()}
-        columns[name] = layout.flatten(np.nan_to_num(values, posinf=np.inf, neginf=-np.inf))
-        missing = layout.flatten(np.isnan(values))
+        gaps = np.isnan(values)
+        columns[name] = layout.flatten(np.where(gaps, 0.0, values) if gaps.any() else values)
+        missing = layout.flatten(gaps)
         if readings.missing is not None:
             missing = missing | widen(readings.missing)
         wider.readings = Readings(columns, missing.shape, missing if missing.any() else None)

@@ -1,10 +1,15 @@
 """Matching one labelled array to another by its labels, or refusing to."""
 
+from collections.abc import Hashable
+from numbers import Integral
+from types import EllipsisType, NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cmix.data.containers.base import Axis, Container, Opened
+
+_POSITIONAL = Integral, np.bool_, tuple, range, slice, EllipsisType, NoneType
 
 
 def align(name: str, data: Opened, y: Container, widen: bool) -> tuple[Any, list[Axis]]:
@@ -156,8 +161,10 @@ class SliceLabels(NamedTuple):
                 "select the fitted slices, in the fitted order"
             )
 
-    def position(self, label: str) -> Any:
-        """Where a label is along the first axis of the slices."""
+    def position(self, label: Any) -> Any:
+        """Where a label is along the first axis of the slices. A NumPy index stays as it is."""
+        if isinstance(label, _POSITIONAL) or not isinstance(label, Hashable):
+            return label
         labels = self.container.axes[0].labels
         if labels is None or label not in labels:
             raise KeyError(f"this fit has no slice labelled {label!r}")
