@@ -18,6 +18,7 @@ LAYERS = [
     {"laws", "weighing"},
     {"families"},
     {"losses", "likelihood"},
+    {"stand_ins"},
     {"mixture"},
     {"posterior", "parameters", "joint"},
     {"diagnostics"},

@@ -70,7 +70,8 @@ def test_results_equal_those_without_a_mesh(case, monkeypatch):
         return fit, law.mean(), law.std(), law.ppf(0.1), law.sf(np.median(y) / 3)
 
     fit, *meshed = results()
-    assert fit._mixtures[0][1].likelihood.reduced.signed, "the case must use the mesh"
+    likelihood = fit._mixtures[0][1].likelihood
+    assert likelihood.reduced.counts.size < likelihood.readings.counts.size, "it needs stand-ins"
     monkeypatch.setattr(mixture, "FEW_ROWS", np.inf)
     exact_fit, mean, std, low, above = results()
     for found, wanted in zip(meshed[:3], (mean, std, low), strict=True):

@@ -52,7 +52,8 @@ class Column(NamedTuple):
     Attributes:
         domain: The values allowed.
         default: The value when the user gives none; None makes the column required.
-        ceiling: Maps this column's values to the greatest reading that they allow.
+        ceiling: Maps this column's values to the greatest reading that they allow. It must not
+            fall as they grow.
     """
 
     domain: Domain

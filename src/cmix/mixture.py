@@ -14,15 +14,13 @@ from cmix._typing import Array
 from cmix.averaging import Members, Need, Statistic
 from cmix.data.summaries import Summary, pick
 from cmix.errors import Crowded, Impossible
-from cmix.families.anchors import sample_of
 from cmix.families.base import Family
 from cmix.laws import Kind
 from cmix.likelihood import SummaryLikelihood, total_log_likelihood
 from cmix.meshing.charts import Chart
-from cmix.meshing.compression import Compression
 from cmix.meshing.interpolation import FEW_ROWS, few_rows, interpolated
-from cmix.priors import typical_value
 from cmix.probes import row_count, telling_rows
+from cmix.stand_ins import StandIns, chart_near, heaviest
 from cmix.tailoring import Tailor
 from cmix.weighing import maximise, weigh
 from cmix.weighing.members import DROPPED_MASS, QUADRATURE_TOL, Weights
@@ -30,6 +28,7 @@ from cmix.weighing.members import DROPPED_MASS, QUADRATURE_TOL, Weights
 METHODS = ("mixture", "plugin")
 _WORTH_THINNING = 2**18  # members times rows
 _TAILORED_ROWS = 256
+_LINEAR_NODES = 512  # about those of a chart `of_means`
 
 
 class Mixture:
@@ -48,74 +47,29 @@ class Mixture:
         self.family, self.summary, self.method, self.tol = family, summary, method, tol
         reduced, self.which = family.reduce(summary).distinct()
         try:
-            # With more unknowns the rows are weighed far more often, so a mesh pays sooner.
-            few = FEW_ROWS if len(family.priors) < 3 or method == "plugin" else FEW_ROWS / 8
-            if family.countable or reduced.counts.size <= few:
-                self._weigh(reduced)
+            if family.countable or reduced.counts.size <= FEW_ROWS / 8:
+                self.likelihood = SummaryLikelihood(family, reduced, summary)
+                self.posterior = self._weigh(self.likelihood, tol)
             else:
-                self._weigh_compressed(reduced)
+                # With more unknowns the rows are weighed far more often, so a mesh pays sooner.
+                few = FEW_ROWS if len(family.priors) < 3 or method == "plugin" else FEW_ROWS / 8
+                self.likelihood, self.posterior = StandIns(
+                    family, reduced, summary, self._weigh, tol
+                ).weighed(mesh=reduced.counts.size > few, rough=method != "plugin")
         except Impossible as error:
             if self.which is not None:
                 error.slice_index = int(np.argmax(self.which == error.slice_index))
             error.family = family
             raise
 
-    def _weigh(self, reduced: Summary) -> None:
-        self.likelihood = SummaryLikelihood(self.family, reduced, self.summary)
-        self.posterior: Weights = (
-            self._plug_in(reduced)
-            if self.method == "plugin"
-            else self.family.enumerate(reduced, self.tol or DROPPED_MASS)
-            or weigh(self.likelihood, self.family.priors, self.tol)
-        )
-
-    def _weigh_compressed(self, rows: Summary) -> None:
-        """Weighs stand-ins for many rows, until the posterior confirms that they were enough."""
-        guess = next(iter(self.family.modes(self.summary)), {})
-        members = {
-            name: np.array([guess[name] if name in guess else typical_value(prior)])
-            for name, prior in self.family.priors.items()
-        }
-        tol = self.tol or QUADRATURE_TOL
-        for attempt in range(4):
-            if attempt % 2 == 0:  # a chart drawn around a poor guess may be the trouble
-                if (chart := self.chart(members)) is None:
-                    break
-                compression = Compression(chart, rows, tol)
-            compression.adapt(partial(self._terms, members))
-            self._weigh(compression.summary())
-            members = self.heaviest(with_rivals=True)
-            if compression.holds(partial(self._terms, members)):
-                return
-        self._weigh(rows)
-
-    def _terms(self, members: Mapping[str, Array], rows: Mapping[str, Array]) -> Array:
-        size = len(next(iter(members.values())))
-        some = Members(
-            self.family, {name: v[None] for name, v in members.items()}, np.ones((1, size))
-        )
-        terms = self.family.log_likelihood(*some.arguments(rows))
-        return np.broadcast_to(terms, (1, size, max(column.size for column in rows.values())))[0]
-
-    def heaviest(self, with_rivals: bool = False) -> dict[str, Array]:
-        """One sequence's heaviest member; then the most extreme of the plausible ones."""
-        members, weights = self.posterior.members, self.posterior.weights[0]
-        chosen = [weights.argmax()]
-        if with_rivals and (plausible := np.flatnonzero(weights > 0.02 * weights.max())).size > 1:
-            for values in members.values():
-                chosen += [plausible[end(values[0, plausible])] for end in (np.argmin, np.argmax)]
-        return {name: values[0, chosen] for name, values in members.items()}
-
-    def chart(self, members: Mapping[str, Array]) -> Chart | None:
-        """The family's chart of one sequence's rows, near the first of these members."""
-        theta = self.family.complete({name: values[0] for name, values in members.items()})
-        sample = sample_of(self.summary).column("y")
-        return self.family.chart(theta, sample) if sample.size else None
-
-    def _plug_in(self, reduced: Summary) -> Weights:
-        best = self.family.maximise(reduced)
+    def _weigh(self, likelihood: SummaryLikelihood, tol: float | None) -> Weights:
+        family, reduced = self.family, likelihood.reduced
+        if self.method != "plugin":
+            enumerated = family.enumerate(reduced, tol or DROPPED_MASS)
+            return enumerated or weigh(likelihood, family.priors, tol)
+        best = family.maximise(reduced)
         if best is None:
-            best = maximise(self.likelihood, self.family.priors)
+            best = maximise(likelihood, family.priors)
         return Weights(dict(best), np.ones((reduced.batch, 1)), np.zeros((1, 1)))
 
     def single(self, sequence: int) -> "Mixture":
@@ -170,13 +124,17 @@ class Mixture:
         log_likelihood = total_log_likelihood(self.family, self.summary, members) - reference
         return (log_likelihood + at_top(self.posterior.log_prior) - np.log(at_top(weights)))[:, 0]
 
-    def members_for(self, rows: Mapping[str, Array], need: Need) -> Members:
-        """The members to average over at these rows."""
+    def members_for(
+        self, rows: Mapping[str, Array], need: Need, nodes: float = math.inf
+    ) -> Members:
+        """The members to average over at these rows, or at a mesh of about so many `nodes`."""
         posterior = self.posterior
         if self.family.countable or self.method == "plugin":
             return Members.of(self.family, posterior)
         count = row_count(rows)
-        many = count > _TAILORED_ROWS and count * posterior.weights.size > _WORTH_THINNING
+        many = (
+            count > _TAILORED_ROWS and min(count, nodes) * posterior.weights.size > _WORTH_THINNING
+        )
         if not (many or need is Need.CDFS):
             return Members.of(self.family, posterior)
         rows = {name: column for name, column in rows.items() if name != "x"}
@@ -246,18 +204,33 @@ class Rule:
 
     def on_shared(self, rows: dict[str, Array]) -> Array:
         mixture, size = self.mixture, rows["y"].size
-        members = mixture.members_for(rows, self.need)
+        if size <= _TAILORED_ROWS or mixture.family.countable:
+            return self.function(mixture.members_for(rows, self.need), rows)
+        chart, nodes = self._chart(rows)
+        members = mixture.members_for(rows, self.need, nodes)
         cheap = members.weights.size == 1 and self.kind != "root" and not members.atom
         few = few_rows(members.weights.size)
-        if size <= few or cheap or mixture.family.countable:
-            return self.function(members, rows)
-        chart = mixture.chart(mixture.heaviest())
-        # Columns beyond the chart's matter to a cdf at varying x, and to the replicates' density.
-        if chart is None or "x" in rows or (self.function is Members.predictive and len(rows) > 2):
+        if size <= few or cheap or chart is None:
             return self.function(members, rows)
         unit = None if self.kind == "size" else partial(members.evaluate, lambda law: law.std())
         tol = 0.5 * (mixture.tol or QUADRATURE_TOL)
         return interpolated(chart, rows, partial(self.function, members), unit, tol, few)
+
+    def _chart(self, rows: dict[str, Array]) -> tuple[Chart | None, float]:
+        """The chart on which to interpolate, if any, and about how many nodes it will have."""
+        mixture = self.mixture
+        # Columns beyond the chart's matter to a cdf at varying x, and to the replicates' density.
+        if "x" in rows or (self.function is Members.predictive and len(rows) > 2):
+            return None, math.inf
+        chart = chart_near(mixture.family, mixture.summary, heaviest(mixture.posterior))
+        if (
+            chart
+            and chart.of_means
+            and self.kind == "mean"
+            and min(map(np.size, rows.values())) > 1
+        ):
+            return chart.of_means, _LINEAR_NODES
+        return chart, FEW_ROWS if chart else math.inf
 
     def on_positions(self, rows: dict[str, Array]) -> Array:
         if self.which is None:

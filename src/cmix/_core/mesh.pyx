@@ -3,11 +3,12 @@
 Each pass finds a row's coordinates and cell anew, which is quicker than storing them.
 """
 
-from libc.math cimport fabs
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
 
+from cmix._core.cells cimport (
+    BLOCK, Job, Places, cell_of, column_of, find_slots, job_on, locate, read,
+)
 from cmix._core.parallel cimport Task, run
-from cmix._core.vector_math cimport from_bits, to_bits
 
 import numpy as np
 
@@ -27,116 +28,11 @@ cdef extern from "octet.h":
     void cmix_scale(double* out, double a) nogil
     void cmix_copy(double* out, const double* x) nogil
     void cmix_multiply(double* out, const double* x) nogil
-    void cmix_prefetch(const void*) nogil
     const double cmix_lane_bits[6][8]
 
 cdef enum:
     ORDER = 8
-    BLOCK = 128
-    AHEAD = 512  # rows
     RUN = 16  # neighbouring rows in a census
-    STRETCH = 16384
-
-cdef struct Column:
-    const char* data
-    Py_ssize_t step
-
-# The octaves of |c| + offset, from 2^first up, are each cut into 2^bits equal cells, and into
-# 2^finest slivers. See `Axis` in meshing/axes.py.
-cdef struct Axis:
-    double offset
-    uint64_t first, slivers, finest, packed_bits
-    const int32_t* cell_of_sliver
-
-cdef struct Job:
-    Column first, second, counts  # on a line, the second's data are NULL
-    double centre, gain, shift
-    bint relative
-    Py_ssize_t rows, stretch, slot_count, v_cells
-    Axis u_axis, v_axis
-    const int32_t* slots
-    double* table
-    uint8_t* marks
-    double* out
-
-# Where a block's rows lie: their slivers, and their coordinates within a cell, from −1 to 1.
-cdef struct Places:
-    uint32_t u_slivers[BLOCK]
-    uint32_t v_slivers[BLOCK]
-    uint32_t slots[BLOCK + 16]
-    double u[BLOCK]
-    double v[BLOCK]
-
-
-cdef inline const double* read(
-    Column column, Py_ssize_t start, Py_ssize_t n, double* buffer
-) noexcept nogil:
-    cdef const char* source = column.data + start * column.step
-    cdef Py_ssize_t t
-    if column.step == sizeof(double):
-        for t in range(n // 8):
-            cmix_prefetch(source + 8 * AHEAD + 64 * t)
-        return <const double*>source
-    for t in range(n):
-        buffer[t] = (<const double*>(source + t * column.step))[0]
-    return buffer
-
-
-cdef inline void place(
-    Axis axis, const double* c, Py_ssize_t n, uint32_t* slivers, double* within
-) noexcept nogil:
-    cdef uint64_t pattern, sliver, bits, negative
-    cdef double local
-    cdef Py_ssize_t t
-    for t in range(n):
-        pattern, negative = to_bits(fabs(c[t]) + axis.offset), -<uint64_t>(c[t] < 0)
-        pattern -= (axis.first + 1023) << 52
-        sliver = min(pattern >> (52 - axis.finest), axis.slivers)
-        slivers[t] = <uint32_t>(2 * sliver - negative)
-        bits = (axis.packed_bits >> (4 * min(pattern >> 52, <uint64_t>15))) & 15
-        local = from_bits((pattern << (12 + bits) >> 12) | (<uint64_t>1024 << 52)) - 3
-        within[t] = from_bits(to_bits(local) ^ (negative << 63))
-
-
-cdef inline void locate(
-    const Job* job, Py_ssize_t start, Py_ssize_t n, Places* places
-) noexcept nogil:
-    cdef double u[BLOCK]
-    cdef double buffers[2][BLOCK]
-    cdef const double* first = read(job.first, start, n, buffers[0])
-    cdef const double* v = NULL
-    cdef Py_ssize_t t
-    if job.second.data:
-        v = read(job.second, start, n, buffers[1])
-        place(job.v_axis, v, n, places.v_slivers, places.v)
-    if job.relative:
-        for t in range(n):
-            u[t] = (first[t] - job.centre) / v[t] * job.gain + job.shift
-    else:
-        for t in range(n):
-            u[t] = (first[t] - job.centre) * job.gain + job.shift
-    place(job.u_axis, u, n, places.u_slivers, places.u)
-
-
-cdef inline Py_ssize_t cell_of(const Job* job, const Places* places, Py_ssize_t t) noexcept nogil:
-    cdef Py_ssize_t cell = job.u_axis.cell_of_sliver[places.u_slivers[t]]
-    if job.second.data:
-        return cell * job.v_cells + job.v_axis.cell_of_sliver[places.v_slivers[t]]
-    return cell
-
-
-cdef inline void find_slots(
-    const Job* job, Py_ssize_t start, Py_ssize_t n, Places* places
-) noexcept nogil:
-    """Locates a block, and marks the rows with no slot, which then get the spare one at the end."""
-    cdef Py_ssize_t t, slot
-    locate(job, start, n, places)
-    for t in range(n):
-        slot = job.slots[cell_of(job, places, t)]
-        if slot < 0:
-            job.marks[(start + t) >> 3] |= 1 << ((start + t) & 7)
-            slot = job.slot_count - 1
-        places.slots[t] = <uint32_t>slot
 
 
 cdef void census_task "census_task"(void* data, Py_ssize_t _index, int _thread) noexcept nogil:
@@ -205,8 +101,10 @@ cdef inline void spread_stretch(const Job* job, Py_ssize_t index, int across) no
 
 cdef void spread_task "spread_task"(void* data, Py_ssize_t index, int _thread) noexcept nogil:
     cdef Job job = (<Job*>data)[0]
-    if job.second.data:
+    if job.across == ORDER:
         spread_stretch(&job, index, ORDER)
+    elif job.across == 2:
+        spread_stretch(&job, index, 2)
     else:
         spread_stretch(&job, index, 1)
 
@@ -239,33 +137,12 @@ cdef void interpolate_task "interpolate_task"(
     void* data, Py_ssize_t index, int _thread
 ) noexcept nogil:
     cdef Job job = (<Job*>data)[0]
-    if job.second.data:
+    if job.across == ORDER:
         interpolate_stretch(&job, index, ORDER)
+    elif job.across == 2:
+        interpolate_stretch(&job, index, 2)
     else:
         interpolate_stretch(&job, index, 1)
-
-
-cdef Column column_of(const double[:] values) except *:
-    return Column(<const char*>&values[0], values.strides[0])
-
-
-cdef Axis axis_of(description) except *:
-    cdef const int32_t[::1] cells = description.cell_of_sliver
-    return Axis(
-        description.offset, <int64_t>description.first, cells.shape[0] // 2 - 1,
-        description.finest, description.packed_bits, &cells[0],
-    )
-
-
-cdef Job job_on(mesh) except *:
-    cdef Job job
-    first, job.centre, job.gain, job.shift, job.relative = mesh.u
-    job.first, job.rows, job.stretch = column_of(first), len(first), STRETCH
-    job.u_axis, job.second.data = axis_of(mesh.along), NULL
-    if mesh.v is not None:
-        job.second, job.v_axis = column_of(mesh.v), axis_of(mesh.across)
-        job.v_cells = mesh.across.cells + 1
-    return job
 
 
 cdef object marked_rows(Task task, Job* job, const int32_t[::1] slots, double nanoseconds):
@@ -302,7 +179,7 @@ def spread(mesh, slots, counts, double[:, :, :, ::1] moments):
     The parts are equal stretches of the rows. Returns the rows `outside`, which use the last slot.
     """
     cdef Job job = job_on(mesh)
-    job.counts, job.table = column_of(counts), &moments[0, 0, 0, 0]
+    job.counts, job.table, job.across = column_of(counts), &moments[0, 0, 0, 0], moments.shape[2]
     job.slot_count, job.stretch = moments.shape[1], (job.rows // moments.shape[0] // 8 + 1) * 8
     return marked_rows(spread_task_vectorised, &job, slots, 3)
 
@@ -311,4 +188,5 @@ def interpolate(mesh, slots, double[:, :, ::1] polynomials, double[::1] out):
     """Evaluates polynomials[slot, j, i] at each row. Returns the rows `outside`, left at 0."""
     cdef Job job = job_on(mesh)
     job.table, job.slot_count, job.out = &polynomials[0, 0, 0], polynomials.shape[0], &out[0]
+    job.across = polynomials.shape[1]
     return marked_rows(interpolate_task_vectorised, &job, slots, 3)

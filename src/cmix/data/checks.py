@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cmix._extremes import greatest, least
+from cmix._extremes import Extent, extent
 from cmix._typing import Array
 from cmix.data.layout import Locate, first_place
 from cmix.domains import Column, Domain
@@ -33,18 +33,31 @@ def checked_columns(
     locate: Locate = first_place,
 ) -> list[str]:
     """Checks shapes and values, and returns the names of the columns with missing ones."""
+    return [n for n, found in checked_extents(columns, schema, shape, locate).items() if found.gaps]
+
+
+def checked_extents(
+    columns: dict[str, Array],
+    schema: Mapping[str, Column],
+    shape: tuple[int, ...],
+    locate: Locate = first_place,
+) -> dict[str, Extent]:
+    """Checks shapes and values, and returns what that showed of each column."""
     for name, column in columns.items():
         check_broadcasts(name, column, shape)
-    gaps = [n for n, c in columns.items() if check_column(n, c, schema[n].domain, locate)]
+    extents = {n: check_column(n, c, schema[n].domain, locate) for n, c in columns.items()}
     for name, column in columns.items():
         ceiling = schema[name].ceiling
-        if ceiling and "y" in columns and (over := columns["y"] > ceiling(column)).any():
+        if not ceiling or "y" not in columns:
+            continue
+        all_below = extents["y"].high <= ceiling(np.asarray(extents[name].low))
+        if not all_below and (over := columns["y"] > ceiling(column)).any():
             place, index = locate("y", over)
             raise ValueError(
                 f"{place} is {columns['y'][index]}, more than {name}="
                 f"{np.broadcast_to(column, shape)[index]} allows there; check both"
             )
-    return gaps
+    return extents
 
 
 def check_broadcasts(name: str, column: Array, shape: tuple[int, ...]) -> None:
@@ -56,27 +69,20 @@ def check_broadcasts(name: str, column: Array, shape: tuple[int, ...]) -> None:
         )
 
 
-def _extremes(values: Array) -> tuple[Any, Any]:
-    if values.size <= 4096:
-        return least(values), greatest(values)
-    return values.min().item(), values.max().item()  # these make no copy of a strided array
-
-
-def check_column(name: str, values: Array, domain: Domain, locate: Locate = first_place) -> bool:
-    """Refuses values outside the domain, and tells whether any is missing."""
-    if not values.size:
-        return False
-    low, high = _extremes(values)
-    fractions = domain.whole and values.dtype.kind == "f"
-    if domain.low <= low and high <= domain.high and not fractions:
-        return False
-    exact = values.astype(float, copy=False) if values.dtype.kind in "fb" else values
-    if (outside := domain.excludes(exact)).any():
-        place, index = locate(name, outside)
-        raise ValueError(
-            f"{place} is {values[index]}; each must be {domain.noun}, or NaN where it is missing"
-        )
-    return low != low
+def check_column(name: str, values: Array, domain: Domain, locate: Locate = first_place) -> Extent:
+    """Refuses values outside the domain."""
+    low, high, whole, _, _ = found = extent(values)
+    inside = domain.low <= low and high <= domain.high
+    # From 2^53 on, an integer may have been rounded into the domain.
+    if not inside or (domain.whole and not (whole and high < 2**53)):
+        exact = values.astype(float, copy=False) if values.dtype.kind in "fb" else values
+        if (outside := domain.excludes(exact)).any():
+            place, index = locate(name, outside)
+            raise ValueError(
+                f"{place} is {values[index]}; each must be {domain.noun}, "
+                "or NaN where it is missing"
+            )
+    return found
 
 
 def align_replicates(columns: dict[str, Array], replicates: int) -> dict[str, Array]:

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from cmix._extremes import least
+from cmix._extremes import extent, least
 from cmix._typing import Array
 from cmix.data import outputs
 from cmix.data.checks import (
@@ -15,6 +15,7 @@ from cmix.data.checks import (
     check_broadcasts,
     check_column,
     checked_columns,
+    checked_extents,
     complete_columns,
 )
 from cmix.data.containers import Container, SliceLabels, aligned, as_numbers, unwrap
@@ -75,19 +76,24 @@ class Positions:
     def _read_columns(self, columns: dict[str, Array], schema: Schema) -> None:
         if schema.replicates:
             columns = align_replicates(columns, schema.replicates)
-        gaps = checked_columns(columns, schema.columns, columns["y"].shape, self.locate)
-        if schema.replicates:
+            checked_columns(columns, schema.columns, columns["y"].shape, self.locate)
             columns = schema.condense(_as_floats(columns))
-            gaps = [name for name, column in columns.items() if np.isnan(column).any()]
         y = columns["y"]
+        for name, column in columns.items():
+            check_broadcasts(name, column, y.shape)
         self.layout = layout = Layout(y.shape, self.axis, y.ndim > 1 and y.flags.f_contiguous)
         flat = {
             name: column.reshape(1, 1) if column.size == 1 else layout.flatten(column)
             for name, column in columns.items()
         }
-        if not (gaps or schema.replicates) and (pairs := PairedCounts.of(flat, schema.columns)):
+        if schema.replicates:
+            extents = {name: extent(column) for name, column in columns.items()}
+        elif pairs := PairedCounts.of(flat, schema.columns):
             self.readings = pairs
             return
+        else:
+            extents = checked_extents(columns, schema.columns, y.shape, self.locate)
+        gaps = [name for name, found in extents.items() if found.gaps]
         flat, shape, missing = _as_floats(flat), (layout.slices, layout.length), None
         if gaps and y.size:
             missing = np.zeros(shape, bool)
@@ -99,6 +105,7 @@ class Positions:
                 if column.size > 1 or name in gaps:
                     flat[name] = np.where(missing, stand_in, column)
         self.readings = Readings(flat, shape, missing)
+        self.readings.extents = {n: extents[n] for n in flat if flat[n].size == columns[n].size}
 
     def slice_labels(self) -> SliceLabels | None:
         """What a fit along `axis` must remember of the labels, if there are any."""

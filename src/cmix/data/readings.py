@@ -1,13 +1,13 @@
 """Checked readings: they give step 1's summary, and carry step 4's results to each position."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 import numpy as np
 
 from cmix._core.gather import gather
 from cmix._core.tally import survey, tally
-from cmix._extremes import least
+from cmix._extremes import Extent, least
 from cmix._lazy import once
 from cmix._typing import Array
 from cmix.data.summaries import Summary, Tally, pick
@@ -41,6 +41,8 @@ class Readings:
     `missing` is None if all are present. Otherwise missing positions hold some other's values.
     """
 
+    extents: Mapping[str, Extent] = {}  # of some columns, from their checks
+
     def __init__(
         self, columns: dict[str, Array], shape: tuple[int, int], missing: Array | None
     ) -> None:
@@ -62,7 +64,9 @@ class Readings:
 
     def summary(self) -> Summary:
         if self.missing is None:
-            return Summary(self.columns, _ones(self.shape))
+            summary = Summary(self.columns, _ones(self.shape))
+            summary.extents.update(self.extents)
+            return summary
         if self.shape[0] > 1:
             return Summary(self.columns, 1.0 - self.missing)
         present = ~self.missing[0]
@@ -88,8 +92,6 @@ class Counts(Readings):
 
     Any other columns are `constants`, of shape (1, 1).
     """
-
-    every_value_is_a_row = True  # so a rule may be asked about values that do not occur
 
     def __init__(self, counts: Array, constants: dict[str, Array]) -> None:
         self.counts, self.constants, self.shape = counts, constants, counts.shape
@@ -164,7 +166,7 @@ class Counts(Readings):
         else:
             return self.by_position().apply(rule, dtype, vet)
         sparse = values.size > 2**14 or 32 < values.size > codes.size // 4
-        if sparse or not self.every_value_is_a_row:
+        if sparse:
             seen = self._histogram.any(axis=0) | (values == low)
             some = rule.on_shared(self.rows(values[None, seen]))
             table = np.zeros((len(some), values.size))

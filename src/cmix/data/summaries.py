@@ -1,10 +1,12 @@
 """Step 1's result: rows of data, and how often each occurs in each sequence."""
 
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from cmix._extremes import Extent, extent
 from cmix._lazy import once
 from cmix._typing import Array
 
@@ -18,6 +20,19 @@ def pick(arrays: Mapping[str, Array], *index: Any) -> dict[str, Array]:
         key = (slice(None),) * axis + (where,)
         picked = {name: a[key] if a.shape[axis] != 1 else a for name, a in picked.items()}
     return picked
+
+
+@lru_cache(maxsize=16)
+def scattered(length: int, most: int) -> Any:
+    """An index of at most so many places, one from each equal stretch of a vector.
+
+    Steps of the golden ratio keep them out of step with any period, such as a table's width.
+    """
+    if length <= most:
+        return slice(None)
+    stretches, width = np.arange(most), length / most
+    starts, widths = (stretches * width).astype(np.intp), int(width)
+    return starts + (stretches * 0.6180339887498949 % 1 * widths).astype(np.intp)
 
 
 class Summary:
@@ -55,7 +70,24 @@ class Summary:
         """The average over a single sequence's positions of one value per row; 0 if it is empty."""
         if self.counts.strides[1] == 0 and values.size:
             return float(values.sum() / values.size if values.strides[0] else values[0])
-        return float((self.counts[0] * values).sum() / max(self.size.item(), 1))
+        return float(np.einsum("i,i", self.counts[0], values) / max(self.size.item(), 1))
+
+    @once
+    def extents(self) -> dict[str, Extent]:
+        """Those of the columns that have been found so far."""
+        return {}
+
+    def extent(self, name: str) -> Extent:
+        """The range and the sums of a column's entries, whatever their counts."""
+        if name not in self.extents:
+            self.extents[name] = extent(self.rows[name])
+        return self.extents[name]
+
+    def mean_of(self, name: str) -> float:
+        """The `mean` of a column."""
+        if self.counts.strides[1] == 0 and self.counts.size:
+            return self.extent(name).total / self.rows[name].size
+        return self.mean(self.column(name))
 
     def where(self, keep: Array) -> "Summary":
         """Some of a single sequence's rows."""
@@ -72,7 +104,9 @@ class Summary:
 
     def detached(self) -> "Summary":
         """A copy that shares no memory with the user's arrays."""
-        return Summary({name: rows.copy() for name, rows in self.rows.items()}, self.counts)
+        copy = Summary({name: rows.copy() for name, rows in self.rows.items()}, self.counts)
+        copy.extents = self.extents
+        return copy
 
     def merged(self, other: "Summary") -> "Summary":
         """The summary of both pieces of each sequence."""

@@ -2,19 +2,34 @@
 
 import numpy as np
 
-from cmix._extremes import greatest, least
+from cmix._extremes import extent, greatest, least
 from cmix._typing import Array
-from cmix.data.summaries import Summary
+from cmix.data.summaries import Summary, scattered
 
 _SAMPLE = 4096
 
 
+def spread_about(summary: Summary, name: str, centre: float = 0.0) -> float:
+    """The rms distance of a column from `centre`."""
+    if summary.counts.strides[1] == 0 and summary.counts.size:  # all rows count alike
+        found, size = summary.extent(name), summary.rows[name].size
+        square = found.squares / size
+        variance = square - centre * (2 * found.total / size - centre)
+        if max(1e-280, square / 100) < variance < 1e280:  # little has cancelled
+            return float(variance**0.5)
+    column = summary.column(name)
+    return root_mean_square(summary, column - centre if centre else column)
+
+
 def root_mean_square(summary: Summary, values: Array) -> float:
     """The rms over positions of one value per row, without overflow or underflow."""
-    if summary.counts.strides[1] == 0:  # all count alike, so one pass may do
-        total = np.einsum("i,i", values, values)
-        if 1e-280 < total < 1e280:
-            return float(total / values.size) ** 0.5
+    counts = summary.counts[0]
+    if counts.strides[0] == 0:
+        square = extent(values).squares / max(values.size, 1)
+    else:
+        square = np.einsum("i,i,i", counts, values, values) / max(summary.size.item(), 1)
+    if 1e-280 < square < 1e280:
+        return float(square**0.5)
     unit = max(greatest(values), -least(values)) if values.size else 0
     if not unit:
         return 0.0
@@ -22,11 +37,11 @@ def root_mean_square(summary: Summary, values: Array) -> float:
     return float(unit * summary.mean(np.square(scaled, out=scaled)) ** 0.5)
 
 
-def sample_of(summary: Summary) -> Summary:
-    """A few thousand evenly spaced rows, which is enough for a starting point."""
-    length = summary.counts.shape[1]
-    if length <= _SAMPLE:
+def sample_of(summary: Summary, most: int = _SAMPLE) -> Summary:
+    """Rows from all over one sequence, which are enough for a starting point."""
+    counts = summary.counts
+    if counts.size <= most:
         return summary
-    some = slice(None, None, 1 + length // _SAMPLE)
-    rows = {name: summary.column(name)[None, some] for name in summary.rows}
-    return Summary(rows, summary.counts[:, some])
+    some = scattered(counts.size, most)
+    rows = {name: c[0][some][None] if c.size > 1 else c for name, c in summary.rows.items()}
+    return Summary(rows, counts[0][some][None] if counts.strides[1] else counts[:, :most])

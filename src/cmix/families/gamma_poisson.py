@@ -10,7 +10,7 @@ from cmix._core.splits import log_add
 from cmix._typing import Array, Generator
 from cmix.data.summaries import Summary
 from cmix.domains import COUNTS, NON_NEGATIVE, POSITIVE, PROBABILITIES, Column
-from cmix.families import source_bounds
+from cmix.families import histograms, source_bounds
 from cmix.families.anchors import sample_of
 from cmix.families.base import Family
 from cmix.families.splits import Splits, log_negative_binomial
@@ -80,12 +80,16 @@ class GammaPoisson(Family):
         return x, rng.poisson(columns["exposure"] * (x + theta.background))
 
     def chart(self, theta: Any, sample: Array) -> Chart:
-        return Chart(
+        chart = Chart(
             ("count", "ratio"),
             lambda rows: (rows.y, rows.exposure),
             lambda y, exposure: {"y": y, "exposure": exposure},
             levels=(0, 1),
         )
+        plain = self.known.get("sparsity") == self.known.get("background") == 0
+        if plain and type(self) is GammaPoisson:  # a subclass may have other formulas
+            return chart._replace(stand_ins=histograms.of_rates, of_means=histograms.BY_EXPOSURE)
+        return chart
 
     def default_priors(self, summary: Summary) -> Mapping[str, Any]:
         rate = BetaPrime(_overall_rate(summary))
@@ -126,5 +130,5 @@ def _log_null(theta: Any, rows: Any) -> Array:
 
 def _overall_rate(summary: Summary) -> float:
     """Counts per unit of exposure, with half a count added so that it is never 0."""
-    exposure = summary.mean(summary.column("exposure")) * summary.size.item()
-    return (summary.mean(summary.column("y")) * summary.size.item() + 0.5) / (exposure or 1.0)
+    size = summary.size.item()
+    return (summary.mean_of("y") * size + 0.5) / (summary.mean_of("exposure") * size or 1.0)

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from cmix._extremes import greatest, least
 from cmix.data.summaries import Summary
-from cmix.families.anchors import root_mean_square, sample_of
+from cmix.families.anchors import sample_of, spread_about
 from cmix.families.base import Family
 from cmix.priors import Choice, Continuous, typical_value
 from cmix.priors.continuous import Beta, Cauchy, HalfCauchy, LogNormal
@@ -38,7 +37,7 @@ def default_priors(family: Family, summary: Summary) -> Mapping[str, Any]:
 
 def _only_exact_value(family: Family, summary: Summary, noise: float) -> float | None:
     """The one value that the exact readings, and any known mean, repeat."""
-    if noise and least(summary.rows["se"] if summary.counts.size else np.ones(1)):
+    if noise and (summary.extent("se").low or not summary.counts.size):
         return None
     y = summary.column("y")
     exact = y[summary.column("se") == 0] if noise else y
@@ -52,12 +51,12 @@ def _only_exact_value(family: Family, summary: Summary, noise: float) -> float |
 
 def _sizes(family: Family, summary: Summary) -> tuple[float, float, float, float]:
     """The readings' centre, their spread about it, a guess at `noise`, and the mean `se`."""
-    y, se = summary.column("y"), summary.mean(summary.column("se"))
-    centre = float(family.known["mean"]) if "mean" in family.known else summary.mean(y)
-    spread = root_mean_square(summary, y - centre if centre else y)
+    se = summary.mean_of("se")
+    centre = float(family.known["mean"]) if "mean" in family.known else summary.mean_of("y")
+    spread = spread_about(summary, "y", centre)
     if family.replicates and "noise" in family.priors and summary.rows["spare"].any():
-        scatter = root_mean_square(summary, summary.column("scatter"))
-        noise = scatter / summary.mean(summary.column("spare")) ** 0.5
+        scatter = spread_about(summary, "scatter")
+        noise = scatter / summary.mean_of("spare") ** 0.5
     elif "noise" in family.unknown:
         noise = spread / (se or 1.0) / 2**0.5
     else:
@@ -68,8 +67,8 @@ def _sizes(family: Family, summary: Summary) -> tuple[float, float, float, float
 def _refuse_confounded(family: Family, summary: Summary) -> None:
     if not {"noise", "scale"} <= set(family.unknown) or family.known.get("sparsity") != 0:
         return
-    se = summary.rows["se"]
-    if se.size and np.ptp(se) <= 1e-6 * se.max() and not np.any(summary.rows.get("spare", 0)):
+    se = summary.extent("se")
+    if 0 <= se.high - se.low <= 1e-6 * se.high and not np.any(summary.rows.get("spare", 0)):
         raise ValueError(
             "with one reading of each value and equal se, the readings show only "
             "scale² + noise², so both cannot be UNKNOWN; give noise a number or a prior of "
@@ -99,20 +98,22 @@ def modes(family: Family, summary: Summary) -> Sequence[Mapping[str, float]]:
 def _from_moments(family: Family, sample: Summary) -> dict[str, float]:
     centre, spread, noise, se = _sizes(family, sample)
     sparsity = float(family.known.get("sparsity", 0.5))
-    error = noise * root_mean_square(sample, sample.column("se")) / (spread or 1.0)
+    error = noise * spread_about(sample, "se") / (spread or 1.0)
     scale = (spread or noise * se) * (max(1 - error**2, 0.05) / max(1 - sparsity, 0.01)) ** 0.5
     return {"mean": centre, "scale": scale, "noise": noise, "sparsity": sparsity}
 
 
 def _discounted(summary: Summary) -> Summary:
     """Counts a reading for less if it is so imprecise that its noise would swamp the moments."""
-    se = summary.rows["se"]
-    if not se.size or greatest(se) <= _IMPRECISE * least(se):
+    found = summary.extent("se")
+    if found.high <= _IMPRECISE * found.low:
         return summary
     se = summary.column("se")
-    noisy = summary.where(se > 0)
+    noisy = summary if found.low else summary.where(se > 0)
     limit = _IMPRECISE * math.exp(noisy.mean(np.log(noisy.column("se"))))
-    return Summary(summary.rows, summary.counts * (limit / np.maximum(se, limit)) ** 2)
+    shares = np.maximum(se, limit)[None]
+    np.square(np.divide(limit, shares, out=shares), out=shares)
+    return Summary(summary.rows, np.multiply(shares, summary.counts, out=shares))
 
 
 def _places_of_null(
@@ -126,10 +127,13 @@ def _places_of_null(
     if widths.size and widths.min() < spread / 100:
         places.append(ordered[widths.argmin() + run // 2])
     y, se, size = summary.column("y"), summary.column("se"), summary.size.item()
+    sharp_se = spread_in_se * min(0.25 / size**0.5, 10 / size)
+    if summary.extent("se").low >= max(small_se, sharp_se):
+        return places
     precise = np.flatnonzero(se < small_se)
     precise = precise[np.argsort(se[precise], kind="stable")[:64]]
     # A reading that alone outweighs the rest makes a spike, which counts if the mean may be there.
-    spikes = np.flatnonzero(se < spread_in_se * min(0.25 / size**0.5, 10 / size))
+    spikes = np.flatnonzero(se < sharp_se)
     if spikes.size:
         centre = summary.mean(np.where(se < math.inf, y, places[0]))
         spikes = spikes[abs(y[spikes] - centre) < 6 * spread / size**0.5 * (1 + 30 / size)]
@@ -138,7 +142,7 @@ def _places_of_null(
 
 def informative(summary: Summary) -> Summary:
     """The rows whose `se` is finite."""
-    if not summary.counts.size or greatest(summary.rows["se"]) < math.inf:
+    if not summary.counts.size or summary.extent("se").high < math.inf:
         return summary
     return summary.where(summary.column("se") < math.inf)
 

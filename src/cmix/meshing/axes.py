@@ -1,5 +1,6 @@
 """The cells along one coordinate, and the polynomials on them."""
 
+import math
 from functools import cache, lru_cache
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ ORDER = 8
 _ROUGH_ORDER = 4
 _MAX_OCTAVES = 52
 # The bits of each octave's number of cells at level 0; the last entry repeats.
-_BITS = {"line": (3, 2, 0), "ratio": (0,), "count": (0, 1, 2, 1)}
+_BITS = {"line": (3, 2, 0), "ratio": (0,), "count": (0, 1, 2, 1), "linear": (0,)}
 _OFFSETS = {"line": 8.0, "ratio": 0.0, "count": 8.5}
 
 
@@ -28,7 +29,7 @@ class Axis:
     """Cells whose edges lie on the leading bits of |c| + offset, as the kernel finds them.
 
     Attributes:
-        exact: For each cell, whether its nodes are all the counts that it holds.
+        exact: For each cell, whether a polynomial through its nodes can make no error.
         fine: Nodes that include each cell's ends.
         rough: Fewer nodes, which sum a smooth function well enough for a first weighing.
         cell_of_sliver: Each octave has 2^finest slivers. Entry 2s is the cell of sliver s, and
@@ -37,7 +38,7 @@ class Axis:
     """
 
     def __init__(self, kind: Kind, first: int, octaves: int, level: int) -> None:
-        self.first, self.offset = first, _OFFSETS[kind]
+        self.first, self.offset = first, _OFFSETS.get(kind, 2.0**first)
         octave = np.arange(max(octaves, 16))
         bits = np.array(_BITS[kind]).take(octave, mode="clip") + level
         if kind == "count":
@@ -54,10 +55,13 @@ class Axis:
         if kind == "line":
             self.cell_of_sliver[1:-2:2] = cells + widths.size
             centres, radii = np.append(centres, -centres), np.append(radii, radii)
-        self.exact = (radii == ORDER / 2) & (kind == "count")
+        self.exact = (radii == ORDER / 2) & (kind == "count") | (kind == "linear")
 
         centres, radii = centres[:, None], radii[:, None]
-        if kind == "count":
+        if kind == "linear":
+            ends = np.array([[-1.0, 0.0]])
+            self.fine = self.rough = _nodes(centres + radii * ends, ends)
+        elif kind == "count":
             points = np.round(centres + (radii - 0.5) * _lobatto())
             points[self.exact] = centres[self.exact] + np.arange(ORDER) - (ORDER - 1) / 2
             self.fine = self.rough = _nodes(points, (points - centres) / radii)
@@ -78,6 +82,9 @@ _axis = lru_cache(maxsize=64)(Axis)
 
 def axis_for(kind: Kind, sample: Array, level: int) -> Axis:
     """An axis that reaches a little beyond a sample of the coordinate."""
+    if kind == "linear":
+        # The second node, in the middle of the one cell, is the power of 2 that the sample reaches.
+        return _axis(kind, math.ceil(math.log2(greatest(sample) or 1)) + 1, 1, 0)
     sizes = np.abs(sample) + _OFFSETS[kind]
     exponents = np.frexp(sizes[(sizes > 1e-300) & (sizes < 1e300)])[1]
     if not exponents.size:

@@ -6,8 +6,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from cmix._typing import Array
+from cmix.data.summaries import Summary
 
-Kind = Literal["line", "ratio", "count"]
+Kind = Literal["line", "ratio", "count", "linear"]
 
 
 class Scaled(NamedTuple):
@@ -28,12 +29,16 @@ class Chart(NamedTuple):
 
     Attributes:
         kinds: For each coordinate, "line" if the formulas vary on a scale of about 1 near 0 and
-            more slowly far away, "ratio" if they vary with its logarithm, or "count".
+            more slowly far away, "ratio" if they vary with its logarithm, or "count". The second
+            may be "linear", if it is not negative and they are linear in it.
         forward: From a namespace of columns to the coordinates. The first may be `Scaled`, and
             the second constant.
         backward: From the two coordinates to a dict of columns. Other columns are taken as 0.
         analytic: Whether the log-likelihood is known to have no kinks, so that cells may be wider.
         levels: How often to halve each coordinate's cells from the start.
+        stand_ins: From one sequence and a tolerance to a few rows that serve all members in its
+            place, or to None. The mesh then has no part in step 2.
+        of_means: A cheaper chart that will do for X's mean.
     """
 
     kinds: tuple[Kind, Kind]
@@ -41,6 +46,8 @@ class Chart(NamedTuple):
     backward: Callable[[Array, Array], Mapping[str, Array]]
     analytic: bool = True
     levels: tuple[int, int] = (0, 0)
+    stand_ins: Callable[[Summary, float], Summary | None] | None = None
+    of_means: "Chart | None" = None
 
 
 def straight_chart(centre: float, unit: float, second: str | None = None) -> Chart:

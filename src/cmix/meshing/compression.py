@@ -29,8 +29,11 @@ class Compression:
         if self.trusted.size:
             self.moments, self.loose = self.mesh.moments(self.rows.counts[0])
 
-    def adapt(self, terms: Terms) -> None:
-        """Chooses the cells to trust near these members, on a finer mesh if too few would do."""
+    def adapt(self, terms: Terms, most_levels: int = _FINEST) -> bool:
+        """Chooses the cells to trust near these members, on a finer mesh if too few would do.
+
+        Returns False if the finest mesh allowed still has too few.
+        """
         while self.trusted.size:
             by_axis = self._errors(terms)
             errors = by_axis.sum(axis=0)
@@ -39,16 +42,17 @@ class Compression:
             self.trusted[order] = np.cumsum(errors[order] ** 2) <= (self.tol / 2) ** 2
             rough = self.mesh.population * ~self.trusted
             affordable = np.prod(self.mesh.shape) + self.rows.counts.size / 100
-            if rough.sum() <= affordable or self.levels.max() == _FINEST:
-                return
+            if rough.sum() <= affordable or self.levels.max() >= most_levels:
+                return bool(rough.sum() <= affordable)
             self.levels += ((by_axis >= errors / 3) * rough).sum(axis=1) >= rough.sum() / 3
             self._build()
+        return False
 
-    def holds(self, terms: Terms) -> bool:
-        """Whether the differences between these members' log-likelihoods are right within tol."""
+    def error(self, terms: Terms) -> float:
+        """About how far off the differences between these members' log-likelihoods may be."""
         if not self.trusted.any():
-            return True
-        return bool(np.sum(self._errors(terms).sum(axis=0)[self.trusted] ** 2) <= self.tol**2)
+            return 0.0
+        return float(np.sum(self._errors(terms).sum(axis=0)[self.trusted] ** 2) ** 0.5)
 
     def _errors(self, terms: Terms) -> Array:
         """What each cell may add to the error of the posterior, along u and along v."""

@@ -9,6 +9,7 @@ import numpy as np
 from cmix._core import mesh as kernels
 from cmix._lazy import once
 from cmix._typing import Array
+from cmix.data.summaries import scattered
 from cmix.meshing.axes import ORDER, Nodes, axis_for, legendre_powers
 from cmix.meshing.charts import Chart, Scaled
 
@@ -39,7 +40,7 @@ class Mesh:
             u = u._replace(gain=u.gain / v.flat[0], relative=False)
         self.u, self._constant = u._replace(values=self._column(u.values)), v
 
-        some = slice(None, None, 1 + self.size // _SAMPLE)
+        some = scattered(self.size, _SAMPLE)
         sample = (self.u.values[some] - u.centre) / (v[some] if u.relative else 1) * u.gain
         self.along = axis_for(chart.kinds[0], sample, levels[0] + chart.levels[0])
         self.across = (
@@ -49,7 +50,7 @@ class Mesh:
         )
         grid = np.zeros((self.along.cells + 1, self.across.cells + 1 if self.across else 1))
         kernels.census(self, min(1 + self.size // _CENSUS, 32), grid.ravel())
-        order = ORDER if self.across else 1
+        order = self.across.fine.points.shape[1] if self.across else 1
         on_axes = grid[:-1, :-1] if self.across else grid[:-1]
         self._i, self._j = i, j = np.nonzero(on_axes > 1.5 * ORDER * order - 1)
         self._grid_shape, self.population = grid.shape, grid[i, j]
@@ -112,12 +113,12 @@ class Mesh:
         """
         to_legendre = legendre_powers()[1]
         terms = polynomials @ to_legendre.T
-        if self.v is not None:
+        if self.shape[1] == ORDER:
             terms = to_legendre @ terms
         terms = np.abs(terms)
         sizes = np.zeros((2, *terms.shape[:-2]))
         sizes[0] = self.u_open * terms[..., -2:].sum(axis=(-1, -2))
-        if self.v is not None:
+        if self.shape[1] == ORDER:
             sizes[1] = self.v_open * terms[..., -2:, :].sum(axis=(-1, -2))
         return sizes
 

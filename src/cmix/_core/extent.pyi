@@ -1,0 +1,3 @@
+from cmix._typing import Array
+
+def extent(values: Array) -> tuple[float, float, bool, float, float]: ...

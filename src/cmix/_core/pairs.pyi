@@ -1,0 +1,3 @@
+from cmix._typing import Array
+
+def encode(first: Array, second: Array, width: int, height: int, codes: Array) -> Array: ...

@@ -1,0 +1,107 @@
+"""Stand-ins for many rows of counts, where the log-likelihood falls into terms of one count each.
+
+Such terms are large and cancel, so each function gives None if rounding would come near `tol`.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from cmix._core.tally import tally
+from cmix._typing import Array
+from cmix.data.summaries import Summary
+from cmix.families.anchors import sample_of
+from cmix.meshing.charts import Chart
+from cmix.meshing.mesh import Mesh
+from cmix.special import log_rising
+
+_ROUNDING = 4e-14  # of the log-likelihood for each event or trial, with room to spare
+_MOST_BINS = 2**20
+
+# X's mean is linear in the count too. Cells are cheap then, and each must serve every count.
+BY_EXPOSURE = Chart(
+    ("ratio", "linear"),
+    lambda rows: (rows.exposure, rows.y),
+    lambda exposure, y: {"y": y, "exposure": exposure},
+    levels=(2, 0),
+)
+BY_TRIALS = Chart(
+    ("count", "linear"),
+    lambda rows: (rows.trials, rows.y / np.maximum(rows.trials, 1)),
+    lambda trials, share: {"y": share * trials, "trials": trials},
+    levels=(2, 0),
+)
+
+
+def of_proportions(summary: Summary, tol: float) -> Summary | None:
+    """For each number `y`: how many rows have so many successes, failures and trials."""
+    if summary.rows["trials"].size == 1:
+        return None
+    y, trials, counts = summary.column("y"), summary.column("trials"), summary.counts[0]
+    bins = int(summary.extent("trials").high) + 1
+    if bins > min(4 * counts.size, _MOST_BINS):
+        return None
+    histograms = np.array([_histogram(k, counts, bins) for k in (y, trials - y, trials)])
+    values = np.flatnonzero(histograms.any(axis=0))[None]
+    successes, failures, tried = histograms[:, values]
+    if _ROUNDING * (tried * values).sum() > tol:
+        return None
+    rows = {"y": 1.0 * values, "successes": successes, "failures": failures, "tried": tried}
+    rows["log_ways"] = (tried - successes - failures) * log_rising(1, values)
+    return Summary(rows, np.ones(values.shape))
+
+
+def proportion_terms(a: Array, b: Array, mean: Array, rows: Any) -> Array:
+    """The beta-binomial log-likelihood's terms at the rows of `of_proportions`."""
+    total = rows.log_ways - rows.tried * log_rising(a + b, rows.y)
+    for share, weight, seen in ((mean, a, rows.successes), (1 - mean, b, rows.failures)):
+        events = seen * rows.y
+        logs = events * np.log(share)
+        if not np.all(share):
+            logs = np.where(events > 0, logs, 0)
+        total = total + (logs + seen * log_rising(weight, rows.y))
+    return total
+
+
+def of_rates(summary: Summary, tol: float) -> Summary | None:
+    """For a log-likelihood g(y) + a(exposure) + y · b(exposure), with a and b like ln(1 + c·e).
+
+    Two rows at each node along the exposure sum a and b, and rows of one exposure make up g.
+    """
+    if min(summary.rows["y"].size, summary.rows["exposure"].size) == 1:
+        return None
+    y, exposure, counts = summary.column("y"), summary.column("exposure"), summary.counts[0]
+    events = summary.mean_of("y") * summary.size.item()
+    if not 0 < _ROUNDING * events < tol:
+        return None
+    # On 2^level cells to an octave, polynomials miss ln(1 + c·e) by less than this for any c.
+    # Between plausible members that changes by a share of about 1 / √(rows with events).
+    errors = 0.25 * (2.0 ** np.arange(2, 8) + 1.9) ** -8
+    some = sample_of(summary)
+    telling = max(some.mean(some.column("y") > 0) * summary.size.item(), 1)
+    level = int((30 * errors * events / telling**0.5 > tol).sum())
+    mesh = Mesh(BY_EXPOSURE._replace(levels=(level, 0)), summary.rows, (0, 0))
+    if not mesh.shape[0] or (top := int(mesh.nodes["y"].max())) > min(counts.size, _MOST_BINS):
+        return None
+    moments, loose = mesh.moments(counts)
+    nodes, weights = mesh.stand_ins(moments)
+    rest = _histogram(y, counts, 2 * top) - _histogram(y[loose], counts[loose], 2 * top)
+    rest[[0, top]] -= weights.sum(axis=(0, 2))
+    loose = loose[exposure[loose] > 0]  # the others say nothing
+    values = rest.nonzero()[0]
+    typical = nodes["exposure"][0, weights[0].size * mesh.population.argmax()]
+    rows = {
+        "y": np.concatenate([nodes["y"][0], y[loose], values]),
+        "exposure": np.concatenate(
+            [nodes["exposure"][0], exposure[loose], np.full(values.size, typical)]
+        ),
+    }
+    counts = np.concatenate([weights.ravel(), counts[loose], rest[values]])
+    return Summary({name: row[None] for name, row in rows.items()}, counts[None], signed=True)
+
+
+def _histogram(values: Array, counts: Array, bins: int) -> Array:
+    """The sum of `counts` at each of the values 0, 1, … bins − 1."""
+    if counts.size and counts.strides == (0,):
+        return counts[0] * tally(values[None], 0, bins)[0]
+    return np.bincount(np.minimum(values, bins).astype(np.intp), counts, bins)[:bins]

@@ -1,0 +1,104 @@
+"""Stand-ins for many rows: the families' own, and a mesh's under a poor first guess."""
+
+import numpy as np
+import pytest
+from scipy import optimize, stats
+
+import cmix
+from cmix import UNKNOWN, likelihood
+from cmix.data.summaries import Summary
+from cmix.families import histograms
+
+T = 20_000
+rng = np.random.default_rng(21)
+se = rng.uniform(0.5, 2, T)
+effects = rng.normal(0, 3, T) * (rng.random(T) < 0.2) + rng.normal(0, se)
+
+
+def summary_of(counts=None, **columns):
+    rows = {name: column[None] * 1.0 for name, column in columns.items()}
+    return Summary(rows, np.broadcast_to(1.0 if counts is None else counts, (1, T)))
+
+
+def log_likelihoods(family, summary, **members):
+    members = {name: np.array([values], float) for name, values in members.items()}
+    with np.errstate(all="ignore"):
+        return likelihood.total_log_likelihood(family, summary, members)[0]
+
+
+@pytest.mark.parametrize("counts", [None, rng.integers(0, 4, T) * 1.0], ids=["once", "repeated"])
+@pytest.mark.parametrize("most", [3, 300, 20_000])
+def test_three_histograms_give_the_beta_binomial_likelihood(most, counts):
+    trials = rng.integers(0, most, T)
+    y = rng.binomial(trials, rng.beta(2, 5, T))
+    rows = histograms.of_proportions(summary_of(counts, y=y, trials=trials), 1e-4)
+    mean, concentration = np.array([0.3, 0.01, 0.9]), np.array([7, 0.1, 1e3])
+    a, b = mean * concentration, (1 - mean) * concentration
+    terms = stats.betabinom.logpmf(y, trials, a[:, None], b[:, None])
+    found = log_likelihoods(cmix.BetaBinomial(), rows, mean=mean, concentration=concentration)
+    np.testing.assert_allclose(found, np.sum(terms * (1 if counts is None else counts), 1), 1e-9)
+
+
+@pytest.mark.parametrize(("shape", "mean"), [(2, 4), (0.05, 3), (300, 50), (1, 0.01)])
+def test_nodes_and_a_histogram_give_the_gamma_poisson_likelihood(shape, mean):
+    exposure = np.exp(rng.normal(0, 1, T)) * (rng.random(T) < 0.8)
+    y = rng.poisson(exposure * rng.gamma(shape, mean / shape, T))
+    rows = histograms.of_rates(summary_of(y=y, exposure=exposure), 1e-4)
+    assert rows.counts.size < T / 4
+    shapes, means = shape * np.array([1, 1.1, 1, 0.5]), mean * np.array([1, 1, 1.1, 2])
+    wanted = [
+        stats.nbinom.logpmf(y, a, a / (a + m * exposure)).sum()
+        for a, m in zip(shapes, means, strict=True)
+    ]
+    found = log_likelihoods(cmix.GammaPoisson(), rows, shape=shapes, mean=means)
+    np.testing.assert_allclose(found - found[0], np.subtract(wanted, wanted[0]), atol=2e-5)
+
+
+def test_histograms_give_way_where_rounding_would_show():
+    trials = rng.integers(0, 3000, T)
+    assert histograms.of_proportions(summary_of(y=trials // 3, trials=trials), 1e-9) is None
+    assert histograms.of_rates(summary_of(y=trials, exposure=se), 1e-9) is None
+
+
+def test_a_subclass_keeps_its_own_formulas():
+    class Doubled(cmix.GammaPoisson):
+        def log_likelihood(self, theta, rows):
+            mean = theta.mean * rows.exposure**2
+            return stats.poisson.logpmf(rows.y, mean + 1 / (1 + rows.exposure))
+
+    y = rng.poisson(3 * se**2 + 1 / (1 + se))
+    found = cmix.fit(y, Doubled(shape=1), method="plugin", exposure=se).parameter("mean").mean()
+    wanted = optimize.brentq(lambda m: se**2 @ (y / (m * se**2 + 1 / (1 + se)) - 1), 1, 9)
+    assert found == pytest.approx(wanted, rel=1e-5)
+
+
+@pytest.mark.parametrize("method", ["mixture", "plugin"])
+@pytest.mark.parametrize("noise", [1e-4, 30, 1e4])
+def test_a_poor_first_guess_costs_little(noise, method, monkeypatch):
+    class Misled(cmix.NormalMeans):
+        def modes(self, summary):
+            return [{"noise": noise, "scale": 3.0, "sparsity": 0.5}]
+
+    settings = {"noise": UNKNOWN, "mean": 0, "sparsity": UNKNOWN}
+    wanted = cmix.fit(effects, cmix.NormalMeans(**settings), se=se, method=method)
+    spread = cmix.fit(effects, cmix.NormalMeans(**settings), se=se)
+    block, terms = likelihood._block, []
+
+    def counted(family, rows, counts, members, size):
+        terms.append(counts.size * size)
+        assert sum(terms) < 5e7, "the search has stalled"
+        return block(family, rows, counts, members, size)
+
+    monkeypatch.setattr(likelihood, "_block", counted)
+    fit = cmix.fit(effects, Misled(**settings), se=se, method=method)
+    for name in ("noise", "scale", "sparsity"):
+        error = fit.parameter(name).mean() - wanted.parameter(name).mean()
+        assert abs(error) < 1e-3 * spread.parameter(name).std()
+
+
+@pytest.mark.parametrize("width", [4, 5, 10])
+def test_one_odd_column_of_a_table_does_not_hide_the_null(width):
+    y = effects.reshape(-1, width) + 500 * (np.arange(width) == 0)
+    fit = cmix.fit(y, cmix.NormalMeans(noise=1, sparsity=UNKNOWN), se=se.reshape(y.shape))
+    assert abs(fit.parameter("mean").mean()) < 0.05
+    assert fit.parameter("sparsity").mean() > 0.7
