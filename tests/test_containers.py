@@ -377,3 +377,18 @@ def test_a_fit_refuses_a_transposed_frame_whose_labels_would_fit(names):
     assert_array_equal(fit.denoise(y.rename_axis(columns="station")), fit.denoise(Y[:3]))
     with pytest.raises(ValueError, match="transpose or rename y"):
         fit.denoise(y.T)
+
+
+@pytest.mark.parametrize("dtype", ["Int64", "UInt8", "Float64", "int32[pyarrow]"])
+@pytest.mark.parametrize(("low", "high"), [(0, 20), (100, 254), (254, 255)])
+@pytest.mark.parametrize("gap", [11, 70_010])
+def test_a_long_column_with_one_gap_gives_what_floats_give(dtype, low, high, gap):
+    family = cmix.PoissonBackground(cmix.Choice([1, 3, 150]), 2)
+    floats = 1.0 * np.random.default_rng(0).integers(low, high + 1, 70_011)
+    floats[gap] = np.nan
+    column, floats = pd.Series(floats).astype(dtype).iloc[11:], floats[11:]
+    estimates = cmix.denoise(column, family, "absolute")
+    assert estimates.dtype == column.dtype
+    expected = cmix.denoise(floats, family, "absolute")
+    assert_array_equal(estimates.to_numpy(float, na_value=np.nan), expected)
+    assert cmix.fit(column, family).log_evidence == cmix.fit(floats, family).log_evidence

@@ -29,7 +29,7 @@ def jobs():
 
     def job(name, contained, bare, call=median):
         calls = partial(call, contained), {"bare": partial(call, bare)}
-        return Job(f"{name}, T = 1e7", *calls, target=("bare", 1 / 1.1), agree=same_values)
+        return Job(f"{name}, T = 1e7", *calls, {}, ("bare", 1 / 1.1), same_values, rounds=3)
 
     yield job("Series", pd.Series(counts, index), counts)
     yield job("Series, Int64", pd.Series(counts, dtype="Int64"), counts)

@@ -29,20 +29,39 @@ def particles_numpy(seen, rate, efficiencies, loss):
     return (np.tensordot(weights, np.exp(log_joint - log_reading), 1) @ loss.T).argmin(axis=1)
 
 
+def dask_alone(chunked):
+    """The same two passes with no work in them: a read of each chunk, and then a copy of each."""
+    chunked.map_blocks(lambda block: block.max(keepdims=True), chunks=(1,), meta=chunked).compute()
+    return chunked.map_blocks(np.copy, meta=chunked).compute()
+
+
 def jobs():
     rng = np.random.default_rng(6)
     family, y = cmix.paper.example3(), rng.poisson(4.5, 10_000_000)
     median = partial(cmix.denoise, family=family, loss="absolute")
-    chunked, table, within = (
-        da.from_array(y, chunks=2_500_000),
-        y.reshape(-1, 10),
-        ("bare", 1 / 1.1),
+    chunked, table = da.from_array(y, chunks=2_500_000), y.reshape(-1, 10)
+    denoiser = cmix.sklearn.Denoiser(family, "absolute").fit(table)
+    for name, call, bare in [
+        ("Dask, 4 chunks, T = 1e7", lambda: median(chunked).compute(), partial(median, y)),
+        (
+            "scikit-learn, fit_transform, 10 columns of 1e6",
+            partial(denoiser.fit_transform, table),
+            partial(median, table, axis=0),
+        ),
+        (
+            "scikit-learn, transform, 10 columns of 1e6",
+            partial(denoiser.transform, table),
+            partial(denoiser.fit_.denoise, table, "absolute"),
+        ),
+    ]:
+        yield Job(name, call, {"bare": bare}, target=("bare", 1 / 1.1), rounds=3)
+    yield Job(
+        "Dask, 4 chunks, T = 1e7, against its own limit",
+        lambda: median(chunked).compute(),
+        limits={"two empty passes": partial(dask_alone, chunked)},
+        target=("two empty passes", 1 / 1.25),
+        rounds=3,
     )
-    bare = {"bare": partial(median, y)}
-    yield Job("Dask, 4 chunks, T = 1e7", lambda: median(chunked).compute(), bare, target=within)
-    transform = partial(cmix.sklearn.Denoiser(family, "absolute").fit_transform, table)
-    bare = {"bare": partial(median, table, axis=0)}
-    yield Job("scikit-learn, 10 columns of 1e6", transform, bare, target=within)
 
     with tempfile.TemporaryDirectory() as folder:
         shutil.copytree(DOWNSTREAM, folder, dirs_exist_ok=True)

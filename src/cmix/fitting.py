@@ -6,6 +6,7 @@ import numpy as np
 
 from cmix import shortcut
 from cmix.data.containers import is_chunked, opened
+from cmix.data.positions import Positions
 from cmix.families.base import Family
 from cmix.fitted import Fit
 from cmix.losses import as_loss, check_level
@@ -89,6 +90,13 @@ def fit(
     Raises:
         ConvergenceError: If `tol` cannot be reached within the limit on members.
     """
+    return fit_with_positions(y, family, method, axis, tol, per_position)[0]
+
+
+def fit_with_positions(
+    y: Any, family: Family, method: str, axis: Any, tol: float | None, per_position: dict[str, Any]
+) -> tuple[Fit, Positions]:
+    """`fit`, and the checked readings, which `estimate` can use without another pass."""
     check_call(family, method)
     tol = None if tol is None else check_level("tol", tol)
     positions = read(y, per_position, family, axis)
@@ -97,4 +105,6 @@ def fit(
     required = tuple(name for name, column in per_position.items() if column is not None)
     batch_shape = positions.layout.batch_shape
     labels = None if axis is None else positions.slice_labels()
-    return Fit(family, method, tol, axis, batch_shape, required, summary, weighed, labels)
+    return Fit(
+        family, method, tol, axis, batch_shape, required, summary, weighed, labels
+    ), positions

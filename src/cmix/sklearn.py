@@ -1,6 +1,8 @@
 """A scikit-learn transformer."""
 
 import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
@@ -9,9 +11,11 @@ from cmix._optional import require
 from cmix._typing import Array
 from cmix.data.checks import check_column
 from cmix.data.containers import as_numbers, opened
+from cmix.data.positions import Positions
 from cmix.families.base import check_family
-from cmix.fitting import fit
+from cmix.fitting import fit_with_positions
 from cmix.losses import as_loss
+from cmix.steps import estimate
 
 _base = require("sklearn.base", "sklearn")
 _validation = require("sklearn.utils.validation", "sklearn")
@@ -53,13 +57,18 @@ class Denoiser(_base.OneToOneFeatureMixin, _base.TransformerMixin, _base.BaseEst
     def transform(self, X: Any, **per_position: Any) -> Array:
         """The estimates under the fitted weights. New rows do not reweigh."""
         _validation.check_is_fitted(self)
-        return self._estimates(self._readings(X, reset=False), per_position)
+        with self._readings(X, reset=False) as readings:
+            return _plain(self.fit_.denoise(readings, self.loss, **_by_row(readings, per_position)))
 
+    @np.errstate(all="ignore")
     def fit_transform(self, X: Any, y: Any = None, **per_position: Any) -> Array:
         """Fits and transforms X, with the same per-position data for both."""
-        return self._estimates(self._fit(X, per_position), per_position)
+        positions = self._fit(X, per_position)
+        family, weighed = self.fit_._declared, self.fit_._mixtures
+        return _plain(estimate(positions, weighed, family, as_loss(self.loss, family), None))
 
-    def _fit(self, X: Any, per_position: dict[str, Any]) -> Any:
+    @np.errstate(all="ignore")
+    def _fit(self, X: Any, per_position: dict[str, Any]) -> Positions:
         """Sets `fit_`, and returns the checked readings."""
         check_family(self.family, "give one such as cmix.GammaPoisson()")
         if self.family.replicates:
@@ -69,33 +78,40 @@ class Denoiser(_base.OneToOneFeatureMixin, _base.TransformerMixin, _base.BaseEst
             )
         family = copy.deepcopy(self.family)  # it caches, and parameters must stay as they were
         as_loss(self.loss, family)
-        readings = self._readings(X, reset=True)
-        columns = _by_row(readings, per_position)
-        self.fit_ = fit(readings, family, method=self.method, axis=0, **columns)
-        return readings
+        with self._readings(X, reset=True) as readings:
+            columns = _by_row(readings, per_position)
+            self.fit_, positions = fit_with_positions(
+                readings, family, self.method, 0, None, columns
+            )
+        return positions
 
-    def _estimates(self, readings: Any, per_position: dict[str, Any]) -> Array:
-        estimates = self.fit_.denoise(readings, self.loss, **_by_row(readings, per_position))
-        return np.require(np.asarray(estimates), requirements="W")
+    @contextmanager
+    def _readings(self, X: Any, reset: bool) -> Iterator[Any]:
+        """X as scikit-learn checks it, with a DataFrame's labels kept for alignment.
 
-    def _readings(self, X: Any, reset: bool) -> Any:
-        """X as scikit-learn checks it, with a DataFrame's labels kept for alignment."""
+        cmix checks the values as it reads them. If it refuses, they are checked again here, so that
+        a message says X: to scikit-learn's users, y is the target.
+        """
         unmasked = as_numbers("X", X) if np.ma.isMaskedArray(X) else X
-        values = _validation.validate_data(
-            self, unmasked, reset=reset, ensure_all_finite="allow-nan"
-        )
+        values = _validation.validate_data(self, unmasked, reset=reset, ensure_all_finite=False)
         readings = values
         if hasattr(X, "iloc"):
             readings = require("pandas", "pandas").DataFrame(values, X.index, X.columns, copy=False)
-        # Checked here so that a message says X: to scikit-learn's users, y is the target.
+        try:
+            yield readings
+        except ValueError as error:
+            raise self._fault_in(values, readings) or error from None
+
+    def _fault_in(self, values: Array, readings: Any) -> ValueError | None:
         domain = self.family.columns["y"].domain
         try:
+            _validation.assert_all_finite(values, allow_nan=True, input_name="X")
             check_column("X", values, domain, opened("X", readings).container.locate)
         except ValueError as error:
             if domain.low >= 0 and (values < 0).any():  # scikit-learn's checks want these words
-                raise ValueError(f"Negative values in data passed to Denoiser: {error}") from None
-            raise
-        return readings
+                return ValueError(f"Negative values in data passed to Denoiser: {error}")
+            return error
+        return None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -104,6 +120,10 @@ class Denoiser(_base.OneToOneFeatureMixin, _base.TransformerMixin, _base.BaseEst
             tags.input_tags.positive_only = column.domain.low >= 0
             tags.input_tags.categorical = column.domain.whole
         return tags
+
+
+def _plain(estimates: Any) -> Array:
+    return np.require(np.asarray(estimates), requirements="W")
 
 
 def _by_row(readings: Any, per_position: dict[str, Any]) -> dict[str, Any]:

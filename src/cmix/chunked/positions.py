@@ -164,12 +164,13 @@ class ChunkedPositions(Positions):
 
     def _summarise(self) -> Summary:
         parts = self._one_for_each_chunk(lambda block: compact(block.readings.summary().detached()))
-        if not self.whole_slices:
+        if not self.whole_slices and parts.size > _FAN_IN:  # a few are sooner merged here
             parts = da.reduction(
                 parts, _merge, _merge, self._along, True, object, _FAN_IN, meta=parts._meta
             )
         places = list(self._slices_by_chunk().values())
-        summary = stacked(list(np.ravel(parts.compute())), places)
+        pieces = parts.compute().transpose(*self.layout.batch_axes, *self._along)
+        summary = stacked([merged(list(row)) for row in pieces.reshape(len(places), -1)], places)
         if (summary.counts == 1).all():  # as readings in memory have it, which is faster to weigh
             return Summary(summary.rows, np.broadcast_to(1.0, summary.counts.shape))
         return summary

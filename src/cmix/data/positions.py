@@ -19,6 +19,7 @@ from cmix.data.checks import (
     complete_columns,
 )
 from cmix.data.containers import Container, SliceLabels, aligned, as_numbers, unwrap
+from cmix.data.containers.packed import Packed
 from cmix.data.layout import Layout
 from cmix.data.masked import MaskedCounts
 from cmix.data.pairs import PairedCounts
@@ -58,11 +59,10 @@ class Positions:
             return
         self.layout = Layout(y.shape, self.axis, y.ndim > 1 and y.flags.f_contiguous)
         constants = {name: c.astype(float).reshape(1, 1) for name, c in columns.items()}
-        if type(y) is np.ndarray:
-            counts = Counts(self.layout.flatten(y), constants)
+        if isinstance(y, Packed):
+            counts: Counts = MaskedCounts(self.layout.flatten(np.asarray(y)), y.high, constants)
         else:
-            values, gaps = np.asarray(y), np.ma.getmaskarray(y)
-            counts = MaskedCounts(self.layout.flatten(values), self.layout.flatten(gaps), constants)
+            counts = Counts(self.layout.flatten(y), constants)
         self.readings = counts
         top = domain.high
         if columns:
@@ -179,8 +179,8 @@ class Positions:
     ) -> Any:
         """Step 4: applies each rule to its slices. `out` is written only once nothing can fail."""
         if type(self.readings) is MaskedCounts and out is None and self.container.takes_masks:
-            flat = self.flat(rules, dtype, masked=True)
-            return self.wrap(np.ma.MaskedArray(flat, self.readings.gaps.copy("K")), dtype)
+            gaps = self.readings.gaps()  # first, while the readings are still in cache
+            return self.wrap(np.ma.MaskedArray(self.flat(rules, dtype, masked=True), gaps), dtype)
         flat, layout = self.flat(rules, dtype, out), self.layout
         if out is None:
             return self.wrap(flat, dtype)

@@ -49,7 +49,7 @@ def unwrap(
     """Takes `y` and its per-position data out of their containers.
 
     With `replicates`, results lack y's last axis. If `lazy`, Dask arrays are left as they are.
-    With `masks`, small counts with gaps come as masked bytes, which are 0 under the mask.
+    With `masks`, small counts with gaps come as `Packed` bytes.
     """
     if type(y) is np.ndarray:
         y = as_numbers("y", y)

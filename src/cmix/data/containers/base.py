@@ -95,12 +95,15 @@ class Masked(Container):
     takes_masks = True
 
     def wrap(self, result: Any, dtype: np.dtype[Any]) -> Any:
-        return np.ma.MaskedArray(*split_gaps(result, dtype))
+        values, missing = split_gaps(result, dtype)
+        return np.ma.MaskedArray(
+            values, np.zeros(values.shape, bool) if missing is None else missing
+        )
 
 
 class Opened(NamedTuple):
     """An array out of its container."""
 
-    values: Any  # a plain array with NaN for missing, masked bytes from `joined`, or a Dask array
+    values: Any  # a plain array with NaN for missing, `Packed` bytes, or a Dask array
     dtype: np.dtype[Any]  # as the user holds them
     container: Container

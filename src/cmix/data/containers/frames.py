@@ -9,6 +9,7 @@ import numpy as np
 from cmix._optional import require
 from cmix._typing import Array
 from cmix.data.containers.base import Axis, Container, Opened
+from cmix.data.containers.packed import any_set, clear_bits
 from cmix.data.containers.plain import as_numbers, joined, split_gaps
 from cmix.data.layout import Locate
 
@@ -103,7 +104,7 @@ def _storage(dtype: Any) -> str:
 
 def _is_one_array(data: Any) -> bool:
     """Whether a DataFrame's values can be had without a copy."""
-    return np.may_share_memory(data.iloc[:1].to_numpy(), data.iloc[:, 0].to_numpy())
+    return bool(data._mgr.is_single_block)  # the public ways take far longer
 
 
 def _column(name: str, array: Any, locate: Locate) -> tuple[Array, Array | None]:
@@ -112,7 +113,7 @@ def _column(name: str, array: Any, locate: Locate) -> tuple[Array, Array | None]
     if storage == "numpy" or array.dtype.kind not in "biuf":
         return as_numbers(name, np.asarray(array), locate), None
     if storage == "nullable":  # pandas has no public way to these without a copy
-        return as_numbers(name, array._data), array._mask if array._mask.any() else None
+        return as_numbers(name, array._data), array._mask if any_set(array._mask) else None
     dtype, chunks = array.dtype.numpy_dtype, array.__arrow_array__()
     if not chunks.null_count:
         return as_numbers(name, array.to_numpy(dtype)), None
@@ -121,8 +122,8 @@ def _column(name: str, array: Any, locate: Locate) -> tuple[Array, Array | None]
     whole = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
     valid, values = whole.buffers()
     start, end = whole.offset, whole.offset + len(whole)
-    mask = np.unpackbits(~np.frombuffer(valid, np.uint8), count=end, bitorder="little")
-    return as_numbers(name, np.frombuffer(values, dtype, end)[start:]), mask[start:].view(bool)
+    mask = clear_bits(np.frombuffer(valid, np.uint8)[start // 8 : (end + 7) // 8])[start % 8 :]
+    return as_numbers(name, np.frombuffer(values, dtype, end)[start:]), mask[: len(whole)]
 
 
 def _stored(result: Array, dtype: np.dtype[Any], storage: str) -> Any:
@@ -131,12 +132,14 @@ def _stored(result: Array, dtype: np.dtype[Any], storage: str) -> Any:
         result = np.asarray(result)
         whole = result.dtype != dtype and not np.isnan(result).any()
         return result.astype(dtype) if whole else result
-    values, missing = map(np.ascontiguousarray, split_gaps(result, dtype))
+    values, missing = split_gaps(result, dtype)
+    values = np.ascontiguousarray(values)
     if storage == "nullable":
+        missing = np.zeros(len(values), bool) if missing is None else np.ascontiguousarray(missing)
         return _NULLABLE_TYPES[dtype.kind](values, missing)
     pa = require("pyarrow", "pandas")
     whole = pa.array(values)
-    if missing.any():
+    if missing is not None and missing.any():
         valid = pa.py_buffer(~np.packbits(missing, bitorder="little"))
         whole = pa.Array.from_buffers(whole.type, len(whole), [valid, whole.buffers()[1]])
     return pd.arrays.ArrowExtensionArray(whole)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from cmix._core.narrow import narrow
 from cmix._typing import Array
+from cmix.data.containers.packed import GAP, Packed, packed
 from cmix.data.layout import Locate, first_place
 
 _ROWS = list | tuple | np.ndarray
@@ -39,6 +39,8 @@ def is_masked_array(data: Any) -> bool:
 
 
 def _as_array(name: str, data: Any, locate: Locate) -> Array:
+    if isinstance(data, Packed):
+        return with_gaps(np.asarray(data), np.asarray(data) == GAP)
     if data is None:
         raise TypeError(f"{name} is None; give numbers, with NaN for missing ones")
     if hasattr(data, "tocsr"):
@@ -96,12 +98,12 @@ def with_gaps(values: Array, missing: Any) -> Array:
     return filled
 
 
-def split_gaps(result: Array, dtype: np.dtype[Any]) -> tuple[Array, Array]:
-    """The inverse of `with_gaps`: values of `dtype`, and where they are missing."""
+def split_gaps(result: Array, dtype: np.dtype[Any]) -> tuple[Array, Array | None]:
+    """The inverse of `with_gaps`: values of `dtype`, and where they are missing, if they can be."""
     if isinstance(result, np.ma.MaskedArray):
         return result.data, np.ma.getmaskarray(result)
     if result.dtype.kind != "f":
-        return result, np.zeros(result.shape, bool)
+        return result, None
     missing = np.isnan(result)
     if dtype.kind == "f":
         return result.astype(dtype, copy=False), missing
@@ -113,22 +115,10 @@ def split_gaps(result: Array, dtype: np.dtype[Any]) -> tuple[Array, Array]:
 def joined(vectors: Sequence[tuple[Array, Array | None]]) -> Array:
     """Vectors of one length, each with a mask or None, as the rows of one array.
 
-    Small counts become bytes, in a masked array if any is missing, which costs less than reading
-    them twice would. Anything else has NaN for missing.
+    Small counts become bytes, which costs less than reading them twice would. Anything else has
+    NaN for missing.
     """
-    shape = len(vectors), len(vectors[0][0])
-    masks = [None if mask is None else np.ascontiguousarray(mask) for _, mask in vectors]
-    small = np.empty(shape, np.uint8)
-    if small.size and all(
-        narrow(values, None if mask is None else mask.view(np.uint8), row)
-        for (values, _), mask, row in zip(vectors, masks, small, strict=True)
-    ):
-        if all(mask is None for mask in masks):
-            return small
-        full = [np.zeros(shape[1], bool) if mask is None else mask for mask in masks]
-        return np.ma.MaskedArray(small, _rows(full))
-    return _rows([values if mask is None else with_gaps(values, mask) for values, mask in vectors])
-
-
-def _rows(vectors: list[Array]) -> Array:
-    return np.stack(vectors) if len(vectors) > 1 else vectors[0][None]
+    if (small := packed(vectors)) is not None:
+        return small
+    rows = [values if mask is None else with_gaps(values, mask) for values, mask in vectors]
+    return np.stack(rows) if len(rows) > 1 else rows[0][None]
