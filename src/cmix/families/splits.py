@@ -1,6 +1,7 @@
 """A count that is a negative binomial signal plus a Poisson background."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ from cmix._core.splits import log_add, log_sum_of_splits, moment_of_splits, near
 from cmix._typing import Array, Generator
 from cmix.errors import ConvergenceError
 from cmix.pieces import Gamma, Piece
+from cmix.pieces.continuous import Surveyed
 from cmix.special import log_poisson, log_rising
 
 HUGE_COUNT = 2**16  # beyond this, differences of log-gammas lose more than 1e-10
@@ -58,13 +60,16 @@ class Splits:
     def rates(self, scale: Any, weight: Any) -> list[Piece]:
         """The law of the signal's rate, which given j is gamma with the shape `shape` + j."""
         none, some = (
-            weight * np.nan_to_num(np.exp(log_part - self.log_probability))
+            np.nan_to_num(np.exp(log_part - self.log_probability))
             for log_part in (self.log_none, self.log_some)
         )
         splits, at_peak = (self.y, self.shape, self.odds, self.peak), np.exp(-self.log_total)
         offset, square = (at_peak * moment_of_splits(*splits, n, self.terms) for n in (1, 2))
-        sd = scale * np.sqrt(self.shape + self.peak + offset + (square - offset**2))
-        return [Gamma(self.shape, scale, none), _Gammas(*splits, at_peak, offset, scale, sd, some)]
+        signal = self.peak + offset  # the mean of j, given that it is not 0
+        variance = self.shape + some * (signal + (square - offset**2) + none * signal**2)
+        sd = scale * np.sqrt(variance)
+        weight = weight * (none + some > 0)
+        return [_Gammas(*splits, none, some, some * at_peak, signal, scale, sd, weight)]
 
 
 def _terms(y: Any, shape: Any, peak: Any) -> float:
@@ -77,63 +82,81 @@ def _terms(y: Any, shape: Any, peak: Any) -> float:
 
 
 @dataclass
-class _Gammas(Piece):
-    """The gamma laws for j ≥ 1 as one piece: the peak's law, and sums that correct it."""
+class _Gammas(Surveyed):
+    """The gamma laws of all j as one piece: those of 0 and of the peak, and sums for the rest."""
 
     y: Any
     shape: Any
     odds: Any
     peak: Any
-    at_peak: Any  # the probability that j is the peak
-    offset: Any  # the mean of j − peak
+    none: Any  # the probability that j is 0
+    some: Any  # that it is not
+    at_peak: Any  # that it is the peak
+    signal: Any  # its mean, given that it is not 0
     scale: Any
     sd: Any
     weight: Any
-    continuous = True
     lowest = 0.0
 
     @property
-    def _peak_law(self) -> Gamma:
-        return Gamma(self.shape + self.peak, self.scale)
+    def _laws(self) -> tuple[Gamma, Gamma]:
+        return Gamma(self.shape, self.scale), Gamma(self.shape + self.peak, self.scale)
 
-    def _others(self, factor: str, x: Any) -> Array:
-        """E factor over the splits other than the peak; see `sum_of_gammas`."""
+    def _others(self, x: Any, *factors: str) -> Iterator[Array]:
+        """E factor over the splits other than 0 and the peak; see `sum_of_gammas`."""
         splits, z = (
             (self.y, self.shape, self.odds, self.peak),
             np.clip(x / self.scale, 1e-300, 1e300),
         )
         log_density = log_poisson(self.shape + self.peak - 1, z)
-        terms = _terms(self.y, self.shape, self.peak)
-        return self.at_peak * sum_of_gammas(factor, *splits, z, log_density, terms) * (x > 0)
+        terms, share = _terms(self.y, self.shape, self.peak), self.at_peak * (x > 0)
+        return (share * sum_of_gammas(f, *splits, z, log_density, terms) for f in factors)
 
     def mean(self) -> Any:
-        return (self.shape + self.peak + self.offset) * self.scale
+        return (self.shape + self.some * self.signal) * self.scale
 
     def std(self) -> Any:
         return self.sd
 
-    def cdf(self, x: Any) -> Any:
-        return np.clip(self._peak_law.cdf(x) + self._others("cdf", x), 0, 1)
+    def hump(self) -> tuple[Any, Any]:
+        # In units of `scale`, the density is z^(shape − 1) · e^−z · (z + 1 / odds)^y.
+        power, shift = self.shape - 1, np.minimum(1 / self.odds, 1e150)
+        half = (power + self.y - shift) / 2
+        root = np.sqrt(half * half + power * shift)
+        mode = np.where(half > 0, half + root, power * shift / (root - half))
+        width = 1 / np.sqrt(power / mode**2 + self.y / (mode + shift) ** 2)
+        # Under a shape of 1 it has a pole, and may have a second peak.
+        falls = np.where(self.y <= shift, 0.0, np.nan)
+        return tuple(self.scale * np.where(power > 0, field, falls) for field in (mode, width))
+
+    def survey(self, x: Any) -> Iterator[Any]:
+        of_none, of_peak = (law.survey(x) for law in self._laws)
+        others = self._others(x, "cdf", "density", "cdf moment")
+        peak_cdf, other_cdfs = self.some * next(of_peak), next(others)
+        yield np.clip(self.none * next(of_none) + peak_cdf + other_cdfs, 0, 1)
+        density = self.at_peak * next(of_peak) + next(others) / self.scale
+        yield self.none * next(of_none) + density
+        # Under a gamma law the shortfall is (x − mean) · cdf + x · scale · density.
+        excess = x - self.scale * self.shape
+        of_some = (excess - self.scale * self.signal) * peak_cdf
+        of_some += (excess - self.scale * self.peak) * other_cdfs
+        yield self.none * next(of_none) + of_some + self.scale * (x * density - next(others))
 
     def sf(self, x: Any) -> Any:
-        return np.clip(self._peak_law.sf(x) - self._others("cdf", x), 0, 1)
+        of_none, of_peak = (law.sf(x) for law in self._laws)
+        tail = self.none * of_none + self.some * of_peak - next(self._others(x, "cdf"))
+        return np.clip(tail, 0, 1)
 
     def log_density(self, x: Any) -> Any:
-        others = np.log(self._others("density", x)) - np.log(self.scale)
-        return log_add(self._peak_law.log_density(x) + np.log(self.at_peak), others)
+        of_none, of_peak = (law.log_density(x) for law in self._laws)
+        others = np.log(next(self._others(x, "density"))) - np.log(self.scale)
+        return log_add(log_add(of_none + np.log(self.none), of_peak + np.log(self.at_peak)), others)
 
-    def shortfall(self, x: Any) -> Any:
-        # Under a gamma law it is (x − mean) · cdf + x · scale · density.
-        law = self._peak_law
-        return (
-            (x - self.mean()) * law.cdf(x)
-            + (x - law.mean()) * self._others("cdf", x)
-            - self.scale * self._others("cdf moment", x)
-            + x * (self.scale * np.exp(self.log_density(x)))
-        )
+    quantile_near = Gamma.quantile_near
 
     def draw(self, shape: tuple[int, ...], rng: Generator) -> Any:
-        left, drawn = rng.random(shape) - self.at_peak, self.peak
+        left = rng.random(shape) - self.none
+        left, drawn = left - self.at_peak, np.where(left < 0, 0, self.peak)
         for step in (1, -1):
             j, share = self.peak, self.at_peak
             while np.any((left > 0) & (share > 1e-18)):

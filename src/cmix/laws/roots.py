@@ -35,9 +35,12 @@ def rising_root(
         low, high = np.where(value < 0, x, low), np.where(value < 0, high, x)
         x = x - value / slope
         converged = (np.abs(value) <= small) & (low <= x) & (x <= high) & (slope > 0)
-        root[which] = np.where(converged, x, high)
-        going = ~converged & (np.nextafter(low, high) < high)
-        which, low, high, x, small = (a[going] for a in (which, low, high, x, small))
+        going = ~converged
+        if step > 2:  # few are left by now, and the test is slow
+            going &= np.nextafter(low, high) < high
+        if not going.all():
+            root[which], going = np.where(converged, x, high), np.flatnonzero(going)
+            which, low, high, x, small = (a[going] for a in (which, low, high, x, small))
     return root
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from cmix._typing import Array
 from cmix.laws.base import TIE
+from cmix.laws.humps import around, slope_of_risk
 from cmix.laws.roots import rising_root
 
 _NEAR = 1e-7  # a bound this near to the best gain, relatively, needs no more halving
@@ -20,12 +21,10 @@ _MOST_HALVINGS = 60
 _AT, _OUTER, _INNER, _CDF, _SLOPE = range(5)  # what is known at the end of a stretch
 
 
-def least_truncated_risk(law: Any, limit: float, grid: Array, resolution: Array) -> Array:
-    """The best estimate for each of a `Blend`'s R rows.
-
-    The best lies within the sorted `grid`, (M, R). No stretch narrower than `resolution`, (R,),
-    holds two dips of the risk.
-    """
+def least_truncated_risk(law: Any, limit: float) -> Array:
+    """The best estimate for each of a `Blend`'s R rows."""
+    # No stretch narrower than `resolution` holds two dips of the risk.
+    grid, resolution = _landmarks(law, limit)
     points = np.stack([_survey(law, x, limit) for x in grid], axis=1)
     rows = np.tile(np.arange(grid.shape[1]), len(grid) - 1)
     low, high = points[:, :-1].reshape(5, -1), points[:, 1:].reshape(5, -1)
@@ -57,15 +56,43 @@ def least_truncated_risk(law: Any, limit: float, grid: Array, resolution: Array)
     return best
 
 
+def _landmarks(law: Any, limit: float) -> tuple[Array, Array]:
+    """Sorted points, (M, R), that span each law; and the width of its finest detail."""
+    marks, atoms, finest = [], [], np.full(law.shape[1], np.inf)
+    full = (1, law.weights.shape[1], law.shape[1])
+    for piece in law.pieces:
+        centres, widths, weights = (
+            np.broadcast_to(field, full)[0]
+            for field in (piece.mean(), piece.std(), piece.weight * law.weights[..., None])
+        )
+        if not piece.continuous and (centres == centres[0]).all():
+            # One atom gives the risk three kinks, and with those marked it adds no detail.
+            sides = limit * np.array([-1, 1])[:, None] * [1 - 1e-9, 1 + 1e-9]
+            atoms += [centres[0] + sides.reshape(4, 1)]
+        else:
+            # A law that is pressed against an end of its range has detail of every size.
+            room = np.minimum(centres - piece.lowest, piece.highest - centres)
+            detail = np.where(room > 2 * widths, widths / 2, 0)
+            finest = np.minimum(finest, detail.min(axis=0, where=weights > 0, initial=np.inf))
+        if piece.continuous:
+            marks += [(centres - 3 * widths).min(axis=0), (centres + 3 * widths).max(axis=0)]
+        else:
+            heaviest = np.take_along_axis(centres, weights.argmax(axis=0)[None], axis=0)[0]
+            marks += [centres.min(axis=0), centres.max(axis=0)]
+            atoms += [np.nextafter(heaviest, -np.inf), heaviest]
+    # Half a limit outside, the slope points inward even where X has no spread at all.
+    ends = np.min(marks, axis=0) - limit / 2, np.max(marks, axis=0) + limit / 2
+    bulk = law.mean() + law.std() * np.linspace(-2, 2, 5)[:, None]
+    return np.sort(np.vstack([*ends, *atoms, bulk]), axis=0), finest
+
+
 def _best_dip(law: Any, limit: float, rows: Array, low: Array, high: Array, slack: Array) -> Array:
     """Follows the risk's slope to the bottom of each stretch where it turns."""
     turns = (low[_SLOPE] < 0) & (high[_SLOPE] >= 0)
     turning = rows[turns]
 
     def slope(dips: Array, x: Array) -> tuple[Array, Array]:
-        some, x = law.take(turning[dips]), x[None]
-        curvature = 2 * some.density(x) - some.density(x - limit) - some.density(x + limit)
-        return (2 * some.cdf(x) - some.cdf(x - limit) - some.cdf(x + limit))[0], curvature[0]
+        return slope_of_risk(law.take(turning[dips]), x, limit)
 
     # The stretches' own ends count only where they are clearly better than every dip.
     ends, owners = np.hstack([low, high]), np.tile(rows, 2)
@@ -84,9 +111,9 @@ def _best_dip(law: Any, limit: float, rows: Array, low: Array, high: Array, slac
 
 
 def _survey(law: Any, x: Array, limit: float) -> Array:
-    below, at, above = x[None] - limit, x[None], x[None] + limit
-    cdf, outer = law.cdf(at), law.shortfall(below) + law.shortfall(above)
-    return np.vstack([at, outer, law.shortfall(at), cdf, 2 * cdf - law.cdf(below) - law.cdf(above)])
+    cdfs, _, shortfalls = law.survey(around(x[None], limit), 3)
+    outer, slope = shortfalls[0] + shortfalls[2], 2 * cdfs[1] - cdfs[0] - cdfs[2]
+    return np.stack([x, outer, shortfalls[1], cdfs[1], slope])
 
 
 def _gain(points: Array) -> Array:

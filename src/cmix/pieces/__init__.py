@@ -1,0 +1,65 @@
+"""The laws from which a family builds P(X | y). Their parameters are arrays that broadcast.
+
+A conditional law is a list of pieces. Their weights sum to 1, or to 0 where a member does not
+allow the reading.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from cmix._typing import Array, Generator
+from cmix.pieces.base import Piece
+from cmix.pieces.continuous import Beta, Gamma, Normal
+from cmix.pieces.discrete import Atoms, Binomial, Point
+
+__all__ = [
+    "Atoms",
+    "Beta",
+    "Binomial",
+    "Gamma",
+    "Normal",
+    "Piece",
+    "Point",
+    "draw",
+    "log_density",
+    "scalar_pieces",
+]
+
+
+def scalar_pieces(pieces: list[Piece]) -> list[Piece]:
+    """The same law with no `Atoms`, no empty piece, and no continuous piece of width 0."""
+    plain: list[Piece] = []
+    for piece in pieces:
+        if isinstance(piece, Atoms):
+            plain += piece.points()
+        elif piece.continuous and np.any(collapsed := piece.std() == 0):
+            plain.append(Point(piece.mean(), piece.weight * collapsed))
+            spread = piece.map(lambda field, hide=collapsed: np.where(hide, 1.0, field))  # type: ignore[misc]
+            spread.weight = piece.weight * np.logical_not(collapsed)
+            plain.append(spread)
+        else:
+            plain.append(piece)
+    return [piece for piece in plain if np.any(piece.weight)] or plain[:1]
+
+
+def log_density(pieces: list[Piece], x: Any, at_atom: Any = False) -> Array:
+    """ln P(x | y) under each member: a mass where it has one or `at_atom`, else a density."""
+    terms = {False: -math.inf, True: -math.inf}
+    for piece in scalar_pieces(pieces):
+        term = piece.log_density(x) + np.log(piece.weight)
+        terms[piece.continuous] = np.logaddexp(terms[piece.continuous], term)
+    return np.where(at_atom | (terms[False] > -math.inf), terms[False], terms[True])
+
+
+def draw(pieces: list[Piece], shape: tuple[int, ...], rng: Generator) -> Array:
+    """One X from each conditional law, or NaN where its weights are all 0."""
+    first, *others = scalar_pieces(pieces)
+    drawn, left = first.draw(shape, rng), rng.random(shape) if others else 0.0
+    for earlier, piece in zip([first, *others], others, strict=False):
+        left = left - earlier.weight
+        # Rounding may leave a little over, which must not go to a piece of no weight.
+        drawn = np.where((left >= 0) & (piece.weight > 0), piece.draw(shape, rng), drawn)
+    allowed = sum((piece.weight for piece in others), first.weight) > 0
+    return np.broadcast_to(drawn if np.all(allowed) else np.where(allowed, drawn, math.nan), shape)

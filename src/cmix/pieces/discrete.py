@@ -1,0 +1,97 @@
+"""Pieces whose mass lies on separate values."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cmix import special
+from cmix._lazy import scipy_special
+from cmix._typing import Array, Generator
+from cmix.pieces.base import Piece
+
+
+@dataclass
+class Point(Piece):
+    """X is exactly `at`. In a sparse family this is the null."""
+
+    at: Any
+    weight: Any = 1.0
+
+    def mean(self) -> Any:
+        return self.at
+
+    def std(self) -> Any:
+        return 0.0
+
+    def cdf(self, x: Any) -> Any:
+        return 1.0 * (self.at <= x)
+
+    def sf(self, x: Any) -> Any:
+        return 1.0 * (self.at > x)
+
+    def log_density(self, x: Any) -> Any:
+        return np.where(self.at == x, 0.0, -math.inf)
+
+    def shortfall(self, x: Any) -> Any:
+        return np.maximum(x - self.at, 0.0)
+
+    def draw(self, shape: tuple[int, ...], rng: Generator) -> Any:
+        return self.at
+
+
+@dataclass
+class Atoms(Piece):
+    """X is one of the fixed `values`, with the `probabilities` on a last axis of their own."""
+
+    values: Array
+    probabilities: Array
+    weight: Any = 1.0
+
+    def __post_init__(self) -> None:
+        self.values, self.probabilities = np.asarray(self.values), np.asarray(self.probabilities)
+
+    def points(self) -> list[Piece]:
+        """The same law as one piece per value."""
+        return [
+            Point(value, self.weight * self.probabilities[..., index])
+            for index, value in enumerate(self.values)
+        ]
+
+
+@dataclass
+class Binomial(Piece):
+    """X counts the successes in `trials` trials of probability `share`."""
+
+    trials: Any
+    share: Any
+    weight: Any = 1.0
+    lowest = 0.0
+
+    def mean(self) -> Any:
+        return self.trials * self.share
+
+    def std(self) -> Any:
+        return np.sqrt(self.mean() * (1 - self.share))
+
+    def cdf(self, x: Any) -> Any:
+        return self._tail(x, scipy_special.betaincc, 0.0)
+
+    def sf(self, x: Any) -> Any:
+        return self._tail(x, scipy_special.betainc, 1.0)
+
+    def _tail(self, x: Any, integral: Callable[..., Array], below_zero: float) -> Array:
+        x = np.floor(x)
+        inside = integral(x + 1, self.trials - x, self.share)
+        return np.where(x < 0, below_zero, np.where(x >= self.trials, 1 - below_zero, inside))
+
+    def log_density(self, x: Any) -> Any:
+        return special.binomial_logpmf(x, self.trials, self.share)
+
+    def shortfall(self, x: Any) -> Any:
+        return x * self.cdf(x) - self.mean() * Binomial(self.trials - 1, self.share).cdf(x - 1)
+
+    def draw(self, shape: tuple[int, ...], rng: Generator) -> Any:
+        return rng.binomial(np.asarray(self.trials, np.int64), self.share, shape)
