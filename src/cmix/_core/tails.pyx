@@ -32,7 +32,7 @@ cdef enum:
     GROUP = 32  # tails that advance in step, until the last has converged
     LARGE = 500  # the fraction takes about 3·√min(a, b) steps, so from here the integral is faster
     MOST_STEPS = 1000
-    NODES = 24
+    HALF_NODES = 12
     MILLS_TERMS = 22
 
 cdef const double VAST = 1e100
@@ -50,12 +50,12 @@ cdef double[MILLS_TERMS] MILLS = [
     0.18882128260393788,
 ]
 # Half of Gauss–Legendre's rule on [0, 1]. The other half mirrors it.
-cdef double[NODES // 2] PLACES = [
+cdef double[HALF_NODES] PLACES = [
     0.0024063900014893447, 0.012635722014345263, 0.0308627239986336, 0.056792236497799464,
     0.08999900701304853, 0.12993790421072282, 0.17595317403151223, 0.22728926430558022,
     0.28310324618697746, 0.3424786601519183, 0.40444056626319186, 0.4679715535686972,
 ]
-cdef double[NODES // 2] SHARES = [
+cdef double[HALF_NODES] SHARES = [
     0.006170614899994345, 0.01426569431446678, 0.022138719408709706, 0.02964929245771818,
     0.03667324070554008, 0.0430950807659766, 0.04880932605205696, 0.05372213505798278,
     0.05775283402686276, 0.06083523646390165, 0.06291872817341412, 0.06396909767337601,
@@ -173,7 +173,7 @@ cdef inline void by_integral(Tails* t) noexcept nogil:
         rest = t.count[i] * max(t.x[i], t.y[i])
         reach[i] = 2 * DEPTH / (t.gap[i] + sqrt(t.gap[i] * t.gap[i] + 2 * DEPTH * rest))
         total[i] = 0
-    for node in range(NODES):
+    for node in range(2 * HALF_NODES):
         place = 1 - PLACES[node // 2] if node % 2 else PLACES[node // 2]
         for i in range(GROUP):
             step = reach[i] * place * (-1 if t.x[i] < t.y[i] else 1)
