@@ -179,6 +179,31 @@ def prequential_normal_mean(x):
     return (x.size * math.log(math.tau) + errors @ errors) / 2
 
 
+# The redundancy of the Bayes code, given the first outcome.
+
+
+def exact_redundancy(mean, size):
+    """Of the Poisson model, for a Poisson source."""
+
+    def expected(n):
+        reach = 10 * math.sqrt(n * mean) + 20
+        total = np.arange(max(0, int(n * mean - reach)), n * mean + reach)
+        logs = total * math.log(n * mean) - n * mean
+        masses = np.exp(logs - special.gammaln(total + 1))
+        return masses @ (logs - special.gammaln(total + 0.5)) / masses.sum() + math.log(n) / 2
+
+    return expected(size) - expected(1)
+
+
+def sampled_redundancy(size, runs):
+    """Of the exponential model, for a log-normal source: the mean and its standard error."""
+    x, mean = np.random.default_rng(0).lognormal(size=(runs, size)), math.exp(0.5)
+    first, total = x[:, 0], x.sum(axis=1)
+    lengths = size * np.log(total) - math.lgamma(size) - np.log(first)
+    excess = lengths - (size - 1) * math.log(mean) - (total - first) / mean
+    return excess.mean(), excess.std() / math.sqrt(runs - 1)
+
+
 @numba.njit(parallel=True, cache=False)
 def read_numba(words):
     bits = np.uint64(0)

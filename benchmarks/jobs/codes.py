@@ -3,12 +3,14 @@
 from functools import partial
 
 import numpy as np
+from scipy import stats
 
 from benchmarks import code_peers, peers
 from benchmarks.harness import Job
 from cmix import codes
 
 LONG = 10**7
+SECONDS = 0.05
 
 
 def select(rows):
@@ -87,6 +89,31 @@ def model_jobs(rng, counts):
         yield Job(f"NML, {name}, n = 1e7", call, limits={"sum": x.sum}, target=("sum", 0.5))
 
 
+def curve_jobs():
+    def near(curve, peer):
+        assert abs(curve.total.item() - peer[0]) < 5 * 2**0.5 * peer[1]
+
+    bayes, source = codes.Bayes(), stats.poisson(4)
+    yield Job(
+        "redundancy, exact, n = 1e6",
+        lambda: codes.redundancy(codes.Poisson(), bayes, source, 10**6).total,
+        {"NumPy": partial(code_peers.exact_redundancy, 4, 10**6)},
+        target=("NumPy", 2),
+        agree=partial(np.testing.assert_allclose, rtol=1e-7),
+    )
+    study = codes.Exponential(), bayes, stats.lognorm(1), 1000
+    yield Job(
+        "redundancy, 3,000 runs, n = 1e3",
+        partial(codes.redundancy, *study, runs=3000, rng=0, progress=False),
+        {"NumPy": partial(code_peers.sampled_redundancy, 1000, 3000)},
+        target=("NumPy", 1),
+        agree=near,
+    )
+    wide = stats.nbinom(1, 0.2)
+    peer = {"SciPy": lambda: wide.var() / wide.mean()}
+    yield Job("slope", partial(codes.slope, codes.Poisson(), wide), peer, target=("SciPy", 1))
+
+
 def jobs():
     rng = np.random.default_rng(0)
     rows = rng.poisson(4, (1_000_000, 20))
@@ -101,6 +128,7 @@ def jobs():
         target=("Numba", 3),
     )
     yield from model_jobs(rng, x)
+    yield from curve_jobs()
     yield Job(
         "select, 1e6 rows of 20",
         partial(select, rows),
