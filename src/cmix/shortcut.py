@@ -15,6 +15,7 @@ from cmix._extremes import greatest, least
 from cmix._typing import Array
 from cmix.averaging import Members
 from cmix.data.containers.base import Opened
+from cmix.data.readings import surveyed
 from cmix.data.summaries import Summary, Tally
 from cmix.errors import ConvergenceError, Impossible
 from cmix.families.base import Family
@@ -66,7 +67,7 @@ def _is_plain(y: Array) -> bool:
 def _short(counts: Array, family: Family, loss: Loss, method: str) -> Array | None:
     """Skips the provisions for containers, slices and `out`, which cost as much as the work."""
     domain = family.columns["y"].domain
-    low, high, size, total = survey(counts)
+    low, high, size, total, narrow = surveyed(counts)
     if not (0 <= domain.low <= low and high <= domain.high):
         return None
     if high < 256:
@@ -75,7 +76,7 @@ def _short(counts: Array, family: Family, loss: Loss, method: str) -> Array | No
         rows = {"y": np.arange(low, high + 1, dtype=float)[None]}
     else:
         return None
-    summary = Tally(size, total, partial(_counted, counts, low, rows))
+    summary = Tally(size, total, partial(_counted, narrow, low, rows))
     try:
         rule = _rule(family, summary, method, loss, rows)
     except Impossible:
@@ -83,7 +84,7 @@ def _short(counts: Array, family: Family, loss: Loss, method: str) -> Array | No
     if math.isnan(least(rule)):
         return None
     out = np.empty(counts.shape, loss.dtype(family, counts.dtype))
-    gather(counts, low, rule.astype(out.dtype), None, out)
+    gather(narrow, low, rule.astype(out.dtype), None, out)
     return out[0]
 
 

@@ -14,6 +14,7 @@ cdef enum:
     BLOCK = 1024  # counts of up to 2^53 sum within 64 bits, and a block stays in cache
     STRIDE = 256  # positions at a time in a pass that memory limits
     AHEAD = 4096  # bytes
+    CACHED = 4194304  # bytes
     MISSING = -1  # how `load` reports a NaN
     INVALID = -2  # and any other float that is not a count
 
@@ -108,10 +109,16 @@ cdef inline char* address(const Grid* grid, Py_ssize_t b, Py_ssize_t t) noexcept
     return grid.data + b * grid.slice_step + t * grid.step
 
 
+cdef inline bint is_cached(const Grid* grid) noexcept nogil:
+    return grid.slices * grid.length * grid.itemsize <= CACHED
+
+
 cdef inline void fetch_ahead(const Grid* grid, Py_ssize_t b, Py_ssize_t start) noexcept nogil:
     """Keeps memory busy with a later stretch while this one is worked on in cache."""
     cdef Py_ssize_t line
-    if grid.step == grid.itemsize and (grid.length - start - STRIDE) * grid.step >= AHEAD:
+    if is_cached(grid) or grid.step != grid.itemsize:
+        return
+    if (grid.length - start - STRIDE) * grid.step >= AHEAD:
         for line in range(STRIDE * grid.itemsize // 64):
             cmix_prefetch(address(grid, b, start) + AHEAD + 64 * line)
 

@@ -45,12 +45,14 @@ cdef enum:
 
 
 cdef inline bint is_near(const Curve* g, double mean) noexcept nogil:
-    return fabs(mean - g.mode) < 0.01 * g.mode
+    return fabs(mean - g.mode) < 0.2 * g.mode
 
 
 cdef inline double near_height(const Curve* g, double mean) noexcept nogil:
     cdef double v = (mean - g.mode) / (mean + g.mode), w = v * v
-    return 2 * g.total * v * w * (1. / 3 + w * (1. / 5 + w / 7)) - g.rate * (mean - g.mode) * v
+    cdef double rest = 1. / 11 + w * (1. / 13 + w * (1. / 15 + w * (1. / 17)))  # of atanh's series
+    rest = 1. / 3 + w * (1. / 5 + w * (1. / 7 + w * (1. / 9 + w * rest)))
+    return 2 * g.total * v * w * rest - g.rate * (mean - g.mode) * v
 
 
 cdef inline double height(const Curve* g, double mean) noexcept nogil:

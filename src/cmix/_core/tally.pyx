@@ -6,7 +6,7 @@ from libc.string cimport memset
 from cmix._core.buffers cimport memory_of
 from cmix._core.counts cimport (
     BLOCK, MISSING, STRIDE, Grid, Tile, Tiling, address, bits, fetch_ahead, grid_of, is_bytes,
-    is_interleaved, load, packed_size, pass_cost, tile_of, tiling_of,
+    is_cached, is_interleaved, load, packed_size, pass_cost, tile_of, tiling_of,
 )
 from cmix._core.parallel cimport run, team_size
 
@@ -127,9 +127,9 @@ cdef inline void survey_block(
     Survey* job, Py_ssize_t b, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t slot, Extent* extent
 ) noexcept nogil:
     cdef const Grid* grid = &job.grid
-    cdef int64_t buffer[STRIDE]
+    cdef int64_t buffer[BLOCK]
     cdef const uint8_t* small = NULL
-    cdef Py_ssize_t n
+    cdef Py_ssize_t n, stride = BLOCK if is_cached(grid) else STRIDE
     if is_bytes(grid):
         small = <const uint8_t*>address(grid, b, 0)
     elif job.low_bytes:
@@ -141,7 +141,7 @@ cdef inline void survey_block(
         job.sizes[slot] += stop - start
         return
     while start < stop:
-        n = min(<Py_ssize_t>STRIDE, stop - start)
+        n = min(stride, stop - start)
         fetch_ahead(grid, b, start)
         job.totals[slot] += sum_counts(
             load(grid, b, start, n, buffer), n, grid.floating, extent, job.sizes + slot

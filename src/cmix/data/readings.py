@@ -23,6 +23,19 @@ def _ones(shape: tuple[int, int]) -> Array:
     return np.ndarray(shape, float, _ONE, strides=(0, 0))
 
 
+def surveyed(counts: Array) -> tuple[int, int, Array, Array, Array]:
+    """The results of `survey`; then the counts, as bytes if that saves later passes time."""
+    if counts.nbytes <= _CACHED:
+        return *survey(counts), counts
+    # The kernel may see any stride along an axis of length 1 as contiguous.
+    contiguous_bytes = counts.itemsize == 1 and 1 in (counts.strides[1], counts.shape[1])
+    if contiguous_bytes or counts.size >= _MAX_BYTES or counts[0, 0] > 128:
+        return *survey(counts), counts
+    low_bytes = np.empty(counts.shape, np.uint8)
+    low, high, size, total = survey(counts, low_bytes)
+    return low, high, size, total, low_bytes if high < 255 else counts
+
+
 class Rule(Protocol):
     """A function of a row, for each of U distinct sequences."""
 
@@ -95,13 +108,7 @@ class Counts(Readings):
 
     def __init__(self, counts: Array, constants: dict[str, Array]) -> None:
         self.counts, self.constants, self.shape = counts, constants, counts.shape
-        # Small counts are kept as bytes, which saves later passes most of their reading.
-        # The kernel may see any stride along an axis of length 1 as contiguous.
-        contiguous_bytes = counts.itemsize == 1 and 1 in (counts.strides[1], counts.shape[1])
-        wide = counts.nbytes > _CACHED and counts.size < _MAX_BYTES and not contiguous_bytes
-        low_bytes = np.empty(self.shape, np.uint8) if wide and not counts[0, 0] > 128 else None
-        self.low, self.high, self.size, self.total = survey(counts, low_bytes)
-        self.narrow = counts if low_bytes is None or self.high >= 255 else low_bytes
+        self.low, self.high, self.size, self.total, self.narrow = surveyed(counts)
         self.span = self.high - self.low + 1
 
     @property

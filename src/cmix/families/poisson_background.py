@@ -64,9 +64,8 @@ class PoissonBackground(Family):
         return Summary({"y": summary.total / np.maximum(summary.size, _ONE)}, summary.size)
 
     def enumerate(self, summary: Summary, tol: float) -> Weights | None:
-        return (
-            None if self._search is None else self._search(summary.counts, summary.rows["y"], tol)
-        )
+        search = self._search
+        return None if search is None else search(summary.counts, summary.rows["y"], tol)
 
     def likelihood_bound(self, summary: Summary, box: Box) -> Array:
         low, high = np.add(box["signal"], box["background"])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -70,7 +71,8 @@ def truncate(
     discrete = {name: prior for name, prior in priors.items() if isinstance(prior, Discrete)}
     reach = dict.fromkeys(discrete, _FIRST_REACH)
     windows = {name: prior.window(_FIRST_REACH) for name, prior in discrete.items()}
-    log_evidence, settled = np.full(likelihood.batch, -math.inf), False
+    log_evidence: Any = -math.inf
+    settled = False
     while True:
         bounds = _tail_bounds(likelihood, priors, windows)
         if not settled:

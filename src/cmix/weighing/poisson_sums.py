@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from cmix._core.poisson_search import search
+from cmix._extremes import greatest, least
 from cmix._typing import Array
 from cmix.errors import ConvergenceError, Crowded
 from cmix.priors import Choice, Discrete, Multiples, Prior
@@ -70,7 +71,7 @@ def most_likely_sum(means: Array, terms: Mapping[str, Any]) -> dict[str, Array]:
         (name, term if isinstance(term, Discrete) else Choice([term]))
         for name, term in terms.items()
     )
-    values = _values_up_to(outer, means.max())
+    values = _values_up_to(outer, greatest(means))
     if len(means) > 1 and len(means) * values.size > MAX_MEMBERS:
         raise Crowded
     partners = inner.neighbours(means - values).reshape(len(means), -1)
@@ -87,9 +88,11 @@ def most_likely_sum(means: Array, terms: Mapping[str, Any]) -> dict[str, Array]:
 def _deviance(means: Array, sums: Array) -> Array:
     """The loss in log-likelihood per position, with its small values kept accurate."""
     relative = (sums - means) / means
+    deviance = log_poisson(means, means) - log_poisson(means, sums)
+    if least(np.abs(relative)) >= 1e-4:
+        return deviance
     near = means * relative**2 * (1 / 2 - relative / 3 + relative**2 / 4)
-    far = log_poisson(means, means) - log_poisson(means, sums)
-    return np.where(np.abs(relative) < 1e-4, near, far)
+    return np.where(np.abs(relative) < 1e-4, near, deviance)
 
 
 def _values_up_to(prior: Discrete, top: float) -> Array:
