@@ -94,7 +94,7 @@ def _long(counts: Array, family: Family, loss: Loss, method: str) -> Array | Non
     It guesses only if a sample already leaves no doubt about the member.
     """
     sample, rows = _sample(counts, family), _small_rows(family)
-    if sample is None:
+    if sample is None or family.reduce(sample) is sample:  # a tally would take a pass of its own
         return None
     try:
         members, weights, *_ = Mixture(family, sample, "mixture", None).posterior

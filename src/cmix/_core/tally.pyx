@@ -231,7 +231,7 @@ cdef inline void tally_many_bytes(
             copies[copy % 4][values[8 * i + copy]] += 1
     for i in range(n - n % 8, n):
         copies[0][values[i]] += 1
-    for i in range(min(span, 256 - low)):
+    for i in range(span):
         for copy in range(4):
             counts[i] += copies[copy][low + i]
 
@@ -247,6 +247,7 @@ cdef void tally_task "tally_task"(void* data, Py_ssize_t index, int thread) noex
     cdef const uint8_t* small
     cdef int64_t* counts
     cdef Py_ssize_t block = BLOCK, start = tile.start, b, n, i
+    cdef Py_ssize_t byte_span = min(<int64_t>job.span, (128 if job.grid.signed else 256) - job.low)
     if in_place:
         block = BYTE_BLOCK if few else tile.stop - start
     while start < tile.stop:
@@ -257,7 +258,7 @@ cdef void tally_task "tally_task"(void* data, Py_ssize_t index, int thread) noex
             if in_place and few:
                 tally_few_bytes(small, n, job.low, job.span, counts)
             elif in_place:
-                tally_many_bytes(small, n, job.low, job.span, counts)
+                tally_many_bytes(small, n, job.low, byte_span, counts)
             elif few:
                 values = load(&job.grid, b, start, n, buffer)
                 for i in range(n):
