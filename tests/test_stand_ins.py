@@ -26,6 +26,17 @@ def log_likelihoods(family, summary, **members):
         return likelihood.total_log_likelihood(family, summary, members)[0]
 
 
+def ration_terms(monkeypatch, most):
+    block, spent = likelihood._block, [0]
+
+    def counted(family, rows, counts, members, size):
+        spent[0] += counts.size * size
+        assert spent[0] < most, "the search has stalled"
+        return block(family, rows, counts, members, size)
+
+    monkeypatch.setattr(likelihood, "_block", counted)
+
+
 @pytest.mark.parametrize("counts", [None, rng.integers(0, 4, T) * 1.0], ids=["once", "repeated"])
 @pytest.mark.parametrize("most", [3, 300, 20_000])
 def test_three_histograms_give_the_beta_binomial_likelihood(most, counts):
@@ -82,18 +93,22 @@ def test_a_poor_first_guess_costs_little(noise, method, monkeypatch):
     settings = {"noise": UNKNOWN, "mean": 0, "sparsity": UNKNOWN}
     wanted = cmix.fit(effects, cmix.NormalMeans(**settings), se=se, method=method)
     spread = cmix.fit(effects, cmix.NormalMeans(**settings), se=se)
-    block, terms = likelihood._block, []
-
-    def counted(family, rows, counts, members, size):
-        terms.append(counts.size * size)
-        assert sum(terms) < 5e7, "the search has stalled"
-        return block(family, rows, counts, members, size)
-
-    monkeypatch.setattr(likelihood, "_block", counted)
+    ration_terms(monkeypatch, 5e7)
     fit = cmix.fit(effects, Misled(**settings), se=se, method=method)
     for name in ("noise", "scale", "sparsity"):
         error = fit.parameter(name).mean() - wanted.parameter(name).mean()
         assert abs(error) < 1e-3 * spread.parameter(name).std()
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_node_beside_the_null_does_not_hold_the_search(seed, monkeypatch):
+    """With few nulls the noise may be small, and then such a node looks like many of them."""
+    family = cmix.NormalMeans(noise=UNKNOWN, mean=0, sparsity=UNKNOWN)
+    errors = np.exp(np.random.default_rng(seed).normal(0, 0.13, T // 2))
+    y = family.given(noise=1, scale=1.8, sparsity=0.1).sample(T // 2, seed + 9, se=errors)[1]
+    ration_terms(monkeypatch, 5e8)
+    law = cmix.fit(y, family, se=errors).parameter("noise")
+    assert abs(law.mean() - 1) < 4 * law.std()
 
 
 @pytest.mark.parametrize("width", [4, 5, 10])

@@ -230,7 +230,7 @@ class Rule:
             and min(map(np.size, rows.values())) > 1
         ):
             return chart.of_means, _LINEAR_NODES
-        return chart, FEW_ROWS if chart else math.inf
+        return chart, math.inf
 
     def on_positions(self, rows: dict[str, Array]) -> Array:
         if self.which is None:

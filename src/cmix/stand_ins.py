@@ -13,7 +13,7 @@ from cmix.data.summaries import Summary, scattered
 from cmix.errors import ConvergenceError
 from cmix.families.anchors import sample_of
 from cmix.families.base import Family
-from cmix.likelihood import SummaryLikelihood
+from cmix.likelihood import SummaryLikelihood, total_log_likelihood
 from cmix.meshing.charts import Chart
 from cmix.meshing.compression import Compression
 from cmix.priors import typical_value
@@ -26,7 +26,7 @@ Weighed = tuple[SummaryLikelihood, Weights]
 _PILOT_ROWS, _PILOT_TOL = 512, 0.05
 _CHART_SAMPLE = 2048
 _ATTEMPTS = 5
-_ASTRAY = 3.0  # an error of the log-likelihood that may have made the peak itself
+_ASTRAY = 1.0  # an error of the log-likelihood that may have made the peak itself
 _PATIENCE, _CALL = 2048, 32  # in members: before the first look, and the overhead of a call
 _TILT = 0.1  # the rms change of log weights that leaves nodes as good as they were
 
@@ -45,7 +45,7 @@ class _Watched(SummaryLikelihood):
     hints: Sequence[Mapping[str, float]] = ()
     astray: Callable[[Values], bool] | None = None
     best: Values | None = None
-    _top, _work, _patience = -math.inf, 0, _PATIENCE
+    _top, _work, patience = -math.inf, 0, _PATIENCE
 
     def modes(self) -> Sequence[Mapping[str, float]]:
         return self.hints
@@ -57,8 +57,8 @@ class _Watched(SummaryLikelihood):
                 self._top = result.item(top)
                 self.best = {name: row.take([top], mode="clip") for name, row in members.items()}
             self._work += result.size + _CALL
-            if self._work > self._patience:
-                self._patience = 2 * self._work
+            if self._work > self.patience:
+                self.patience = 2 * self._work
                 if self.best and self.astray(self.best):
                     raise _Astray
         return result
@@ -111,10 +111,10 @@ class StandIns:
             if not (posterior and error <= _ASTRAY):
                 compression = self._afresh(chart, members)
             else:
-                if error > self.allowance and attempt % 2:  # the chart may be the trouble
+                # If finer cells do not help, the chart may be the trouble.
+                terms = partial(self._terms, members)
+                if error > self.allowance and (attempt % 2 or not compression.adapt(terms)):
                     compression = self._near(chart, members)
-                elif error > self.allowance:
-                    compression.adapt(partial(self._terms, members))
                 better = self._likelihood(compression.summary())
                 if posterior.weights.size > 1 and (corrected := _reweighed(posterior, better)):
                     return better, corrected
@@ -124,11 +124,10 @@ class StandIns:
     def _try(self, compression: Compression, rough: bool) -> tuple[_Watched, Weights | None]:
         """The stand-ins' likelihood, and their posterior unless they led the search astray."""
 
-        def astray(member: Values) -> bool:
-            return not compression.error(partial(self._terms, member)) <= _ASTRAY
-
-        likelihood = self._likelihood(compression.summary(rough))
+        rows = compression.summary(rough)
+        likelihood, astray = self._likelihood(rows), partial(self._astray, rows)
         likelihood.astray = astray
+        likelihood.patience = max(_PATIENCE, 16 * self.rows.counts.size // rows.counts.size)
         try:
             return likelihood, self.weigh(likelihood, self.tol)
         except _Astray:
@@ -139,6 +138,15 @@ class StandIns:
             raise
         finally:
             likelihood.astray = None
+
+    def _astray(self, stand_ins: Summary, member: Values) -> bool:
+        """Whether the rows themselves disagree on how this member compares with the guess."""
+        both = {name: np.append(member[name], at[0])[None] for name, at in self.guess.items()}
+        real, found = (
+            total_log_likelihood(self.family, r, both)[0] for r in (self.rows, stand_ins)
+        )
+        errors = np.where(real == found, 0, real - found)
+        return not abs(errors[0] - errors[1]) <= _ASTRAY
 
     def _afresh(self, chart: Chart, members: Values) -> Compression:
         """Stand-ins near these members; or, the first time, near a fit of some rows.
@@ -154,7 +162,7 @@ class StandIns:
         return self._near(chart, members)
 
     def _near(self, chart: Chart, members: Values) -> Compression:
-        chart = chart_near(self.family, self.readings, members) or chart
+        self.guess, chart = members, chart_near(self.family, self.readings, members) or chart
         compression = Compression(chart, self.rows, self.allowance)
         compression.adapt(partial(self._terms, members))
         return compression

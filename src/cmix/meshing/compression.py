@@ -10,7 +10,7 @@ from cmix.meshing.axes import legendre_powers
 from cmix.meshing.charts import Chart
 from cmix.meshing.mesh import Mesh
 
-_FINEST = 5
+_FINEST, _FINEST_ON_LINE = 5, 9
 
 # The log-likelihood of each row, (M, R), under a typical member and then some that rival it.
 Terms = Callable[[Mapping[str, Array]], Array]
@@ -29,11 +29,12 @@ class Compression:
         if self.trusted.size:
             self.moments, self.loose = self.mesh.moments(self.rows.counts[0])
 
-    def adapt(self, terms: Terms, most_levels: int = _FINEST) -> bool:
+    def adapt(self, terms: Terms, most_levels: int | None = None) -> bool:
         """Chooses the cells to trust near these members, on a finer mesh if too few would do.
 
         Returns False if the finest mesh allowed still has too few.
         """
+        most_levels = most_levels or (_FINEST_ON_LINE if self.mesh.v is None else _FINEST)
         while self.trusted.size:
             by_axis = self._errors(terms)
             errors = by_axis.sum(axis=0)
