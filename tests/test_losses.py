@@ -153,3 +153,14 @@ def test_a_tiny_limit_gives_the_mode_of_a_density(limit):
     y = np.array([0, 3, 11])
     estimates = cmix.denoise(y, cmix.GammaPoisson(3, 4), cmix.TruncatedAbsolute(limit))
     np.testing.assert_allclose(estimates, (2 + y) / 1.75, atol=5e-5)
+
+
+def test_many_binomial_draws_follow_their_laws():
+    trials, share = np.array([0, 1, 7, 8, 15]), np.array([[0.0], [0.3], [0.9], [1.0]])
+    draws = cmix.pieces.Binomial(trials, share).draw((20_000, 4, 5), np.random.default_rng(3))
+    for x in range(-1, 16):
+        wanted = stats.binom.cdf(x, trials, share)
+        error = np.abs((draws <= x).mean(axis=0) - wanted)
+        assert (
+            error <= 4.5 * np.sqrt(wanted * (1 - wanted) / 20_000) + 1e-4 * (wanted % 1 > 0)
+        ).all()

@@ -94,4 +94,16 @@ class Binomial(Piece):
         return x * self.cdf(x) - self.mean() * Binomial(self.trials - 1, self.share).cdf(x - 1)
 
     def draw(self, shape: tuple[int, ...], rng: Generator) -> Any:
-        return rng.binomial(np.asarray(self.trials, np.int64), self.share, shape)
+        trials, share = np.asarray(self.trials, np.int64), np.asarray(self.share)
+        width = 2 ** int(trials.max(initial=0)).bit_length()
+        if 4 * share.size * width**2 > math.prod(shape):
+            return rng.binomial(trials, share, shape)
+        # NumPy sets up each draw afresh. Few laws serve many draws here, so their cdfs are kept.
+        x = np.arange(width)
+        pmfs = np.exp(special.binomial_logpmf(x, x[:, None], share.reshape(-1, 1, 1)))
+        cdfs = np.where(x < x[:, None], pmfs.cumsum(axis=2), 1).ravel()
+        law = np.arange(share.size).reshape(share.shape) * width + trials
+        place, uniform, step = np.broadcast_to(law * width, shape).copy(), rng.random(shape), width
+        while step := step // 2:
+            place += step * (cdfs[step - 1 :].take(place) <= uniform)
+        return place & (width - 1)
