@@ -49,6 +49,15 @@ def best_time(call: Call, seconds: float) -> float:
     return min(times)
 
 
+def wait_for_idle_threads() -> None:
+    """The last contender's threads spin for a while: BLAS's for about 0.1 s."""
+    for _ in range(50):
+        start = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - start < 0.002:
+            return
+
+
 def measure(job: Job, seconds: float) -> dict[str, float]:
     """Each contender's time in seconds."""
     ours = job.cmix()
@@ -59,7 +68,7 @@ def measure(job: Job, seconds: float) -> dict[str, float]:
     del ours
     times: dict[str, float] = {}
     for name, call in job.rounds * [*{"cmix": job.cmix, **job.peers, **job.limits}.items()]:
-        time.sleep(0.03)  # lets the last contender's threads stop spinning
+        wait_for_idle_threads()
         # BLAS's spinning threads would rob Numba's of their cores.
         with threadpool_limits(1 if "Numba" in name else None, "blas"):
             times[name] = min(times.get(name, np.inf), best_time(call, seconds / job.rounds))
