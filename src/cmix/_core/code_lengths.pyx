@@ -8,7 +8,7 @@ from libc.stdint cimport int64_t
 from cmix._core.counts cimport BLOCK, Grid, Tile, Tiling, grid_of, load, tile_of, tiling_of
 from cmix._core.outcome_lengths cimport (
     BINOMIAL, EXPONENTIAL, GAMMA, NEGATIVE_BINOMIAL, NORMAL_MEAN, NORMAL_VARIANCE, PARETO, POISSON,
-    SMALL_COUNTS, divergence, least_length, length,
+    SMALL_COUNTS, constant_of, divergence, least_length, length,
 )
 from cmix._core.parallel cimport run
 from cmix._core.reals cimport read, total_of
@@ -111,12 +111,14 @@ cdef inline void score(
 ) noexcept nogil:
     """Replaces each mean by the length of its outcome."""
     cdef Py_ssize_t i, large = family > NEGATIVE_BINOMIAL
+    cdef double constant
     if not large:
         for i in range(n):
             large += not ((x[i] >= 0) & (x[i] < SMALL_COUNTS))
     if large:
+        constant = constant_of(family, fixed)
         for i in range(n):
-            means[i] = length(family, fixed, x[i], means[i])
+            means[i] = length(family, fixed, constant, x[i], means[i])
         return
     for i in range(n):
         means[i] = divergence(family, fixed, x[i], means[i])
@@ -204,9 +206,10 @@ cdef void lengths_task "lengths_task"(void* data, Py_ssize_t index, int _thread)
     cdef double table[SMALL_COUNTS]
     cdef Py_ssize_t start = tile.start, b, n, slot
     cdef int count
+    cdef double constant = constant_of(job.family, job.fixed)
     if job.family <= NEGATIVE_BINOMIAL:
         for count in range(SMALL_COUNTS):
-            table[count] = least_length(job.family, job.fixed, count)
+            table[count] = least_length(job.family, job.fixed, constant, count)
     block.filled = block.pieces = 0
     while start < tile.stop:
         n = min(<Py_ssize_t>BLOCK, tile.stop - start)

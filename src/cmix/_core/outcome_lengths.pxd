@@ -46,7 +46,18 @@ cdef inline double divergence(int family, double fixed, double x, double mean) n
     return (x - mean) * ((x - mean) * (0.5 / fixed))
 
 
-cdef inline double least_length(int family, double fixed, double x) noexcept nogil:
+cdef inline double constant_of(int family, double fixed) noexcept nogil:
+    """The costly term that all outcomes share. Inside a loop, it prevents vectorising."""
+    if family == NEGATIVE_BINOMIAL:
+        return poisson_peak(fixed)
+    if family == GAMMA:
+        return poisson_peak(fixed) + vector_log(fixed)
+    if family == NORMAL_MEAN:
+        return 0.5 * vector_log(fixed) + 0.9189385332046728
+    return vector_log(fixed) if family == PARETO else 0.0
+
+
+cdef inline double least_length(int family, double fixed, double constant, double x) noexcept nogil:
     """−ln M_x(x), under the member that suits x best. Not for the special gammas."""
     if family == POISSON:
         return -whole_poisson_peak(x)
@@ -54,14 +65,16 @@ cdef inline double least_length(int family, double fixed, double x) noexcept nog
         return -binomial_peak(x, fixed)
     if family == NEGATIVE_BINOMIAL:
         return vector_log((x + fixed) / fixed) - whole_poisson_peak(x) + (
-            poisson_peak(x + fixed) - poisson_peak(fixed)
+            poisson_peak(x + fixed) - constant
         )
     if family == GAMMA:
-        return vector_log(x) - (poisson_peak(fixed) + vector_log(fixed))
-    return 0.5 * vector_log(fixed) + 0.9189385332046728
+        return vector_log(x) - constant
+    return constant
 
 
-cdef inline double length(int family, double fixed, double x, double mean) noexcept nogil:
+cdef inline double length(
+    int family, double fixed, double constant, double x, double mean
+) noexcept nogil:
     """−ln M_mean(z), for the outcome z whose statistic is x."""
     # The special gammas allow x = 0, where the least length is −inf.
     if family == EXPONENTIAL:
@@ -69,5 +82,5 @@ cdef inline double length(int family, double fixed, double x, double mean) noexc
     if family == NORMAL_VARIANCE:
         return 0.5 * (x / mean + vector_log(mean)) + 0.9189385332046728
     if family == PARETO:
-        return x / mean + vector_log(mean) + (x + vector_log(fixed))
-    return least_length(family, fixed, x) + divergence(family, fixed, x, mean)
+        return x / mean + vector_log(mean) + (x + constant)
+    return least_length(family, fixed, constant, x) + divergence(family, fixed, x, mean)

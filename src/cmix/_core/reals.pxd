@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int64_t, uint64_t
 
-from cmix._core.counts cimport BLOCK, Grid, address, load
+from cmix._core.counts cimport BLOCK, STRIDE, Grid, address, fetch_ahead, load
 
 cdef enum:
     LANES = 16
@@ -51,6 +51,8 @@ cdef inline Py_ssize_t read(
     else:
         for i in range(n):
             z[i] = (<const double*>(source + i * step))[0]
+    for i in range(n // STRIDE):
+        fetch_ahead(grid, b, start + n // 2 + i * STRIDE)
     for i in range(n):
         missing += z[i] != z[i]
     if missing:

@@ -239,9 +239,9 @@ class _Study:
             for start in studies.interruptible(range(size, stop, step)):
                 size = min(start + step, stop)
                 drawn = self.source.draw_statistics((size - start, runs), rng)
-                running = np.cumsum(np.vstack([total, drawn]), axis=0)
                 if summing and start >= uncoded:
+                    running = np.cumsum(np.vstack([total, drawn[:-1]]), axis=0)
                     sizes = np.arange(start, size)[:, None]
-                    risks = risks + self._plugin_risk(sizes, running[:-1]).sum(axis=0)
-                total = running[-1].copy()
+                    risks = risks + self._plugin_risk(sizes, running).sum(axis=0)
+                total = total + drawn.sum(axis=0, dtype=float)
             yield stop, total, risks

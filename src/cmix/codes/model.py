@@ -13,6 +13,7 @@ import numpy as np
 
 from cmix._core import code_lengths
 from cmix._core.divergences import divergences
+from cmix._lazy import once
 from cmix._typing import Array
 from cmix.codes.sequences import Sequences
 from cmix.domains import Domain
@@ -148,8 +149,8 @@ class OneParameter(Model):
         """The log density of a proper conjugate law, on the scale of the mean."""
         raise NotImplementedError
 
-    @property
-    def log_volume(self) -> float:
+    @once
+    def log_volume(self) -> float:  # type: ignore[override]
         with np.errstate(divide="ignore"):
             return math.log(self.arc(self.means[1]) - self.arc(self.means[0]))
 
