@@ -287,3 +287,14 @@ def test_exact_and_useless_readings_do_not_upset_the_check():
     y[2::3] = 1e3
     found = cmix.fit(y, family, se=se).diagnose()
     assert found.fit_pvalue > 0.05 and 0 < found.expected_regret < found.regret_bound < 0.1
+
+
+def test_a_sample_of_a_long_sequence_stands_for_it(monkeypatch):
+    rng = np.random.default_rng(3)
+    family, se = cmix.NormalMeans(noise=1, mean=0), rng.uniform(0.5, 2, 140_000)
+    fit = cmix.fit(family.given(scale=2).sample(se.size, rng, se=se)[1], family, se=se)
+    sampled = fit.diagnose()
+    monkeypatch.setattr("cmix.reading_law._SAMPLED", 10**6)
+    whole = fit.diagnose()
+    for name in "expected_regret", "regret_bound", "readings_needed":
+        assert getattr(sampled, name) == pytest.approx(getattr(whole, name), rel=0.1)

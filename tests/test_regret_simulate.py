@@ -438,3 +438,16 @@ def test_runs_with_equal_outcomes_share_an_integral(monkeypatch, family, loss):
     curve = regret.simulate(*study)
     assert 3 < len(weighed) < 100
     assert_near(curve, regret.exact(*study).mean)
+
+
+@pytest.mark.parametrize("loss", ["absolute", "squared"])
+def test_sums_scored_beforehand_give_what_each_block_would(monkeypatch, loss):
+    family = cmix.paper.example3()
+    study = family, family.given(signal=2, background=3 * (2 / 3) ** 0.5), [3, 300], loss
+    curves = []
+    for depth, most in (18.0, 2**15), (6.0, 2**15), (18.0, 0):  # all, most and none are tabulated
+        monkeypatch.setattr("cmix.regret.simulation._TABULATED", depth)
+        monkeypatch.setattr("cmix.regret.simulation._MAX_TABULATED", most)
+        curves.append(regret.simulate(*study, runs=4000))
+    for curve in curves[:2]:
+        np.testing.assert_allclose(curve.mean, curves[2].mean, rtol=1e-9)

@@ -19,7 +19,7 @@ from cmix.reading_law import Design, Member, designs, reading_law, stand_in_read
 _LOST_MASS = 1e-9
 _NEGLIGIBLE = 1e-18  # of a node's mass
 _SETTLED = 1e-7  # the relative size of a term at which interpolation stops
-_BLOCK = 64  # readings at a time, for the laws of X
+_BLOCK = 256  # readings at a time, for the laws of X
 
 
 @np.errstate(all="ignore")

@@ -10,7 +10,7 @@ import numpy as np
 from cmix._typing import Array
 from cmix.data.checks import complete_columns
 from cmix.data.positions import Positions
-from cmix.data.summaries import Summary
+from cmix.data.summaries import Summary, pick
 from cmix.families.base import Family
 
 Member = Mapping[str, Any]  # one number for each of a family's priors
@@ -21,6 +21,7 @@ _ALL_TERMS = 2**12  # and so is a whole law that is this narrow
 _MOST_PANELS = 2**14
 _NEGLIGIBLE = 1e-14
 _GAUSS_NODES, _GAUSS_WEIGHTS = np.polynomial.legendre.leggauss(_ORDER)
+_SAMPLED = 2**15  # rows
 
 
 class Design(NamedTuple):
@@ -209,6 +210,21 @@ def separate_parts(family: Family, summary: Summary) -> list[tuple[Family, Summa
     return [(part, Summary(dict(rows), summary.counts)) for part, rows in parts]
 
 
+def thinned(summary: Summary, name: str) -> Summary:
+    """Spares the sorting of a long sequence: its rows at both ends of a column, and a sample."""
+    size, column = summary.counts.size, summary.column(name)
+    if size <= 4 * _SAMPLED or summary.counts.strides[1]:
+        return summary
+    sample = np.random.default_rng(0).integers(size, size=_SAMPLED)
+    low, high = np.quantile(column[sample], [0.01, 0.99], method="nearest")
+    ends = np.flatnonzero((column < low) | (column > high))
+    middle = sample[(low <= column[sample]) & (column[sample] <= high)]
+    shares = np.r_[np.ones(ends.size), np.full(middle.size, (size - ends.size) / middle.size)]
+    return Summary(
+        pick(summary.rows, slice(None), np.r_[ends, middle]), summary.counts[:, :1] * shares
+    )
+
+
 def designs(family: Family, summary: Summary, most: float) -> Iterator[tuple[Design, float]]:
     """Each part's different per-position data, and their shares of the positions.
 
@@ -216,7 +232,10 @@ def designs(family: Family, summary: Summary, most: float) -> Iterator[tuple[Des
     """
     for part, readings in separate_parts(family, summary) if summary.counts.size else ():
         names = [name for name in readings.rows if name != "y"]
-        varying = [readings.column(name) for name in names if readings.rows[name].size > 1]
+        moving = [name for name in names if readings.rows[name].size > 1]
+        if len(moving) == 1 and most < math.inf:
+            readings = thinned(readings, moving[0])
+        varying = [readings.column(name) for name in moving]
         places, shares = np.zeros(1, int), np.ones(1)
         if varying:
             order = np.lexsort(varying) if len(varying) > 1 else np.argsort(varying[0])

@@ -10,6 +10,7 @@ from cmix.laws import Law
 from cmix.laws.binomial import BinomialMixture
 from cmix.losses import Loss
 from cmix.mixture import Members, Mixture
+from cmix.reading_law import thinned
 
 _MOST_ROWS = 1024  # beyond these, strata of the readings stand for the rest
 _MOST_PLAIN_ROWS = 256  # the same where the reading is all that varies
@@ -76,6 +77,7 @@ class Regrets:
 
 def _strata(summary: Summary) -> tuple[dict[str, Array], Array]:
     """Rows, (1, R), and their shares of the positions. Strata are finest at the extremes."""
+    summary = thinned(summary, "y")
     summary = summary.where(summary.counts[0] > 0)
     counts = summary.counts[0] / summary.size.item()
     rows = summary.rows | {"y": summary.column("y")[None]}

@@ -1,5 +1,6 @@
 """Searches, in any family, for members whose readings look alike."""
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -21,6 +22,7 @@ _FLAT = 1e-7  # a singular value of the scores that is 0 but for their error
 _ROUNDING = 1e-11
 _CELLS = 16  # values of the discrete parameters that are searched beside continuous ones
 _STARTS = 4
+_STEP = 2.0**-26  # of a difference, in prior probability
 _APART = 1e-3  # in prior probability: nearer members are one member
 
 
@@ -149,16 +151,27 @@ class ContinuousSearch:
         """A place in `cell`, downhill from `start`, whose readings are those of `member`."""
 
         def profile(theta: Member) -> Array:
-            logs = np.concatenate([design.log_density(theta, y)[0] for design, y, _ in probes])
+            logs = np.hstack([design.log_density(theta, y) for design, y, _ in probes])
             return np.clip(np.nan_to_num(logs), -1e100, 1e100)
 
         wanted, weights = profile(member), np.sqrt(np.concatenate([p[2] for p in probes]))
 
-        def misfit(place: Array) -> Array:
-            return weights * np.arcsinh(profile(self._member(place, cell)) - wanted)
+        @functools.lru_cache(1)
+        def misfit_and_slopes(*place: float) -> tuple[Array, Array]:
+            """One call of the family's formulas serves the place and a step along each axis."""
+            steps = np.where(np.less(place, 0.5), _STEP, -_STEP)
+            places = np.vstack([place, place + np.diag(steps)]).T
+            misfits = weights * np.arcsinh(profile(self._member(places, cell)) - wanted)
+            return misfits[0], (misfits[1:] - misfits[0]).T / steps
 
-        tols = {"xtol": 1e-15, "ftol": 1e-6, "gtol": None}
         found = scipy.optimize.least_squares(
-            misfit, start, bounds=(1e-9, 1 - 1e-9), max_nfev=40, **tols
+            lambda place: misfit_and_slopes(*place)[0],
+            start,
+            lambda place: misfit_and_slopes(*place)[1],
+            bounds=(1e-9, 1 - 1e-9),
+            max_nfev=40,
+            xtol=1e-15,
+            ftol=1e-6,
+            gtol=None,
         )
         return found.x if found.cost < 1e-20 else None

@@ -27,8 +27,7 @@ _LISTED = 2**10  # the most readings at which the oracle is worked out beforehan
 
 def sample(problem: Problem, length: int, rng: np.random.Generator, runs: int) -> Array:
     """Each run's regret and the oracle's loss, per component, as (2, runs)."""
-    batched = problem.family.countable and not callable(problem.method)
-    step = max(1, _BATCH // length) if batched else 1
+    step = 1 if callable(problem.method) else max(1, _BATCH // length)
     score = _self_information if problem.loss is None else _excess_risk
     results = []
     for start in interruptible(range(0, runs, step)):
@@ -63,7 +62,10 @@ def _excess_risk(problem: Problem, x: Array, y: Array) -> Array:
         )
     if problem.readings is not None and problem.readings.reading.size <= _LISTED:
         oracle, listed = problem.oracle, problem.readings.rows["y"][0]
-        places = np.searchsorted(listed[:-1], y.ravel())
+        values = np.arange(listed[0], listed[-1] + 1)  # a table is quicker than a search for each
+        places = np.searchsorted(listed, values).take(
+            (y.ravel() - values[0]).astype(int), mode="clip"
+        )
     else:
         oracle, places = Oracle(problem.truth, problem.loss, rows_of(problem, y)), np.arange(x.size)
     excess = oracle.excess(places, estimates.astype(float).ravel())

@@ -1,6 +1,7 @@
 """Regret by Monte Carlo."""
 
 import os
+import sys
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -20,6 +21,11 @@ _FEW_CELLS = 128  # a statistic over more cells than this pays only for longer s
 _FEW_OUTCOMES = 3000
 _USUAL = 4.0  # nats; the depth of the outcomes that a block is likely to draw
 _ENOUGH_RUNS = 10
+_TABULATED = 18.0  # nats; the depth of the sums that a long study scores beforehand
+_MAX_TABULATED = 2**15
+_SHORT = 10**4  # positions; the integrals of such a sequence spend their time in Python
+
+Table = tuple[Array, Array]  # consecutive sums, and their scores
 
 
 def simulate(
@@ -61,14 +67,16 @@ def simulate(
     with np.errstate(all="ignore"):
         problem = Problem(family, truth, lengths, loss, method, per_position)
         plan = [(length, _statistic(problem, length)) for length in problem.lengths.tolist()]
+        tables = [_table(problem, statistic, runs) for _, statistic in plan]
     seconds = sum(_seconds_per_run(problem, *step) for step in plan)
     curve = studies.run(
-        partial(_block, problem, plan),
+        partial(_block, problem, plan, tables),
         problem.description,
         problem.lengths,
         runs,
         rng,
         block_runs=max(1, int(_BLOCK_SECONDS / seconds)),
+        threaded=not _holds_the_gil(problem, plan),
         executor=executor,
         checkpoint=checkpoint,
         progress=progress,
@@ -94,6 +102,27 @@ def _statistic(problem: Problem, length: int) -> Statistic | None:
             f"{sequences.MAX_LENGTH:.0e} positions; give shorter lengths"
         )
     return None
+
+
+def _table(problem: Problem, statistic: Statistic | None, runs: Any) -> Table | None:
+    """The usual sums and their scores, if there are so many runs that each recurs often."""
+    if not (isinstance(statistic, Sums) and problem.family.countable) or problem.loss is None:
+        return None
+    if statistic.count(_TABULATED) > min(studies.check_runs(runs) / 4, _MAX_TABULATED):
+        return None
+    sums = np.concatenate([sums for sums, _ in statistic.enumerate(_TABULATED)])
+    try:
+        return sums, scores.excess_risk(problem, statistic, sums)
+    except ValueError:  # perhaps at a sum that no run draws
+        return None
+
+
+def _holds_the_gil(problem: Problem, plan: list[tuple[int, Statistic | None]]) -> bool:
+    """Whether the runs are small integrals, which threads would only slow down."""
+    if problem.family.countable or callable(problem.method) or len(problem.family.priors) > 2:
+        return False
+    short = all(statistic or length <= _SHORT for length, statistic in plan)
+    return short and getattr(sys, "_is_gil_enabled", lambda: True)()
 
 
 def _seconds_per_run(problem: Problem, length: int, statistic: Statistic | None) -> float:
@@ -126,7 +155,11 @@ def _seconds_per_run(problem: Problem, length: int, statistic: Statistic | None)
 
 @np.errstate(all="ignore")
 def _block(
-    problem: Problem, plan: list[tuple[int, Statistic | None]], rng: np.random.Generator, runs: int
+    problem: Problem,
+    plan: list[tuple[int, Statistic | None]],
+    tables: list[Table | None],
+    rng: np.random.Generator,
+    runs: int,
 ) -> tuple[Array, Array]:
     results = np.empty((2, len(plan), runs))
     if any(statistic for _, statistic in plan):
@@ -139,8 +172,19 @@ def _block(
         else:
             score = scores.divergence if problem.loss is None else scores.excess_risk
             outcomes = statistic.draw(rng, runs)
-            results[0, index] = _once_each(problem, partial(score, problem, statistic), outcomes)
+            each = partial(_once_each, problem, partial(score, problem, statistic))
+            results[0, index] = _looked_up(tables[index], each, outcomes)
     return results[0], results[1]
+
+
+def _looked_up(table: Table | None, score: Callable[[Array], Array], outcomes: Array) -> Array:
+    if table is None:
+        return score(outcomes)
+    sums, known = table
+    found = known.take(outcomes - sums[0], mode="clip")
+    if (beyond := (outcomes < sums[0]) | (outcomes > sums[-1])).any():
+        found[beyond] = score(outcomes[beyond])
+    return found
 
 
 def _once_each(problem: Problem, score: Callable[[Array], Array], outcomes: Array) -> Array:

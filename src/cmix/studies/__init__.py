@@ -2,6 +2,6 @@
 
 from cmix.studies.curve import Curve, check_lengths, merge
 from cmix.studies.execution import interruptible
-from cmix.studies.runner import run
+from cmix.studies.runner import check_runs, run
 
-__all__ = ["Curve", "check_lengths", "interruptible", "merge", "run"]
+__all__ = ["Curve", "check_lengths", "check_runs", "interruptible", "merge", "run"]

@@ -65,12 +65,12 @@ def check_executor(executor: Any) -> None:
 
 
 def in_order(
-    function: Callable[[int], Any], indices: range, executor: Any
+    function: Callable[[int], Any], indices: range, executor: Any, threaded: bool = True
 ) -> Generator[Any, None, None]:
     """`map(function, indices)`, in parallel. Closing it cancels what has not run."""
     pool, window = executor, MAX_PENDING
     if executor is None:
-        if (workers := min(thread_count(), len(indices))) <= 1:
+        if (workers := min(thread_count(), len(indices))) <= 1 or not threaded:
             yield from map(function, indices)
             return
         pool, window = ThreadPoolExecutor(workers, thread_name_prefix="cmix"), 4 * workers

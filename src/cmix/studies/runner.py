@@ -31,6 +31,7 @@ def run(
     rng: Any = 0,
     *,
     block_runs: int = 1000,
+    threaded: bool = True,
     executor: Any = None,
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
@@ -52,6 +53,7 @@ def run(
         rng: A seed or a generator. None takes a fresh seed, or that of the checkpoint.
         block_runs: The runs in one block; aim at about 0.1 s of work. The result depends on it,
             so derive it from the study, never from a clock or the number of workers.
+        threaded: Whether threads help, when there is no executor.
         executor: A `concurrent.futures.Executor` or a Dask `Client`; by default, threads.
         checkpoint: A file that keeps the progress. If it exists, the study resumes from it.
         progress: Whether to show a tqdm bar. By default it shows on terminals and in notebooks,
@@ -60,7 +62,7 @@ def run(
     Raises:
         ValueError: If `checkpoint` is damaged or belongs to another study. It is left untouched.
     """
-    lengths, runs = check_lengths(lengths), _check_runs(runs)
+    lengths, runs = check_lengths(lengths), check_runs(runs)
     check_executor(executor)
     path = None if checkpoint is None else checkpoints.checked_path(checkpoint)
     study = {
@@ -85,7 +87,7 @@ def run(
         try:
             with (
                 _progress_bar(progress, moments.runs, runs) as advance,
-                closing(in_order(task, remaining, executor)) as results,
+                closing(in_order(task, remaining, executor, threaded)) as results,
             ):
                 for result in results:
                     moments = moments.pool(result)
@@ -98,7 +100,8 @@ def run(
     return Curve.sampled(lengths, moments, description, seed)
 
 
-def _check_runs(runs: Any) -> int:
+def check_runs(runs: Any) -> int:
+    """The number of runs that a user means."""
     if not isinstance(runs, numbers.Real) or not float(runs).is_integer() or runs < 1:
         raise ValueError(f"runs must be a whole number, 1 or more, not {runs!r}")
     return int(float(runs))
