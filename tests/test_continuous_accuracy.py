@@ -1,5 +1,7 @@
 """Every family with continuous priors, through the public calls, against brute force."""
 
+from types import SimpleNamespace
+
 import dense_grid
 import numpy as np
 import pytest
@@ -100,6 +102,47 @@ def test_precise_readings_make_spikes(seed):
 def test_three_unknowns():
     priors = NORMAL_PRIORS["mean and sparsity"] | {"scale": stats.gamma(4, scale=0.5)}
     compare_normal(priors, normal_readings(3, 8), order=4)
+
+
+def test_four_unknowns():
+    """The reference is a product of Gauss rules for the priors, which ignores the posterior."""
+    y, se = np.array([[-0.4, 0.3, 2.1, 0.9], [1.0, 1.5, 0.8, 2.0]])
+    family = cmix.NormalMeans(
+        noise=stats.lognorm(0.25),
+        mean=stats.norm(0, 0.6),
+        scale=stats.lognorm(0.4),
+        sparsity=stats.uniform(),
+    )
+    z, normal = np.polynomial.hermite_e.hermegauss(20)
+    u, uniform = np.polynomial.legendre.leggauss(4)  # exact, for a polynomial of low degree
+    lines = np.exp(0.25 * z), 0.6 * z, np.exp(0.4 * z), (u + 1) / 2
+    nodes = dict(zip(family.free, (a.reshape(-1, 1) for a in np.meshgrid(*lines)), strict=True))
+    prior = np.prod(np.meshgrid(normal, normal, normal, uniform), axis=0).ravel()
+    log_parts, laws = zip(*dense_grid.normal_means(SimpleNamespace(**nodes), y, se), strict=True)
+    masses = prior / prior.sum() * np.exp(log_parts).sum(axis=0).prod(axis=1)
+    shares = special.softmax(log_parts, axis=0)
+
+    def average(term):
+        return (
+            masses @ sum(s * term(law) for s, law in zip(shares, laws, strict=True)) / masses.sum()
+        )
+
+    fit = cmix.fit(y, family, se=se)
+    assert abs(fit.log_evidence - np.log(masses.sum())) <= TOL
+    mean = average(lambda law: law.mean())
+    sd = np.sqrt(average(lambda law: law.var() + (law.mean() - mean) ** 2))
+    posterior = fit.posterior(y, se=se)
+    assert (abs(np.array([posterior.mean() - mean, posterior.std() - sd])) <= TOL * sd).all()
+    for name, values in nodes.items():
+        errors = (values[:, 0] - fit.parameter(name).mean()) / fit.parameter(name).std()
+        assert abs(np.average(errors, weights=masses)) <= TOL
+        assert abs(np.sqrt(np.average(errors**2, weights=masses)) - 1) <= TOL
+
+
+def test_a_prior_with_a_gap_and_jumps():
+    law = stats.rv_histogram(([1, 0, 4, 2], [0, 0.5, 1, 1.5, 4]), density=False)()
+    priors = {"scale": law, "sparsity": stats.beta(2, 2)}
+    compare_normal(priors, normal_readings(30, 4), cuts={"scale": [0.5, 1.5]})
 
 
 def test_a_scale_of_zero_leaves_the_law_of_the_mean():

@@ -1,5 +1,7 @@
 """The integrator and the maximiser, on likelihoods whose answers are known in closed form."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -124,6 +126,70 @@ def test_priors_with_kinks(law, kink):
     evidence = np.log(total) + special.betaln(4, 5)
     m = first / total, np.sqrt(second / total - (first / total) ** 2)
     check(model, priors_of(m=law, p=Beta(1, 1)), evidence, m=m)
+
+
+BROKEN = {"bins": stats.rv_histogram(([1, 0, 4, 2, 0, 0, 3], np.arange(-3.5, 4)), density=True)()}
+if hasattr(stats, "Mixture"):
+    BROKEN |= {
+        "gap": stats.Mixture([stats.Uniform(a=-3, b=-1), stats.Uniform(a=0.5, b=2)]),
+        "overlap": stats.Mixture([stats.Uniform(a=-3, b=1), stats.Uniform(a=0.5, b=2)]),
+        "needle": stats.Mixture([stats.Normal(mu=0, sigma=1), stats.Uniform(a=0.5, b=0.5001)]),
+    }
+BREAKS = np.union1d(np.arange(-9, 9.1, 0.5), [0.5001])
+
+
+@pytest.mark.parametrize(("centre", "sd"), [(0, 1), (0.4, 0.05), (-0.3, 0.04)])
+@pytest.mark.parametrize("name", BROKEN)
+def test_priors_with_gaps_and_jumps(name, centre, sd):
+    line, widths = np.polynomial.legendre.leggauss(80)
+    halves = np.diff(BREAKS)[:, None] / 2
+    m = BREAKS[:-1, None] + halves * (1 + line)
+    masses = halves * widths * BROKEN[name].pdf(m) * stats.norm.pdf(m, centre, sd)
+    mean = np.average(m, weights=masses)
+    moments = mean, np.sqrt(np.average((m - mean) ** 2, weights=masses))
+    model = Model(lambda m, p: stats.norm.logpdf(m, centre, sd) + binomial(3, 4)(p))
+    priors = priors_of(m=BROKEN[name], p=Beta(1, 1))
+    found = check(model, priors, np.log(masses.sum()) + special.betaln(4, 5), m=moments)
+    assert (BROKEN[name].pdf(found.members["m"]) > 0).all()
+    (median,) = marginal_quantiles(model, priors, found, "m", [0.5], TOL)
+    below = sum(
+        quadrature.quad(
+            lambda m: BROKEN[name].pdf(m) * stats.norm.pdf(m, centre, sd), *ends, epsabs=0
+        )[0]
+        for ends in pairwise([*BREAKS[median > BREAKS], median])
+        if abs(ends[1] - centre) < 30 * sd
+    )
+    assert abs(below / masses.sum() - 0.5) <= TOL
+
+
+def test_the_maximum_stays_out_of_a_gap():
+    law = stats.rv_histogram(([1, 0, 4], [0, 1, 2, 3]), density=True)()
+    for centre, nearest in [(1.2, 1), (1.7, 2), (2.5, 2.5)]:
+        found = maximise(Model(lambda m, c=centre: -((m - c) ** 2)), priors_of(m=law))
+        assert found["m"] == pytest.approx(nearest, abs=1e-6)
+
+
+PLATEAUS = {
+    "none": lambda s: 0 * s,
+    "beside a narrow peak": lambda s: np.logaddexp(-20, -50 * np.log(s) ** 2),
+    "high": lambda s: -10 * (1 - 1 / s) ** 2,
+    "low": lambda s: -18 * (1 - 1 / s) ** 2,
+}
+
+
+@pytest.mark.parametrize("others", [0, 1, 2])
+@pytest.mark.parametrize("plateau", PLATEAUS)
+@pytest.mark.parametrize("law", [stats.lognorm(2), stats.lomax(2.5)], ids=["lognorm", "lomax"])
+def test_a_variance_that_lies_far_from_the_mass(law, plateau, others):
+    s = np.exp(np.arange(-30, 80, 0.01))
+    log_masses = law.logpdf(s) + np.log(0.01 * s) + PLATEAUS[plateau](s)
+    weights = special.softmax(log_masses)
+    moments = weights @ s, np.sqrt(weights @ (s - weights @ s) ** 2)
+    model = Model(
+        lambda s, **rest: PLATEAUS[plateau](s) + sum(map(binomial(300, 400), rest.values()))
+    )
+    evidence = special.logsumexp(log_masses) + others * special.betaln(301, 401)
+    check(model, priors_of(s=law) | dict.fromkeys("pq"[:others], Beta(1, 1)), evidence, s=moments)
 
 
 def test_funnel():

@@ -42,9 +42,10 @@ class Blend(Law):
 
     @once
     def _summed_weights(self) -> Array:
-        total = np.zeros((self.shape[0], 1))
-        add_weighted_sum(self.weights, np.ones((1, self.weights.shape[1], 1)), total)
-        return total
+        width = min(self.shape[1], 2)  # then the sum rounds as those over all the rows do
+        total = np.zeros((self.shape[0], width))
+        add_weighted_sum(self.weights, np.ones((1, self.weights.shape[1], width)), total)
+        return total[:, :1].copy()
 
     def _sum(self, terms_of_pieces: Iterable[tuple[Piece, Any]], sets: int = 0) -> Array:
         total = np.zeros((sets or self.shape[0], self.shape[1]))

@@ -112,4 +112,4 @@ def typical_value(prior: Any) -> Any:
     """A number that a parameter with this prior, or this known value, can take."""
     if isinstance(prior, Discrete):
         return prior.window(1).values[0].item()
-    return float(prior.ppf(0.5)) if isinstance(prior, Continuous) else prior
+    return prior.middle()[0] if isinstance(prior, Continuous) else prior

@@ -31,6 +31,16 @@ class Likelihood(Protocol):
         """Guesses at the likelihood's peaks, best first; each may omit parameters (B = 1)."""
 
 
+class Sequences(Protocol):
+    """Sequences that each have members of their own: (n, K) per parameter, for the n `chosen`."""
+
+    def __call__(self, chosen: Array, members: Mapping[str, Array]) -> Array:
+        """As a `Likelihood`, of shape (n, K)."""
+
+    def probe(self, chosen: Array, members: Mapping[str, Array]) -> tuple[Array, Array]:
+        """As a `Likelihood`'s, of shape (P, n · K)."""
+
+
 class Weights(NamedTuple):
     """A posterior on K members for each of B sequences. Shorter ones are padded with weight 0."""
 

@@ -2,13 +2,14 @@
 
 from cmix.weighing.continuous.accuracy import resample
 from cmix.weighing.continuous.marginals import Marginal, marginal_quantiles
-from cmix.weighing.continuous.mixture import integrate
+from cmix.weighing.continuous.mixture import integrate, integrate_each
 from cmix.weighing.continuous.plugin import maximise
 from cmix.weighing.continuous.thinning import skeleton, thin, wide_sample
 
 __all__ = [
     "Marginal",
     "integrate",
+    "integrate_each",
     "marginal_quantiles",
     "maximise",
     "resample",

@@ -1,23 +1,24 @@
 """A rule's nodes, and how far two rules disagree about the posterior."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from cmix._core import quadrature
 from cmix._typing import Array
-from cmix.weighing.members import Probe
+from cmix.weighing.continuous.chart import ONE_CELL
+from cmix.weighing.continuous.target import Target
 
 BLOCK = 2**13  # nodes at a time, so that temporaries stay in the cache
-_ROUNDING = 1e-11  # of a mean's size: a smaller standard deviation is lost in its last digits
-_TINY = 1e-305
+_MOST_LEVERAGE = 1e200  # times a mass of 0, it is still 0
+_SPARE = 0.05  # times tol
 
 
 class Nodes(NamedTuple):
-    """Weighted members of one cell."""
+    """Weighted members of one cell, or of several in equal runs."""
 
-    points: Array
     values: Array
     log_prior: Array  # the mass that each stands for
     log_mass: Array  # that, times the likelihood
@@ -32,42 +33,63 @@ class Nodes(NamedTuple):
         return cls(*(np.concatenate(fields, axis=-1) for fields in zip(*parts, strict=True)))
 
 
-class Moments(NamedTuple):
-    """A rule's log evidence, and its means and standard deviations of some quantities."""
-
-    log_evidence: float
-    means: Array
-    sds: Array
-
-    def distance(self, other: "Moments") -> Array:
-        """The differences from `other`: of each quantity in its sds, and last of the evidence."""
-        gaps = np.maximum(abs(self.means - other.means), abs(self.sds - other.sds))
-        gaps /= self.sds + _ROUNDING * abs(self.means) + _TINY
-        gaps = np.concatenate([gaps, [abs(self.log_evidence - other.log_evidence)]])
-        return np.fmin(gaps, np.inf)  # a NaN is no agreement
+Rule = tuple[Nodes, float]  # with its estimated error
 
 
-def moments(
-    probe: Probe, members: Mapping[str, Array], values: Array, masses: Array, shift: float
-) -> list[Moments]:
-    """Of the rows of `values`, then of X at the probes, under each rule masses[r] · exp(shift)."""
-    sums = np.zeros((2, 1, 1))
-    for start in range(0, masses.shape[1], BLOCK):
-        block = slice(start, start + BLOCK)
-        means, variances = probe({name: row[block] for name, row in members.items()})
-        offsets = np.concatenate([values[:, block], means])
-        if start == 0:
-            origin = offsets[:, masses[0, block].argmax(), None].copy()
-            unit = abs(offsets - origin).max(axis=1, keepdims=True) + _TINY  # against overflow
-            unit[len(values) :] += np.sqrt(variances[:, :1])
-        powers = np.empty((2, *offsets.shape))
-        np.square(np.divide(offsets - origin, unit, out=powers[0]), out=powers[1])
-        powers[1, len(values) :] += variances / unit[len(values) :] / unit[len(values) :]
-        sums = sums + np.einsum("pqk,rk->pqr", powers, masses[:, block])
-    totals = masses.sum(axis=1)
-    first, second = sums / totals
-    centres, sds = origin + unit * first, unit * np.sqrt(np.maximum(second - first**2, 0))
-    return list(map(Moments, np.log(totals) + shift, centres.T, sds.T))
+def assess(
+    target: Target,
+    values: Array,
+    masses: Array,
+    shifts: Array,
+    cells: Array = ONE_CELL,
+    yardsticks: Array | None = None,
+) -> tuple[Array, Array]:
+    """`quadrature.moments` of the parameters, then of X at the probes. Rows of masses are rules.
+
+    Also each node's leverage on X, by the `yardsticks` or else by the first rule's moments.
+    """
+    if yardsticks is None or masses.shape[1] <= BLOCK:
+        means, variances = map(np.ascontiguousarray, target.probe(values, cells))
+        found = quadrature.moments(values, means, variances, masses, shifts)
+        leverage = np.zeros(masses.shape[1])
+        at_probes = (found[0] if yardsticks is None else yardsticks)[:, len(values) : -1]
+        quadrature.raise_leverage(leverage, means, variances, at_probes.copy())
+        return found, leverage.clip(max=_MOST_LEVERAGE)
+    blocks = [
+        assess(
+            target, values[:, some].copy(), masses[:, some].copy(), 0 * shifts, cells, yardsticks
+        )
+        for some in (slice(start, start + BLOCK) for start in range(0, masses.shape[1], BLOCK))
+    ]
+    means, sds = np.moveaxis(np.array([found for found, _ in blocks]), -1, 0)
+    totals = np.exp(means[..., -1:])
+    shares = totals / totals.sum(axis=0)
+    means, sds = np.where(totals > 0, [means, sds], 0)
+    mean = (shares * means).sum(axis=0)
+    sd = np.hypot.reduce(np.sqrt(shares) * np.hypot(sds, means - mean))
+    mean[..., -1] = np.log(totals.sum(axis=0)[..., 0]) + shifts
+    return np.stack([mean, sd], axis=-1), np.concatenate([leverage for _, leverage in blocks])
+
+
+def influences(
+    values: Array, masses: Array, moments: Array, leverage: Array, exempt: Array
+) -> Array:
+    """By cell, the most that any result would move without each node, in the units of `tol`.
+
+    `leverage`, from `assess`, gains that on the parameters that are not exempt.
+    """
+    yardsticks = moments[:, : len(values)].copy()
+    yardsticks[exempt, 1] = np.inf
+    quadrature.raise_leverage(leverage, values, None, yardsticks)
+    factors = 1 + leverage.reshape(masses.shape).clip(max=_MOST_LEVERAGE) / 2
+    return masses * factors / masses.sum(axis=1, keepdims=True)
+
+
+def worth_keeping(influence: Array, tols: Array) -> Array:
+    """By cell, all nodes but the least influential, which together move no result by much."""
+    ordered = np.sort(influence, axis=1)
+    spare = (ordered.cumsum(axis=1) < _SPARE * tols[:, None]).sum(axis=1, keepdims=True)
+    return influence >= np.take_along_axis(ordered, spare, axis=1)
 
 
 def normalise(log_mass: Array) -> tuple[Array, float]:

@@ -1,17 +1,19 @@
 """Coordinates in which every continuous parameter ranges over the whole real line."""
 
+import copy
 import math
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from cmix._core import charts
+from cmix._lazy import once
 from cmix._typing import Array
 from cmix.priors import Continuous
 
 MAX_AXES = 4
+ONE_CELL = np.zeros(1, np.intp)
 _NEAREST_END = 1e-100  # relative to the anchor's distance; its square does not underflow
 _FARTHEST = 1e30  # likewise
 _LONGEST_STEP = 2.0  # along a logarithmic axis
@@ -30,8 +32,6 @@ class Axis(NamedTuple):
     unit: float
     least: float = -_FARTHEST
     most: float = _FARTHEST
-    low_decay: float = math.inf
-    high_decay: float = math.inf
 
     @property
     def linear(self) -> bool:
@@ -57,12 +57,12 @@ def _log_ratio(x: float, anchor: float, end: float) -> float:
 def _axis(prior: Continuous, guess: float) -> Axis:
     low, high = prior.low, prior.high
     if low == -math.inf and high == math.inf:
-        first, median, third = prior.ppf([0.25, 0.5, 0.75]).tolist()
-        unit = max((third - first) / 2, math.ulp(median))
+        median, spread = prior.middle()
+        unit = max(spread, math.ulp(median))
         return Axis(low, high, guess if math.isfinite(guess) else median, unit)
     clear = low + 1e6 * math.ulp(low) if low > -math.inf else low
     if not clear < guess < (high - 1e6 * math.ulp(high) if high < math.inf else high):
-        guess = (low + high) / 2 if high - low < math.inf else float(prior.ppf(0.5))
+        guess = (low + high) / 2 if high - low < math.inf else prior.middle()[0]
     gap = min(guess - low, high - guess)
     limits = []
     for end, inward in ((low, 1), (high, -1)):
@@ -75,7 +75,10 @@ def _axis(prior: Continuous, guess: float) -> Axis:
 
 
 class Chart:
-    """The continuous parameters' coordinates, centred on a guess. Points have shape (axes, K)."""
+    """The continuous parameters' coordinates, centred on a guess.
+
+    Points have shape (axes, K). In a `joined` chart they belong, in equal runs, to `cells`.
+    """
 
     stretched: int | None = None  # the axis that has been widened around spikes
 
@@ -87,14 +90,32 @@ class Chart:
             )
         self.priors = priors
         self.axes = [_axis(p, float(guess.get(name, math.nan))) for name, p in priors.items()]
-        self.widest = np.array([1e12 if axis.linear else _LONGEST_STEP for axis in self.axes])
-        self._table = np.array(self.axes)
-        self._reach = min(min(-axis.least, axis.most) for axis in self.axes)
+        rows = [axis + p.formula for axis, p in zip(self.axes, priors.values(), strict=True)]
+        self._table = np.array([rows])
 
-    def values(self, points: Array) -> Array:
+    @classmethod
+    def joined(cls, each: Sequence["Chart"]) -> "Chart":
+        """A chart for each cell. Their priors differ only in their formulas, or are parts."""
+        if len(each) == 1:
+            return each[0]
+        chart = copy.copy(each[0])
+        chart._table = np.concatenate([own._table for own in each])
+        return chart
+
+    @once
+    def defaults(self) -> bool:
+        """Whether all priors are a family's own. Others may have kinks, and tails of any length."""
+        return all(prior.formula.kind for prior in self.priors.values())
+
+    @once
+    def widest(self) -> Array:
+        """The longest step along each axis."""
+        return np.array([1e12 if axis.linear else _LONGEST_STEP for axis in self.axes])
+
+    def values(self, points: Array, cells: Array = ONE_CELL) -> Array:
         """The parameters at the points."""
         values = np.empty(points.shape)
-        charts.place(self._table, points, values)
+        charts.place(self._table, cells, points, values)
         return values
 
     def point(self, guess: Mapping[str, float]) -> list[float]:
@@ -104,28 +125,25 @@ class Chart:
             for name, axis in zip(self.priors, self.axes, strict=True)
         ]
 
-    def log_prior(self, points: Array, values: Array) -> Array:
-        """The log density of the prior in these coordinates."""
-        total = np.zeros(points.shape[1])
-        for prior, row in zip(self.priors.values(), values, strict=True):
-            total += prior.logpdf(row)
-        within = abs(points).max(initial=0) <= self._reach
-        table = self._table if within else self._table_with_decay
-        charts.add_log_volume(table, points, values, total)
-        return total
+    def place(self, points: Array, cells: Array = ONE_CELL) -> tuple[Array, Array]:
+        """The parameters, and the log density of each one's prior in these coordinates."""
+        values, log_priors = np.empty(points.shape), np.empty(points.shape)
+        held = charts.place(self._table, cells, points, values, log_priors)
+        for axis, prior in enumerate(self.priors.values()):
+            if not prior.formula.kind:
+                log_priors[axis] += prior.logpdf(values[axis])
+        if held:
+            self._decay(points, cells.repeat(points.shape[1] // len(cells)), log_priors)
+        return values, log_priors
 
-    @cached_property
-    def _table_with_decay(self) -> Array:
+    def _decay(self, points: Array, cells: Array, log_priors: Array) -> None:
         """Continues the prior's power law at each finite end, which may hold much of its mass."""
-        table = self._table.copy()
-        for row, axis, prior in zip(table, self.axes, self.priors.values(), strict=True):
-            if axis.linear:
-                continue
-            points = np.array([[axis.least, axis.least + 2, axis.most, axis.most - 2]])
-            values = np.empty((1, 4))
-            charts.place(row[None], points, values)
-            density = np.array(prior.logpdf(values[0]))
-            charts.add_log_volume(row[None], points, values, density)
-            rates = (density[1::2] - density[::2]) / 2
-            row[-2:] = np.where(rates > 0, rates, np.inf)
-        return table
+        least, most = self._table[cells if len(self._table) > 1 else ONE_CELL, :, 4:6].T
+        held = points.clip(least, most)
+        some = np.flatnonzero((abs(points - held) > 0).any(axis=0))
+        if some.size:
+            excess, at_limit = (points - held)[:, some], log_priors[:, some]
+            inner = np.ascontiguousarray(held[:, some] - 2 * np.sign(np.nan_to_num(excess)))
+            rates = (self.place(inner, cells[some])[1] - at_limit) / 2
+            fall = np.where(rates > 0, rates * abs(excess), np.inf)
+            log_priors[:, some] = np.where(excess == 0, at_limit, at_limit - fall)

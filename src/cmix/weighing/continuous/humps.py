@@ -15,6 +15,7 @@ from cmix.weighing.continuous.transport import WIDTH, Transport, easy_order
 
 _FITTED_NODES = 2**12
 _RESOLVED = 1  # nodes to a cubic standard deviation
+_NEARLY = 10  # times tol: an error that the next few rules will remove with no new map
 
 
 class Draw(NamedTuple):
@@ -30,7 +31,7 @@ class Humps:
     """The maps for one cell. They improve with each rule that they are shown."""
 
     def __init__(self, target: Target, peaks: Peaks, tol: float) -> None:
-        self.target, self.peaks, self.cell = target, peaks, peaks.cells[0]
+        self.target, self.peaks, self.tol = target, peaks, tol
         self.shares = normalise(peaks.log_masses())[0]
         self.log_needed = np.log(np.minimum(_RESOLVED, 30 * self.shares / tol))
         self.normals = list(map(Transport.normal, peaks.points.T, peaks.frames))
@@ -85,7 +86,7 @@ class Humps:
             basis = self._basis(sample, tempered)
         if transport := Transport.fitted(sample, tempered, basis, degree):
             ridge = self.direction is not None
-            self.main = Ridge(transport, self.target, self.cell) if ridge else transport
+            self.main = Ridge(transport, self.target) if ridge else transport
 
     def _seek_ridge(self, sample: Array, tempered: Array, errors: list[float]) -> None:
         """Follows a ridge if there seems to be one, and stops for good if that does harm."""
@@ -94,10 +95,10 @@ class Humps:
             self.plain_error = errors[-1] if rules >= 5 else math.inf  # earlier ones say little
         elif errors[-1] > 4 * self.plain_error:
             self.direction, self.may_follow = None, False
-        if self.may_follow:
+        if self.may_follow and (self.direction is not None or errors[-1] > _NEARLY * self.tol):
             thin = 5 if rules < 5 else 2.5  # following a ridge is dear, but so is failing to
             few, shares = resample(tempered, 24 * len(sample))
-            found = crossing(self.target, self.cell, sample.take(few, 1), shares, thin)
+            found = crossing(self.target, sample.take(few, 1), shares, thin)
             self.direction = self.direction if found is None else found
 
     def _basis(self, points: Array, weights: Array) -> Array:

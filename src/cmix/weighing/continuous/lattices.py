@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
+from cmix._core.quadrature import distances
 from cmix._typing import Array
 from cmix.errors import ConvergenceError
-from cmix.weighing.continuous.accuracy import Moments, Nodes, moments
+from cmix.weighing.continuous.accuracy import Nodes, Rule, assess, influences, worth_keeping
 from cmix.weighing.continuous.humps import Draw, Humps
 from cmix.weighing.continuous.peaks import Peaks
 from cmix.weighing.continuous.target import Target
@@ -16,61 +17,69 @@ _FIRST_LEVEL = {1: 7, 2: 8, 3: 10, 4: 12}
 _LIGHT = 1e-3  # times tol: the most mass that the lightest nodes hold together
 
 
-def integrate_humps(target: Target, peaks: Peaks, tol: float) -> tuple[Nodes, float]:
+def integrate_humps(target: Target, peaks: Peaks, tol: float) -> Rule:
     """The first rule that agrees with the one before and with its own half, and its error."""
-    cell, first = peaks.cells[0], _FIRST_LEVEL[len(peaks.points)]
+    first = _FIRST_LEVEL[len(peaks.points)]
     humps = Humps(target, peaks, tol)
-    before: Moments | None = None
+    before: Array | None = None
     history = [math.inf]
+    axes, heavy = len(peaks.points), target.heavy_tailed()[:, 0]
     error, exempt = math.inf, np.array(False)
     for level in range(first, MAX_MEMBERS.bit_length()):
         draw = humps.draw(level)
-        nodes, kept = _weigh(target, cell, draw, tol)
+        nodes, kept = _weigh(target, draw, tol)
         if len(kept) > MAX_MEMBERS:
             break
         if not len(kept):
             continue
         top = nodes.log_mass.max()
         mass = np.exp(nodes.log_mass - top)
-        heavy = mass > _LIGHT * tol * mass.mean()
-        masses = np.array([mass, 2 * mass * draw.even[kept], mass * heavy])
-        members = target.members(nodes.values, cell)
-        whole, half, core = moments(target.probe, members, nodes.values, masses, top)
+        weighty = mass > _LIGHT * tol * mass.mean()
+        masses = np.array([mass, 2 * mass * draw.even[kept], mass * weighty])
+        yardsticks = before
         if before is not None:
-            errors = np.maximum(whole.distance(before), whole.distance(half))
-            # A variance that hangs on the lightest nodes does not exist, or only just, and then
-            # a few rules are all that it gets.
-            exempt = exempt | (whole.distance(core) > 300 * tol)
+            yardsticks = np.where(exempt[:, None] & [False, True], np.inf, before)
+        rules, leverage = assess(target, nodes.values, masses, top[None], yardsticks=yardsticks)
+        whole, half, core = rules
+        # Under a heavy-tailed prior, a variance that hangs on the lightest nodes does not exist,
+        # or only just, and then a few rules are all that it gets.
+        doubtful = np.r_[heavy, np.full(whole.shape[1] - axes - 1, heavy.any()), False]
+        hanging = doubtful * distances(whole, core)[0]
+        exempt = exempt | (hanging > 300 * tol)
+        if before is not None:
+            errors = np.maximum(distances(whole, before), distances(whole, half))[0]
             if level > first + 3:
-                exempt |= (whole.distance(core) > tol) | _ruled_by_tails(target, errors)
+                exempt |= (hanging > tol) | _ruled_by_tails(heavy, errors)
             error = errors.max(where=~exempt, initial=0)
             if error <= tol:
-                return nodes, error
+                influence = influences(
+                    nodes.values, mass[None], whole, leverage, exempt[None, :axes]
+                )
+                return nodes.take(worth_keeping(influence, np.array([tol]))[0].nonzero()[0]), error
             history.append(float(np.median(errors[~exempt])))
+        if before is not None:  # the map must reach the nodes that X's variance hangs on
+            mass = mass * (1 + leverage / 2)
         before = whole
-        humps.refit(nodes.points, mass * draw.claims[kept], history)
+        humps.refit(draw.points[:, kept], mass * draw.claims[kept], history)
     raise ConvergenceError(
         f"the integral over {', '.join(target.chart.priors)} reached an error of {error:.3g}, not "
         f"{tol:.1g}, within {MAX_MEMBERS} members; raise tol, fix a parameter or narrow its prior"
     )
 
 
-def _ruled_by_tails(target: Target, errors: Array) -> Array:
+def _ruled_by_tails(heavy_priors: Array, errors: Array) -> Array:
     """The parameters whose prior has no variance, and whose moments alone are far from settled."""
     heavy = np.zeros(len(errors), bool)
-    for axis, prior in enumerate(target.chart.priors.values()):
-        low, inner_low, inner_high, high = prior.ppf([1e-8, 1e-4, 1 - 1e-4, 1 - 1e-8])
-        heavy[axis] = high - low > 90 * (inner_high - inner_low)
-    probes = slice(len(target.chart.axes), -1)
+    heavy[: len(heavy_priors)] = heavy_priors
+    probes = slice(len(heavy_priors), -1)
     # With next to no readings X inherits such tails.
     heavy[probes] = heavy.any() & (errors[probes] > max(1000 * errors[-1], 0.01))
     return heavy & (errors > 30 * errors[~heavy].max())
 
 
-def _weigh(target: Target, cell: int, draw: Draw, tol: float) -> tuple[Nodes, Array]:
+def _weigh(target: Target, draw: Draw, tol: float) -> tuple[Nodes, Array]:
     """The nodes that matter, and their places in the draw."""
-    values = target.chart.values(draw.points)
-    log_prior = target.log_prior(draw.points, values, cell)
-    log_mass = target.log_posterior(draw.points, cell, values, log_prior) + draw.log_volumes
-    kept = np.flatnonzero(log_mass > log_mass.max() + 2 * math.log(tol) - 12)
-    return Nodes(draw.points, values, log_prior + draw.log_volumes, log_mass).take(kept), kept
+    values, log_prior = target.place(draw.points)
+    log_mass = target.weigh(values, log_prior) + draw.log_volumes
+    kept = np.flatnonzero(log_mass > log_mass.max() + 2 * math.log(tol) - 40)
+    return Nodes(values, log_prior + draw.log_volumes, log_mass).take(kept), kept

@@ -22,7 +22,8 @@ from cmix.weighing.members import Likelihood, Weights
 
 _DEGREE = 10
 _MOST_PANELS = 2000
-_NODES = chebyshev.chebpts2(_DEGREE + 1)  # with both ends, so that a spike on an edge is seen
+# Next to both ends, so that a spike on an edge is seen, but not the far side of a prior's jump.
+_NODES = chebyshev.chebpts2(_DEGREE + 1) * (1 - 1e-9)
 _KNOTS = np.linspace(-1, 1, 257)[1:]
 _COEFFICIENTS = np.linalg.inv(chebyshev.chebvander(_NODES, _DEGREE))
 _PARTIAL_SUMS = chebyshev.chebval(_KNOTS, chebyshev.chebint(_COEFFICIENTS, lbnd=-1))
@@ -65,6 +66,9 @@ class Marginal:
         self.spread = max(self.axis.coordinate(marks[3]) - self.axis.coordinate(marks[1]), 1e-300)
         guesses = {hint[name] for hint in likelihood.modes() if name in hint}
         inner = marks[::2] + [x for x in guesses if prior.low < x < prior.high and len(guesses) > 1]
+        if len(parts := prior.parts()) > 1:
+            ends = {end for part in parts for end in (part.low, part.high)}
+            inner += [x for x in ends if prior.low < x < prior.high]
         self.edges = np.unique([math.asinh(self.axis.coordinate(x) / self.spread) for x in inner])
 
     def values(self, z: Array) -> Array:
@@ -110,7 +114,7 @@ class Marginal:
     def _densities(self, z: Array, tol: float, terms: Terms | None) -> Array:
         """The posterior density of z, then that times each term's conditional mean."""
         points, values = self.spread * np.sinh(z)[None], self.values(z)
-        log_prior = self.chart.log_prior(points, values[None]) + np.log(self.spread * np.cosh(z))
+        log_prior = self.chart.place(points)[1][0] + np.log(self.spread * np.cosh(z))
         log_prior[~np.isfinite(log_prior)] = -np.inf  # a pole holds no mass
         distinct, which = np.unique(values, return_inverse=True)
         shares = np.bincount(which, np.exp(log_prior - log_prior.max()))

@@ -1,6 +1,6 @@
 """The posterior on finitely many nodes, where some priors are continuous."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -9,7 +9,9 @@ from cmix._typing import Array
 from cmix.errors import ConvergenceError
 from cmix.priors import Continuous, Prior
 from cmix.priors.discrete import Window
-from cmix.weighing.continuous.accuracy import Nodes, normalise
+from cmix.weighing.continuous.accuracy import Nodes, Rule, normalise
+from cmix.weighing.continuous.chart import Chart
+from cmix.weighing.continuous.grids import integrate_grids
 from cmix.weighing.continuous.hermite import integrate_normal
 from cmix.weighing.continuous.lattices import integrate_humps
 from cmix.weighing.continuous.peaks import (
@@ -20,13 +22,14 @@ from cmix.weighing.continuous.peaks import (
     scanned_starts,
     search,
 )
+from cmix.weighing.continuous.remote import remote_humps
 from cmix.weighing.continuous.spikes import stretch_spikes
-from cmix.weighing.continuous.target import Target
+from cmix.weighing.continuous.target import Target, Targets
 from cmix.weighing.countable import truncate
-from cmix.weighing.members import Likelihood, Probe, Weights
+from cmix.weighing.members import Likelihood, Probe, Sequences, Weights
 
 _MOST_HINTS = 512
-_NARROW = 0.2  # of the longest step: a wider peak is hardly ever nearly normal
+_NEGLIGIBLE = 1e-4  # times tol²: a share of the posterior, by Laplace's approximation
 
 
 def integrate(
@@ -43,6 +46,39 @@ def integrate(
     )
 
 
+@np.errstate(all="ignore")
+def integrate_each(
+    sequences: Sequences,
+    priors: Sequence[Mapping[str, Continuous]],
+    hints: Sequence[Hints],
+    tol: float,
+) -> dict[int, Weights]:
+    """What `integrate` would give, for those of many sequences that product rules can serve.
+
+    They have equally many hints, and priors that differ only in their formulas.
+    """
+    charts = [Chart(own, some[0] if some else {}) for own, some in zip(priors, hints, strict=True)]
+    target = Targets(sequences, charts)
+    starts = [
+        [chart.point(hint) for hint in (*some, _medians(chart))]
+        for chart, some in zip(charts, hints, strict=True)
+    ]
+    peaks = _climb(target, np.array(starts, float).transpose(2, 0, 1), bool(hints[0]))
+    log_masses = peaks.log_masses().reshape(target.cells, -1)
+    matter = log_masses - log_masses.max(axis=1, keepdims=True) > np.log(_NEGLIGIBLE * tol**2)
+    peaks = peaks.take(
+        (matter & (matter.sum(axis=1, keepdims=True) == 1)).ravel() & peaks.resolved()
+    )
+    if not peaks.cells.size:
+        return {}
+    target.least_log_prior[peaks.cells] = _least_log_priors(target, peaks)
+    tols = np.full(target.cells, tol)
+    remote = None if target.chart.defaults else remote_humps(target, peaks, tols)
+    rules = _product_rules(target, peaks, remote, tols)
+    return {cell: _posterior(target, {cell: rule})[0] for cell, rule in rules.items()}
+
+
+@np.errstate(all="ignore")
 def _integrate_windows(
     likelihood: Likelihood,
     priors: Mapping[str, Continuous],
@@ -51,34 +87,65 @@ def _integrate_windows(
     windows: Mapping[str, Window],
 ) -> tuple[Weights, Array]:
     """The posterior given finitely many values of the discrete parameters, and its log evidence."""
-    with np.errstate(all="ignore"):
-        target, peaks = search(likelihood, priors, windows, _find_peaks)
-        if peaks.heights.max() == -np.inf:
-            none = np.zeros((1, len(peaks.cells)))
-            return Weights(peaks.members(target), none, none), np.array([-np.inf])
-        target.probe = probe or target.probe
-        shares = normalise(peaks.log_masses())[0]
-        matter = shares > 1e-4 * tol**2
-        peaks, cell_shares = peaks.take(matter), np.bincount(peaks.cells[matter], shares[matter])
-        cells = np.flatnonzero(cell_shares)
-        points = np.ascontiguousarray(peaks.points)
-        at_peaks = target.log_prior(points, target.chart.values(points), peaks.cells)
-        target.least_log_prior = (at_peaks + peaks.log_masses() - peaks.heights).min() - 45
-        # By Cauchy and Schwarz a cell's error may grow as one over the root of its share.
-        tols = np.clip(tol / np.sqrt(len(cells) * cell_shares[cells]), tol, max(tol, 0.03))
-        rules = [
-            _integrate_cell(target, peaks.take(peaks.cells == cell), own_tol)
-            for cell, own_tol in zip(cells, tols, strict=True)
-        ]
-    nodes = Nodes.join([part for part, _ in rules])
-    sizes = [len(part.log_mass) for part, _ in rules]
+    target, peaks = search(likelihood, priors, windows, _find_peaks)
+    if peaks.heights.max() == -np.inf:
+        none = np.zeros((1, len(peaks.cells)))
+        return Weights(peaks.members(target), none, none), np.array([-np.inf])
+    target.member_probe = probe or target.member_probe
+    shares = normalise(peaks.log_masses())[0]
+    matter = shares > _NEGLIGIBLE * tol**2
+    peaks = peaks.take(matter)
+    target.least_log_prior[:] = _least_log_priors(target, peaks).min()
+    tols, cells = np.full(target.cells, tol), sorted(set(peaks.cells.tolist()))
+    if len(cells) > 1:  # by Cauchy and Schwarz, errors may grow as one over the roots of the shares
+        tols /= np.sqrt(len(cells) * np.bincount(peaks.cells, shares[matter], target.cells))
+        tols = tols.clip(tol, max(tol, 0.03))
+    remote = None if target.chart.defaults else remote_humps(target, peaks, tols)
+    rules = _product_rules(target, peaks, remote, tols)
+    peaks = peaks if remote is None else peaks.joined(remote)
+    for cell in cells:
+        if cell not in rules:
+            own = stretch_spikes(target.only(cell), peaks.take(peaks.cells == cell))
+            rules[cell] = integrate_humps(*own, tols[cell])
+    return _posterior(target, {cell: rules[cell] for cell in cells})
+
+
+def _least_log_priors(target: Target, peaks: Peaks) -> Array:
+    """Far less than the prior mass under each peak; most so where the prior is low, and steep."""
+    at_peaks = target.place(peaks.points, peaks.cells)[1]
+    at_peaks += np.minimum(at_peaks, 0) + target.cell_log_prior[peaks.cells]
+    priors = target.chart.priors.values()
+    depth = max([40, *(prior.variance_depth for prior in priors if not prior.heavy_tailed())])
+    return at_peaks + peaks.log_masses() - peaks.heights - depth - 5
+
+
+def _product_rules(
+    target: Target, peaks: Peaks, remote: Peaks | None, tols: Array
+) -> dict[int, Rule]:
+    """For the cells that have one peak each, as far as these rules succeed."""
+    left = np.bincount(peaks.cells, minlength=target.cells) == 1
+    normal = left.copy()
+    if remote is not None:
+        normal[remote.cells] = False
+    rules: dict[int, Rule] = {}
+    for method, wanted in ((integrate_normal, normal), (integrate_grids, left)):
+        if (chosen := wanted[peaks.cells]).any():
+            rules |= method(target, peaks if chosen.all() else peaks.take(chosen), tols)
+            left[list(rules)] = False
+    return rules
+
+
+def _posterior(target: Target, rules: Mapping[int, Rule]) -> tuple[Weights, Array]:
+    """The cells' rules as one, and its log evidence."""
+    parts, errors = zip(*rules.values(), strict=True)
+    nodes, cells, error = Nodes.join(parts), np.array(list(rules)), errors[0]
     weights, log_evidence = normalise(nodes.log_mass)
-    error = float((weights * np.repeat([error for _, error in rules], sizes)).sum())
-    members = target.members(nodes.values, cells.repeat(sizes))
-    batch = {name: column[None] for name, column in members.items()}
-    return Weights(batch, weights[None], nodes.log_prior[None], 0.0, error), np.array(
-        [log_evidence]
-    )
+    if len(parts) > 1:
+        sizes = [len(part.log_mass) for part in parts]
+        cells, error = cells.repeat(sizes), (weights * np.repeat(errors, sizes)).sum()
+    batch = {name: column[None] for name, column in target.members(nodes.values, cells).items()}
+    posterior = Weights(batch, weights[None], nodes.log_prior[None], 0.0, float(error))
+    return posterior, np.array([log_evidence])
 
 
 def _find_peaks(target: Target, hints: Hints) -> Peaks:
@@ -87,16 +154,13 @@ def _find_peaks(target: Target, hints: Hints) -> Peaks:
             f"the likelihood may have {len(hints)} separate peaks, and the limit is {_MOST_HINTS}; "
             f"fix one of {', '.join(target.chart.priors)}"
         )
-    medians = {name: float(prior.ppf(0.5)) for name, prior in target.chart.priors.items()}
-    starts = [
-        hinted_starts(target, [*hints, medians]),
-        scanned_starts(target, target.log_posterior, 1 if hints else 8),
-    ]
-    return climb(target, target.log_posterior, np.concatenate(starts, axis=2), 1e-2, 100)
+    return _climb(target, hinted_starts(target, [*hints, _medians(target.chart)]), bool(hints))
 
 
-def _integrate_cell(target: Target, peaks: Peaks, tol: float) -> tuple[Nodes, float]:
-    rule, frame = None, peaks.frames[0]
-    if len(peaks.cells) == 1 and (abs(frame) < _NARROW * target.chart.widest).all():
-        rule = integrate_normal(target, peaks.cells[0], peaks.points[:, 0], frame, tol)
-    return rule or integrate_humps(*stretch_spikes(target, peaks), tol)
+def _medians(chart: Chart) -> dict[str, float]:
+    return {name: prior.middle()[0] for name, prior in chart.priors.items()}
+
+
+def _climb(target: Target, starts: Array, hinted: bool) -> Peaks:
+    scanned = scanned_starts(target, target.log_posterior, 1 if hinted else 8)
+    return climb(target, target.log_posterior, np.concatenate([starts, scanned], axis=2), 1e-2, 100)

@@ -53,18 +53,18 @@ def maximise(likelihood: Likelihood, priors: Mapping[str, Prior]) -> dict[str, A
         best = _highest(peaks)
         if peaks.heights[best] == -math.inf:
             refuse_impossible(peaks.heights, peaks.members(target))
-        point, cell = peaks.points[:, best, None].copy(), peaks.cells[best]
+        point, target = peaks.points[:, best, None].copy(), target.only(peaks.cells[best])
         values = target.chart.values(point)
         _refuse_collapsed(target, peaks, best)
         if not _is_sharp(target, peaks, best):
-            values = _move_to_ends(target, values, cell)
-            _refuse_unbounded(target, point, values, cell)
+            values = _move_to_ends(target, values)
+            _refuse_unbounded(target, point, values)
     if not peaks.rested[best]:
         raise ConvergenceError(
             f"the search for the most likely {', '.join(continuous)} did not settle; "
             'fix a parameter, or use method="mixture"'
         )
-    members = target.members(values, cell)
+    members = target.members(values)
     return {name: c[0].item() if c.ndim == 1 else c[0] for name, c in members.items()}
 
 
@@ -72,7 +72,7 @@ def _find_peaks(target: Target, hints: Hints) -> Peaks:
     """Trusts the family's guesses only where they lead to a sharp peak."""
 
     def height(points: Array, cells: Array) -> Array:
-        return target.log_likelihood(target.chart.values(points), cells)
+        return target.log_likelihood(target.chart.values(points, cells), cells)
 
     peaks = climb(target, height, hinted_starts(target, hints), _ENOUGH, 100)
     if hints and _is_sharp(target, peaks, _highest(peaks)):
@@ -94,15 +94,15 @@ def _is_sharp(target: Target, peaks: Peaks, index: int) -> bool:
     return peaks.rested[index] and widths.max() < _SHARP and math.isfinite(peaks.heights[index])
 
 
-def _move_to_ends(target: Target, values: Array, cell: int) -> Array:
+def _move_to_ends(target: Target, values: Array) -> Array:
     """Puts each parameter on an end of its range if that costs no likelihood."""
-    least = target.log_likelihood(values, cell)[0] - _TIE
+    least = target.log_likelihood(values)[0] - _TIE
     for index, axis in enumerate(target.chart.axes):
         for end in filter(math.isfinite, (axis.low, axis.high)):
             moved = values.copy()
             moved[index] = end
             with suppress(ValueError):  # a model may be undefined on its boundary
-                if least <= target.log_likelihood(moved, cell)[0] < math.inf:
+                if least <= target.log_likelihood(moved)[0] < math.inf:
                     values = moved
                     break
     return values
@@ -119,7 +119,7 @@ def _refuse_collapsed(target: Target, peaks: Peaks, best: int) -> None:
         raise ValueError(_UNBOUNDED.format(list(target.chart.priors)[index], at[index]))
 
 
-def _refuse_unbounded(target: Target, point: Array, values: Array, cell: int) -> None:
+def _refuse_unbounded(target: Target, point: Array, values: Array) -> None:
     """A bounded likelihood has a value at an end, or levels off before the chart's limit."""
     for index, (name, axis) in enumerate(zip(target.chart.priors, target.chart.axes, strict=True)):
         y = point[index, 0]
@@ -128,9 +128,9 @@ def _refuse_unbounded(target: Target, point: Array, values: Array, cell: int) ->
         pair[index, 1] -= pair[index, 0] / 2 if axis.linear else math.copysign(1, y)
         if axis.least + 1 < y < axis.most - 1 or not axis.low < values[index, 0] < axis.high:
             continue
-        at_limit, before = target.log_likelihood(target.chart.values(pair), cell)
+        at_limit, before = target.log_likelihood(target.chart.values(pair))
         if at_limit > before + 0.1:
             raise ValueError(_UNBOUNDED.format(name, axis.high if y > 0 else axis.low))
-    if target.log_likelihood(values, cell)[0] == math.inf:
+    if target.log_likelihood(values)[0] == math.inf:
         index = int(abs(point[:, 0]).argmax())
         raise ValueError(_UNBOUNDED.format(list(target.chart.priors)[index], values[index, 0]))

@@ -19,7 +19,6 @@ class Ridge(NamedTuple):
 
     transport: Transport
     target: Target
-    cell: int
 
     def draw(self, cube: Array) -> tuple[Array, Array]:
         """As a transport's, but with ACROSS images in a row for each point of the cube."""
@@ -46,14 +45,14 @@ class Ridge(NamedTuple):
             lines = standard[:, owners.repeat(last.shape[1] // len(owners))]
             lines[-1] = last[0]
             points, log_jacobian = self.transport.forward(lines)
-            return self.target.log_posterior(points, self.cell) + log_jacobian
+            return self.target.log_posterior(points) + log_jacobian
 
         starts = np.zeros((1, standard.shape[1]))
         centres, _, frames, _ = ascent.climb(height, starts, np.array([2.0]), 1, 1e-4, 20)
         return centres[0], _WIDENING * abs(frames.ravel())
 
 
-def crossing(target: Target, cell: int, points: Array, weights: Array, thin: float) -> Array | None:
+def crossing(target: Target, points: Array, weights: Array, thin: float) -> Array | None:
     """A direction that crosses the posterior's ridge everywhere; None if there is no thin ridge.
 
     Of the directions in which the posterior is narrower at each point than over all, it is the one
@@ -62,7 +61,7 @@ def crossing(target: Target, cell: int, points: Array, weights: Array, thin: flo
     """
 
     def height(stencils: Array, owners: Array) -> Array:
-        return target.log_posterior(stencils, cell)
+        return target.log_posterior(stencils)
 
     linear = np.array([axis.linear for axis in target.chart.axes])[:, None]
     # A linear axis may have heavy tails, which would pass for the length of a ridge.

@@ -9,7 +9,7 @@ import copy
 import numpy as np
 
 from cmix._typing import Array
-from cmix.weighing.continuous.chart import Chart
+from cmix.weighing.continuous.chart import ONE_CELL, Chart
 from cmix.weighing.continuous.peaks import Peaks
 from cmix.weighing.continuous.target import Target
 
@@ -26,7 +26,7 @@ class Stretched(Chart):
         from scipy.interpolate import CubicHermiteSpline
 
         vars(self).update(vars(chart))
-        self.stretched, self.centres, self.widths = axis, centres, widths
+        self.plain, self.stretched, self.centres, self.widths = chart, axis, centres, widths
         knots = centres[:, None] + widths[:, None] * _KNOTS
         nearest = np.hypot(knots[..., None] - centres, widths).argmin(axis=-1)
         knots = np.unique(knots[nearest == np.arange(len(centres))[:, None]])
@@ -41,14 +41,15 @@ class Stretched(Chart):
         image = np.arcsinh(offsets / self.widths).sum(axis=1)
         return image, (1 / np.hypot(offsets, self.widths)).sum(axis=1)
 
-    def values(self, points: Array) -> Array:
-        return super().values(self._plain(points)[0])
+    def values(self, points: Array, cells: Array = ONE_CELL) -> Array:
+        return self.plain.values(self._plain(points)[0])
 
-    def log_prior(self, points: Array, values: Array) -> Array:
+    def place(self, points: Array, cells: Array = ONE_CELL) -> tuple[Array, Array]:
         plain, held = self._plain(points)
-        log_slope = np.log(self.inverse(held, 1))
+        values, log_priors = self.plain.place(plain)
         inside = held == points[self.stretched]
-        return np.where(inside, super().log_prior(plain, values) + log_slope, -np.inf)
+        log_priors[self.stretched] += np.where(inside, np.log(self.inverse(held, 1)), -np.inf)
+        return values, log_priors
 
     def _plain(self, points: Array) -> tuple[Array, Array]:
         plain, held = points.copy(), points[self.stretched].clip(*self.inverse.x[[0, -1]])
@@ -63,7 +64,7 @@ def _on_shoulders(target: Target, peaks: Peaks, widths: Array) -> Array:
         if axis.linear or widths[index, best] < 0.01:
             points = peaks.points[:, [best] * len(_SHOULDERS)].copy()
             points[index] += widths[index, best] * _SHOULDERS
-            drops = target.log_posterior(points, peaks.cells[best]) - peaks.heights[best]
+            drops = target.log_posterior(points) - peaks.heights[best]
             found[index, best] = (np.exp(drops) * abs(_SHOULDERS)).max() > 1e-5
     return found
 

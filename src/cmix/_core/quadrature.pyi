@@ -1,0 +1,9 @@
+from cmix._typing import Array
+
+def moments(
+    values: Array, means: Array, variances: Array, masses: Array, shifts: Array
+) -> Array: ...
+def distances(own: Array, other: Array) -> Array: ...
+def raise_leverage(
+    leverage: Array, means: Array, variances: Array | None, yardsticks: Array
+) -> None: ...
