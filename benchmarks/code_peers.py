@@ -160,6 +160,25 @@ def nml_bernoulli(x):
     return math.log(normaliser) - peaks[total] - peaks[n - total]
 
 
+# On long sequences, NML's normaliser is its asymptotic form, to far less than a nat.
+
+
+def long_nml_poisson(x, high=100):
+    return bic_poisson(x) + math.log(2 * math.sqrt(high / math.tau))
+
+
+def long_nml_letters(x, letters):
+    ones = x.sum() if letters == 2 else None
+    counts = np.bincount(x) if ones is None else np.array([x.size - ones, ones])
+    volume = letters / 2 * math.log(math.pi) - math.lgamma(letters / 2)
+    excess = (letters - 1) / 2 * math.log(x.size / math.tau) + volume
+    return excess - counts @ np.log(counts / x.size)
+
+
+def bayes_exponential_rows(x):
+    return x.shape[1] * np.log(np.einsum("ij->i", x)) - math.lgamma(x.shape[1]) - np.log(x[:, 0])
+
+
 def _running_means(x, start):
     means = np.empty(x.size)
     means[0] = 0
@@ -202,6 +221,20 @@ def sampled_redundancy(size, runs):
     lengths = size * np.log(total) - math.lgamma(size) - np.log(first)
     excess = lengths - (size - 1) * math.log(mean) - (total - first) / mean
     return excess.mean(), excess.std() / math.sqrt(runs - 1)
+
+
+@numba.njit(parallel=True, cache=False)
+def _touch(words, lengths, best):
+    for row in numba.prange(len(words)):
+        total = 0
+        for i in range(words.shape[1]):
+            total += words[row, i]
+        lengths[row, 0] = lengths[row, 1] = best[row] = total
+
+
+def read_and_write(x):
+    """What `select` cannot avoid: a read of the rows, and a write of results for two models."""
+    _touch(x, np.empty((len(x), 2)), np.empty(len(x), np.int16))
 
 
 @numba.njit(parallel=True, cache=False)

@@ -399,3 +399,16 @@ def test_complete_codes_never_beat_hindsight_and_ignore_order(x, r, data):
     for code in Bayes(stats.betaprime(1, 2, scale=r)), NML((0, 100)):
         assert length(x, model, code) > shortest
         assert_allclose(length(shuffled, model, code), length(x, model, code), rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "model", [codes.Exponential(), codes.Gamma(2), codes.NormalMean(2), codes.NormalVariance(0.3)]
+)
+def test_long_rows_read_in_place_equal_strided_ones(model):
+    x = np.random.default_rng(0).exponential(size=(3, 5000))
+    x[1, 2000] = np.nan
+    strided = np.asfortranarray(x)
+    assert_allclose(codes.length(x, model, axis=1), codes.length(strided, model, axis=1), 1e-13)
+    x[2, 1500] = -np.inf
+    with pytest.raises(ValueError, match=r"x\[2, 1500\] is -inf"):
+        codes.length(x, model, axis=1)

@@ -80,13 +80,31 @@ def model_jobs(rng, counts):
     for name, x in ("float32", waits.astype("f")), ("every other value", waits.repeat(2)[::2]):
         peer = code_peers.bayes_exponential
         yield length_job(f"Bayes, Exponential, {name}", x, codes.Exponential(), bayes, peer)
-    for name, x, model, code in [
-        ("Poisson", counts, poisson, codes.NML((0, 100))),
-        ("Bernoulli", bits, codes.Bernoulli(), codes.NML()),
-        ("10 letters", counts % 10, codes.Categorical(10), codes.NML()),
+    yield Job(
+        "Bayes, Exponential, 1e5 rows of 100",
+        partial(codes.length, waits.reshape(-1, 100), codes.Exponential(), axis=1),
+        {"NumPy": partial(code_peers.bayes_exponential_rows, waits.reshape(-1, 100))},
+        {"one read": one_read(waits)},
+        ("goal", 2),
+    )
+    nml, of_letters = codes.NML(), code_peers.long_nml_letters
+    for name, x, model, code, peer in [
+        ("NML, Poisson", counts, poisson, codes.NML((0, 100)), code_peers.long_nml_poisson),
+        ("NML, Bernoulli", bits, codes.Bernoulli(), nml, partial(of_letters, letters=2)),
+        (
+            "NML, 10 letters",
+            counts % 10,
+            codes.Categorical(10),
+            nml,
+            partial(of_letters, letters=10),
+        ),
+        ("Bayes, Poisson", counts, poisson, bayes, None),
+        ("Bayes, Geometric", counts, codes.Geometric(), bayes, None),
     ]:
+        if peer:
+            yield length_job(name, x, model, code, peer)
         call = partial(codes.length, x, model, code)
-        yield Job(f"NML, {name}, n = 1e7", call, limits={"sum": x.sum}, target=("sum", 0.5))
+        yield Job(f"{name}, n = 1e7, against a sum", call, {}, {"sum": x.sum}, ("sum", 0.5))
 
 
 def curve_jobs():
@@ -136,7 +154,7 @@ def jobs():
             "NumPy": partial(code_peers.select_numpy, rows),
             "Numba": partial(code_peers.select_numba, rows),
         },
-        {"one read": one_read(rows)},
+        {"read and write": partial(code_peers.read_and_write, rows), "one read": one_read(rows)},
         ("goal", 2),
         same_choices,
     )

@@ -63,6 +63,15 @@ def jobs():
         rounds=3,
     )
 
+    rows = da.from_array(y.reshape(100, -1), chunks=(25, -1))
+    yield Job(
+        "Dask, 4 chunks of whole rows, T = 1e7, against its own limit",
+        lambda: median(rows, axis=1).compute(),
+        limits={"one empty pass": lambda: rows.map_blocks(np.copy, meta=rows).compute()},
+        target=("one empty pass", 1 / 1.25),
+        rounds=3,
+    )
+
     with tempfile.TemporaryDirectory() as folder:
         shutil.copytree(DOWNSTREAM, folder, dirs_exist_ok=True)
         build = [sys.executable, "setup.py", "-q", "build_ext", "--inplace"]

@@ -3,15 +3,16 @@
 The first pass sums each stretch of a sequence, so that the second can start anywhere.
 """
 
+from libc.math cimport NAN
 from libc.stdint cimport int64_t
 
-from cmix._core.counts cimport BLOCK, Grid, Tile, Tiling, grid_of, load, tile_of, tiling_of
+from cmix._core.counts cimport BLOCK, Grid, Tile, Tiling, address, grid_of, load, tile_of, tiling_of
 from cmix._core.outcome_lengths cimport (
     BINOMIAL, EXPONENTIAL, GAMMA, NEGATIVE_BINOMIAL, NORMAL_MEAN, NORMAL_VARIANCE, PARETO, POISSON,
     SMALL_COUNTS, constant_of, divergence, least_length, length,
 )
 from cmix._core.parallel cimport run
-from cmix._core.reals cimport read, total_of
+from cmix._core.reals cimport read, total_of, total_within
 from cmix._core.saddle_point cimport is_count
 from cmix._core.steady_counts cimport steady_length
 from cmix._core.vector_math cimport vector_log1p
@@ -74,14 +75,25 @@ cdef void totals_task "totals_task"(void* data, Py_ssize_t index, int _thread) n
     cdef Tile tile = tile_of(&job.grid, &job.tiling, index)
     cdef double z[BLOCK]
     cdef Py_ssize_t start = tile.start, b, n, slot
+    cdef bint in_place = job.grid.floating and job.grid.itemsize == job.grid.step == 8
+    cdef double total
+    in_place &= NEGATIVE_BINOMIAL < job.family < PARETO
     while start < tile.stop:
         for b in range(tile.first_slice, tile.end_slice):
-            slot = tile.part * job.grid.slices + b
-            n = read(&job.grid, b, start, min(<Py_ssize_t>BLOCK, tile.stop - start), z)
-            job.out[slot] += count_outside(job, z, n)
-            to_statistics(job, z, n)
+            slot, n = tile.part * job.grid.slices + b, min(<Py_ssize_t>BLOCK, tile.stop - start)
+            total = NAN
+            if in_place and n >= 64:
+                total = total_within(
+                    <const double*>address(&job.grid, b, start), n, job.low, job.high,
+                    job.family == NORMAL_VARIANCE, job.fixed,
+                )
+            if total != total:
+                n = read(&job.grid, b, start, n, z)
+                job.out[slot] += count_outside(job, z, n)
+                to_statistics(job, z, n)
+                total = total_of(z, n)
             job.sizes[slot] += n
-            job.totals[slot] += total_of(z, n)
+            job.totals[slot] += total
         start += BLOCK
 
 

@@ -1,8 +1,9 @@
 """Reading a (slices, positions) array of any numeric type and strides as doubles."""
 
+from libc.math cimport NAN
 from libc.stdint cimport int64_t, uint64_t
 
-from cmix._core.counts cimport BLOCK, STRIDE, Grid, address, fetch_ahead, load
+from cmix._core.counts cimport AHEAD, BLOCK, STRIDE, Grid, address, cmix_prefetch, fetch_ahead, load
 
 cdef enum:
     LANES = 16
@@ -22,6 +23,30 @@ cdef inline double total_of(const double* values, Py_ssize_t n) noexcept nogil:
             total += lanes[lane]
     for i in range(whole, n):
         total += values[i]
+    return total
+
+
+cdef inline double total_within(
+    const double* z, Py_ssize_t n, double low, double high, bint squared, double centre
+) noexcept nogil:
+    """Σ z or Σ (z − centre)², in one loop over memory. NaN unless all z are in [low, high]."""
+    cdef double lanes[LANES]
+    cdef double value, term, total = 0
+    cdef Py_ssize_t i, lane
+    for lane in range(LANES):
+        lanes[lane] = 0
+    for i in range(n // LANES):
+        for lane in range(LANES // 8):
+            cmix_prefetch(<const char*>(z + i * LANES + 8 * lane) + AHEAD)
+        for lane in range(LANES):
+            value = z[i * LANES + lane]
+            term = (value - centre) * (value - centre) if squared else value
+            lanes[lane] += term if (low <= value) & (value <= high) else NAN
+    for lane in range(LANES):
+        total += lanes[lane]
+    for i in range(n - n % LANES, n):
+        term = (z[i] - centre) * (z[i] - centre) if squared else z[i]
+        total += term if (low <= z[i]) & (z[i] <= high) else NAN
     return total
 
 

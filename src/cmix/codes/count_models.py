@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from cmix._core.tally import survey
 from cmix.codes.model import Kernel, OneParameter, Pair, Summary, check_field, log_gamma_density
 from cmix.codes.scipy_names import identify
 from cmix.codes.sequences import Sequences
@@ -215,6 +216,15 @@ class Geometric(NegativeBinomial):
     """
 
     r: float = field(default=1, init=False, repr=False)
+
+    def summarise(self, sequences: Sequences) -> Summary:
+        low, high, size, total = survey(sequences.outcomes)
+        if low < 0 or high > COUNTS.high:
+            return super().summarise(sequences)
+        size, total = size[:, 0], total[:, 0]  # these suffice, so no histogram is needed
+        shortest = size * np.log1p(total / np.maximum(size, 1))
+        shortest += total * np.log1p(size / np.maximum(total, 1))
+        return Summary(size, total, shortest, np.ones(len(size), bool))
 
 
 def _peak(count: Any) -> Any:

@@ -150,7 +150,7 @@ class OneParameter(Model):
         raise NotImplementedError
 
     @once
-    def log_volume(self) -> float:  # type: ignore[override]
+    def log_volume(self) -> float:
         with np.errstate(divide="ignore"):
             return math.log(self.arc(self.means[1]) - self.arc(self.means[0]))
 

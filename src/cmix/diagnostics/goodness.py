@@ -104,7 +104,8 @@ def _some_positions(counts: Array) -> Array:
     if total <= _MOST_RANKED:
         return np.repeat(np.arange(counts.size), counts.astype(np.intp))
     chosen = np.random.default_rng(0).choice(total, _MOST_RANKED, replace=False, shuffle=False)
-    return np.searchsorted(np.cumsum(counts), np.sort(chosen), "right")
+    chosen.sort()
+    return chosen if (counts == 1).all() else np.searchsorted(np.cumsum(counts), chosen, "right")
 
 
 def _scores(low: Array, high: Array) -> Array:
