@@ -209,6 +209,7 @@ class Rule:
         chart, nodes = self._chart(rows)
         members = mixture.members_for(rows, self.need, nodes)
         cheap = members.weights.size == 1 and self.kind != "root" and not members.atom
+        cheap = cheap and mixture.family.alphabet is None
         few = few_rows(members.weights.size)
         if size <= few or cheap or chart is None:
             return self.function(members, rows)

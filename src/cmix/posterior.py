@@ -20,7 +20,8 @@ from cmix.weighing.members import Weights
 
 _FLOAT = np.dtype(float)
 _FEW_LEVELS = 16
-_SAMPLE_BLOCK = 2**18
+_SAMPLE_BLOCK = 2**15  # terms at a time; larger temporaries fault in fresh pages
+_FEW_DRAWS = 4  # share a block, and so the work that depends on the rows alone
 
 # One sequence's family and posterior, and the generator that chooses among its members.
 Source = tuple[Family, Weights, Generator]
@@ -191,11 +192,16 @@ def draw_sequences(
 def _draw(source: Source, rows: dict[str, Array], out: Array, rng: Generator) -> None:
     """Fills `out`, (draws, positions), for one sequence."""
     family, (members, weights, *_), chooser = source
-    letters = 1 if family.alphabet is None else family.alphabet.size
-    step = 1 + _SAMPLE_BLOCK // (out.shape[1] * letters)
+    terms = max(1, _SAMPLE_BLOCK // (1 if family.alphabet is None else family.alphabet.size))
+    step = max(terms // out.shape[1], _FEW_DRAWS)
+    width = max(1, terms // min(step, len(out)))
     for start in range(0, len(out), step):
-        block = out[start : start + step]
-        chosen = chooser.choice(weights.size, (len(block), 1), p=weights[0])
+        draws = out[start : start + step]
+        chosen = chooser.choice(weights.size, (len(draws), 1), p=weights[0])
+        chosen = chosen[:1] if weights.size == 1 else chosen
         some = Members(family, {name: v[0, chosen] for name, v in members.items()}, chosen)
-        laws = family.conditional(*some.arguments(rows))
-        block[:] = pieces.draw(laws, (len(block), 1, block.shape[1]), rng)[:, 0]
+        for first in range(0, out.shape[1], width):
+            part = slice(first, first + width)
+            laws = family.conditional(*some.arguments(pick(rows, slice(1), part)))
+            block = draws[:, None, part]
+            block[:] = pieces.draw(laws, block.shape, rng)

@@ -26,6 +26,7 @@ Values = Mapping[str, Array]
 
 _THINNED_ROWS = 48
 _TYPICAL = 128  # members that set the units of error
+_FEW = 512  # members; with more, the posterior is too wide for cdfs to vary little
 _CHECKED_ROWS, _CHECKED_POINTS = 6, 10
 
 
@@ -80,7 +81,7 @@ class Tailor:
             offsets = means - centres
             tables = [offsets / np.sqrt(spreads), (offsets**2 + variances) / (2 * spreads)]
             if points is not None:
-                tables += self._cdfs(probes, members, pieces, points)
+                tables.append(self._cdfs(probes, members, pieces, points))
             elif isinstance(null := pieces[0], Point) and len(pieces) > 1:
                 below = sum(piece.weight * piece.cdf(null.at) for piece in scalar_pieces(pieces))
                 tables += [probes.table(members, null.weight), probes.table(members, below)]
@@ -112,14 +113,13 @@ class Tailor:
         rest = self._rest(members, probes.pieces(members)) or [Point(0.0)]
         return probes.table(members, all_pieces.draw(rest, (1, probes.size, count), rng)).T
 
-    def _cdfs(
-        self, probes: Probes, members: Values, pieces: list[Piece], points: Array
-    ) -> list[Array]:
-        rest = self._rest(members, pieces)
-        return [
-            probes.table(members, sum(piece.weight * piece.cdf(x[:, None]) for piece in rest))
-            for x in points
-        ]
+    def _cdfs(self, probes: Probes, members: Values, pieces: list[Piece], points: Array) -> Array:
+        """As (count · P, K), with 0 where a member does not allow a row."""
+        cdfs = np.zeros((*points.shape, len(next(iter(members.values())))))
+        for piece in self._rest(members, pieces):
+            cdfs += piece.weight * piece.cdf(points[..., None])
+        cdfs[~np.isfinite(cdfs)] = 0
+        return cdfs.reshape(points.size, -1)
 
     def _refined(self) -> Weights:
         """The posterior integrated again, until the cdfs too have settled."""
@@ -129,9 +129,15 @@ class Tailor:
         points = self._points(probes, _CHECKED_ROWS * _CHECKED_POINTS // probes.size)
 
         def probe(members: Values) -> tuple[Array, Array]:
-            cdfs = np.concatenate(self._cdfs(probes, members, probes.pieces(members), points))
+            cdfs = self._cdfs(probes, members, probes.pieces(members), points)
             return cdfs, np.ones_like(cdfs)
 
+        if (mass := self.posterior.weights[0]).size <= _FEW:
+            # Cdfs that vary little among the members are nearly linear in X's moments.
+            cdfs = probe({name: column[0] for name, column in self.posterior.members.items()})[0]
+            offsets = 2.5 * (cdfs - np.einsum("fk,k->f", cdfs, mass)[:, None])
+            if np.einsum("fk,k->f", np.minimum(offsets**2, 1) ** 4, mass).max() <= self.tol:
+                return self.posterior
         return integrator().integrate(self.likelihood, self.family.priors, self.tol, probe)
 
     def _moving_atom(self) -> MovingAtom | None:

@@ -41,6 +41,8 @@ cdef enum Factor:  # of each t(j) / t(peak) in a sum
 cdef enum:
     GROUP = 64  # sums that advance in step, until the last has converged
 
+cdef const double FAINT = -600
+
 
 cdef void peak_block "peak_block"(void* data, Py_ssize_t n, int _thread) noexcept nogil:
     cdef Block b = (<Block*>data)[0]
@@ -60,17 +62,18 @@ cdef inline void add_side(
     const Block* b, Py_ssize_t start, Py_ssize_t n, bint upward, Factor factor, double* totals
 ) noexcept nogil:
     cdef double terms[GROUP]
-    cdef double log_densities[GROUP]  # in logs, since they may underflow and then grow again
-    cdef double densities[GROUP]
-    cdef double cdfs[GROUP]
-    cdef double j, y, shape, above, below, offset, rise, density, step = 0
-    cdef int64_t going = 1
+    cdef double logs[GROUP]  # of densities that underflow, and may grow again; else 1
+    cdef double[GROUP] densities, following, rises, cdfs
+    cdef double j, y, z, shape, above, below, offset, density, step = 0
+    cdef int64_t going = 1, faint = 0
     cdef Py_ssize_t i
     for i in range(n):
         terms[i] = 1
         if factor >= DENSITY:
-            log_densities[i] = b.arguments[LOG_DENSITY][start + i]
-            densities[i], cdfs[i] = vector_exp(log_densities[i]), 0
+            density = b.arguments[LOG_DENSITY][start + i]
+            densities[i], cdfs[i] = vector_exp(density), 0
+            logs[i] = density if density < FAINT else 1
+            faint |= density < FAINT
     while going:
         going, offset = 0, step + 1 if upward else -step - 1
         for i in range(n):
@@ -92,10 +95,19 @@ cdef inline void add_side(
         else:
             for i in range(n):
                 shape = b.arguments[SHAPE][start + i] + b.arguments[PEAK][start + i]
-                shape = shape + step if upward else shape - step - 1
-                rise = vector_log(b.arguments[Z][start + i] / shape + 1e-305)
-                log_densities[i] += rise if upward else -rise
-                density = vector_exp(log_densities[i])
+                z = b.arguments[Z][start + i]
+                rises[i] = (z / (shape + step) if upward else (shape - step - 1) / z) + 1e-305
+                following[i] = densities[i] * rises[i]
+            if faint:
+                faint = 0
+                for i in range(n):
+                    logs[i] += weighted(logs[i] < FAINT, vector_log(rises[i]))
+                    density, z = vector_exp(logs[i]), following[i]
+                    following[i] = density if logs[i] < 1 else z
+                    logs[i] = logs[i] if logs[i] < FAINT else 1
+                    faint |= logs[i] < FAINT
+            for i in range(n):
+                density = following[i]
                 cdfs[i] += -density if upward else densities[i]
                 densities[i] = density
                 totals[i] += weighted(terms[i], (
@@ -173,7 +185,7 @@ def sum_of_gammas(str factor, y, shape, odds, peak, z, log_density, double terms
     cdef Task formula = cdf_moment_block_vectorised
     if factor != "cdf moment":
         formula = cdf_block_vectorised if factor == "cdf" else density_block_vectorised
-    return evaluate(formula, (y, shape, odds, peak, z, log_density), 5 + 3 * terms)
+    return evaluate(formula, (y, shape, odds, peak, z, log_density), 5 + terms)
 
 
 def log_add(first, second):

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from cmix._lazy import once
 from cmix._typing import Array, Generator
 from cmix.domains import COUNTS, REALS, Column, Domain
 from cmix.families.base import Family
 from cmix.families.finite import each_member, typical_member
 from cmix.families.levels import checked_alphabet
+from cmix.families.recording import recorded
 from cmix.pieces import Atoms, Piece
 from cmix.priors import Continuous, Discrete
 from cmix.priors.scipy_laws import ScipyLaw, is_distribution
@@ -35,6 +37,7 @@ class Custom(Family):
 
     settings = ("source", "channel", "support")
     alphabet: Array
+    _replays = False  # whether the channel's recording stands in for it
 
     def __init__(
         self,
@@ -65,14 +68,23 @@ class Custom(Family):
         super().__init__(**parameters)
         readings = np.array([law.ppf(0.4) for law in (laws[0], laws[-1])], dtype=float)
         vars(self)["_takes_arrays"] = self._agrees_on_arrays(trials, readings)
+        vars(self)["_replays"] = self._takes_arrays and self._recording is not None
+        vars(self)["_replays"] = self._replays and self._agrees_on_arrays(trials, readings)
+
+    @once
+    def _recording(self) -> Any:
+        return recorded(self.channel, self.parameters)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_recording"}
 
     def log_likelihood(self, theta: Any, rows: Any) -> Array:
-        return logsumexp(self._log_joint(theta, rows.y), axis=-1)
+        return logsumexp(self._log_joint(theta, rows.y), axis=0)
 
     def conditional(self, theta: Any, rows: Any) -> list[Piece]:
         log_joint = self._log_joint(theta, rows.y)
-        log_total = np.maximum(logsumexp(log_joint, axis=-1), -1e308)
-        return [Atoms(self.support, np.exp(log_joint - np.asarray(log_total)[..., None]))]
+        log_total = np.maximum(logsumexp(log_joint, axis=0), -1e308)
+        return [Atoms(self.support, np.moveaxis(np.exp(log_joint - log_total), 0, -1))]
 
     def draw(self, theta: Any, size: Any, rng: Generator, **columns: Any) -> Any:
         p = SimpleNamespace(**each_member(theta)[0][0])
@@ -84,12 +96,20 @@ class Custom(Family):
         return self.support[places], y
 
     def _log_joint(self, theta: Any, y: Array) -> Array:
-        """ln P_θ(x, y), with x on a new last axis."""
+        """ln P_θ(x, y), with x on a new first axis, since NumPy is slow along a short last one."""
         return self._on_arrays(theta, y) if self._takes_arrays else self._on_numbers(theta, y)
 
     def _on_arrays(self, theta: Any, y: Array) -> Array:
         p = SimpleNamespace(**{name: value[..., None] for name, value in vars(theta).items()})
-        return self._log_source(p) + self._channel(self.support, p).log_density(y[..., None])
+        log_source = self._log_source(p)
+        axes = max(map(np.ndim, [y, *vars(theta).values()]))
+        x = self.support.reshape(-1, *[1] * axes)
+        if self._replays:
+            log_channel = self._recording(y, x, vars(theta))
+        else:
+            log_channel = self._channel(x, theta).log_density(y)
+        log_source = log_source.reshape((1,) * (axes + 1 - log_source.ndim) + log_source.shape)
+        return np.moveaxis(log_source, -1, 0) + log_channel
 
     def _on_numbers(self, theta: Any, y: Array) -> Array:
         calls, member = each_member(theta)
@@ -100,7 +120,7 @@ class Custom(Family):
             p, readings = SimpleNamespace(**call), y.flat[own]
             channel = [self._channel(x, p).log_density(readings) for x in self.support.tolist()]
             log_joint[own] = self._log_source(p) + np.transpose(channel)
-        return log_joint.reshape(*y.shape, -1)
+        return log_joint.T.reshape(-1, *y.shape)
 
     def _agrees_on_arrays(self, trials: dict[str, Array], readings: Array) -> bool:
         theta = self.complete({name: trials[name][None, :, None] for name in self.priors})

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ from cmix.priors.simplex import Dirichlet, Listed, simplex_prior
 from cmix.weighing.members import Box
 
 MAX_UNKNOWN_LEVELS = 4
+_FEW_LEVELS = 16  # a pass for each is quicker than a search for each reading
 
 
 class Levels(Family):
@@ -48,24 +49,25 @@ class Levels(Family):
         self.levels = self.alphabet = checked_alphabet("levels", levels)
         super().__init__(noise=noise, probabilities=copy.copy(probabilities))
 
-    def _joint(self, theta: Any, rows: Any) -> tuple[list[Array], Array]:
-        """P(level, y) for each level, relative to the largest; and the log of that."""
-        terms = [
-            normal.log_density(rows.y, rows.se, level, 0.0, theta.noise, 0.0)
-            + np.log(theta.probabilities[..., index])
-            for index, level in enumerate(self.levels)
-        ]
-        top = np.maximum(reduce(np.maximum, terms), -1e308)
-        return [np.exp(term - top) for term in terms], top
+    def _joint(self, theta: Any, rows: Any) -> tuple[Array, Array]:
+        """P(level, y), with the levels on a first axis, over the largest; and the log of that."""
+        axes = np.broadcast(rows.y, rows.se, theta.noise, theta.probabilities[..., 0]).ndim
+        levels = self.levels.reshape(-1, *[1] * axes)
+        shares = np.log(np.array(theta.probabilities, ndmin=axes + 1))
+        terms = normal.log_density(rows.y, rows.se, levels, 0.0, theta.noise, 0.0)
+        terms = terms + shares.transpose(-1, *range(axes))
+        top = terms.max(axis=0, initial=-1e308)
+        terms -= top
+        return np.exp(terms, out=terms), top
 
     def log_likelihood(self, theta: Any, rows: Any) -> Array:
         joint, log_unit = self._joint(theta, rows)
-        return np.log(sum(joint)) + log_unit
+        return np.log(joint.sum(axis=0)) + log_unit
 
     def conditional(self, theta: Any, rows: Any) -> list[Piece]:
         joint, _ = self._joint(theta, rows)
-        total = np.maximum(sum(joint), 1)  # 0 where the reading is impossible
-        return [Atoms(self.levels, np.stack([term / total for term in joint], axis=-1))]
+        joint /= np.maximum(joint.sum(axis=0), 1)  # 0 where the reading is impossible
+        return [Atoms(self.levels, np.moveaxis(joint, 0, -1))]
 
     def draw(self, theta: Any, size: Any, rng: Generator, **columns: Any) -> Any:
         x = rng.choice(self.levels, size, p=theta.probabilities)
@@ -78,11 +80,15 @@ class Levels(Family):
     def default_priors(self, summary: Summary) -> Mapping[str, Any]:
         return {
             "probabilities": Dirichlet((1.0,) * self.levels.size),
-            "noise": LogNormal(self._nearest(summary)[1], 1.0) if "noise" in self.unknown else None,
+            "noise": LogNormal(self._noise_guess(summary), 1.0)
+            if "noise" in self.unknown
+            else None,
         }
 
     def modes(self, summary: Summary) -> Sequence[Mapping[str, float]]:
-        counts, noise = self._nearest(sample_of(summary))
+        sample = informative(sample_of(summary))
+        counts = np.bincount(self._nearest(sample.column("y")), minlength=self.levels.size)
+        noise = self._noise_guess(sample)
         shares = (counts + 1) / np.cumsum(counts[::-1] + 1)[::-1]
         guess = {f"probabilities_{entry}": share for entry, share in enumerate(shares.tolist())}
         return [
@@ -96,15 +102,27 @@ class Levels(Family):
     def rivals(self, summary: Summary) -> tuple[()]:
         return ()  # a finite mixture of normal laws determines its parts
 
-    def _nearest(self, summary: Summary) -> tuple[Array, float]:
-        """How many readings lie nearest to each level, and the noise that this suggests."""
+    def _noise_guess(self, summary: Summary) -> float:
+        """The readings' rms distance from their nearest levels, in units of `se`."""
         summary = informative(summary)
-        y, se, order = summary.column("y"), summary.column("se"), np.argsort(self.levels)
+        y, se = summary.column("y"), summary.rows["se"][0]
+        if self.levels.size > _FEW_LEVELS:
+            distances = y - self.levels[self._nearest(y)]
+        else:
+            distances, scratch = np.full(y.size, np.inf), np.empty(y.size)
+            for level in self.levels.astype(float):
+                np.minimum(
+                    distances, np.abs(np.subtract(y, level, scratch), scratch), out=distances
+                )
+        distances /= np.where(se > 0, se, np.inf)
+        width = np.ptp(self.levels.astype(float)) / 10 or 1.0
+        return root_mean_square(summary, distances) or width / (summary.mean_of("se") or 1)
+
+    def _nearest(self, y: Array) -> Array:
+        """The index of the level nearest to each reading."""
+        order = np.argsort(self.levels)
         ordered = self.levels[order].astype(float)
-        nearest = np.searchsorted((ordered[1:] + ordered[:-1]) / 2, y)
-        noise = root_mean_square(summary, (y - ordered[nearest]) / np.where(se > 0, se, np.inf))
-        noise = noise or (np.ptp(ordered) / 10 or 1.0) / (summary.mean(se) or 1)
-        return np.bincount(order[nearest], minlength=order.size), noise
+        return order[np.searchsorted((ordered[1:] + ordered[:-1]) / 2, y)]
 
     def likelihood_bound(self, summary: Summary, box: Box) -> Array:
         peaks = normal.log_density(0.0, summary.rows["se"], 0.0, 0.0, box["noise"][0], 0.0)

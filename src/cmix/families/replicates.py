@@ -20,6 +20,8 @@ def condense(y: Array, se: Array) -> dict[str, Array]:
     Beside `y` and `se`, the rows have `spare`, the number of readings less one; `scatter`, the
     root of their squared standardised residuals' sum; and `offset`, a term of the log-density.
     """
+    if se.size == 1 and 0 < se.item() < math.inf and (rows := _condense_alike(y, se.item())):
+        return rows
     y, se = (np.moveaxis(array, -1, 0).copy() for array in np.broadcast_arrays(y, se))
     present = ~(np.isnan(y) | np.isnan(se))
     y, se = np.where(present, y, 0), np.where(present, se, math.inf)
@@ -42,6 +44,26 @@ def condense(y: Array, se: Array) -> dict[str, Array]:
         "spare": 1.0 * noisy.sum(axis=0) - in_mean,
         "scatter": largest * np.sqrt((ratios**2).sum(axis=0)),
         "offset": offset,
+    }
+
+
+def _condense_alike(y: Array, se: float) -> dict[str, Array] | None:
+    """The same under one `se`, unless a reading is missing or a square is out of range."""
+    count = y.shape[-1]
+    offsets = np.subtract(np.moveaxis(y, -1, 0), y[..., 0], order="C")  # equal readings give 0
+    shift = np.asarray(offsets.sum(axis=0) / count)
+    offsets -= shift
+    squares = np.asarray(np.einsum("i...,i...", offsets, offsets))
+    tiny = squares < 1e-280
+    if not squares.max(initial=0) < math.inf or offsets[:, tiny].any():
+        return None
+    shift += y[..., 0]
+    return {
+        "y": shift,
+        "se": np.array(se / math.sqrt(count)),
+        "spare": np.array(count - 1.0),
+        "scatter": np.asarray(np.sqrt(squares) / se),
+        "offset": np.array((count - 1) * math.log(se) + math.log(count) / 2),
     }
 
 

@@ -188,12 +188,12 @@ class Blend(Law):
         law.total = self.total.take(rows, -1)
         return law
 
-    def smooth_part(self) -> "Blend | None":
-        """The law given that X falls in the continuous part, if there is one."""
-        smooth = [piece for piece in self.pieces if piece.continuous]
-        if len(smooth) == len(self.pieces):
+    def part(self, wanted: Callable[[Piece], bool]) -> "Blend | None":
+        """The law given that X comes from one of the wanted pieces, if there are any."""
+        pieces = [*filter(wanted, self.pieces)]
+        if len(pieces) == len(self.pieces):
             return self
-        return self._of_parts(smooth, self.weights, self.shape[1]) if smooth else None
+        return self._of_parts(pieces, self.weights, self.shape[1]) if pieces else None
 
     def shared_atoms(self) -> list[Array]:
         """The places, each (1, R), of the atoms that do not vary with the member."""

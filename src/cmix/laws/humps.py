@@ -18,7 +18,7 @@ _LEAST_LIMIT = 1e-3  # in standard deviations; under a smaller one the slope nea
 def best_of_humps(law: Any, limit: float) -> Array:
     """The best estimate for each of a `Blend`'s R rows; NaN where its law is not so simple."""
     best, atoms = np.full(law.shape[1], np.nan), law.shared_atoms()
-    smooth = law.smooth_part()
+    smooth = law.part(lambda piece: piece.continuous)
     if not smooth or len(atoms) > 1 or len(smooth.pieces) + len(atoms) < len(law.pieces):
         return best
     modes, widths, means = smooth.extremes(lambda piece: (*piece.hump(), piece.mean()))
@@ -26,6 +26,8 @@ def best_of_humps(law: Any, limit: float) -> Array:
     simple = modes[1] - modes[0] <= widths[0] / 2
     if atoms:  # its flanks matter too, and keep their shape if the widths are alike
         simple &= widths[1] <= 2 * widths[0]
+    if not simple.any():
+        return best
     std = smooth.std()[0]
     simple &= limit > _LEAST_LIMIT * std
     low, high = np.minimum(modes[0], means[0]), np.maximum(modes[1], means[1])

@@ -1,13 +1,14 @@
 """An atom whose place has a continuous posterior, which smears it into a density."""
 
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, reduce
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from cmix._typing import Array
 from cmix.pieces import Piece, Point, scalar_pieces
+from cmix.pieces.continuous import Surveyed
 
 
 def split_atom(pieces: list[Piece], place: Any) -> tuple[Any, list[Piece]]:
@@ -30,33 +31,33 @@ class Curves:
         self.knots, self.heights = knots, heights
 
     @cached_property
+    def _slopes(self) -> Array:
+        return np.diff(self.heights) / np.diff(self.knots)
+
+    @cached_property
     def _areas(self) -> Array:
         strips = (self.heights[:, 1:] + self.heights[:, :-1]) / 2 * np.diff(self.knots)
         return np.hstack([np.zeros((len(strips), 1)), strips.cumsum(axis=1)])
 
-    def at(self, x: Any, coefficients: tuple[Array, ...], order: int) -> Array:
-        """A combination of them (order 0), its slope (1) or its integral (−1)."""
+    def survey(self, x: Any, coefficients: tuple[Array, ...]) -> Iterator[Array]:
+        """A combination of them, then its slope, then its integral."""
 
         def combine(table: Array, index: Array) -> Array:
-            terms = (c * row[index] for c, row in zip(coefficients, table, strict=True))
-            return sum(terms, np.zeros(()))
+            terms = (c * row.take(index) for c, row in zip(coefficients, table, strict=True))
+            return reduce(np.add, terms)
 
         held = np.clip(x, self.knots[0], self.knots[-1])
         index = np.searchsorted(self.knots[1:-1], held)
-        left, right = combine(self.heights, index), combine(self.heights, index + 1)
-        width, offset = self.knots[index + 1] - self.knots[index], held - self.knots[index]
-        if order == 1:
-            return np.where(x == held, (right - left) / width, 0)
-        height = left + (right - left) * (offset / width)
-        if order == 0:
-            return height
-        return combine(self._areas, index) + (left + height) / 2 * offset + height * (x - held)
+        left, slope = combine(self.heights, index), combine(self._slopes, index)
+        offset = held - self.knots.take(index)
+        height = left + slope * offset
+        yield height.clip(0, 1)
+        yield slope.clip(0) * (x == held)
+        yield combine(self._areas, index) + (left + height) / 2 * offset + height * (x - held)
 
 
-class Smear(Piece):
+class Smear(Surveyed):
     """A law whose cdf at each row is a combination of shared curves."""
-
-    continuous = True
 
     def __init__(self, curves: Curves, weight: Any, centre: Any, sd: Any, *shares: Any) -> None:
         self.curves, self.shares = curves, shares
@@ -72,17 +73,11 @@ class Smear(Piece):
     def std(self) -> Any:
         return self.sd
 
-    def cdf(self, x: Any) -> Any:
-        return self.curves.at(x, self.shares, 0).clip(0, 1)
+    def survey(self, x: Any) -> Iterator[Any]:
+        return self.curves.survey(x, self.shares)
 
     def sf(self, x: Any) -> Any:
         return 1 - self.cdf(x)
-
-    def log_density(self, x: Any) -> Any:
-        return np.log(self.curves.at(x, self.shares, 1).clip(0))
-
-    def shortfall(self, x: Any) -> Any:
-        return self.curves.at(x, self.shares, -1)
 
 
 class MovingAtom(NamedTuple):

@@ -5,6 +5,7 @@ outer = S(a + limit) + S(a − limit). Both S and outer are convex, so on any st
 tangents bound the gain. Stretches that may hold the best are halved, and the rest are dropped.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from cmix._typing import Array
 from cmix.laws.base import TIE
 from cmix.laws.humps import around, slope_of_risk
 from cmix.laws.roots import rising_root
+from cmix.laws.smear import Smear
 
 _NEAR = 1e-7  # a bound this near to the best gain, relatively, needs no more halving
 _LEAST_GAIN = 1e-10  # in standard deviations
@@ -23,7 +25,6 @@ _AT, _OUTER, _INNER, _CDF, _SLOPE = range(5)  # what is known at the end of a st
 
 def least_truncated_risk(law: Any, limit: float) -> Array:
     """The best estimate for each of a `Blend`'s R rows."""
-    # No stretch narrower than `resolution` holds two dips of the risk.
     grid, resolution = _landmarks(law, limit)
     points = np.stack([_survey(law, x, limit) for x in grid], axis=1)
     rows = np.tile(np.arange(grid.shape[1]), len(grid) - 1)
@@ -35,7 +36,8 @@ def least_truncated_risk(law: Any, limit: float) -> Array:
         alive = (bound >= (most - rounding - TIE * limit)[rows]) & (low[_AT] < high[_AT])
         rows, low, high, bound = rows[alive], low[:, alive], high[:, alive], bound[alive]
         slack = rounding + _NEAR * np.minimum(most, limit - most).clip(0)
-        wide = (high[_AT] - low[_AT] > resolution[rows]) & (bound > (most + slack)[rows])
+        wide = high[_AT] - low[_AT] > resolution(rows, (low[_AT] + high[_AT]) / 2)
+        wide &= bound > (most + slack)[rows]
         # Where outer is straight enough the gain is concave, and its slope leads to the best.
         bend = 2 * (high[_CDF] - low[_CDF]) - (high[_SLOPE] - low[_SLOPE])
         wide &= bend * (high[_AT] - low[_AT]) > slack[rows]
@@ -56,11 +58,20 @@ def least_truncated_risk(law: Any, limit: float) -> Array:
     return best
 
 
-def _landmarks(law: Any, limit: float) -> tuple[Array, Array]:
-    """Sorted points, (M, R), that span each law; and the width of its finest detail."""
+def _landmarks(law: Any, limit: float) -> tuple[Array, Callable[[Array, Array], Array]]:
+    """Sorted points, (M, R), that span each law; and the width of some rows' detail at x.
+
+    No stretch narrower than that holds two dips of the risk.
+    """
     marks, atoms, finest = [], [], np.full(law.shape[1], np.inf)
     full = (1, law.weights.shape[1], law.shape[1])
+    bands = np.empty((0, 2))  # where a smear adds detail
     for piece in law.pieces:
+        if isinstance(piece, Smear):
+            bands = piece.curves.knots[[0, -1]] + limit * np.array([[-1], [0], [1]])
+            marks += [np.full(law.shape[1], end) for end in bands[1]]
+            atoms.append(np.tile(bands.reshape(-1, 1), law.shape[1]))
+            continue
         centres, widths, weights = (
             np.broadcast_to(field, full)[0]
             for field in (piece.mean(), piece.std(), piece.weight * law.weights[..., None])
@@ -83,7 +94,11 @@ def _landmarks(law: Any, limit: float) -> tuple[Array, Array]:
     # Half a limit outside, the slope points inward even where X has no spread at all.
     ends = np.min(marks, axis=0) - limit / 2, np.max(marks, axis=0) + limit / 2
     bulk = law.mean() + law.std() * np.linspace(-2, 2, 5)[:, None]
-    return np.sort(np.vstack([*ends, *atoms, bulk]), axis=0), finest
+
+    def resolution(rows: Array, x: Array) -> Array:
+        return finest[rows] * ((x < bands[:, :1]) | (x > bands[:, 1:])).all(axis=0)
+
+    return np.sort(np.vstack([*ends, *atoms, bulk]), axis=0), resolution
 
 
 def _best_dip(law: Any, limit: float, rows: Array, low: Array, high: Array, slack: Array) -> Array:

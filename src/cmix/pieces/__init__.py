@@ -5,6 +5,7 @@ allow the reading.
 """
 
 import math
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -57,8 +58,8 @@ def draw(pieces: list[Piece], shape: tuple[int, ...], rng: Generator) -> Array:
     """One X from each conditional law, or NaN where its weights are all 0."""
     first, *others = scalar_pieces(pieces)
     drawn, left = first.draw(shape, rng), rng.random(shape) if others else 0.0
-    for earlier, piece in zip([first, *others], others, strict=False):
-        left = left - earlier.weight
+    for earlier, piece in pairwise([first, *others]):
+        left -= earlier.weight
         # Rounding may leave a little over, which must not go to a piece of no weight.
         drawn = np.where((left >= 0) & (piece.weight > 0), piece.draw(shape, rng), drawn)
     allowed = sum((piece.weight for piece in others), first.weight) > 0

@@ -1,0 +1,89 @@
+"""The quick paths of Custom, Levels and replicates, against plain formulas."""
+
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import special, stats
+
+import cmix
+
+SUPPORT, SHARES, GAINS = np.array([1, 2, 4]), [0.2, 0.5, 0.3], [0.7, 1.0, 1.6]
+
+
+def source(p):
+    return SHARES
+
+
+def arithmetic(x, p):
+    return stats.t(3, loc=x * p.gain - 1, scale=np.sqrt(x))
+
+
+def counts(x, p):
+    return stats.binom(3 * x, p.gain / 2)
+
+
+def looks_up(x, p):
+    return stats.norm(np.array([0, 5, 1, 0, 2])[x], p.gain)
+
+
+def chooses(x, p):
+    return stats.laplace(np.where(x > 1, p.gain, 0))
+
+
+def branches(x, p):
+    return stats.norm(x, p.gain if x > 1 else 1)
+
+
+def asks_for_the_type(x, p):
+    return stats.norm(x if isinstance(x, int | np.ndarray) else 0, p.gain)
+
+
+@pytest.mark.parametrize(
+    "channel", [arithmetic, counts, looks_up, chooses, branches, asks_for_the_type]
+)
+def test_any_channel_gives_the_means_of_bayes_rule(channel):
+    y, family = (
+        np.array([0, 3, 1, 2, 2]),
+        cmix.Custom(source, channel, SUPPORT, gain=cmix.Choice(GAINS)),
+    )
+    laws = [[channel(int(x), family.complete({"gain": gain})) for x in SUPPORT] for gain in GAINS]
+    method = "pmf" if channel is counts else "pdf"
+    joint = np.array([[getattr(law, method)(y) for law in own] for own in laws]) * np.c_[SHARES]
+    weights = joint.sum(axis=1).prod(axis=1)
+    expected = weights @ (SUPPORT @ joint / joint.sum(axis=1)) / weights.sum()
+    for one in family, pickle.loads(pickle.dumps(family)):
+        assert_allclose(cmix.denoise(y, one, "squared"), expected, rtol=1e-12)
+
+
+def test_a_channel_of_plain_arithmetic_is_not_called_while_fitting():
+    calls = []
+    family = cmix.Custom(
+        source, lambda x, p: calls.append(1) or arithmetic(x, p), SUPPORT, gain=stats.expon()
+    )
+    calls.clear()
+    cmix.denoise([0.5, 3.0], family)
+    assert not calls
+
+
+@pytest.mark.parametrize("size", [3, 20])
+def test_the_default_prior_of_levels_noise_rests_on_the_nearest_levels(size):
+    rng = np.random.default_rng(0)
+    levels, y, se = rng.normal(0, 3, size), rng.normal(0, 3, 50), rng.uniform(1, 2, 50)
+    family = cmix.Levels(levels, noise=cmix.UNKNOWN, probabilities=special.softmax(levels))
+    rms = np.sqrt(np.mean((np.abs(y - np.c_[levels]).min(axis=0) / se) ** 2))
+    assert cmix.fit(y, family, se=se).family.priors["noise"].ppf(0.5) == pytest.approx(rms)
+
+
+@pytest.mark.parametrize("unit", [1e-150, 1, 1e150])
+@pytest.mark.parametrize("count", [1, 3])
+def test_replicates_with_one_se_equal_those_with_an_se_each(count, unit):
+    y = unit * np.random.default_rng(0).normal(1e6, 2, (30, count))
+    y[0] = y[0, 0]
+    family = cmix.NormalMeans(
+        noise=cmix.Choice([1, 2, 3]), mean=1e6 * unit, scale=unit, replicates=count
+    )
+    one, each = (cmix.fit(y, family, se=se * unit) for se in (0.7, np.full(y.shape, 0.7)))
+    assert one.log_evidence == pytest.approx(each.log_evidence, abs=1e-7)
+    assert_allclose(one.weights, each.weights, rtol=1e-7)
