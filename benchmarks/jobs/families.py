@@ -12,12 +12,13 @@ import numpy as np
 from scipy import stats
 
 import cmix
-from benchmarks import family_peers as peers
+from benchmarks.family_peers import methods, models
 from benchmarks.harness import Job
 from cmix import UNKNOWN
 
-SECONDS = 0.05
+SECONDS = 0.02
 SIZES = {1000: "1e3", 100_000: "1e5", 10_000_000: "1e7"}
+METHODS = ("mixture", "plugin")
 COLUMNS = {
     "se": lambda rng, size: rng.uniform(0.5, 2, size),
     "exposure": lambda rng, size: rng.uniform(1, 9, size),
@@ -53,27 +54,29 @@ class Case(NamedTuple):
         }
         if self.family.alphabet is not None:
             losses["zero_one"] = "zero_one", methodcaller("ppf", 0.5)
+            losses["array"] = [[0, 3], [1, 0]], lambda law: law.share > 0.25
+            losses["callable"] = (lambda a, x: 3 * (a < x) + (a > x)), methodcaller("ppf", 0.75)
         return losses
 
 
 EVERYDAY = [
     Case(
-        "NormalMeans", cmix.NormalMeans(noise=1), {"mean": 1, "scale": 2}, "se", peers.NormalMeans
+        "NormalMeans", cmix.NormalMeans(noise=1), {"mean": 1, "scale": 2}, "se", models.NormalMeans
     ),
     Case(
         "sparse NormalMeans",
         cmix.NormalMeans(noise=1, mean=0, sparsity=UNKNOWN),
         {"scale": 3, "sparsity": 0.7},
         "se",
-        peers.SparseMeans,
+        models.SparseMeans,
     ),
-    Case("GammaPoisson", cmix.GammaPoisson(), {"shape": 3, "mean": 2}, "exposure", peers.Rates),
+    Case("GammaPoisson", cmix.GammaPoisson(), {"shape": 3, "mean": 2}, "exposure", models.Rates),
     Case(
         "BetaBinomial",
         cmix.BetaBinomial(),
         {"mean": 0.3, "concentration": 20},
         "trials",
-        peers.Proportions,
+        models.Proportions,
         limit=0.1,
     ),
     Case(
@@ -81,7 +84,7 @@ EVERYDAY = [
         cmix.Levels([-1, 1], noise=UNKNOWN),
         {"noise": 1, "probabilities": [0.3, 0.7]},
         None,
-        peers.Levels,
+        models.Levels,
     ),
     Case(
         "Custom",
@@ -94,7 +97,7 @@ EVERYDAY = [
         ),
         {"share": 0.3, "width": 0.8},
         None,
-        peers.Logistic,
+        models.Logistic,
     ),
 ]
 SHIFTED = Case(
@@ -102,21 +105,21 @@ SHIFTED = Case(
     cmix.NormalMeans(noise=1, sparsity=UNKNOWN),
     {"mean": 1, "scale": 3, "sparsity": 0.7},
     "se",
-    peers.ShiftedSparseMeans,
+    models.ShiftedSparseMeans,
 )
 REPLICATES = Case(
     "NormalMeans with 3 replicates",
     cmix.NormalMeans(noise=UNKNOWN, replicates=3),
     {"noise": 2, "mean": 1, "scale": 2},
     None,
-    peers.Replicates,
+    models.Replicates,
 )
 BACKGROUND = Case(
     "GammaPoisson with a background",
     cmix.GammaPoisson(background=0.5),
     {"shape": 3, "mean": 2},
     "exposure",
-    None,
+    models.RatesInBackground,
 )
 FOUR_UNKNOWNS = Case(
     "GammaPoisson with 4 unknowns",
@@ -131,7 +134,7 @@ def close(share):
     """The mean distance is at most this share of the answers' spread. A few decisions may flip."""
 
     def agree(ours, theirs):
-        distance = np.mean(np.abs(np.subtract(ours, theirs))) / np.std(ours)
+        distance = np.mean(np.abs(np.subtract(ours, theirs, dtype=float))) / np.std(ours)
         assert distance <= share, distance
 
     return agree
@@ -146,31 +149,30 @@ def same_moments(ours, theirs):
 
 
 def jobs():
-    for case in EVERYDAY:
-        yield from plug_in_rows(case, 100_000, ("mixture", "plugin"), case.losses())
-    yield from plug_in_rows(SHIFTED, 100_000, ["mixture"], ["absolute", "truncated"], share=3e-3)
-    yield from plug_in_rows(REPLICATES, 100_000, ["mixture"], ["squared"])
+    for case in [*EVERYDAY, REPLICATES]:
+        yield from plug_in_rows(case, 100_000, METHODS, case.losses())
+    yield from plug_in_rows(SHIFTED, 100_000, METHODS, SHIFTED.losses(), share=3e-3)
+    yield from plug_in_rows(BACKGROUND, 1000, ["plugin"], BACKGROUND.losses())
     for case in EVERYDAY:
         yield from plug_in_rows(case, 1000, ["plugin"], ["truncated"])
         yield hermite_row(case)
-    for case in EVERYDAY[1:5]:
+    for case in EVERYDAY:
         yield from posterior_rows(case)
     for case in EVERYDAY:
         yield slices_row(case, 100)
-    for case in EVERYDAY[:3]:
-        yield slices_row(case, 2000)
+    yield slices_row(EVERYDAY[0], 2000)
     yield from rows_beside_the_mean(BACKGROUND, 100_000, ["absolute", "truncated"])
     yield from rows_beside_the_mean(FOUR_UNKNOWNS, 30, ["absolute"])
     for case in EVERYDAY[2:5]:
         yield from plug_in_rows(case, 10_000_000, ["mixture"], ["absolute"])
 
 
-def plug_in_rows(case, size, methods, losses, share=3e-4):
+def plug_in_rows(case, size, ways, losses, share=3e-4):
     y, keywords, columns = case.draw(size)
-    for method in methods:
+    for method in ways:
         for name in losses:
             loss, statistic = case.losses()[name]
-            peer = partial(peers.plug_in, case.model, statistic, columns)
+            peer = partial(methods.plug_in, case.model, statistic, columns)
             others = {"NumPy plug-in": peer}
             if size > 1000 and case is not REPLICATES:
                 others["Numba plug-in"] = partial(peer, compiled=True)
@@ -189,8 +191,8 @@ def hermite_row(case):
         f"{case.name}, T = 1e3, mixture, absolute",
         partial(cmix.denoise, y, case.family, "absolute", **keywords),
         {
-            "NumPy Gauss–Hermite": lambda: peers.median_of_members(
-                *peers.hermite(case.model, columns)
+            "NumPy Gauss–Hermite": lambda: methods.median_of_members(
+                *methods.hermite(case.model, columns)
             )
         },
         target=("best", 1),
@@ -208,14 +210,25 @@ def posterior_rows(case):
         name = f"{case.name}, T = 1e5, Posterior.{name}"
         return Job(name, ours, {"NumPy plug-in": theirs}, target=("best", 2), agree=agree)
 
-    for name, ours, statistic in [
+    statistics = [
         ("mean", posterior.mean, attrgetter("mean")),
         ("std", posterior.std, methodcaller("std")),
         ("cdf", partial(posterior.cdf, 0.4), methodcaller("cdf", 0.4)),
+        ("sf", partial(posterior.sf, 0.4), lambda law: 1 - law.cdf(0.4)),
         ("ppf", partial(posterior.ppf, 0.9), methodcaller("ppf", 0.9)),
         ("interval", posterior.interval, lambda law: (law.ppf(0.025), law.ppf(0.975))),
-    ]:
-        theirs = partial(peers.at_optimum, case.model, theta, statistic, columns)
+    ]
+    if case.family.alphabet is not None:
+        top = case.family.alphabet[1]
+        statistics.append(("pmf", partial(posterior.pmf, top), methodcaller("pmf", top)))
+    if case.model is models.SparseMeans:
+        statistics += [
+            ("null_probability", posterior.null_probability, methodcaller("null_probability")),
+            ("lfsr", posterior.lfsr, methodcaller("lfsr")),
+            ("discoveries", posterior.discoveries, methodcaller("discoveries", 0.05)),
+        ]
+    for name, ours, statistic in statistics:
+        theirs = partial(methods.at_optimum, case.model, theta, statistic, columns)
         yield row(name, ours, theirs, close(1e-3))
     yield row(
         "sample(10)",
@@ -230,7 +243,7 @@ def slices_row(case, slices):
     return Job(
         f"{case.name}, {slices:,} slices of 20, squared",
         partial(cmix.denoise, y, case.family, axis=1, **keywords),
-        {"NumPy grid": partial(peers.means_of_slices, case.model, columns)},
+        {"NumPy grid": partial(methods.means_of_slices, case.model, columns)},
         target=("best", 2 if y.size >= 100_000 else 1),
         agree=close(3e-4),
     )
