@@ -16,6 +16,7 @@ from cmix import backend, special
 from cmix._typing import Array
 
 SIZE = 10**7
+SECONDS = 0.1
 
 
 def poisson_formula(k: Array, mean: Array) -> Array:

@@ -31,19 +31,20 @@ cdef inline double total_within(
 ) noexcept nogil:
     """Σ z or Σ (z − centre)², in one loop over memory. NaN unless all z are in [low, high]."""
     cdef double lanes[LANES]
+    cdef double outside[LANES]
     cdef double value, term, total = 0
     cdef Py_ssize_t i, lane
     for lane in range(LANES):
-        lanes[lane] = 0
+        lanes[lane] = outside[lane] = 0
     for i in range(n // LANES):
         for lane in range(LANES // 8):
             cmix_prefetch(<const char*>(z + i * LANES + 8 * lane) + AHEAD)
         for lane in range(LANES):
             value = z[i * LANES + lane]
-            term = (value - centre) * (value - centre) if squared else value
-            lanes[lane] += term if (low <= value) & (value <= high) else NAN
+            outside[lane] = outside[lane] if (low <= value) & (value <= high) else NAN
+            lanes[lane] += (value - centre) * (value - centre) if squared else value
     for lane in range(LANES):
-        total += lanes[lane]
+        total += lanes[lane] + outside[lane]
     for i in range(n - n % LANES, n):
         term = (z[i] - centre) * (z[i] - centre) if squared else z[i]
         total += term if (low <= z[i]) & (z[i] <= high) else NAN
