@@ -40,6 +40,11 @@ CASES = {
         cmix.GammaPoisson(sparsity=0.1),
         {"exposure": exposure},
     ),
+    "rates with zero exposures": (
+        np.random.default_rng(1).negative_binomial(0.7, 1 / (1 + 9 * exposure * (exposure > 1))),
+        cmix.GammaPoisson(),
+        {"exposure": exposure * (exposure > 1)},
+    ),
     "large counts": (rng.poisson(rng.gamma(30, 3e3, T)), cmix.GammaPoisson(), {}),
     "proportions": (
         rng.binomial(trials, rng.beta(2, 5, T)),
@@ -163,3 +168,14 @@ def test_stand_ins_give_an_unknown_null_no_false_peak(scale, sparsity):
     fit = cmix.fit(family.given(**truth).sample(errors.size, 0, se=errors)[1], family, se=errors)
     for name, value in truth.items():
         assert abs(fit.parameter(name).mean() - value) < 4 * fit.parameter(name).std()
+
+
+@pytest.mark.parametrize("case", ["se of 0 and inf", "rates with zero exposures", "levels"])
+def test_a_long_plug_in_is_its_member_s_oracle(case):
+    y, family, columns = CASES[case]
+    y, columns = np.tile(y, 4), {name: np.tile(column, 4) for name, column in columns.items()}
+    fit = cmix.fit(y, family, method="plugin", **columns)
+    member = family.given(**{name: fit.parameter(name).mean() for name in family.free})
+    law = cmix.fit(y, member, **columns).posterior(y, **columns)
+    errors = fit.denoise(y, "squared", **columns) - law.mean()
+    assert np.all(np.abs(errors) <= 5e-5 * law.std() + 1e-15)

@@ -26,8 +26,9 @@ from cmix.weighing import maximise, weigh
 from cmix.weighing.members import DROPPED_MASS, QUADRATURE_TOL, Weights
 
 METHODS = ("mixture", "plugin")
-_WORTH_THINNING = 2**18  # members times rows
+_WORTH_THINNING, _WORTH_ON_MESH = 2**18, 2**16  # members times rows, and times nodes
 _TAILORED_ROWS = 256
+_CHEAP_ROWS = 2**16  # up to which one member's closed forms are quicker than a mesh
 _LINEAR_NODES = 512  # about those of a chart `of_means`
 
 
@@ -40,6 +41,8 @@ class Mixture:
         posterior: The weights for the U different ones.
         which: Which of the U each sequence is, or None if U = B.
     """
+
+    nodes = math.inf  # about how many a rule's mesh will have, if one served to weigh
 
     def __init__(self, family: Family, summary: Summary, method: str, tol: float | None) -> None:
         if family.unknown:
@@ -56,6 +59,8 @@ class Mixture:
                 self.likelihood, self.posterior = StandIns(
                     family, reduced, summary, self._weigh, tol
                 ).weighed(mesh=reduced.counts.size > few, rough=method != "plugin")
+                if self.likelihood.reduced.signed:
+                    self.nodes = 2 * self.likelihood.reduced.counts.size
         except Impossible as error:
             if self.which is not None:
                 error.slice_index = int(np.argmax(self.which == error.slice_index))
@@ -132,9 +137,8 @@ class Mixture:
         if self.family.countable or self.method == "plugin":
             return Members.of(self.family, posterior)
         count = row_count(rows)
-        many = (
-            count > _TAILORED_ROWS and min(count, nodes) * posterior.weights.size > _WORTH_THINNING
-        )
+        size = posterior.weights.size
+        many = count > max(_TAILORED_ROWS, _WORTH_THINNING / size) and nodes * size > _WORTH_ON_MESH
         if not (many or need is Need.CDFS):
             return Members.of(self.family, posterior)
         rows = {name: column for name, column in rows.items() if name != "x"}
@@ -211,7 +215,7 @@ class Rule:
         cheap = members.weights.size == 1 and self.kind != "root" and not members.atom
         cheap = cheap and mixture.family.alphabet is None
         few = few_rows(members.weights.size)
-        if size <= few or cheap or chart is None:
+        if size <= (_CHEAP_ROWS if cheap else few) or chart is None:
             return self.function(members, rows)
         unit = None if self.kind == "size" else partial(members.evaluate, lambda law: law.std())
         tol = 0.5 * (mixture.tol or QUADRATURE_TOL)
@@ -224,14 +228,11 @@ class Rule:
         if "x" in rows or (self.function is Members.predictive and len(rows) > 2):
             return None, math.inf
         chart = chart_near(mixture.family, mixture.summary, heaviest(mixture.posterior))
-        if (
-            chart
-            and chart.of_means
-            and self.kind == "mean"
-            and min(map(np.size, rows.values())) > 1
-        ):
+        if chart is None:
+            return None, math.inf
+        if chart.of_means and self.kind == "mean" and min(map(np.size, rows.values())) > 1:
             return chart.of_means, _LINEAR_NODES
-        return chart, math.inf
+        return chart, mixture.nodes
 
     def on_positions(self, rows: dict[str, Array]) -> Array:
         if self.which is None:

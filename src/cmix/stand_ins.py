@@ -102,6 +102,7 @@ class StandIns:
         compression = Compression(chart, self.rows, self.allowance)
         if not compression.adapt(partial(self._terms, self.guess), most_levels=2):
             compression = self._afresh(chart, self.guess)
+        rough = rough and chart.kinds != ("count", "count")  # which have no rough nodes
         for attempt in range(_ATTEMPTS):
             likelihood, posterior = self._try(compression, rough)
             members = heaviest(posterior, True) if posterior else likelihood.best or self.guess

@@ -83,7 +83,7 @@ class Readings:
         if self.shape[0] > 1:
             return Summary(self.columns, 1.0 - self.missing)
         present = ~self.missing[0]
-        rows = {name: c[:, present] if c.size > 1 else c for name, c in self.columns.items()}
+        rows = {name: c[0][present][None] if c.size > 1 else c for name, c in self.columns.items()}
         return Summary(rows, _ones((1, int(np.count_nonzero(present)))))
 
     def apply(self, rule: Rule, dtype: np.dtype[Any], vet: Callable[..., Any]) -> Array:

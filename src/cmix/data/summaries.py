@@ -93,8 +93,10 @@ class Summary:
         """Some of a single sequence's rows."""
         if keep.all():
             return self
+        rows, counts = {name: self.column(name)[keep][None] for name in self.rows}, self.counts
+        alike = counts.strides[1] == 0
         return Summary(
-            {name: self.column(name)[None, keep] for name in self.rows}, self.counts[:, keep]
+            rows, counts[:, : np.count_nonzero(keep)] if alike else counts[0][keep][None]
         )
 
     def take(self, slices: Any) -> "Summary":

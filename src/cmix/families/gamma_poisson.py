@@ -85,6 +85,7 @@ class GammaPoisson(Family):
             lambda rows: (rows.y, rows.exposure),
             lambda y, exposure: {"y": y, "exposure": exposure},
             levels=(0, 1),
+            blind=("exposure", 0),
         )
         plain = self.known.get("sparsity") == self.known.get("background") == 0
         if plain and type(self) is GammaPoisson:  # a subclass may have other formulas

@@ -24,6 +24,7 @@ BY_EXPOSURE = Chart(
     lambda rows: (rows.exposure, rows.y),
     lambda exposure, y: {"y": y, "exposure": exposure},
     levels=(2, 0),
+    blind=("exposure", 0),
 )
 BY_TRIALS = Chart(
     ("count", "linear"),
@@ -87,7 +88,7 @@ def of_rates(summary: Summary, tol: float) -> Summary | None:
     nodes, weights = mesh.stand_ins(moments)
     rest = _histogram(y, counts, 2 * top) - _histogram(y[loose], counts[loose], 2 * top)
     rest[[0, top]] -= weights.sum(axis=(0, 2))
-    loose = loose[exposure[loose] > 0]  # the others say nothing
+    loose = BY_EXPOSURE.split_blind(summary.rows, loose)[0]
     values = rest.nonzero()[0]
     typical = nodes["exposure"][0, weights[0].size * mesh.population.argmax()]
     rows = {

@@ -111,17 +111,19 @@ class NormalMeans(Family):
 
     def chart(self, theta: Any, sample: Array) -> Chart:
         centre, noise = float(theta.mean), float(theta.noise)
+        blind = None if self.replicates else ("se", math.inf)
         if self.known.get("sparsity") == 0 or not noise:  # quadratic in y, so cells may be wide
             distances = np.abs(sample - centre)
             # In a cell far wider than most readings' spread, rounding would swamp their squares.
             unit = min(distances.max() / 2, 30 * np.median(distances) or math.inf)
-            return straight_chart(centre, unit or 1.0, "se")._replace(levels=(0, 1))
+            return straight_chart(centre, unit or 1.0, "se")._replace(levels=(0, 1), blind=blind)
         # A node on the null would look like many exact readings of it, were the noise to shrink.
         shift = 0.0 if "noise" in self.known else _INSIDE
         return Chart(
             ("line", "ratio"),
             lambda rows: (Scaled(rows.y, centre, 1 / noise, shift, relative=True), rows.se),
             lambda z, se: {"y": centre + (z - shift) * noise * se, "se": se},
+            blind=blind,
         )
 
     def default_priors(self, summary: Summary) -> Mapping[str, Any]:

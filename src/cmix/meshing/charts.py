@@ -39,6 +39,7 @@ class Chart(NamedTuple):
         stand_ins: From one sequence and a tolerance to a few rows that serve all members in its
             place, or to None. The mesh then has no part in step 2.
         of_means: A cheaper chart that will do for X's mean.
+        blind: A column, and its value in rows that say nothing. They lie in no cell, and are alike.
     """
 
     kinds: tuple[Kind, Kind]
@@ -48,6 +49,15 @@ class Chart(NamedTuple):
     levels: tuple[int, int] = (0, 0)
     stand_ins: Callable[[Summary, float], Summary | None] | None = None
     of_means: "Chart | None" = None
+    blind: tuple[str, float] | None = None
+
+    def split_blind(self, rows: Mapping[str, Array], indices: Array) -> tuple[Array, Array]:
+        """Of some rows: the first blind one, if any, with those that are not; and all the blind."""
+        if self.blind is None or (column := rows[self.blind[0]][0]).size == 1:
+            return indices, indices[:0]
+        alike = column[indices] == self.blind[1]
+        blind = indices[alike]
+        return np.concatenate([blind[:1], indices[~alike]]), blind
 
 
 def straight_chart(centre: float, unit: float, second: str | None = None) -> Chart:

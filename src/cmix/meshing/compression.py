@@ -83,11 +83,14 @@ class Compression:
         # Counts that never occur get a weight of rounding errors.
         used = np.flatnonzero(np.abs(weights) > 1e-12 * self.moments[:, :1, :1])
         loose = self.loose if self.trusted.all() else mesh.rows_outside(self.trusted)
+        loose, blind = self.chart.split_blind(self.rows.rows, loose)
         columns = {}
         for name, column in self.rows.rows.items():
             if column.size > 1:
                 own = nodes[name].take(used, axis=1, mode="clip")
-                column = np.concatenate([own, column[:, loose]], axis=1)
+                column = np.concatenate([own, column[0][loose][None]], axis=1)
             columns[name] = column
-        counts = np.concatenate([weights.ravel()[used], self.rows.counts[0, loose]])
+        counts = np.concatenate([weights.ravel()[used], self.rows.counts[0][loose]])
+        if blind.size:
+            counts[used.size] = self.rows.counts[0][blind].sum()
         return Summary(columns, counts[None], signed=True)

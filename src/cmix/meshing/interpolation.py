@@ -60,10 +60,12 @@ def interpolated(
         ceiling = 1 if values.max() <= 1e-12 else np.inf
         np.minimum(np.exp(results, out=results), ceiling, out=results)
     if rest.size:
+        rest, blind = chart.split_blind(rows, rest)
         rough = mesh.population[~trusted]
         crowded = rough[rough > 16 * values[0].size].sum() > rest.size / 2
         finer = level + 2 if crowded else _FINEST + 1
         del mesh
         others = pick(rows, slice(1), rest)
         results[rest] = interpolated(chart, others, function, unit, tol, few, finer)[0]
+        results[blind] = results[rest[0]]
     return results[None]
