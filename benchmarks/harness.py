@@ -41,12 +41,13 @@ class Job:
 
 def best_time(call: Call, seconds: float) -> float:
     """The shortest wall time of `call`: over at least three runs, unless one takes seconds."""
-    times: list[float] = []
-    while sum(times) < seconds or (len(times) < 3 and sum(times) < 2):
+    runs, spent, best = 0, 0.0, np.inf
+    while spent < seconds or (runs < 3 and spent < 2):
         start = time.perf_counter()
         call()
-        times.append(time.perf_counter() - start)
-    return min(times)
+        took = time.perf_counter() - start
+        runs, spent, best = runs + 1, spent + took, min(best, took)
+    return best
 
 
 def wait_for_idle_threads() -> None:
