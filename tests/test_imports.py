@@ -18,7 +18,7 @@ LAYERS = [
     {"laws", "weighing"},
     {"families"},
     {"losses", "likelihood"},
-    {"stand_ins"},
+    {"stand_ins", "batches"},
     {"mixture"},
     {"posterior", "parameters", "joint"},
     {"diagnostics"},

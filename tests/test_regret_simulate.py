@@ -432,8 +432,8 @@ def test_a_member_of_no_spread_is_scored_by_mass():
     ],
 )
 def test_runs_with_equal_outcomes_share_an_integral(monkeypatch, family, loss):
-    weighed, weigh = [], Mixture._weigh
-    monkeypatch.setattr(Mixture, "_weigh", lambda *call: weighed.append(1) or weigh(*call))
+    weighed, weigh = [], Mixture.__init__
+    monkeypatch.setattr(Mixture, "__init__", lambda *call: weighed.append(1) or weigh(*call))
     study = family, family.given(signal=0.3), 3, loss
     curve = regret.simulate(*study)
     assert 3 < len(weighed) < 100

@@ -14,7 +14,7 @@ from cmix.data.summaries import Summary, pick
 from cmix.families.base import Family
 from cmix.families.protocol import check_formulas
 from cmix.priors import typical_value
-from cmix.probes import Probes, telling_rows
+from cmix.probes import FEW, Probes, ranked_rows, telling_rows
 from cmix.weighing.members import Box
 
 _BLOCK = 2**17  # terms at a time: enough for two threads, and few enough to stay in cache
@@ -134,6 +134,9 @@ class SummaryLikelihood:
 
     @cached_property
     def _probes(self) -> Probes:
+        if 0 < self.readings.counts.size <= FEW:  # as in a batch, so that the results agree
+            rows = ranked_rows(self.family, self.readings)
+            return Probes(self.family, {name: column[:, 0] for name, column in rows.items()})
         return Probes(self.family, telling_rows(self.family, [self.typical_rows], _PROBES))
 
     @property

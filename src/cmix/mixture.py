@@ -12,6 +12,7 @@ import numpy as np
 from cmix._lazy import once
 from cmix._typing import Array
 from cmix.averaging import Members, Need, Statistic
+from cmix.batches import weighed_together
 from cmix.data.summaries import Summary, pick
 from cmix.errors import Crowded, Impossible
 from cmix.families.base import Family
@@ -20,7 +21,7 @@ from cmix.likelihood import SummaryLikelihood, total_log_likelihood
 from cmix.meshing.charts import Chart
 from cmix.meshing.interpolation import FEW_ROWS, few_rows, interpolated
 from cmix.probes import row_count, telling_rows
-from cmix.stand_ins import StandIns, chart_near, heaviest
+from cmix.stand_ins import StandIns, Weighed, chart_near, heaviest
 from cmix.tailoring import Tailor
 from cmix.weighing import maximise, weigh
 from cmix.weighing.members import DROPPED_MASS, QUADRATURE_TOL, Weights
@@ -43,11 +44,22 @@ class Mixture:
     """
 
     nodes = math.inf  # about how many a rule's mesh will have, if one served to weigh
+    which: Array | None = None
 
-    def __init__(self, family: Family, summary: Summary, method: str, tol: float | None) -> None:
+    def __init__(
+        self,
+        family: Family,
+        summary: Summary,
+        method: str,
+        tol: float | None,
+        weighed: Weighed | None = None,
+    ) -> None:
         if family.unknown:
             family = family.resolved(summary)
         self.family, self.summary, self.method, self.tol = family, summary, method, tol
+        if weighed:
+            self.likelihood, self.posterior = weighed
+            return
         reduced, self.which = family.reduce(summary).distinct()
         try:
             if family.countable or reduced.counts.size <= FEW_ROWS / 8:
@@ -181,6 +193,13 @@ def mixtures(
         else:
             yield slice(start, start + batch), mixture
             return
+    elif method == "mixture":
+        for place, (one, weighed) in enumerate(weighed_together(family, summary, tol), start):
+            if weighed:
+                yield slice(place, place + 1), Mixture(weighed[0].family, one, method, tol, weighed)
+            else:
+                yield from mixtures(family, one, method, tol, place)
+        return
     else:
         edges = range(batch + 1)
     for first, end in pairwise(edges):

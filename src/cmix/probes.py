@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 
 from cmix._typing import Array
+from cmix.data.summaries import Summary
 from cmix.families.base import Family
 from cmix.pieces import Atoms, Piece
 
 Rows = Mapping[str, Array]  # each column broadcasts to (1, R)
 
+FEW = 512  # rows
+_RANKS = np.array([0, 0.15, 0.5, 0.85, 1])[:, None]
 _SAMPLE = 2048
 _CELL = 0.15  # the side of a cell of rows, on a logarithmic scale
 
@@ -22,10 +25,26 @@ def row_count(rows: Rows) -> int:
     return max(column.shape[1] for column in rows.values())
 
 
+def ranked_rows(family: Family, summary: Summary) -> dict[str, Array]:
+    """Of B short sequences, (P, B) rows: a spread of readings, and the other columns' extremes."""
+    real, sequences = summary.counts > 0, np.arange(summary.batch)
+    order = np.where(real, summary.rows["y"], np.inf).argsort(axis=1, kind="stable")
+    rows = {
+        name: (column * np.ones(real.shape))[sequences[:, None], order]
+        for name, column in summary.rows.items()
+    }
+    places = [*np.rint(_RANKS * (real.sum(axis=1) - 1)).astype(int)]
+    for name, column in rows.items():
+        if name != "y" and name in family.columns and (column != column[:, :1]).any():
+            places += [column.argmin(axis=1), column.argmax(axis=1)]
+    index = sequences, np.array(places)
+    return {name: column[index] for name, column in rows.items()}
+
+
 def telling_rows(family: Family, sources: list[Rows], count: int) -> dict[str, Array]:
     """About `count` of the sources' rows, as (P,) columns: the extremes, and a spread between."""
     names = [name for name in sources[0] if all(name in rows for rows in sources)]
-    table = np.hstack([_sample(rows, names) for rows in sources])
+    table = np.hstack([_sample(rows, names, min(32 * count, _SAMPLE)) for rows in sources])
     if table.shape[1] > count:
         varying = [
             (name, row)
@@ -35,7 +54,7 @@ def telling_rows(family: Family, sources: list[Rows], count: int) -> dict[str, A
         cells, ends = np.zeros(table.shape[1]), [0]
         side = _CELL if len(varying) > 1 else _CELL / 8
         for name, row in varying:
-            cells = cells * 2**15 + np.round(_logarithmic(name, row).clip(-100, 100) / side)
+            cells = cells * 2**15 + np.rint(_logarithmic(name, row).clip(-100, 100) / side)
             ends += [row.argmin(), row.argmax()]
         occupied = np.unique(cells, return_index=True)[1]
         some = np.arange(count) * (len(occupied) - 1) // (count - 1)
@@ -43,12 +62,12 @@ def telling_rows(family: Family, sources: list[Rows], count: int) -> dict[str, A
     return dict(zip(names, table, strict=True))
 
 
-def _sample(rows: Rows, names: list[str]) -> Array:
+def _sample(rows: Rows, names: list[str], most: int) -> Array:
     length = row_count(rows)
-    places = np.arange(0, length, 1 + length // _SAMPLE)
+    places = np.arange(0, length, 1 + length // most)
     if len(places) < length:
-        ends = [end(rows[name]) for name in names for end in (np.argmin, np.argmax)]
-        places = np.append(places, ends)
+        ends = [(rows[name].argmin(), rows[name].argmax()) for name in names]
+        places = np.concatenate([places, *ends])
     return np.array([rows[name][0].take(places, mode="clip") for name in names], dtype=float)
 
 
@@ -61,26 +80,33 @@ def _logarithmic(name: str, column: Array) -> Array:
 
 
 class Probes:
-    """A family's formulas at P rows and K members, as arrays that broadcast to (1, P, K)."""
+    """A family's formulas at P rows and K members, as arrays that broadcast to (1, P, K).
+
+    With rows of shape (P, n) and members of shape (n, K), for n sequences, it is (P, n, K).
+    """
 
     def __init__(self, family: Family, rows: Mapping[str, Array]) -> None:
-        self.family, self.size = family, len(rows["y"])
-        self.rows = SimpleNamespace(**{name: row[None, :, None] for name, row in rows.items()})
+        self.family, self.size, shape = family, len(rows["y"]), np.atleast_2d(rows["y"]).shape
+        self.rows = SimpleNamespace(**{n: row.reshape(*shape, 1) for n, row in rows.items()})
         # Variances of readings near 1e±150 would overflow or underflow.
-        self.unit = 2.0 ** math.frexp(np.abs(rows["y"]).max(initial=0))[1]
+        top = np.abs(rows["y"]).max(axis=0, initial=0)
+        self.unit = np.ldexp(1.0, np.frexp(top)[1])[..., None]
 
     def theta(self, members: Mapping[str, Array]) -> Any:
-        return self.family.complete({name: row[None, None] for name, row in members.items()})
+        return self.family.complete(
+            {n: row.reshape(1, -1, row.shape[-1]) for n, row in members.items()}
+        )
 
     def pieces(self, members: Mapping[str, Array]) -> list[Piece]:
         return self.family.conditional(self.theta(members), self.rows)
 
     def table(self, members: Mapping[str, Array], values: Any) -> Array:
-        """Values as (P, K), with 0 where a member does not allow a row."""
-        table = np.empty((1, self.size, len(next(iter(members.values())))))
+        """Values as (P, K) or (P, n · K), with 0 where a member does not allow a row."""
+        table = np.empty((*self.rows.y.shape[:2], next(iter(members.values())).shape[-1]))
         table[...] = values
-        table[~np.isfinite(table)] = 0
-        return table[0]
+        if not math.isfinite(table.sum()):
+            table[~np.isfinite(table)] = 0
+        return table.reshape(self.size, -1)
 
     def moments(
         self, members: Mapping[str, Array], pieces: list[Piece] | None = None
@@ -100,6 +126,8 @@ class Probes:
     def _mean_and_variance(self, piece: Piece) -> tuple[Any, Any]:
         if not isinstance(piece, Atoms):
             return piece.mean() / self.unit, (piece.std() / self.unit) ** 2
-        values = piece.values / self.unit
+        unit = 2.0 ** math.frexp(np.abs(piece.values).max())[1]
+        values, ratio = piece.values / unit, unit / self.unit
         mean = np.einsum("...n,n", piece.probabilities, values)
-        return mean, np.einsum("...n,...n", piece.probabilities, (values - mean[..., None]) ** 2)
+        variance = np.einsum("...n,...n", piece.probabilities, (values - mean[..., None]) ** 2)
+        return mean * ratio, variance * ratio**2

@@ -65,7 +65,7 @@ class Humps:
         if len(self.normals) == 1 and self.direction is None:
             return np.empty(0, int)
         points = self.peaks.points
-        share = self.main.log_density(points) + self.peaks.log_masses() - self.peaks.heights
+        share = self.main.log_density(points) + self.peaks.log_volumes
         own = -len(points) * math.log(8 * WIDTH)
         return np.flatnonzero((share + level * math.log(2) < self.log_needed) & (share < own - 3))
 

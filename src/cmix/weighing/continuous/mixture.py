@@ -55,15 +55,16 @@ def integrate_each(
 ) -> dict[int, Weights]:
     """What `integrate` would give, for those of many sequences that product rules can serve.
 
-    They have equally many hints, and priors that differ only in their formulas.
+    Their priors differ only in their formulas.
     """
     charts = [Chart(own, some[0] if some else {}) for own, some in zip(priors, hints, strict=True)]
     target = Targets(sequences, charts)
+    most = max(map(len, hints))  # a repeated start costs one round
     starts = [
-        [chart.point(hint) for hint in (*some, _medians(chart))]
+        [chart.point(hint) for hint in (*some, *[_medians(chart)] * (1 + most - len(some)))]
         for chart, some in zip(charts, hints, strict=True)
     ]
-    peaks = _climb(target, np.array(starts, float).transpose(2, 0, 1), bool(hints[0]))
+    peaks = _climb(target, np.array(starts, float).transpose(2, 0, 1), all(hints))
     log_masses = peaks.log_masses().reshape(target.cells, -1)
     matter = log_masses - log_masses.max(axis=1, keepdims=True) > np.log(_NEGLIGIBLE * tol**2)
     peaks = peaks.take(
@@ -116,7 +117,7 @@ def _least_log_priors(target: Target, peaks: Peaks) -> Array:
     at_peaks += np.minimum(at_peaks, 0) + target.cell_log_prior[peaks.cells]
     priors = target.chart.priors.values()
     depth = max([40, *(prior.variance_depth for prior in priors if not prior.heavy_tailed())])
-    return at_peaks + peaks.log_masses() - peaks.heights - depth - 5
+    return at_peaks + peaks.log_volumes - depth - 5
 
 
 def _product_rules(

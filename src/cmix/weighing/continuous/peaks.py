@@ -32,6 +32,7 @@ class Peaks(NamedTuple):
     points: Array  # (axes, S)
     heights: Array
     frames: Array  # (S, axes, axes)
+    log_volumes: Array  # of the frames
     rested: Array
     cells: Array
 
@@ -55,7 +56,7 @@ class Peaks(NamedTuple):
 
     def log_masses(self) -> Array:
         """Laplace's approximations, up to one constant."""
-        return self.heights + np.linalg.slogdet(self.frames)[1]
+        return self.heights + self.log_volumes
 
 
 def climb(target: Target, height: Height, starts: Array, enough: float, rounds: int) -> Peaks:
@@ -66,8 +67,17 @@ def climb(target: Target, height: Height, starts: Array, enough: float, rounds: 
         return height(points, owners // group if target.cells > 1 else ONE_CELL)
 
     flat = np.ascontiguousarray(starts.reshape(axes, -1))
-    found = ascent.climb(evaluate, flat, target.chart.widest, group, enough, rounds)
-    return Peaks(*found, np.arange(flat.shape[1]) // group)
+    points, heights, frames, rested = ascent.climb(
+        evaluate, flat, target.chart.widest, group, enough, rounds
+    )
+    return Peaks(
+        points,
+        heights,
+        frames,
+        np.linalg.slogdet(frames)[1],
+        rested,
+        np.arange(flat.shape[1]) // group,
+    )
 
 
 def search(

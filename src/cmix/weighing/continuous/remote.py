@@ -39,4 +39,5 @@ def remote_humps(target: Target, peaks: Peaks, tols: Array) -> Peaks:
     frames[np.arange(len(peak)), :, axis] *= widening[:, None]
     heights = peaks.heights[peak] + np.log(shares[peak, axis, place].clip(max=0.5) / widening)
     at = np.ascontiguousarray(points[:, peak, axis, place])
-    return Peaks(at, heights, frames, peaks.rested[peak], peaks.cells[peak])
+    log_volumes = peaks.log_volumes[peak] + np.log(widening)
+    return Peaks(at, heights, frames, log_volumes, peaks.rested[peak], peaks.cells[peak])

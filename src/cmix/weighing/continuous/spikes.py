@@ -89,5 +89,7 @@ def stretch_spikes(target: Target, peaks: Peaks) -> tuple[Target, Peaks]:
     points, frames = peaks.points.copy(), peaks.frames.copy()
     points[axis], slopes = chart.stretch(points[axis])
     frames[:, :, axis] *= slopes[:, None]
-    heights = peaks.heights - np.log(slopes)
-    return target, peaks._replace(points=points, frames=frames, heights=heights)
+    heights, log_volumes = peaks.heights - np.log(slopes), peaks.log_volumes + np.log(slopes)
+    return target, peaks._replace(
+        points=points, frames=frames, heights=heights, log_volumes=log_volumes
+    )

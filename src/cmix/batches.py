@@ -1,0 +1,96 @@
+"""Step 2 for many short sequences under continuous priors, which share each call of a formula."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from cmix._typing import Array
+from cmix.data.summaries import Summary, pick
+from cmix.families.base import Family
+from cmix.likelihood import SummaryLikelihood, total_log_likelihood
+from cmix.priors import Continuous
+from cmix.probes import FEW, Probes, ranked_rows
+from cmix.weighing import MAX_CONTINUOUS, integrator
+from cmix.weighing.members import QUADRATURE_TOL, Weights
+
+_GROUP = 128  # sequences
+_MOST_HINTS = 6
+
+
+def weighed_together(
+    family: Family, summary: Summary, tol: float | None
+) -> Iterator[tuple[Summary, tuple[SummaryLikelihood, Weights] | None]]:
+    """Each sequence, with its likelihood and posterior unless it must be weighed alone."""
+    for start in range(0, summary.batch, _GROUP):
+        places = range(start, min(start + _GROUP, summary.batch))
+        each = [summary.take(slice(place, place + 1)) for place in places]
+        found = _weigh(family, each, tol or QUADRATURE_TOL)
+        yield from ((one, found.get(index)) for index, one in enumerate(each))
+
+
+def _weigh(
+    family: Family, each: list[Summary], tol: float
+) -> dict[int, tuple[SummaryLikelihood, Weights]]:
+    places: list[int] = []
+    likelihoods: list[SummaryLikelihood] = []
+    hints = []
+    for place, one in enumerate(each):
+        reduced = family.reduce(one)
+        if not (one.counts.size and 0 < reduced.counts.size <= FEW):
+            continue
+        own = family.resolved(one) if family.unknown else family
+        if not _alike(own, likelihoods[0].family if likelihoods else own, one):
+            continue
+        if len(guesses := own.modes(one)) <= _MOST_HINTS:
+            places.append(place)
+            likelihoods.append(SummaryLikelihood(own, reduced, one))
+            hints.append(guesses)
+    if len(places) < 2:
+        return {}
+    priors = [likelihood.family.priors for likelihood in likelihoods]
+    found = integrator().integrate_each(_Sequences(likelihoods), priors, hints, tol)
+    return {places[index]: (likelihoods[index], weights) for index, weights in found.items()}
+
+
+def _alike(family: Family, first: Family, readings: Summary) -> bool:
+    """Whether one sequence's formulas and smooth priors can be computed with the first's."""
+    if family.priors.keys() != first.priors.keys() or len(family.priors) > MAX_CONTINUOUS:
+        return False
+    for name, prior in family.priors.items():
+        if not isinstance(prior, Continuous) or len(prior.parts()) > 1:
+            return False
+        if prior is not (other := first.priors[name]) and not (
+            prior.formula.kind and type(prior) is type(other)
+        ):
+            return False
+    # What stands in for an exact reading's error depends on the priors.
+    return "se" not in readings.rows or readings.extent("se").low > 0
+
+
+class _Sequences:
+    """Likelihoods as `cmix.weighing.members.Sequences`."""
+
+    def __init__(self, likelihoods: list[SummaryLikelihood]) -> None:
+        self.family = likelihoods[0].family
+        self.reduced = _stacked([likelihood.reduced for likelihood in likelihoods])
+        same = all(each.reduced is each.readings for each in likelihoods)
+        readings = self.reduced if same else _stacked([each.readings for each in likelihoods])
+        self.telling = ranked_rows(self.family, readings)
+
+    def __call__(self, chosen: Array, members: Mapping[str, Array]) -> Array:
+        some = Summary(pick(self.reduced.rows, chosen), self.reduced.counts[chosen])
+        return total_log_likelihood(self.family, some, members)
+
+    def probe(self, chosen: Array, members: Mapping[str, Array]) -> tuple[Array, Array]:
+        rows = {name: column[:, chosen] for name, column in self.telling.items()}
+        return Probes(self.family, rows).moments(members)
+
+
+def _stacked(each: list[Summary]) -> Summary:
+    """Sequences as one batch. A short one is padded with its last row, at a count of 0."""
+    lengths = np.array([one.counts.shape[1] for one in each])[:, None]
+    steps = np.arange(lengths.max())
+    places = lengths.cumsum()[:, None] - lengths + np.minimum(steps, lengths - 1)
+    rows = {name: np.concatenate([one.column(name) for one in each]) for name in each[0].rows}
+    counts = np.concatenate([one.counts[0] for one in each])[places] * (steps < lengths)
+    return Summary({name: column[places] for name, column in rows.items()}, counts)
