@@ -105,6 +105,5 @@ def fit_with_positions(
     required = tuple(name for name, column in per_position.items() if column is not None)
     batch_shape = positions.layout.batch_shape
     labels = None if axis is None else positions.slice_labels()
-    return Fit(
-        family, method, tol, axis, batch_shape, required, summary, weighed, labels
-    ), positions
+    fitted = Fit(family, method, tol, axis, batch_shape, required, summary, weighed, labels)
+    return fitted, positions

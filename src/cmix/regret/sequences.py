@@ -1,6 +1,7 @@
 """The regret on whole sequences, for what no statistic can stand for."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -31,12 +32,19 @@ def sample(problem: Problem, length: int, rng: np.random.Generator, runs: int) -
     score = _self_information if problem.loss is None else _excess_risk
     results = []
     for start in interruptible(range(0, runs, step)):
-        shape = (min(step, runs - start), length)
-        x, y = problem.truth.sample(shape, rng, **problem.columns(problem.truth, length))
+        x, y = _draw(problem, min(step, runs - start), length, rng)
         if not callable(problem.method):
             problem.check_readings(y)
         results.append(score(problem, x, y))
     return np.hstack(results)
+
+
+def _draw(problem: Problem, runs: int, length: int, rng: np.random.Generator) -> Any:
+    # This order of draws is part of what a seed means, and so of a checkpoint's format.
+    draw = partial(problem.truth.sample, rng=rng, **problem.columns(problem.truth, length))
+    if problem.family.countable:
+        return draw(size=(runs, length))
+    return map(np.concatenate, zip(*(draw(size=(1, length)) for _ in range(runs)), strict=True))
 
 
 def rows_of(problem: Problem, y: Array) -> dict[str, Array]:

@@ -1,15 +1,22 @@
-"""Fits and posteriors that version 0.1.0 pickled, with the answers that it gave for them."""
+"""Fits and checkpoints that version 0.1.0 stored, with the answers that it gave for them."""
 
 import lzma
 import pickle
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-PATH = Path(__file__).parent / "data" / "fits_0.1.0.pickle.xz"
-STORED = pickle.loads(lzma.decompress(PATH.read_bytes()))
+import cmix
+
+DATA = Path(__file__).parent / "data"
+STORED = pickle.loads(lzma.decompress((DATA / "fits_0.1.0.pickle.xz").read_bytes()))
+STUDIES = {
+    "counts": (cmix.paper.example3(), {"signal": 2, "background": (2 / 3) ** 0.5}, 2000),
+    "normal": (cmix.NormalMeans(noise=1), {"mean": 0, "scale": 1.5}, 20),
+}
 
 
 @pytest.mark.parametrize("name", STORED)
@@ -28,3 +35,14 @@ def test_a_stored_fit_opens_and_gives_its_answers(name):
     for parameter in fit.family.free:
         low, high = fit.parameter(parameter).interval(0.9)
         assert np.all(low <= high)
+
+
+def study(name, **options):
+    family, truth, runs = STUDIES[name]
+    return cmix.regret.simulate(family, family.given(**truth), [12], runs=runs, rng=4, **options)
+
+
+@pytest.mark.parametrize("name", STUDIES)
+def test_a_stored_study_resumes_and_its_seed_means_the_same_runs(name, tmp_path):
+    checkpoint = shutil.copy(DATA / f"regret_{name}_0.1.0.json", tmp_path)
+    assert_allclose(study(name, checkpoint=checkpoint).mean, study(name).mean, rtol=1e-4)
