@@ -53,21 +53,33 @@ def test_quantiles_densities_and_draws(case):
     assert np.abs(stats.binom.cdf(below, 20_000, levels[:, 0]) - 0.5).max() < 0.4999
 
 
+def truncated_risks(x, limit, shares, shapes, scale):
+    shares, shapes = shares[shares > 1e-16], shapes[shares > 1e-16]
+
+    def shortfall(x):
+        z = x[:, None].clip(0) / scale
+        terms = z * special.gammainc(shapes, z) - shapes * special.gammainc(shapes + 1, z)
+        return scale * terms @ shares
+
+    return 2 * shortfall(x) - shortfall(x - limit) - shortfall(x + limit)
+
+
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_truncated_absolute_loss(case):
     shares, shapes, scale = every_split(*case)
     fit = fitted(*case)
     limit, top = fit.posterior([case[3]]).std()[0], fit.posterior([case[3]]).ppf(0.999)[0]
     best = fit.denoise([case[3]], cmix.TruncatedAbsolute(limit))
-    shares, shapes = shares[shares > 1e-16], shapes[shares > 1e-16]
+    risks = truncated_risks(np.r_[best, np.linspace(0, top, 60)], limit, shares, shapes, scale)
+    assert risks[0] <= risks.min() + 1e-9 * limit
 
-    def shortfall(x):
-        z = x.clip(0) / scale
-        terms = z * special.gammainc(shapes, z) - shapes * special.gammainc(shapes + 1, z)
-        return scale * terms @ shares
 
-    x = np.r_[best, np.linspace(0, top, 60)][:, None]
-    risks = 2 * shortfall(x) - shortfall(x - limit) - shortfall(x + limit)
+@pytest.mark.parametrize("y", [3, 7, 8, 9, 10, 40])
+def test_truncated_loss_weighs_the_pole_at_0_against_the_bulk(y):
+    case, limit = (0.025, 0.6, 1.35, y), 0.1
+    shares, shapes, scale = every_split(*case)
+    best = fitted(*case).denoise([y], cmix.TruncatedAbsolute(limit))
+    risks = truncated_risks(np.r_[best, 0, np.linspace(0, y, 200)], limit, shares, shapes, scale)
     assert risks[0] <= risks.min() + 1e-9 * limit
 
 

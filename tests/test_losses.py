@@ -164,3 +164,21 @@ def test_many_binomial_draws_follow_their_laws():
         assert (
             error <= 4.5 * np.sqrt(wanted * (1 - wanted) / 20_000) + 1e-4 * (wanted % 1 > 0)
         ).all()
+
+
+def test_truncated_loss_finds_a_narrow_peak_of_an_unknown_null():
+    """Precise readings may be the null itself, so its posterior has a spike at each."""
+    rng, limit = np.random.default_rng(0), 0.01
+    y, se = rng.normal(0, 3, (12, 1)), 10 ** rng.uniform(-2, 1, (12, 1))
+    family = cmix.NormalMeans(noise=1, mean=stats.uniform(-8, 16), scale=3, sparsity=0.6)
+    best = cmix.denoise(y[:, 0], family, TruncatedAbsolute(limit), se=se[:, 0])
+
+    x = np.linspace(-8, 8, 16_001)  # both the null and X
+    null, slab = 0.6 * stats.norm.pdf(y, x, se), 0.4 * stats.norm.pdf(y, x, np.hypot(se, 3))
+    weights = (null + slab).prod(axis=0) / (null + slab)  # of the other readings
+    prior = stats.norm.pdf(x[::100, None], x, 3)
+    spread = [np.interp(x, x[::100], prior @ own * 1e-3) for own in weights]
+    densities = (0.6 * weights + 0.4 * np.array(spread)) * stats.norm.pdf(y, x, se)
+    for estimate, density in zip(best, densities, strict=True):
+        gains = np.convolve(density, np.bartlett(21), "same")
+        assert np.interp(estimate, x, gains) > 0.98 * gains.max()

@@ -160,12 +160,11 @@ class Mixture:
             fitted = all(column is self.summary.rows.get(name) for name, column in rows.items())
             sources = [self.likelihood.typical_rows, *([] if fitted else sources)]
         some = telling_rows(self.family, sources, _TAILORED_ROWS)
-        fewer = count > _TAILORED_ROWS // 2
-        key = fewer, *(column.tobytes() for column in some.values())
+        key = min(count, FEW_ROWS), *(column.tobytes() for column in some.values())
         known_key, members = self._tailored.get(need, (None, None))
         if members is None or known_key != key:
             tailor = Tailor(self.likelihood, posterior, self.tol or QUADRATURE_TOL, some)
-            members = tailor.members(need, fewer)
+            members = tailor.members(need, count)
             self._tailored[need] = key, members
         return members
 

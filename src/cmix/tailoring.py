@@ -24,6 +24,7 @@ from cmix.weighing.members import Weights
 
 Values = Mapping[str, Array]
 
+_MANY_ROWS, _MANY_TERMS = 128, 2**15
 _THINNED_ROWS = 48
 _TYPICAL = 128  # members that set the units of error
 _FEW = 512  # members; with more, the posterior is too wide for cdfs to vary little
@@ -42,12 +43,12 @@ class Tailor:
         chosen, self.shares = integrator().resample(posterior.weights[0], _TYPICAL)
         self.typical = {name: column[0, chosen] for name, column in posterior.members.items()}
 
-    def members(self, need: Need, fewer: bool) -> Members:
-        """The members, thinned if `fewer` are wanted."""
+    def members(self, need: Need, rows: int) -> Members:
+        """The members, thinned if that pays on so many rows."""
         posterior, atom = self.posterior, None
         if need is Need.CDFS:
             posterior, atom = self._refined(), self._moving_atom()
-        if fewer:
+        if rows > _MANY_ROWS and rows * posterior.weights.size > _MANY_TERMS:
             posterior = integrator().thin(
                 self._terms(need), posterior, self.tol / (1 + (need is Need.CDFS))
             )

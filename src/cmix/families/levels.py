@@ -24,6 +24,7 @@ from cmix.priors.simplex import Dirichlet, Listed, simplex_prior
 from cmix.weighing.members import Box
 
 MAX_UNKNOWN_LEVELS = 4
+_BLOCK = 2**13  # readings at a time, so that temporaries stay in the cache
 _FEW_LEVELS = 16  # a pass for each is quicker than a search for each reading
 
 
@@ -106,17 +107,17 @@ class Levels(Family):
         """The readings' rms distance from their nearest levels, in units of `se`."""
         summary = informative(summary)
         y, se = summary.column("y"), summary.rows["se"][0]
-        if self.levels.size > _FEW_LEVELS:
-            distances = y - self.levels[self._nearest(y)]
-        else:
-            distances, scratch = np.full(y.size, np.inf), np.empty(y.size)
-            for level in self.levels.astype(float):
-                np.minimum(
-                    distances, np.abs(np.subtract(y, level, scratch), scratch), out=distances
-                )
+        distances = np.empty(y.size)
+        for start in range(0, y.size, _BLOCK):
+            distances[start : start + _BLOCK] = self._distances(y[start : start + _BLOCK])
         distances /= np.where(se > 0, se, np.inf)
         width = np.ptp(self.levels.astype(float)) / 10 or 1.0
         return root_mean_square(summary, distances) or width / (summary.mean_of("se") or 1)
+
+    def _distances(self, y: Array) -> Array:
+        if self.levels.size > _FEW_LEVELS:
+            return y - self.levels[self._nearest(y)]
+        return np.abs(y - self.levels[:, None]).min(axis=0)
 
     def _nearest(self, y: Array) -> Array:
         """The index of the level nearest to each reading."""

@@ -50,8 +50,7 @@ class Blend(Law):
     def _sum(self, terms_of_pieces: Iterable[tuple[Piece, Any]], sets: int = 0) -> Array:
         total = np.zeros((sets or self.shape[0], self.shape[1]))
         for piece, terms in terms_of_pieces:
-            whole = type(piece.weight) is float and piece.weight == 1
-            terms = np.asarray(terms if whole else piece.weight * terms)
+            terms = np.asarray(terms if _is_whole(piece) else piece.weight * terms)
             same_for_all = terms.shape[-2:-1] in ((), (1,))
             weights = self._summed_weights if same_for_all else self.weights
             shape = (terms.shape[0] if terms.ndim == 3 else 1, weights.shape[1], self.shape[1])
@@ -71,8 +70,16 @@ class Blend(Law):
         return self._std
 
     @once
+    def _lone(self) -> bool:
+        """Whether there is nothing to average."""
+        one = len(self.pieces) == self.weights.size == 1 and self.weights.item() > 0
+        return one and _is_whole(self.pieces[0])
+
+    @once
     def _mean(self) -> Array:
         last = self.pieces[-1]
+        if self._lone:
+            return np.full((1, *self.shape), last.mean(), float)[0]
         if not last.continuous or np.all(last.std()):
             return self._average(self.pieces, lambda piece, _: piece.mean(), None)
         # Where all members agree on an exact value, rounding must not move it.
@@ -82,6 +89,8 @@ class Blend(Law):
 
     @once
     def _std(self) -> Array:
+        if self._lone:
+            return np.full((1, *self.shape), self.pieces[0].std(), float)[0]
         parts = [(p, p.std(), p.mean() - self._mean[:, None]) for p in self.pieces]
         # Squares are taken in units of the spread, since they might overflow or underflow.
         unit = self._sum((p, std + abs(offset)) for p, std, offset in parts) / self.total
@@ -216,3 +225,7 @@ class Blend(Law):
             self._sum(zip(self.pieces, map(next, surveys), strict=True), len(x)) / self.total
             for _ in range(count)
         ]
+
+
+def _is_whole(piece: Piece) -> bool:
+    return type(piece.weight) is float and piece.weight == 1

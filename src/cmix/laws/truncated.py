@@ -76,6 +76,9 @@ def _landmarks(law: Any, limit: float) -> tuple[Array, Callable[[Array, Array], 
             np.broadcast_to(field, full)[0]
             for field in (piece.mean(), piece.std(), piece.weight * law.weights[..., None])
         )
+        # With no single mode, it may have a pole at its lower end however far its bulk is.
+        poles = np.isnan(piece.hump()[0] + np.zeros(full))[0]
+        poles &= piece.continuous and piece.lowest > -np.inf
         if not piece.continuous and (centres == centres[0]).all():
             # One atom gives the risk three kinks, and with those marked it adds no detail.
             sides = limit * np.array([-1, 1])[:, None] * [1 - 1e-9, 1 + 1e-9]
@@ -83,10 +86,11 @@ def _landmarks(law: Any, limit: float) -> tuple[Array, Callable[[Array, Array], 
         else:
             # A law that is pressed against an end of its range has detail of every size.
             room = np.minimum(centres - piece.lowest, piece.highest - centres)
-            detail = np.where(room > 2 * widths, widths / 2, 0)
+            detail = np.where((room > 2 * widths) & ~poles, widths / 2, 0)
             finest = np.minimum(finest, detail.min(axis=0, where=weights > 0, initial=np.inf))
         if piece.continuous:
-            marks += [(centres - 3 * widths).min(axis=0), (centres + 3 * widths).max(axis=0)]
+            lows = np.where(poles, piece.lowest, centres - 3 * widths)
+            marks += [lows.min(axis=0), (centres + 3 * widths).max(axis=0)]
         else:
             heaviest = np.take_along_axis(centres, weights.argmax(axis=0)[None], axis=0)[0]
             marks += [centres.min(axis=0), centres.max(axis=0)]
