@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from cmix.priors import interpret
 from cmix.priors.continuous import Beta, BetaPrime, Cauchy, HalfCauchy, LogNormal
 
 PAIRS = [
@@ -30,3 +31,25 @@ def test_matches_scipy(prior, law):
 def test_refuses_a_bad_argument():
     with pytest.raises(ValueError, match="scale must be a finite number above 0"):
         Cauchy(-1, 0)
+
+
+@pytest.mark.skipif(not hasattr(stats, "Mixture"), reason="needs scipy 1.15")
+@pytest.mark.parametrize(
+    ("ends", "expected"),
+    [
+        ([(-2, -0.5), (0.5, 1)], [(-2, -0.5), (0.5, 1)]),
+        ([(0, 1), (2, 3), (3.00001, 4)], [(0, 1), (2, 3), (3.00001, 4)]),
+        ([(0, 3), (1, 2)], [(0, 1), (1, 2), (2, 3)]),
+    ],
+)
+def test_a_mixture_is_cut_at_its_gaps_and_jumps(ends, expected):
+    prior = interpret("m", stats.Mixture([stats.Uniform(a=a, b=b) for a, b in ends]))
+    np.testing.assert_allclose([part.support() for part in prior.parts()], expected, atol=1e-12)
+
+
+def test_a_histogram_is_cut_at_its_bins():
+    edges = np.sort(np.random.default_rng(0).integers(0, 1000, 40)) + np.arange(40.0)
+    counts = np.arange(39) % 5
+    prior = interpret("m", stats.rv_histogram((counts, edges), density=False))
+    expected = np.c_[edges[:-1], edges[1:]][counts > 0]
+    np.testing.assert_allclose([part.support() for part in prior.parts()], expected, atol=1e-10)

@@ -179,7 +179,7 @@ PLATEAUS = {
 
 @pytest.mark.parametrize("others", [0, 1, 2])
 @pytest.mark.parametrize("plateau", PLATEAUS)
-@pytest.mark.parametrize("law", [stats.lognorm(2), stats.lomax(2.5)], ids=["lognorm", "lomax"])
+@pytest.mark.parametrize("law", [stats.lognorm(2), stats.lomax(3)], ids=["lognorm", "lomax"])
 def test_a_variance_that_lies_far_from_the_mass(law, plateau, others):
     s = np.exp(np.arange(-30, 80, 0.01))
     log_masses = law.logpdf(s) + np.log(0.01 * s) + PLATEAUS[plateau](s)

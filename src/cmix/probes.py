@@ -16,6 +16,7 @@ Rows = Mapping[str, Array]  # each column broadcasts to (1, R)
 
 FEW = 512  # rows
 _RANKS = np.array([0, 0.15, 0.5, 0.85, 1])[:, None]
+_CERTAIN = 1e-4  # of an alphabet's range: a smaller sd hangs on members of next to no weight
 _SAMPLE = 2048
 _CELL = 0.15  # the side of a cell of rows, on a logarithmic scale
 
@@ -130,4 +131,4 @@ class Probes:
         values, ratio = piece.values / unit, unit / self.unit
         mean = np.einsum("...n,n", piece.probabilities, values)
         variance = np.einsum("...n,...n", piece.probabilities, (values - mean[..., None]) ** 2)
-        return mean * ratio, variance * ratio**2
+        return mean * ratio, (variance + (_CERTAIN * np.ptp(values)) ** 2) * ratio**2

@@ -9,7 +9,7 @@ import numpy as np
 from cmix._typing import Array
 from cmix.priors.scipy_laws import ScipyLaw
 
-_POINTS = 4096
+_POINTS = 2048
 _LEAST_JUMP = 1e-4  # in the log density, as are the next three
 _TROUGH = 4.0
 _UNDERFLOW = -600.0
@@ -28,6 +28,7 @@ def smooth_intervals(law: ScipyLaw) -> list[tuple[float, float]]:
 
     x = np.unique(_landmarks(law))
     x = x[(low < x) & (x < high)]
+    x = np.union1d(x, x[:-1] + np.diff(x) / 2)  # so that a gap between components has a point
     heights = height(x)
     edges = [low]
     for cut in np.union1d(_jumps(height, x, heights), x[_troughs(heights)]).tolist():

@@ -14,7 +14,7 @@ from cmix.priors.breaks import smooth_intervals
 from cmix.priors.scipy_laws import ScipyLaw
 
 _CAUCHY, _LOG_NORMAL, _BETA, _BETA_PRIME = 1, 2, 3, 4
-_REMOTE = 110.0  # −ln of a mass
+_REMOTE = 50.0  # −ln of a mass
 
 
 class Formula(NamedTuple):

@@ -101,7 +101,7 @@ class _Grids:
         errors = distances.max(axis=1)
         if not self.target.chart.defaults:  # across a kink, two grids can agree by chance
             errors, self.errors[runs] = np.maximum(3 * errors, self.errors[runs]), errors
-            errors[np.isinf(errors)] = 2 * tols.max()
+            errors = np.where(np.isinf(errors), 2 * tols, errors)
         errors = np.maximum(errors, (marginals[..., 0] + marginals[..., -1]).sum(axis=0))
         self.moments[runs] = own
         if (done := (errors <= tols).nonzero()[0]).size:

@@ -43,9 +43,9 @@ def integrate_humps(target: Target, peaks: Peaks, tol: float) -> Rule:
         whole, half, core = rules
         # Under a heavy-tailed prior, a variance that hangs on the lightest nodes does not exist,
         # or only just, and then a few rules are all that it gets.
-        doubtful = np.r_[heavy, np.full(whole.shape[1] - axes - 1, heavy.any()), False]
+        doubtful = np.r_[heavy, np.ones(whole.shape[1] - axes - 1), 0]
         hanging = doubtful * distances(whole, core)[0]
-        exempt = exempt | (hanging > 300 * tol)
+        exempt = exempt | (heavy.any() & (hanging > 300 * tol))
         if before is not None:
             errors = np.maximum(distances(whole, before), distances(whole, half))[0]
             if level > first + 3:
