@@ -50,6 +50,6 @@ def test_a_mixture_is_cut_at_its_gaps_and_jumps(ends, expected):
 def test_a_histogram_is_cut_at_its_bins():
     edges = np.sort(np.random.default_rng(0).integers(0, 1000, 40)) + np.arange(40.0)
     counts = np.arange(39) % 5
-    prior = interpret("m", stats.rv_histogram((counts, edges), density=False))
+    prior = interpret("m", stats.rv_histogram((counts, edges), density=True))
     expected = np.c_[edges[:-1], edges[1:]][counts > 0]
     np.testing.assert_allclose([part.support() for part in prior.parts()], expected, atol=1e-10)

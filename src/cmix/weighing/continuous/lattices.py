@@ -14,6 +14,7 @@ from cmix.weighing.continuous.target import Target
 from cmix.weighing.members import MAX_MEMBERS
 
 _FIRST_LEVEL = {1: 7, 2: 8, 3: 10, 4: 12}
+_LONG = 20  # a prior's `variance_depth`; steering by a shorter tail only distorts the map
 _LIGHT = 1e-3  # times tol: the most mass that the lightest nodes hold together
 
 
@@ -24,6 +25,7 @@ def integrate_humps(target: Target, peaks: Peaks, tol: float) -> Rule:
     before: Array | None = None
     history = [math.inf]
     axes, heavy = len(peaks.points), target.heavy_tailed()[:, 0]
+    long = ~heavy & [prior.variance_depth > _LONG for prior in target.chart.priors.values()]
     error, exempt = math.inf, np.array(False)
     for level in range(first, MAX_MEMBERS.bit_length()):
         draw = humps.draw(level)
@@ -57,8 +59,8 @@ def integrate_humps(target: Target, peaks: Peaks, tol: float) -> Rule:
                 )
                 return nodes.take(worth_keeping(influence, np.array([tol]))[0].nonzero()[0]), error
             history.append(float(np.median(errors[~exempt])))
-        if before is not None:  # the map must reach the nodes that X's variance hangs on
-            mass = mass * (1 + leverage / 2)
+        if before is not None:  # the map must reach the nodes that variances hang on
+            mass = influences(nodes.values, mass[None], whole, leverage, ~long[None])[0]
         before = whole
         humps.refit(draw.points[:, kept], mass * draw.claims[kept], history)
     raise ConvergenceError(
