@@ -324,3 +324,12 @@ def test_a_worthless_reading_barely_moves_the_default_priors():
     without = cmix.fit(y, family, se=se).posterior(y, se=se)
     fit = cmix.fit(np.append(y, 1e6), family, se=np.append(se, 1e6))
     assert (abs(fit.denoise(y, se=se) - without.mean()) < 0.1 * without.std()).all()
+
+
+def test_levels_that_are_all_but_certain_take_few_nodes():
+    rng = np.random.default_rng(0)
+    x = rng.choice([-1, 0, 2], 40)
+    y = x + rng.normal(0, 0.02, 40)
+    fit = cmix.fit(y, cmix.Levels([-1, 0, 2], noise=stats.uniform(0, 50)))
+    assert fit.weights.size < 10_000
+    np.testing.assert_allclose(fit.denoise(y, "squared"), x, atol=1e-9)

@@ -13,7 +13,7 @@ from cmix.weighing.continuous.target import Target
 
 BLOCK = 2**13  # nodes at a time, so that temporaries stay in the cache
 _MOST_LEVERAGE = 1e200  # times a mass of 0, it is still 0
-_SPARE = 0.05  # times tol
+_SPARE = 0.01  # times tol
 
 
 class Nodes(NamedTuple):

@@ -10,7 +10,7 @@ import numpy as np
 
 from cmix._core import quadrature, reach
 from cmix._typing import Array
-from cmix.weighing.continuous.accuracy import BLOCK, Nodes, Rule, assess, influences, worth_keeping
+from cmix.weighing.continuous.accuracy import Nodes, Rule, assess, influences, worth_keeping
 from cmix.weighing.continuous.peaks import Peaks
 from cmix.weighing.continuous.target import Target
 
@@ -20,6 +20,7 @@ _SIDES = {
 }
 _FAR = np.array([0.8, 1.7, 2.8, 4.2, 6.5, 11, 25, 60, 150, 1000])  # in standard deviations
 _SURVEY = np.r_[-_FAR[::-1], 0, _FAR]
+_NODES = 2048  # of several peaks at a time: larger temporaries fault in fresh pages
 _SIZE = 1.5  # in mean absolute deviations
 _RIM = 1 / 30  # times tol: the density at the ends, over that at the top
 _GAIN = 3.6  # in accuracy, expected of each grid
@@ -35,7 +36,7 @@ def integrate_grids(target: Target, peaks: Peaks, tols: Array) -> dict[int, Rule
     for number, side in enumerate(sides):
         if not runs.size:
             break
-        step = 1 + BLOCK // side ** len(peaks.points)
+        step = 1 + _NODES // side ** len(peaks.points)
         some = (runs[start : start + step] for start in range(0, len(runs), step))
         excess = np.concatenate([grids.apply(side, part) for part in some])
         hopeless = (excess > _GAIN ** (len(sides) - 1 - number)) & (number > 0)

@@ -44,7 +44,7 @@ def integrate_humps(target: Target, peaks: Peaks, tol: float) -> Rule:
         rules, leverage = assess(target, nodes.values, masses, top[None], yardsticks=yardsticks)
         whole, half, core = rules
         # Under a heavy-tailed prior, a variance that hangs on the lightest nodes does not exist,
-        # or only just, and then a few rules are all that it gets.
+        # or only just, and then a few rules are all that it gets. X's gets no more under any.
         doubtful = np.r_[heavy, np.ones(whole.shape[1] - axes - 1), 0]
         hanging = doubtful * distances(whole, core)[0]
         exempt = exempt | (heavy.any() & (hanging > 300 * tol))
