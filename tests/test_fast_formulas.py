@@ -87,3 +87,18 @@ def test_replicates_with_one_se_equal_those_with_an_se_each(count, unit):
     one, each = (cmix.fit(y, family, se=se * unit) for se in (0.7, np.full(y.shape, 0.7)))
     assert one.log_evidence == pytest.approx(each.log_evidence, abs=1e-7)
     assert_allclose(one.weights, each.weights, rtol=1e-7)
+
+
+def test_many_rows_are_right_beside_a_kink_that_moves_with_a_parameter():
+    rng = np.random.default_rng(3)
+    y = 1.5 * (rng.random(700) < 0.5) + rng.laplace(0, 3, 700)
+    family = cmix.Custom(
+        lambda p: [0.5, 0.5],
+        lambda x, p: stats.laplace(x * p.gain, 3),
+        [0, 1],
+        gain=stats.uniform(0, 4),
+    )
+    low, high = (np.exp(-abs(y - x) / 3) for x in (0, (np.arange(2000)[:, None] + 0.5) / 500))
+    expected = special.softmax(np.log(low + high).sum(axis=1)) @ (high / (low + high))
+    law = cmix.fit(y, family).posterior(y)
+    assert_allclose([law.mean(), law.pmf(1)], [expected] * 2, atol=5e-5)

@@ -66,11 +66,16 @@ class Mixture:
                 self.likelihood = SummaryLikelihood(family, reduced, summary)
                 self.posterior = self._weigh(self.likelihood, tol)
             else:
-                # With more unknowns the rows are weighed far more often, so a mesh pays sooner.
-                few = FEW_ROWS if len(family.priors) < 3 or method == "plugin" else FEW_ROWS / 8
-                self.likelihood, self.posterior = StandIns(
-                    family, reduced, summary, self._weigh, tol
-                ).weighed(mesh=reduced.counts.size > few, rough=method != "plugin")
+                stand_ins = StandIns(family, reduced, summary, self._weigh, tol)
+                # A mesh pays sooner if it has one axis, or if the rows are weighed far more often.
+                line = sum(column.size > 1 for column in reduced.rows.values()) == 1
+                if method == "plugin":
+                    sooner = line and not stand_ins.hints
+                else:
+                    sooner = line or len(family.priors) > 2
+                self.likelihood, self.posterior = stand_ins.weighed(
+                    mesh=sooner or reduced.counts.size > FEW_ROWS, rough=method != "plugin"
+                )
                 if self.likelihood.reduced.signed:
                     self.nodes = 2 * self.likelihood.reduced.counts.size
         except Impossible as error:
@@ -151,7 +156,7 @@ class Mixture:
         count = row_count(rows)
         size = posterior.weights.size
         many = count > max(_TAILORED_ROWS, _WORTH_THINNING / size) and nodes * size > _WORTH_ON_MESH
-        if not (many or need is Need.CDFS):
+        if not ((many and self.family.smooth) or need is Need.CDFS):
             return Members.of(self.family, posterior)
         rows = {name: column for name, column in rows.items() if name != "x"}
         sources: list[Mapping[str, Array]] = [rows]

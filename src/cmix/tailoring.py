@@ -48,7 +48,8 @@ class Tailor:
         posterior, atom = self.posterior, None
         if need is Need.CDFS:
             posterior, atom = self._refined(), self._moving_atom()
-        if rows > _MANY_ROWS and rows * posterior.weights.size > _MANY_TERMS:
+        # Thinning is checked at a few rows, and would miss a kink that moves between them.
+        if self.family.smooth and rows > _MANY_ROWS and rows * posterior.weights.size > _MANY_TERMS:
             posterior = integrator().thin(
                 self._terms(need), posterior, self.tol / (1 + (need is Need.CDFS))
             )

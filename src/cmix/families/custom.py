@@ -19,6 +19,7 @@ from cmix.priors.scipy_laws import ScipyLaw, is_distribution
 from cmix.special import logsumexp
 
 _INTEGERS = Domain(-COUNTS.high, COUNTS.high, "a whole number", whole=True)
+_SMOOTH = {"norm", "normal", "logistic", "t", "cauchy", "skewnorm", "poisson", "nbinom"}
 
 
 class Custom(Family):
@@ -65,6 +66,7 @@ class Custom(Family):
             for x in (self.support.min(), self.support.max())
         ]
         self.columns = {"y": Column(_reading_domain(laws + others))}
+        self.smooth = all(_name(law) in _SMOOTH for law in laws + others)
         super().__init__(**parameters)
         readings = np.array([law.ppf(0.4) for law in (laws[0], laws[-1])], dtype=float)
         vars(self)["_takes_arrays"] = self._agrees_on_arrays(trials, readings)
@@ -167,6 +169,11 @@ def _three_values(prior: Any) -> Array:
         return prior.ppf(np.array([0.1, 0.5, 0.9]))
     values = np.sort(prior.window(3).values) if isinstance(prior, Discrete) else np.array([prior])
     return values[[0, values.size // 2, -1]]
+
+
+def _name(law: ScipyLaw) -> str:
+    frozen = getattr(law.distribution, "dist", None)
+    return type(frozen or law.distribution).__name__.lower().removesuffix("_gen")
 
 
 def _reading_domain(laws: list[ScipyLaw]) -> Domain:
