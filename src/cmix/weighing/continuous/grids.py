@@ -20,7 +20,7 @@ _SIDES = {
 }
 _FAR = np.array([0.8, 1.7, 2.8, 4.2, 6.5, 11, 25, 60, 150, 1000])  # in standard deviations
 _SURVEY = np.r_[-_FAR[::-1], 0, _FAR]
-_NODES = 2048  # of several peaks at a time: larger temporaries fault in fresh pages
+_NODES = 4096  # of several peaks at a time: larger temporaries fault in fresh pages
 _SIZE = 1.5  # in mean absolute deviations
 _RIM = 1 / 30  # times tol: the density at the ends, over that at the top
 _GAIN = 3.6  # in accuracy, expected of each grid
