@@ -53,3 +53,10 @@ def test_a_histogram_is_cut_at_its_bins():
     prior = interpret("m", stats.rv_histogram((counts, edges), density=True))
     expected = np.c_[edges[:-1], edges[1:]][counts > 0]
     np.testing.assert_allclose([part.support() for part in prior.parts()], expected, atol=1e-10)
+
+
+def test_a_very_narrow_bin_is_found():
+    edges = np.array([0, 512.3, 512.3001, 1000])
+    prior = interpret("m", stats.rv_histogram(([1, 5, 1], edges), density=False)(loc=3, scale=2))
+    expected = 3 + 2 * np.c_[edges[:-1], edges[1:]]
+    np.testing.assert_allclose([part.support() for part in prior.parts()], expected, atol=1e-10)

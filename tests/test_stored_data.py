@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import cmix
 
@@ -46,3 +47,32 @@ def study(name, **options):
 def test_a_stored_study_resumes_and_its_seed_means_the_same_runs(name, tmp_path):
     checkpoint = shutil.copy(DATA / f"regret_{name}_0.1.0.json", tmp_path)
     assert_allclose(study(name, checkpoint=checkpoint).mean, study(name).mean, rtol=1e-4)
+
+
+class Ramp(stats.rv_continuous):
+    def _pdf(self, x):
+        return 2 * x / self.b**2
+
+    def _ppf(self, q):
+        return self.b * np.sqrt(q)
+
+
+def ramp_study(top, **options):
+    family = cmix.NormalMeans(noise=1, mean=0, scale=Ramp(a=0, b=top))
+    return cmix.regret.simulate(family, family.given(scale=1), [12], runs=40, rng=4, **options)
+
+
+def test_a_study_under_an_unnamed_prior_resumes(tmp_path):
+    checkpoint = shutil.copy(DATA / "regret_ramp_0.1.0.json", tmp_path)
+    assert_allclose(ramp_study(2, checkpoint=checkpoint).mean, ramp_study(2).mean, rtol=1e-4)
+
+
+def test_unnamed_priors_are_told_apart(tmp_path):
+    ramp_study(2, checkpoint=tmp_path / "study.json")
+    with pytest.raises(ValueError, match=r"belongs to another study.*priors"):
+        ramp_study(3, checkpoint=tmp_path / "study.json")
+    first, same, other = (
+        cmix.NormalMeans(noise=1, mean=stats.rv_histogram((counts, [0, 1, 2])))
+        for counts in ([1, 2], [1, 2], [2, 1])
+    )
+    assert first == same != other

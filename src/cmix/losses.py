@@ -9,7 +9,8 @@ import numpy as np
 
 from cmix._typing import Array
 from cmix.data.containers import as_numbers
-from cmix.families.base import Family, narrowest_for
+from cmix.data.outputs import narrowest_for
+from cmix.families.base import Family
 from cmix.laws import Kind, Law
 
 

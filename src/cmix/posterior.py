@@ -9,10 +9,10 @@ from cmix import pieces
 from cmix._typing import Array, Generator
 from cmix.averaging import Need
 from cmix.data.containers import PLAIN
-from cmix.data.layout import Layout
+from cmix.data.layout import Layout, sample_shape
 from cmix.data.positions import Positions
 from cmix.data.summaries import pick
-from cmix.families.base import Family, sample_shape
+from cmix.families.base import Family
 from cmix.laws import Kind
 from cmix.losses import check_level
 from cmix.mixture import Members, Mixture, Rule, Statistic

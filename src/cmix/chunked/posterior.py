@@ -9,9 +9,9 @@ from cmix._typing import Array
 from cmix.chunked.blocks import Rulebook
 from cmix.chunked.positions import ChunkedPositions
 from cmix.data.containers import PLAIN
+from cmix.data.layout import sample_shape
 from cmix.data.positions import Positions
 from cmix.domains import REALS, Column
-from cmix.families.base import sample_shape
 from cmix.losses import check_level
 from cmix.posterior import Posterior, draw_sequences, last_discovery, singles
 

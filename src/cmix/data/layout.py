@@ -66,3 +66,14 @@ def first_place(name: str, mask: Array) -> tuple[str, tuple[int, ...]]:
     """The first position where `mask` is set, as it reads in a message and as an index."""
     index = tuple(map(int, np.unravel_index(np.argmax(mask), np.shape(mask))))
     return f"{name}{list(index)}" if index else name, index
+
+
+def sample_shape(size: Any) -> tuple[int, ...]:
+    """Checks a number of draws, or a shape."""
+    try:
+        shape = tuple(map(operator.index, size if np.iterable(size) else (size,)))
+    except TypeError:
+        raise TypeError(f"size must be a whole number or a tuple of them, not {size!r}") from None
+    if min(shape, default=0) < 0:
+        raise ValueError(f"size must not be negative, but is {size!r}")
+    return shape

@@ -1,4 +1,4 @@
-"""Writing estimates into the user's `out`, which a refused call must leave as it was."""
+"""The estimates' dtype, and the user's `out`, which a refused call must leave as it was."""
 
 from typing import Any
 
@@ -48,3 +48,11 @@ def _fits(values: Array, dtype: np.dtype[Any]) -> bool:
     if dtype.kind == "f":
         return not (np.abs(values) > np.finfo(dtype).max).any()
     return np.array_equal(values.astype(dtype), values)
+
+
+def narrowest_for(top: int, reading: np.dtype[Any]) -> np.dtype[Any]:
+    """The readings' dtype if it holds 0, 1, … top exactly, and else the widest of its kind."""
+    if reading.kind == "f":
+        return reading if top <= 2 ** (np.finfo(reading).nmant + 1) else np.dtype(float)
+    most = 1 if reading.kind == "b" else 2 ** (8 * reading.itemsize - (reading.kind == "i")) - 1
+    return reading if top <= most else np.dtype(np.int64)

@@ -1,7 +1,6 @@
 """The `Family` protocol: what a set of signal-and-noise laws must say about itself."""
 
 import copy
-import operator
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from types import SimpleNamespace
@@ -13,6 +12,8 @@ from cmix._extremes import greatest, least
 from cmix._typing import Array, Generator
 from cmix.data.checks import checked_columns, complete_columns
 from cmix.data.containers import as_numbers
+from cmix.data.layout import sample_shape
+from cmix.data.outputs import narrowest_for
 from cmix.data.summaries import Summary
 from cmix.domains import Column, Domain
 from cmix.families.protocol import check_declarations
@@ -298,22 +299,3 @@ def show(value: Any) -> str:
     if isinstance(value, np.ndarray):
         return repr(value.tolist()) if value.size <= 32 else f"<array of shape {value.shape}>"
     return getattr(value, "__name__", None) or repr(value)
-
-
-def sample_shape(size: Any) -> tuple[int, ...]:
-    """Checks a number of draws, or a shape."""
-    try:
-        shape = tuple(map(operator.index, size if np.iterable(size) else (size,)))
-    except TypeError:
-        raise TypeError(f"size must be a whole number or a tuple of them, not {size!r}") from None
-    if min(shape, default=0) < 0:
-        raise ValueError(f"size must not be negative, but is {size!r}")
-    return shape
-
-
-def narrowest_for(top: int, reading: np.dtype[Any]) -> np.dtype[Any]:
-    """The readings' dtype if it holds 0, 1, … top exactly, and else the widest of its kind."""
-    if reading.kind == "f":
-        return reading if top <= 2 ** (np.finfo(reading).nmant + 1) else np.dtype(float)
-    most = 1 if reading.kind == "b" else 2 ** (8 * reading.itemsize - (reading.kind == "i")) - 1
-    return reading if top <= most else np.dtype(np.int64)

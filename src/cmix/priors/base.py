@@ -17,6 +17,10 @@ class Prior:
         """The arguments that define this prior."""
         raise NotImplementedError
 
+    def fingerprint(self) -> tuple[str, ...]:
+        """What tells it from other priors, if the arguments do not."""
+        return ()
+
     def _set(self, **fields: Any) -> None:
         self.__dict__.update(fields)
 
@@ -27,7 +31,9 @@ class Prior:
         self.__setattr__(name, None)
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and self._identity() == other._identity()
+        if not isinstance(other, Prior) or type(other) is not type(self):
+            return False
+        return self._identity() == other._identity() and self.fingerprint() == other.fingerprint()
 
     def __hash__(self) -> int:
         return hash(self._identity())

@@ -20,7 +20,7 @@ _NOTHING = -1e300
 def smooth_intervals(law: ScipyLaw) -> list[tuple[float, float]]:
     """The intervals, in order, on each of which the density is positive and continuous."""
     low, high = map(float, law.support())
-    if _is_textbook(law.distribution):
+    if law.is_textbook():
         return [(low, high)]
 
     def height(x: Array) -> Array:
@@ -46,13 +46,6 @@ def smooth_intervals(law: ScipyLaw) -> list[tuple[float, float]]:
     return intervals or [(low, high)]
 
 
-def _is_textbook(distribution: Any) -> bool:
-    """Whether it is one of scipy's named laws, whose densities have no jumps."""
-    kind = type(getattr(distribution, "dist", distribution))
-    named = kind.__name__.endswith("_gen") or kind.__name__ in ("Normal", "Uniform", "Logistic")
-    return named and kind.__module__.startswith("scipy.")
-
-
 def _landmarks(law: ScipyLaw) -> Array:
     """Points that sample the density finely, and that of each component of a mixture."""
     if components := getattr(law.distribution, "components", None):
@@ -61,7 +54,8 @@ def _landmarks(law: ScipyLaw) -> Array:
     steps = (np.arange(_POINTS) + 0.5) / _POINTS
     if high - low < math.inf:
         near_ends = np.geomspace(1e-9, 1, _POINTS // 8) * (high - low)
-        return np.r_[low + (high - low) * steps, low + near_ends, high - near_ends]
+        evenly = low + (high - low) * steps
+        return np.r_[evenly, low + near_ends, high - near_ends, law.bin_middles()]
     first, median, third = law.ppf([0.25, 0.5, 0.75])
     return median + (third - first) / 4 * np.sinh(24 * steps - 12)
 

@@ -116,6 +116,9 @@ class ScipyContinuous(Continuous):
     def _identity(self) -> tuple[Any, ...]:
         return (repr(self.law),)
 
+    def fingerprint(self) -> tuple[str, ...]:
+        return self.law.fingerprint()
+
     def __repr__(self) -> str:
         return repr(self.law)
 

@@ -200,5 +200,8 @@ class ScipyDiscrete(Lattice):
     def _identity(self) -> tuple[Any, ...]:
         return (repr(self.law),)
 
+    def fingerprint(self) -> tuple[str, ...]:
+        return self.law.fingerprint()
+
     def __repr__(self) -> str:
         return repr(self.law)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from cmix._typing import Generator
+from cmix._typing import Array, Generator
 
 _NEW_STYLE_NAMES = {"ppf": "icdf", "isf": "iccdf", "sf": "ccdf", "logsf": "logccdf"}
 
@@ -33,6 +33,31 @@ class ScipyLaw:
     def log_density(self, x: Any) -> Any:
         """The log-pmf of a discrete law, the log-pdf of a continuous one."""
         return self.logpmf(x) if self.discrete else self.logpdf(x)
+
+    def is_textbook(self) -> bool:
+        """Whether it is one of scipy's named laws, whose densities have no jumps."""
+        kind = type(getattr(self.distribution, "dist", self.distribution))
+        named = kind.__name__.endswith("_gen") or kind.__name__ in ("Normal", "Uniform", "Logistic")
+        return named and kind.__module__.startswith("scipy.")
+
+    def bin_middles(self) -> Array:
+        """Those of an `rv_histogram`; none for other laws."""
+        law = getattr(self.distribution, "dist", self.distribution)
+        edges = getattr(law, "_hbins", None)  # scipy has no public way to them
+        if edges is None:
+            return np.empty(0)
+        return np.interp((edges[1:] + edges[:-1]) / 2, edges[[0, -1]], self.support())
+
+    @np.errstate(all="ignore")
+    def fingerprint(self) -> tuple[str, ...]:
+        """Some of the density, if the repr is only a name: as for a histogram or a subclass."""
+        if self.new_style or self.is_textbook():
+            return ()
+        low, high = self.support()
+        spread = np.sinh(np.linspace(-8, 8, 65))
+        x = np.linspace(low, high, 67)[1:-1] if high - low < np.inf else spread
+        x = np.r_[x.round() if self.discrete else x, self.bin_middles()]
+        return tuple(f"{value:.8g}" for value in (*x, *self.log_density(x)))
 
     def draw(self, size: Any, rng: Generator) -> Any:
         """Samples of shape `size`, which includes the shape of the law's own parameters."""

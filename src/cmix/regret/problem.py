@@ -13,6 +13,7 @@ from cmix.data.containers import as_numbers
 from cmix.families.base import Family, check_family, show
 from cmix.families.poisson_background import PoissonBackground
 from cmix.losses import NAMED, Loss, Matrix, as_loss
+from cmix.priors import Prior
 from cmix.regret.identity import identify
 from cmix.regret.oracle import Oracle
 from cmix.regret.statistics import Cells, Histograms, Statistic, Sums, pair_cells, reading_cells
@@ -67,9 +68,11 @@ class Problem:
     def description(self) -> dict[str, str]:
         loss, method = self.loss, self.method
         name = getattr(method, "__name__", type(method).__name__)
+        marks = [p.fingerprint() for p in self.family.priors.values() if isinstance(p, Prior)]
         return {
             "quantity": "regret",
             "family": identify(_label(self.family), self.family),
+            **({"priors": identify("densities", marks)} if any(marks) else {}),
             "truth": identify(_label(self.truth), self.truth),
             "loss": "self_information" if loss is None else identify(_label(loss), loss),
             "method": method if isinstance(method, str) else identify(name, method),

@@ -65,6 +65,8 @@ def load(path: Path, study: dict[str, Any]) -> tuple[str, Moments]:
     if record.pop("sha256", None) != _checksum(record):
         raise refusal("is damaged: its checksum is wrong")
     found = record["study"]
+    if "priors" in study["description"]:  # which 0.1.0 did not record
+        found["description"].setdefault("priors", study["description"]["priors"])
     wanted = {**study, "seed": study["seed"] or found["seed"]}
     difference = first_difference(found["description"], wanted["description"])
     if difference := difference or first_difference(found, wanted):
