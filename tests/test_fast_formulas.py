@@ -57,14 +57,42 @@ def test_any_channel_gives_the_means_of_bayes_rule(channel):
         assert_allclose(cmix.denoise(y, one, "squared"), expected, rtol=1e-12)
 
 
-def test_a_channel_of_plain_arithmetic_is_not_called_while_fitting():
+def test_a_channel_of_plain_arithmetic_is_called_once_while_fitting():
     calls = []
     family = cmix.Custom(
         source, lambda x, p: calls.append(1) or arithmetic(x, p), SUPPORT, gain=stats.expon()
     )
     calls.clear()
     cmix.denoise([0.5, 3.0], family)
-    assert not calls
+    assert len(calls) == 1
+
+
+def test_a_channel_sees_its_closure_as_it_is_at_each_call():
+    y, width = np.array([0.1, 1.2, 2.9]), 1.0
+    family = cmix.Custom(lambda p: [0.5, 0.5], lambda x, p: stats.norm(x, width), [0, 3])
+    earlier = cmix.fit(y, family)
+    for width in 1.0, 3.0:
+        expected = 3 * special.expit((3 * y - 4.5) / width**2)
+        for found in cmix.denoise(y, family), cmix.fit(y, family).denoise(y), earlier.denoise(y):
+            assert_allclose(found, expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("gain_of", [lambda p: p.gain, lambda p: vars(p)["gain"]])
+def test_members_that_share_a_channel_of_numbers_keep_their_own_sources(gain_of):
+    y, shares = np.array([0.3, 2.0, -1.0]), [0.2, 0.6]
+    family = cmix.Custom(
+        lambda p: [1 - p.share, p.share],
+        lambda x, p: stats.norm(x * float(gain_of(p)), p.width if gain_of(p) > 1 else 1),
+        [0, 1],
+        share=cmix.Choice(shares),
+        gain=cmix.Choice(GAINS),
+        width=cmix.Choice([1, 2]),
+    )
+    share, gain, width = (a.reshape(-1, 1) for a in np.meshgrid(shares, GAINS, [1, 2]))
+    low, high = (stats.norm.pdf(y, x * gain, np.where(gain > 1, width, 1)) for x in (0, 1))
+    total = (1 - share) * low + share * high
+    expected = np.average(share * high / total, axis=0, weights=total.prod(axis=1))
+    assert_allclose(cmix.denoise(y, family), expected, rtol=1e-12)
 
 
 @pytest.mark.parametrize("size", [3, 20])

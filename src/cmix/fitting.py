@@ -8,6 +8,7 @@ from cmix import shortcut
 from cmix.data.containers import is_chunked, opened
 from cmix.data.positions import Positions
 from cmix.families.base import Family
+from cmix.families.recording import keeps_recordings
 from cmix.fitted import Fit
 from cmix.losses import as_loss, check_level
 from cmix.steps import check_call, estimate, read, weigh
@@ -55,6 +56,7 @@ def denoise(
     return _denoised(read(y, per_position, family, axis), family, method, loss, out)
 
 
+@keeps_recordings
 def _denoised(positions: Any, family: Family, method: str, loss: Any, out: Any) -> Any:
     if positions.lazy:
         if out is not None:
@@ -93,6 +95,7 @@ def fit(
     return fit_with_positions(y, family, method, axis, tol, per_position)[0]
 
 
+@keeps_recordings
 def fit_with_positions(
     y: Any, family: Family, method: str, axis: Any, tol: float | None, per_position: dict[str, Any]
 ) -> tuple[Fit, Positions]:

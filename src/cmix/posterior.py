@@ -13,6 +13,7 @@ from cmix.data.layout import Layout, sample_shape
 from cmix.data.positions import Positions
 from cmix.data.summaries import pick
 from cmix.families.base import Family
+from cmix.families.recording import keeps_recordings
 from cmix.laws import Kind
 from cmix.losses import check_level
 from cmix.mixture import Members, Mixture, Rule, Statistic
@@ -167,6 +168,7 @@ def last_discovery(ranked: Array, masses: Array, numbers: Array, fdr: float) -> 
     return ranked.max(axis=1, keepdims=True, where=within, initial=-1)
 
 
+@keeps_recordings
 def draw_sequences(
     positions: Positions,
     sources: Iterable[Source],

@@ -1,12 +1,12 @@
 """Any source on finitely many values, through any channel, both in scipy's words."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from cmix._lazy import once
 from cmix._typing import Array, Generator
 from cmix.domains import COUNTS, REALS, Column, Domain
 from cmix.families.base import Family
@@ -20,6 +20,8 @@ from cmix.special import logsumexp
 
 _INTEGERS = Domain(-COUNTS.high, COUNTS.high, "a whole number", whole=True)
 _SMOOTH = {"norm", "normal", "logistic", "t", "cauchy", "skewnorm", "poisson", "nbinom"}
+# Of calling a channel with arrays of parameters: by its recording, on all x, and on each x in turn.
+_WAYS = ("recording", "arrays", "each x")
 
 
 class Custom(Family):
@@ -38,7 +40,7 @@ class Custom(Family):
 
     settings = ("source", "channel", "support")
     alphabet: Array
-    _replays = False  # whether the channel's recording stands in for it
+    _way = "arrays"  # if it `_takes_arrays`, the quickest of `_WAYS` that gives the right answers
 
     def __init__(
         self,
@@ -69,16 +71,8 @@ class Custom(Family):
         self.smooth = all(_name(law) in _SMOOTH for law in laws + others)
         super().__init__(**parameters)
         readings = np.array([law.ppf(0.4) for law in (laws[0], laws[-1])], dtype=float)
-        vars(self)["_takes_arrays"] = self._agrees_on_arrays(trials, readings)
-        vars(self)["_replays"] = self._takes_arrays and self._recording is not None
-        vars(self)["_replays"] = self._replays and self._agrees_on_arrays(trials, readings)
-
-    @once
-    def _recording(self) -> Any:
-        return recorded(self.channel, self.parameters)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_recording"}
+        way = self._quickest_way(trials, readings)
+        vars(self).update(_takes_arrays=way is not None, _way=way)
 
     def log_likelihood(self, theta: Any, rows: Any) -> Array:
         return logsumexp(self._log_joint(theta, rows.y), axis=0)
@@ -99,15 +93,22 @@ class Custom(Family):
 
     def _log_joint(self, theta: Any, y: Array) -> Array:
         """ln P_θ(x, y), with x on a new first axis, since NumPy is slow along a short last one."""
-        return self._on_arrays(theta, y) if self._takes_arrays else self._on_numbers(theta, y)
+        return (
+            self._on_arrays(theta, y, self._way)
+            if self._takes_arrays
+            else self._on_numbers(theta, y)
+        )
 
-    def _on_arrays(self, theta: Any, y: Array) -> Array:
+    def _on_arrays(self, theta: Any, y: Array, way: str) -> Array:
         p = SimpleNamespace(**{name: value[..., None] for name, value in vars(theta).items()})
         log_source = self._log_source(p)
         axes = max(map(np.ndim, [y, *vars(theta).values()]))
         x = self.support.reshape(-1, *[1] * axes)
-        if self._replays:
-            log_channel = self._recording(y, x, vars(theta))
+        if way == "each x":
+            terms = [self._channel(one, theta).log_density(y) for one in self.support.tolist()]
+            log_channel = np.array(np.broadcast_arrays(*terms, x[0])[:-1])
+        elif way == "recording" and (recording := recorded(self.channel, self.parameters)):
+            log_channel = recording(y, x, vars(theta))
         else:
             log_channel = self._channel(x, theta).log_density(y)
         log_source = log_source.reshape((1,) * (axes + 1 - log_source.ndim) + log_source.shape)
@@ -115,24 +116,38 @@ class Custom(Family):
 
     def _on_numbers(self, theta: Any, y: Array) -> Array:
         calls, member = each_member(theta)
+        table = {name: np.array([call[name] for call in calls]) for name in vars(theta)}
         member, y = np.broadcast_arrays(member, y)
-        log_joint = np.empty((y.size, self.support.size))
         places = np.argsort(member, axis=None, kind="stable").reshape(len(calls), -1)
-        for call, own in zip(calls, places, strict=True):
-            p, readings = SimpleNamespace(**call), y.flat[own]
-            channel = [self._channel(x, p).log_density(readings) for x in self.support.tolist()]
-            log_joint[own] = self._log_source(p) + np.transpose(channel)
-        return log_joint.T.reshape(-1, *y.shape)
+        log_joint = np.empty((self.support.size, y.size))
+        log_sources = [self._log_source(SimpleNamespace(**call)) for call in calls]
+        log_joint[:, places] = np.transpose(log_sources)[..., None]
+        left = np.ones(len(calls), bool)
+        while left.any():  # members that agree in what the channel reads share its slow calls
+            first = int(left.argmax())
+            p, read = _watched(calls[first])
+            laws = [self._channel(x, p) for x in self.support.tolist()]
+            alike = left.copy()
+            for name in read if read <= table.keys() else table:  # as after vars(p) or a copy
+                alike &= table[name] == table[name][first]
+            alike[first] = True  # even if it holds a NaN
+            own = places[alike].ravel()
+            log_joint[:, own] += [law.log_density(y.flat[own]) for law in laws]
+            left &= ~alike
+        return log_joint.reshape(-1, *y.shape)
 
-    def _agrees_on_arrays(self, trials: dict[str, Array], readings: Array) -> bool:
+    @np.errstate(all="ignore")
+    def _quickest_way(self, trials: dict[str, Array], readings: Array) -> str | None:
         theta = self.complete({name: trials[name][None, :, None] for name in self.priors})
-        with np.errstate(all="ignore"):
-            expected = self._on_numbers(theta, readings[None, None])
-            try:
-                found = self._on_arrays(theta, readings[None, None])
-                return np.allclose(np.broadcast_to(found, expected.shape), expected, 1e-10, 1e-10)
-            except (TypeError, ValueError, LookupError):
-                return False
+        expected = self._on_numbers(theta, readings[None, None])
+        for way in _WAYS:
+            if way == "recording" and not recorded(self.channel, self.parameters):
+                continue
+            with suppress(TypeError, ValueError, LookupError, AttributeError):
+                found = self._on_arrays(theta, readings[None, None], way)
+                if np.allclose(np.broadcast_to(found, expected.shape), expected, 1e-10, 1e-10):
+                    return way
+        return None
 
     def _channel(self, x: Any, p: Any) -> ScipyLaw:
         law = self.channel(x, p)
@@ -161,6 +176,18 @@ class Custom(Family):
             )
         with np.errstate(divide="ignore"):
             return np.log(source / source.sum(axis=-1, keepdims=True))
+
+
+def _watched(values: dict[str, Any]) -> tuple[SimpleNamespace, set[str]]:
+    """A namespace of these values, and the set of the names that have been read from it."""
+    read: set[str] = set()
+
+    class Parameters(SimpleNamespace):
+        def __getattribute__(self, name: str) -> Any:
+            read.add(name)
+            return super().__getattribute__(name)
+
+    return Parameters(**values), read
 
 
 def _three_values(prior: Any) -> Array:
