@@ -18,7 +18,7 @@ LAYERS = [
     {"laws", "weighing"},
     {"families"},
     {"losses", "likelihood"},
-    {"stand_ins", "batches"},
+    {"stand_ins", "batches", "tailoring", "thinned"},
     {"mixture"},
     {"posterior", "parameters", "joint"},
     {"diagnostics"},

@@ -290,11 +290,16 @@ def test_thinning_keeps_averages_that_it_was_not_shown():
     model = Model(lambda p, q: binomial(20, 30)(p) + binomial(3, 40)(q))
     full = integrate(model, {"p": Beta(1, 1), "q": Beta(1, 1)}, TOL)
     slopes = np.linspace(-3, 3, 40)[:, None]
-    few = thin(lambda at: np.exp(slopes * at["p"] + np.cos(9 * slopes) * at["q"]), full, TOL)
-    assert few.weights.size <= full.weights.size / 4
-    assert few.weights.min() > 0
-    product = (few.members["p"] * few.members["q"] * few.weights).sum()
-    assert product == pytest.approx(21 / 52 * 4 / 45, abs=TOL / 4)
+    at, mass = {name: values[0] for name, values in full.members.items()}, full.weights[0]
+    twins = thin(
+        lambda at: np.exp(slopes * at["p"] + np.cos(9 * slopes) * at["q"]), at, mass, TOL / 2
+    )
+    assert np.intersect1d(twins[0][0], twins[1][0]).size <= twins[0][0].size / 4
+    for kept, weights in twins:
+        assert kept.size <= mass.size / 4
+        assert weights.min() > 0
+        product = (at["p"] * at["q"])[kept] @ weights
+        assert product == pytest.approx(21 / 52 * 4 / 45, abs=TOL / 4)
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from cmix._extremes import least
+from cmix._lazy import once
 from cmix._typing import Array
 from cmix.data.summaries import pick
 from cmix.families.base import Family
@@ -33,7 +34,7 @@ class Need(enum.Enum):
     @classmethod
     def of(cls, kind: Kind) -> "Need":
         """What a statistic of this kind needs, unless it is itself a cdf or a prediction."""
-        return cls.MEANS if kind in ("mean", "size") else cls.CDFS
+        return cls.CDFS if kind == "root" else cls.MEANS
 
 
 class Members:
@@ -59,6 +60,11 @@ class Members:
             values = {name: array.compress(used, axis=1) for name, array in values.items()}
             weights = weights.compress(used, axis=1)
         return cls(family, values, weights)
+
+    @once
+    def thinned(self) -> dict[int, tuple[Any, "list[Members]"]]:
+        """The last thinnings, with what they were made for: an interval, for one, asks twice."""
+        return {}
 
     def take(self, sets: Any) -> "Members":
         return Members(self.family, pick(self.values, sets), self.weights[sets], self.atom)

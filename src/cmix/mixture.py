@@ -3,12 +3,12 @@
 import copy
 import math
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from cmix._extremes import extent
 from cmix._lazy import once
 from cmix._typing import Array
 from cmix.averaging import Members, Need, Statistic
@@ -20,17 +20,16 @@ from cmix.laws import Kind
 from cmix.likelihood import SummaryLikelihood, total_log_likelihood
 from cmix.meshing.charts import Chart
 from cmix.meshing.interpolation import FEW_ROWS, few_rows, interpolated
-from cmix.probes import row_count, telling_rows
+from cmix.probes import FEW, row_count, telling_rows
 from cmix.stand_ins import StandIns, Weighed, chart_near, heaviest
 from cmix.tailoring import Tailor
+from cmix.thinned import Thinned
 from cmix.weighing import maximise, weigh
 from cmix.weighing.members import DROPPED_MASS, QUADRATURE_TOL, Weights
 
 METHODS = ("mixture", "plugin")
-_WORTH_THINNING, _WORTH_ON_MESH = 2**18, 2**16  # members times rows, and times nodes
 _TAILORED_ROWS = 256
 _CHEAP_ROWS = 2**16  # up to which one member's closed forms are quicker than a mesh
-_LINEAR_NODES = 512  # about those of a chart `of_means`
 
 
 class Mixture:
@@ -43,7 +42,6 @@ class Mixture:
         which: Which of the U each sequence is, or None if U = B.
     """
 
-    nodes = math.inf  # about how many a rule's mesh will have, if one served to weigh
     which: Array | None = None
 
     def __init__(
@@ -76,8 +74,6 @@ class Mixture:
                 self.likelihood, self.posterior = stand_ins.weighed(
                     mesh=sooner or reduced.counts.size > FEW_ROWS, rough=method != "plugin"
                 )
-                if self.likelihood.reduced.signed:
-                    self.nodes = 2 * self.likelihood.reduced.counts.size
         except Impossible as error:
             if self.which is not None:
                 error.slice_index = int(np.argmax(self.which == error.slice_index))
@@ -146,32 +142,38 @@ class Mixture:
         log_likelihood = total_log_likelihood(self.family, self.summary, members) - reference
         return (log_likelihood + at_top(self.posterior.log_prior) - np.log(at_top(weights)))[:, 0]
 
-    def members_for(
-        self, rows: Mapping[str, Array], need: Need, nodes: float = math.inf
-    ) -> Members:
-        """The members to average over at these rows, or at a mesh of about so many `nodes`."""
-        posterior = self.posterior
-        if self.family.countable or self.method == "plugin":
-            return Members.of(self.family, posterior)
-        count = row_count(rows)
-        size = posterior.weights.size
-        many = count > max(_TAILORED_ROWS, _WORTH_THINNING / size) and nodes * size > _WORTH_ON_MESH
-        if not ((many and self.family.smooth) or need is Need.CDFS):
-            return Members.of(self.family, posterior)
+    def members_for(self, rows: Mapping[str, Array], need: Need) -> Members:
+        """The members to average over at these rows."""
+        family = self.family
+        if family.countable or self.method == "plugin":
+            return Members.of(family, self.posterior)
         rows = {name: column for name, column in rows.items() if name != "x"}
+        new = not all(self._has_seen(name, column) for name, column in rows.items())
+        if not new and (need is Need.MEANS or (need is Need.CDFS and family.alphabet is not None)):
+            return Members.of(family, self.posterior)
         sources: list[Mapping[str, Array]] = [rows]
         # A sample would miss rare rows, and the fitted mesh has some like them.
-        if count > FEW_ROWS:
+        if row_count(rows) > FEW_ROWS:
             fitted = all(column is self.summary.rows.get(name) for name, column in rows.items())
             sources = [self.likelihood.typical_rows, *([] if fitted else sources)]
-        some = telling_rows(self.family, sources, _TAILORED_ROWS)
-        key = min(count, FEW_ROWS), *(column.tobytes() for column in some.values())
+        some = telling_rows(family, sources, _TAILORED_ROWS)
+        key = new, *(column.tobytes() for column in some.values())
         known_key, members = self._tailored.get(need, (None, None))
         if members is None or known_key != key:
-            tailor = Tailor(self.likelihood, posterior, self.tol or QUADRATURE_TOL, some)
-            members = tailor.members(need, count)
+            tailor = Tailor(self.likelihood, self.posterior, self.tol or QUADRATURE_TOL, some)
+            members = tailor.members(need, new)
             self._tailored[need] = key, members
         return members
+
+    def _has_seen(self, name: str, column: Array) -> bool:
+        """Whether a column is among the fitted values; or, if those lie densely, in their range."""
+        own = self.summary.rows.get(name)
+        if column is own or own is None or not own.size:
+            return column is own
+        if own.size <= FEW and not (name == "y" and self.family.columns["y"].domain.whole):
+            return np.array_equal(column, own) or bool(np.isin(column, own).all())
+        asked, fitted = extent(column), self.summary.extent(name)
+        return fitted.low <= asked.low and asked.high <= fitted.high
 
     @once
     def _tailored(self) -> dict[Need, tuple[Any, Members | None]]:
@@ -231,31 +233,28 @@ class Rule:
 
     def on_shared(self, rows: dict[str, Array]) -> Array:
         mixture, size = self.mixture, rows["y"].size
+        members = mixture.members_for(rows, self.need)
         if size <= _TAILORED_ROWS or mixture.family.countable:
-            return self.function(mixture.members_for(rows, self.need), rows)
-        chart, nodes = self._chart(rows)
-        members = mixture.members_for(rows, self.need, nodes)
+            return self.function(members, rows)
+        tol = mixture.tol or QUADRATURE_TOL
+        function = Thinned(members, self.function, self.kind, self.need, tol)
         cheap = members.weights.size == 1 and self.kind != "root" and not members.atom
         cheap = cheap and mixture.family.alphabet is None
         few = few_rows(members.weights.size)
-        if size <= (_CHEAP_ROWS if cheap else few) or chart is None:
-            return self.function(members, rows)
-        unit = None if self.kind == "size" else partial(members.evaluate, lambda law: law.std())
-        tol = 0.5 * (mixture.tol or QUADRATURE_TOL)
-        return interpolated(chart, rows, partial(self.function, members), unit, tol, few)
+        if size <= (_CHEAP_ROWS if cheap else few) or (chart := self._chart(rows)) is None:
+            return function(rows)
+        unit = function.std if self.kind in ("mean", "root") else None
+        return interpolated(chart, rows, function, unit, tol / 2, few)
 
-    def _chart(self, rows: dict[str, Array]) -> tuple[Chart | None, float]:
-        """The chart on which to interpolate, if any, and about how many nodes it will have."""
+    def _chart(self, rows: dict[str, Array]) -> Chart | None:
+        """The chart on which to interpolate, if any."""
         mixture = self.mixture
         # Columns beyond the chart's matter to a cdf at varying x, and to the replicates' density.
         if "x" in rows or (self.function is Members.predictive and len(rows) > 2):
-            return None, math.inf
+            return None
         chart = chart_near(mixture.family, mixture.summary, heaviest(mixture.posterior))
-        if chart is None:
-            return None, math.inf
-        if chart.of_means and self.kind == "mean" and min(map(np.size, rows.values())) > 1:
-            return chart.of_means, _LINEAR_NODES
-        return chart, mixture.nodes
+        linear = self.kind == "mean" and min(map(np.size, rows.values())) > 1
+        return chart.of_means if chart and chart.of_means and linear else chart
 
     def on_positions(self, rows: dict[str, Array]) -> Array:
         if self.which is None:

@@ -45,7 +45,7 @@ class Posterior:
 
     def std(self) -> Any:
         """The posterior standard deviations."""
-        return self._each(lambda law: law.std(), "size")
+        return self._each(lambda law: law.std(), "spread")
 
     def pmf(self, x: Any) -> Any:
         """P(X = x). `x` broadcasts against the positions."""

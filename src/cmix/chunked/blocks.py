@@ -71,7 +71,7 @@ class _Portable(Mixture):
         if not mixture.family.countable:
             self.summary, self.posterior = sample_of(mixture.summary).detached(), mixture.posterior
 
-    def members_for(self, rows: Mapping[str, Array], need: Need, nodes: float = 0) -> Members:
+    def members_for(self, rows: Mapping[str, Array], need: Need) -> Members:
         return self.members
 
 

@@ -49,7 +49,6 @@ class Family:
     default_loss: Any = "squared"
     alphabet: Array | None = None  # X's values, if they are finitely many
     replicates: int | None = None
-    smooth = False  # whether X's law is free of kinks and jumps as the readings vary
     settings: tuple[str, ...] = ()  # the attributes, beyond parameters, that define a family
 
     priors: dict[str, Any]

@@ -32,7 +32,6 @@ class BetaBinomial(Family):
 
     parameters = {"mean": PROBABILITIES, "concentration": POSITIVE}
     columns = {"y": Column(COUNTS), "trials": Column(COUNTS, ceiling=np.asarray)}
-    smooth = True
 
     def __init__(self, mean: Any = UNKNOWN, concentration: Any = UNKNOWN) -> None:
         super().__init__(mean=mean, concentration=concentration)

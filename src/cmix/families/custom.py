@@ -19,7 +19,6 @@ from cmix.priors.scipy_laws import ScipyLaw, is_distribution
 from cmix.special import logsumexp
 
 _INTEGERS = Domain(-COUNTS.high, COUNTS.high, "a whole number", whole=True)
-_SMOOTH = {"norm", "normal", "logistic", "t", "cauchy", "skewnorm", "poisson", "nbinom"}
 # Of calling a channel with arrays of parameters: by its recording, on all x, and on each x in turn.
 _WAYS = ("recording", "arrays", "each x")
 
@@ -68,7 +67,6 @@ class Custom(Family):
             for x in (self.support.min(), self.support.max())
         ]
         self.columns = {"y": Column(_reading_domain(laws + others))}
-        self.smooth = all(_name(law) in _SMOOTH for law in laws + others)
         super().__init__(**parameters)
         readings = np.array([law.ppf(0.4) for law in (laws[0], laws[-1])], dtype=float)
         way = self._quickest_way(trials, readings)
@@ -196,11 +194,6 @@ def _three_values(prior: Any) -> Array:
         return prior.ppf(np.array([0.1, 0.5, 0.9]))
     values = np.sort(prior.window(3).values) if isinstance(prior, Discrete) else np.array([prior])
     return values[[0, values.size // 2, -1]]
-
-
-def _name(law: ScipyLaw) -> str:
-    frozen = getattr(law.distribution, "dist", None)
-    return type(frozen or law.distribution).__name__.lower().removesuffix("_gen")
 
 
 def _reading_domain(laws: list[ScipyLaw]) -> Domain:

@@ -48,7 +48,6 @@ class GammaPoisson(Family):
         "background": NON_NEGATIVE,
     }
     columns = {"y": Column(COUNTS), "exposure": Column(NON_NEGATIVE, 1.0, ceiling=_most_counts)}
-    smooth = True
 
     def __init__(
         self, shape: Any = UNKNOWN, mean: Any = UNKNOWN, sparsity: Any = 0, background: Any = 0

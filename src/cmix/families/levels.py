@@ -43,7 +43,6 @@ class Levels(Family):
 
     parameters = {"noise": NON_NEGATIVE, "probabilities": PROBABILITIES}
     columns = {"y": Column(REALS), "se": Column(NON_NEGATIVE_OR_INFINITE, default=1.0)}
-    smooth = True
     settings = ("levels",)
     alphabet: Array
 

@@ -48,7 +48,6 @@ class NormalMeans(Family):
         "sparsity": PROBABILITIES,
     }
     columns = {"y": Column(REALS), "se": Column(NON_NEGATIVE_OR_INFINITE, default=1.0)}
-    smooth = True
     settings = ("replicates",)
 
     def __init__(

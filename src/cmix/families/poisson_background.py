@@ -32,7 +32,6 @@ class PoissonBackground(Family):
 
     parameters = {"signal": NON_NEGATIVE, "background": NON_NEGATIVE}
     columns = {"y": Column(COUNTS)}
-    smooth = True
 
     def __init__(self, signal: Any, background: Any) -> None:
         super().__init__(signal=signal, background=background)

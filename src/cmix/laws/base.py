@@ -8,8 +8,8 @@ from cmix._typing import Array
 TIE = 1e-12  # relative; see the kernels in _core/ordered.pyx
 
 # A statistic of a law is a place of X, in closed form ("mean") or searched for ("root"); or it is
-# a positive number, wanted to a relative accuracy ("size").
-Kind = Literal["mean", "root", "size"]
+# its standard deviation ("spread"), or a probability or density ("size").
+Kind = Literal["mean", "root", "spread", "size"]
 
 
 class Law:

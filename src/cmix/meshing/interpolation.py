@@ -17,7 +17,7 @@ Function = Callable[[Mapping[str, Array]], Array]  # from rows to (1, R) values
 
 def few_rows(members: int) -> int:
     """The most rows that are cheaper one by one, if each is an average over so many members."""
-    return min(FEW_ROWS, max(256, 2**20 // members))
+    return min(FEW_ROWS, max(1024, 2**20 // members))
 
 
 def interpolated(

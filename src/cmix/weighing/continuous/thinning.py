@@ -6,9 +6,9 @@ import numpy as np
 
 from cmix._typing import Array
 from cmix.weighing.continuous.accuracy import resample
-from cmix.weighing.members import Weights
 
 Terms = Callable[[Mapping[str, Array]], Array]  # F functions at K members, as (F, K)
+Rule = tuple[Array, Array]  # some of the nodes, and their new weights
 
 _CANDIDATES = 1500
 _INFLUENTIAL = 500
@@ -17,17 +17,13 @@ _FREE_NODES = 10  # cost next to nothing, so they may go well beyond tol
 _BLOCK = 512
 
 
-def thin(terms: Terms, weights: Weights, tol: float) -> Weights:
-    """Nodes whose averages of `terms` are within tol / 4 of the rule's; or the rule itself.
+def thin(terms: Terms, members: Mapping[str, Array], mass: Array, tol: float) -> list[Rule]:
+    """Two small rules whose averages of `terms` are within tol / 2 of the whole's; or none.
 
     The terms are samples of a smooth family of functions, so a few combinations span them all, and
     non-negative least squares matches those with as many nodes. The odd terms are held back to
     check that the match extends to the rest of the family. A few that fail may join the others.
     """
-    from scipy.optimize import nnls
-
-    mass = weights.weights[0]
-    members = {name: column[0] for name, column in weights.members.items()}
     candidates, root = wide_sample(mass)
     wanted = None
     if len(candidates) < len(mass):
@@ -40,32 +36,39 @@ def thin(terms: Terms, weights: Weights, tol: float) -> Weights:
         wanted = np.einsum("fk,k->f", sample, mass)
     centred = sample - wanted[:, None]
     span = Span(centred * root)
-    fitted, floor = np.arange(len(wanted)) % 2 == 0, 4 * tol
-    span.extend(fitted, tol / 30, _FREE_NODES)
-    while floor > tol / 1000 and fitted.mean() < 0.7:
+    fitted, floor = np.arange(len(wanted)) % 2 == 0, 8 * tol
+    span.extend(fitted, tol / 15, _FREE_NODES)
+    while floor > tol / 500 and fitted.mean() < 0.7:
         span.extend(fitted, floor, _MOST_NODES)
-        if len(span.pivots) >= min(_MOST_NODES, len(candidates) / 2):
+        if len(span.pivots) >= min(_MOST_NODES, len(candidates) / 4):
             break
-        basis = np.array([root, *span.directions])
-        try:
-            found = nnls(basis, np.eye(len(basis))[0], maxiter=50 * len(basis))[0] * root
-        except RuntimeError:  # it did not settle
-            break
-        kept = np.flatnonzero(found)
-        found = found[kept] / found.sum()
-        errors = abs(np.einsum("fk,k->f", centred[:, kept], found))
-        if errors.max() <= tol / 4:
-            kept = candidates[kept]
-            return weights._replace(
-                members={name: column[:, kept] for name, column in weights.members.items()},
-                weights=found[None],
-                log_prior=weights.log_prior[:, kept] + np.log(found / mass[kept]),
-            )
-        if errors[fitted].max() > tol / 8:
+        basis, rules, appeal = np.array([root, *span.directions]), [], np.ones(len(root))
+        for _ in range(2):
+            kept, found = _matching(basis * appeal, root * appeal)
+            errors = abs(np.einsum("fk,k->f", centred[:, kept], found))
+            if not (kept.size and errors.max() <= tol / 2):
+                break
+            rules.append((candidates[kept], found))
+            appeal[kept] = 1e-3  # the second rule takes these nodes only if it must
+        else:
+            return rules
+        if not kept.size or errors[fitted].max() > tol / 4:
             floor /= 3
         else:
             fitted[np.argsort(-errors)[: 1 + len(errors) // 50]] = True
-    return weights
+    return []
+
+
+def _matching(basis: Array, root: Array) -> Rule:
+    """Few nodes, with weights under which the basis averages to its first unit vector."""
+    from scipy.optimize import nnls
+
+    try:
+        found = nnls(basis, np.eye(len(basis))[0], maxiter=50 * len(basis))[0] * root
+    except RuntimeError:  # it did not settle
+        found = 0 * root
+    kept = np.flatnonzero(found)
+    return kept, found[kept] / found.sum()
 
 
 def wide_sample(mass: Array) -> tuple[Array, Array]:
