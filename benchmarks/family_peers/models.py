@@ -152,10 +152,16 @@ class RatesInBackground:
 
     def fit(y, exposure, compiled):
         def objective(theta):
-            return -np.log(RatesInBackground.splits(*theta, y, exposure)[0].sum(axis=0)).mean()
+            masses, rate = RatesInBackground.splits(*theta, y, exposure)
+            (shape, mean), j, total = np.exp(theta), np.arange(len(masses)), masses.sum(axis=0)
+            rates = (shape + j @ masses / total) / rate  # the slopes are posterior means
+            log_rates = sp.digamma(shape + j) @ masses / total - np.log(rate)
+            by_mean = shape * (rates.mean() / mean - 1)
+            by_shape = shape * (log_rates.mean() + math.log(shape / mean) - sp.digamma(shape))
+            return -np.log(total).mean(), np.array([by_mean - by_shape, -by_mean])
 
         start = [1.0, math.log(y.mean() / exposure.mean())]
-        return optimize.minimize(objective, start, method="L-BFGS-B", tol=1e-12).x
+        return optimize.minimize(objective, start, jac=True, method="L-BFGS-B").x
 
     def law(a, b, y, exposure):
         masses, rate = RatesInBackground.splits(a, b, y, exposure)
