@@ -29,10 +29,10 @@ def log_likelihoods(family, summary, **members):
 def ration_terms(monkeypatch, most):
     block, spent = likelihood._block, [0]
 
-    def counted(family, rows, counts, members, size):
+    def counted(family, formula, rows, counts, members, size):
         spent[0] += counts.size * size
         assert spent[0] < most, "the search has stalled"
-        return block(family, rows, counts, members, size)
+        return block(family, formula, rows, counts, members, size)
 
     monkeypatch.setattr(likelihood, "_block", counted)
 

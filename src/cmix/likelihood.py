@@ -1,9 +1,10 @@
 """A family's likelihood of summarised readings, as step 2 needs it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from cmix._extremes import greatest
 from cmix._typing import Array
 from cmix.data.summaries import Summary, pick
 from cmix.families.base import Family
-from cmix.families.protocol import check_formulas
+from cmix.families.protocol import check_formulas, is_built_in
 from cmix.priors import typical_value
 from cmix.probes import FEW, Probes, ranked_rows, telling_rows
 from cmix.weighing.members import Box
@@ -25,12 +26,12 @@ _LAST, _MIDDLE = np.s_[..., None], np.s_[:, None]  # where an array gains an axi
 def total_log_likelihood(family: Family, summary: Summary, members: Mapping[str, Array]) -> Array:
     """Σ_rows count · ln P_θ(row), as (B, K), for members that each broadcast to (B, K)."""
     batch, rows = summary.counts.shape
-    size = 1
+    formula, size = summary.formula or family.log_likelihood, 1
     for values in members.values():
         size = max(size, values.shape[1])
     terms = _BLOCK if family.alphabet is None else _BLOCK // min(family.alphabet.size, 4)
     if batch * rows * size <= terms:
-        total = _block(family, summary.rows, summary.counts, members, size)
+        total = _block(family, formula, summary.rows, summary.counts, members, size)
     else:
         shared = all(len(array) == 1 for array in (*members.values(), *summary.rows.values()))
         row_step = min(rows, terms)
@@ -45,6 +46,7 @@ def total_log_likelihood(family: Family, summary: Summary, members: Mapping[str,
             some = slice(k * member_step, (k + 1) * member_step)
             total[sets, some] += _block(
                 family,
+                formula,
                 pick(summary.rows, sets, some_rows),
                 summary.counts[sets, some_rows],
                 pick(members, sets, some),
@@ -64,6 +66,7 @@ def total_log_likelihood(family: Family, summary: Summary, members: Mapping[str,
 
 def _block(
     family: Family,
+    formula: Callable[[Any, Any], Array],
     rows: Mapping[str, Array],
     counts: Array,
     members: Mapping[str, Array],
@@ -76,7 +79,7 @@ def _block(
     rows_last = batch == 1 and length >= min(size, 64)
     along_members, along_rows = (_LAST, _MIDDLE) if rows_last else (_MIDDLE, _LAST)
     terms = np.asarray(
-        family.log_likelihood(
+        formula(
             family.complete({name: values[along_members] for name, values in members.items()}),
             SimpleNamespace(**{name: column[along_rows] for name, column in rows.items()}),
         )
@@ -98,7 +101,7 @@ class SummaryLikelihood:
     def __init__(self, family: Family, reduced: Summary, readings: Summary) -> None:
         self.family, self.reduced, self.readings = family, reduced, readings
         self.batch = reduced.batch
-        if not type(family).__module__.startswith("cmix.") and readings.counts.size:
+        if not is_built_in(family) and readings.counts.size:
             theta = {n: np.full((1, 1, 1), typical_value(p)) for n, p in family.priors.items()}
             rows = {name: column[:1, None, :_PROBES] for name, column in readings.rows.items()}
             check_formulas(family, family.complete(theta), SimpleNamespace(**rows))

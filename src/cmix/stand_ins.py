@@ -13,6 +13,7 @@ from cmix.data.summaries import Summary, scattered
 from cmix.errors import ConvergenceError
 from cmix.families.anchors import sample_of
 from cmix.families.base import Family
+from cmix.families.protocol import is_built_in
 from cmix.likelihood import SummaryLikelihood, total_log_likelihood
 from cmix.meshing.charts import Chart
 from cmix.meshing.compression import Compression
@@ -208,4 +209,7 @@ def chart_near(family: Family, readings: Summary, members: Values) -> Chart | No
     theta = family.complete({name: values[0] for name, values in members.items()})
     y = readings.column("y")
     sample = y[scattered(y.size, _CHART_SAMPLE)]
-    return family.chart(theta, sample) if sample.size else None
+    chart = family.chart(theta, sample) if sample.size else None
+    if chart and not is_built_in(family):  # these two hold only for the formulas they were made for
+        return chart._replace(stand_ins=None, of_means=None)
+    return chart

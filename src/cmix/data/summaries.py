@@ -42,9 +42,11 @@ class Summary:
         rows: One float array per column, each broadcasting to (B, R).
         counts: (B, R) floats. A row of count 0 is ignored.
         signed: Whether the rows are stand-ins, whose counts may be negative.
+        formula: For stand-ins with columns of their own, what replaces a family's `log_likelihood`.
     """
 
     signed = False
+    formula: Callable[[Any, Any], Array] | None = None
 
     def __init__(self, rows: dict[str, Array], counts: Array, signed: bool = False) -> None:
         self.rows, self.counts, self.batch, self.signed = rows, counts, len(counts), signed

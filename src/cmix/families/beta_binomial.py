@@ -38,8 +38,6 @@ class BetaBinomial(Family):
 
     def log_likelihood(self, theta: Any, rows: Any) -> Array:
         a, b = _beta_parameters(theta)
-        if hasattr(rows, "tried"):
-            return histograms.proportion_terms(a, b, theta.mean, rows)
         y, trials = rows.y, rows.trials
         if np.any(trials > HUGE_COUNT):  # the law of one of two such counts, given their sum
             return (
@@ -63,14 +61,13 @@ class BetaBinomial(Family):
         return x, rng.binomial(columns["trials"].astype(np.int64), x)
 
     def chart(self, theta: Any, sample: Array) -> Chart:
-        chart = Chart(
+        return Chart(
             ("count", "count"),
             lambda rows: (rows.y, rows.trials - rows.y),
             lambda y, failures: {"y": y, "trials": y + failures},
+            stand_ins=histograms.of_proportions,
+            of_means=histograms.BY_TRIALS,
         )
-        if type(self) is not BetaBinomial:  # a subclass may have other formulas
-            return chart
-        return chart._replace(stand_ins=histograms.of_proportions, of_means=histograms.BY_TRIALS)
 
     def default_priors(self, summary: Summary) -> Mapping[str, Any]:
         return {"mean": continuous.Beta(1, 1), "concentration": continuous.BetaPrime(10.0)}

@@ -80,17 +80,16 @@ class GammaPoisson(Family):
         return x, rng.poisson(columns["exposure"] * (x + theta.background))
 
     def chart(self, theta: Any, sample: Array) -> Chart:
-        chart = Chart(
+        plain = self.known.get("sparsity") == self.known.get("background") == 0
+        return Chart(
             ("count", "ratio"),
             lambda rows: (rows.y, rows.exposure),
             lambda y, exposure: {"y": y, "exposure": exposure},
             levels=(0, 1),
             blind=("exposure", 0),
+            stand_ins=histograms.of_rates if plain else None,
+            of_means=histograms.BY_EXPOSURE if plain else None,
         )
-        plain = self.known.get("sparsity") == self.known.get("background") == 0
-        if plain and type(self) is GammaPoisson:  # a subclass may have other formulas
-            return chart._replace(stand_ins=histograms.of_rates, of_means=histograms.BY_EXPOSURE)
-        return chart
 
     def default_priors(self, summary: Summary) -> Mapping[str, Any]:
         rate = BetaPrime(_overall_rate(summary))

@@ -49,13 +49,17 @@ def of_proportions(summary: Summary, tol: float) -> Summary | None:
         return None
     rows = {"y": 1.0 * values, "successes": successes, "failures": failures, "tried": tried}
     rows["log_ways"] = (tried - successes - failures) * log_rising(1, values)
-    return Summary(rows, np.ones(values.shape))
+    stand_ins = Summary(rows, np.ones(values.shape))
+    stand_ins.formula = _proportion_terms
+    return stand_ins
 
 
-def proportion_terms(a: Array, b: Array, mean: Array, rows: Any) -> Array:
+def _proportion_terms(theta: Any, rows: Any) -> Array:
     """The beta-binomial log-likelihood's terms at the rows of `of_proportions`."""
-    total = rows.log_ways - rows.tried * log_rising(a + b, rows.y)
-    for share, weight, seen in ((mean, a, rows.successes), (1 - mean, b, rows.failures)):
+    concentration = np.maximum(theta.concentration, 1e-100)  # with the family's own floors
+    total = rows.log_ways - rows.tried * log_rising(concentration, rows.y)
+    for share, seen in ((theta.mean, rows.successes), (1 - theta.mean, rows.failures)):
+        weight = np.maximum(share * concentration, 1e-200)
         events = seen * rows.y
         logs = events * np.log(share)
         if not np.all(share):

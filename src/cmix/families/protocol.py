@@ -9,6 +9,11 @@ from cmix.domains import Column, Domain
 from cmix.pieces import Atoms, Piece, scalar_pieces
 
 
+def is_built_in(family: Any) -> bool:
+    """Whether its formulas are cmix's own, which those of a user's subclass may not be."""
+    return type(family).__module__.startswith("cmix.")
+
+
 def check_declarations(family: Any) -> None:
     """Refuses `parameters` and `columns` that are not as `Family` describes them."""
     name = type(family).__name__
