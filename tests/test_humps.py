@@ -6,6 +6,7 @@ from scipy import special, stats
 
 from cmix.laws import Blend
 from cmix.laws.humps import best_of_humps
+from cmix.laws.smear import Curves, MovingAtom
 from cmix.pieces import Beta, Gamma, Normal, Point
 
 ROWS, MEMBERS = 150, 2
@@ -63,3 +64,24 @@ def test_no_point_has_less_risk(kind, limit, with_atom):
 
     risks = 2 * blended(x) - blended(x - limit) - blended(x + limit)
     assert (risks[0] <= risks.min(axis=0) + 1e-13).all()
+
+
+@pytest.mark.parametrize("limit", [0.3, 1.0, 4.0])
+@np.errstate(all="ignore")
+def test_no_point_has_less_risk_beside_a_smear(limit):
+    rng, rows, sd = np.random.default_rng(2), 1000, 0.01
+    knots = sd * np.linspace(-6.5, 6.5, 4001)
+    null, centre = 10 ** rng.uniform(-3, 0, (1, 1, rows)), rng.normal(0, 2, (1, 1, rows))
+    null[..., :20] = 0
+    smear = MovingAtom("mean", {}, Curves(knots, special.ndtr(knots / sd)[None])).piece(null)
+    law = Blend([Normal(centre, 1.0, 1 - null), smear], np.ones((1, 1)), rows)
+    assert np.isfinite(best_of_humps(law, limit)).mean() > 0.9
+
+    def shortfall(x):
+        parts = (1 - null[0], (x - centre[0])), (null[0] * sd, x / sd)
+        return sum(size * (z * special.ndtr(z) + stats.norm.pdf(z)) for size, z in parts)
+
+    best, steps = law.truncated(limit), np.linspace(-1, 1, 41)[:, None]
+    x = np.vstack([best, best + sd * steps, 3 * sd * steps + 0 * best, steps * centre[0]])
+    risks = 2 * shortfall(x) - shortfall(x - limit) - shortfall(x + limit)
+    assert (risks[0] <= risks.min(axis=0) + 1e-8).all()

@@ -12,7 +12,7 @@ from scipy import special, stats
 from cmix.errors import ConvergenceError
 from cmix.priors import Choice, Multiples, interpret
 from cmix.priors.continuous import Beta, BetaPrime, Cauchy, HalfCauchy
-from cmix.weighing.continuous import integrate, marginal_quantiles, maximise, thin
+from cmix.weighing.continuous import Marginal, integrate, marginal_quantiles, maximise, thin
 
 TOL = 1e-4
 
@@ -284,6 +284,24 @@ def test_marginal_quantiles(successes, failures):
     found = marginal_quantiles(model, priors, integrate(model, priors, TOL), "p", levels, TOL)
     posterior = stats.beta(successes + 0.5, failures + 1)
     np.testing.assert_allclose(posterior.cdf(found), levels, rtol=0, atol=TOL)
+
+
+@pytest.mark.parametrize("spike", [0, 1e-3])
+def test_a_bell_takes_few_slices_unless_it_hides_a_spike(spike):
+    bell, narrow = stats.norm(0, 0.01), stats.norm(0.0042, 1e-5)
+    model = Model(
+        lambda m, n: np.log((1 - spike) * bell.pdf(m) + spike * narrow.pdf(m)) + bell.logpdf(n - m),
+        hints=[{"m": 0.0, "n": 0.0}, {"m": 0.0042, "n": 0.0042}],
+    )
+    priors = {"m": Cauchy(0, 100), "n": Cauchy(0, 100)}
+    marginal = Marginal(model, priors, integrate(model, priors, TOL), "m")
+    model.evaluations = 0
+    knots, (cdf, tilted) = marginal.cumulative(TOL, lambda at: np.exp(10 * at["m"])[None])
+    m = marginal.values(knots)
+    assert abs(cdf - (1 - spike) * bell.cdf(m) - spike * narrow.cdf(m)).max() <= TOL
+    exact = (1 - spike) * np.exp(0.005) * bell.cdf(m - 1e-3) + spike * np.exp(0.042) * narrow.cdf(m)
+    assert abs(tilted - exact).max() <= TOL
+    assert spike or model.evaluations < 500
 
 
 def test_thinning_keeps_averages_that_it_was_not_shown():

@@ -1,7 +1,8 @@
 """The least of E min(|a − X|, limit) where X's law is one hump and at most one atom.
 
 The risk is limit − gain, and the gain is X's law smoothed by a triangle. That leaves a hump with
-one peak, which Newton's method finds. The atom adds a tent, on whose side may lie one more.
+one peak, which Newton's method finds. The atom adds a tent, on whose side may lie one more. A
+narrow smear adds the same tent, with its corners rounded.
 """
 
 from typing import Any
@@ -11,14 +12,20 @@ import numpy as np
 from cmix._typing import Array
 from cmix.laws.base import TIE
 from cmix.laws.roots import rising_root
+from cmix.laws.smear import Smear
 
 _LEAST_LIMIT = 1e-3  # in standard deviations; under a smaller one the slope nears its rounding
+_MOST_BLUR = 0.25  # of the limit and of the hump's width, for half the range of a smear
 
 
 def best_of_humps(law: Any, limit: float) -> Array:
     """The best estimate for each of a `Blend`'s R rows; NaN where its law is not so simple."""
     best, atoms = np.full(law.shape[1], np.nan), law.shared_atoms()
-    smooth = law.part(lambda piece: piece.continuous)
+    smooth = law.part(lambda piece: piece.continuous and not isinstance(piece, Smear))
+    smear, blur = law.part(lambda piece: isinstance(piece, Smear)), 0.0
+    if smear:
+        atoms.append(smear.mean())
+        blur = smear.pieces[0].reach()[0, 0]
     if not smooth or len(atoms) > 1 or len(smooth.pieces) + len(atoms) < len(law.pieces):
         return best
     modes, widths, means = smooth.extremes(lambda piece: (*piece.hump(), piece.mean()))
@@ -26,6 +33,8 @@ def best_of_humps(law: Any, limit: float) -> Array:
     simple = modes[1] - modes[0] <= widths[0] / 2
     if atoms:  # its flanks matter too, and keep their shape if the widths are alike
         simple &= widths[1] <= 2 * widths[0]
+    if smear:
+        simple &= blur <= _MOST_BLUR * np.minimum(limit, widths[0])
     if not simple.any():
         return best
     std = smooth.std()[0]
@@ -37,28 +46,39 @@ def best_of_humps(law: Any, limit: float) -> Array:
     best = _where_slope_is(smooth, limit, np.zeros_like(low), low, high, guess, small)
     if not atoms:
         return best
-    odds = (law.pmf(atoms[0]) * (law.total / smooth.total))[0]
-    return _beside_atom(smooth, limit, best, atoms[0][0], odds, small)
+    odds = ((smear.total if smear else law.pmf(atoms[0]) * law.total) / smooth.total)[0]
+    return _beside_atom(law, smooth, limit, best, atoms[0][0], blur, odds, small)
 
 
 def _beside_atom(
-    hump: Any, limit: float, peak: Array, at: Array, odds: Array, small: Array
+    law: Any, hump: Any, limit: float, peak: Array, at: Array, blur: Any, odds: Array, small: Array
 ) -> Array:
-    """The best once an atom with these odds joins the hump, whose own best is `peak`."""
-    side, far = np.sign(peak - at), np.abs(peak - at) > limit
-    edge = np.where(far, at + side * limit, peak)
-    cdfs, densities, shortfalls = hump.survey(around(np.stack([at, edge]), limit), 3)
+    """The best once an atom with these odds joins the hump, whose own best is `peak`.
+
+    `law` holds both. The atom may be smeared as far as `blur` from its mean.
+    """
+    side, distance = np.sign(peak - at), np.abs(peak - at)
+    far = distance > limit - blur
+    top, edge = at + side * blur, np.where(far, at + side * (limit - blur), peak)
+    cdfs, densities, shortfalls = hump.survey(around(np.stack([top, edge]), limit), 3)
     # At the atom and at the edge of its tent: the hump's pull away from the atom, and its growth.
     pulls, bends = (_bend(values.reshape(3, 2, -1)) for values in (cdfs, densities))
     pulls = np.stack([side * pulls[0], side * pulls[1] * far])
-    best, gain = at.copy(), _bend(shortfalls[::2]) + odds * limit
+    best, gain = at.copy(), _bend(shortfalls[::2]) + odds * (limit - blur)
+    if np.any(blur):
+        faint = odds <= 1e-6 * small  # then the gain may be too flat there to search
+        best[faint] = peak[faint]
+        if (rows := np.flatnonzero((pulls[0] <= odds) & ~faint)).size:
+            some, lean = law.take(rows), side * (pulls[0] - bends[0] * blur) / odds
+            best[rows] = x = _within_smear(some, limit, lean[rows], blur[rows], small[rows])
+            gain[rows] = _gain(some, x, limit) * (1 + odds[rows])
 
     # The pull has one peak on the way, so it falls below the atom's own at most once.
     climbs = (pulls[0] > odds) & (pulls[1] <= odds)
     if (rows := np.flatnonzero(climbs)).size:
         beyond = np.where(far, edge, 2 * peak - at)  # a light atom's root lies next to the peak
-        some, (low, high) = hump.take(rows), np.sort([at[rows], beyond[rows]], axis=0)
-        guess = (at + (edge - at) * (pulls[0] - odds) / (pulls[0] - pulls[1]))[rows]
+        some, (low, high) = hump.take(rows), np.sort([top[rows], beyond[rows]], axis=0)
+        guess = (top + (edge - top) * (pulls[0] - odds) / (pulls[0] - pulls[1]))[rows]
         x = _where_slope_is(some, limit, (side * odds)[rows], low, high, guess, small[rows])
         best[rows], tent = x, limit - np.abs(x - at[rows])
         gain[rows] = _gain(some, x, limit) + odds[rows] * tent
@@ -66,11 +86,22 @@ def _beside_atom(
         lead = _gain(hump.take(rows), peak[rows], limit) - gain[rows]
         wins = lead > TIE * side[rows] * (limit * (1 + odds) - gain)[rows]
         best[rows[wins]] = peak[rows[wins]]
+        # Next to the tent's rounded foot, the peak may move, and gain a little.
+        moved = (distance < limit + 2 * blur)[rows] & (lead > -(odds * blur)[rows])
+        best[rows[moved]] = np.nan
 
     # A pull that peaks unseen between the two is at most the mass within its reach.
     most = np.where(side > 0, cdfs[5] - cdfs[2], cdfs[2] - cdfs[1])
     unseen = (bends[0] > 0) & (bends[1] < 0) & (np.maximum(*pulls) <= odds) & (most > odds)
     return np.where(unseen | np.isnan(peak), np.nan, best)
+
+
+def _within_smear(law: Any, limit: float, lean: Array, blur: Array, small: Array) -> Array:
+    """Where the smear balances the hump, whose pull is about `lean` times the smear's mass."""
+    (smear,) = (piece for piece in law.pieces if isinstance(piece, Smear))
+    at, sd = smear.mean()[0, 0], smear.std()[0, 0]
+    guess = smear.quantile_near(at, sd, (1 + lean) / 2)
+    return _where_slope_is(law, limit, np.zeros_like(at), at - blur, at + blur, guess, small)
 
 
 def _where_slope_is(

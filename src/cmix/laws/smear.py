@@ -35,6 +35,12 @@ class Curves:
         return np.diff(self.heights) / np.diff(self.knots)
 
     @cached_property
+    def bell(self) -> bool:
+        """Whether their sum has a slope that rises and then falls, all but for rounding."""
+        slope = self._slopes.sum(axis=0)
+        return bool(abs(np.diff(slope, prepend=0, append=0)).sum() <= 2.001 * slope.max())
+
+    @cached_property
     def _areas(self) -> Array:
         strips = (self.heights[:, 1:] + self.heights[:, :-1]) / 2 * np.diff(self.knots)
         return np.hstack([np.zeros((len(strips), 1)), strips.cumsum(axis=1)])
@@ -72,6 +78,12 @@ class Smear(Surveyed):
 
     def std(self) -> Any:
         return self.sd
+
+    def reach(self) -> Any:
+        """How far it extends from its mean; infinite unless it is a bell."""
+        low, high = self.curves.knots[[0, -1]]
+        reach = np.maximum(self.centre - low, high - self.centre)
+        return reach if self.curves.bell else reach + np.inf
 
     def survey(self, x: Any) -> Iterator[Any]:
         return self.curves.survey(x, self.shares)

@@ -33,16 +33,22 @@ _NEGLIGIBLE = 1e-4  # times tol²: a share of the posterior, by Laplace's approx
 
 
 def integrate(
-    likelihood: Likelihood, priors: Mapping[str, Prior], tol: float, probe: Probe | None = None
+    likelihood: Likelihood,
+    priors: Mapping[str, Prior],
+    tol: float,
+    probe: Probe | None = None,
+    starts: Hints = (),
 ) -> Weights:
     """The posterior of one sequence, to within `tol` at the likelihood's probe or at another.
+
+    Given `starts`, peaks are sought from those alone.
 
     Raises:
         ConvergenceError: If that takes more than MAX_MEMBERS nodes.
     """
     continuous = {name: p for name, p in priors.items() if isinstance(p, Continuous)}
     return truncate(
-        likelihood, priors, partial(_integrate_windows, likelihood, continuous, tol, probe)
+        likelihood, priors, partial(_integrate_windows, likelihood, continuous, tol, probe, starts)
     )
 
 
@@ -85,10 +91,12 @@ def _integrate_windows(
     priors: Mapping[str, Continuous],
     tol: float,
     probe: Probe | None,
+    starts: Hints,
     windows: Mapping[str, Window],
 ) -> tuple[Weights, Array]:
     """The posterior given finitely many values of the discrete parameters, and its log evidence."""
-    target, peaks = search(likelihood, priors, windows, _find_peaks)
+    find = _climb_from if starts else _find_peaks
+    target, peaks = search(likelihood, priors, windows, find, starts)
     if peaks.heights.max() == -np.inf:
         none = np.zeros((1, len(peaks.cells)))
         return Weights(peaks.members(target), none, none), np.array([-np.inf])
@@ -156,6 +164,10 @@ def _find_peaks(target: Target, hints: Hints) -> Peaks:
             f"fix one of {', '.join(target.chart.priors)}"
         )
     return _climb(target, hinted_starts(target, [*hints, _medians(target.chart)]), bool(hints))
+
+
+def _climb_from(target: Target, hints: Hints) -> Peaks:
+    return climb(target, target.log_posterior, hinted_starts(target, hints), 1e-2, 100)
 
 
 def _medians(chart: Chart) -> dict[str, float]:

@@ -85,9 +85,10 @@ def search(
     priors: Mapping[str, Continuous],
     windows: Mapping[str, Window],
     find: Callable[[Target, Hints], Peaks],
+    hints: Hints = (),
 ) -> tuple[Target, Peaks]:
     """What `find` finds, in a chart anchored near enough to the best peak to resolve it."""
-    hints, parts = likelihood.modes(), _parts(priors)
+    hints, parts = hints or likelihood.modes(), _parts(priors)
     for _ in range(_MOST_ANCHORS):
         charts = [Chart(some, hints[0] if hints else {}) for some in parts]
         target = Target(likelihood, charts, windows)
