@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import cmix
+from cmix import pieces
+from cmix.priors import densities
 
 SUPPORT, SHARES, GAINS = np.array([1, 2, 4]), [0.2, 0.5, 0.3], [0.7, 1.0, 1.6]
 
@@ -65,6 +67,32 @@ def test_a_channel_of_plain_arithmetic_is_called_once_while_fitting():
     calls.clear()
     cmix.denoise([0.5, 3.0], family)
     assert len(calls) == 1
+
+
+@pytest.mark.parametrize(
+    "name", ["norm", "laplace", "logistic", "cauchy", "t", "uniform", "expon", "lognorm"]
+)
+@pytest.mark.parametrize("scale", [1e-150, 2, 1e150, 0, -1])
+@np.errstate(all="ignore")
+def test_plain_densities_equal_those_of_scipy(name, scale):
+    kind = getattr(stats, name)
+    for shapes in [[np.c_[[0.01, 3, 1e9]]], [np.inf], [-1]] if kind.shapes else [[]]:
+        for z in -700, -3, 0, 1, 1.4, 2, 40, np.inf, np.nan:
+            wanted = kind.logpdf(z * scale, *shapes, scale, scale)
+            found = densities.logpdf(kind, z * scale, *shapes, scale, scale=scale)
+            assert_allclose(found, wanted, 1e-12, 1e-12)
+
+
+def test_atoms_are_drawn_in_proportion_and_never_without_mass():
+    masses = np.zeros((2, 300))
+    masses[0, [1, 7, 298]] = 0.2, 0.5, 0.3
+    drawn = pieces.draw(
+        [pieces.Atoms(np.arange(300), masses)], (20_000, 2), np.random.default_rng(0)
+    )
+    values, times = np.unique(drawn[:, 0], return_counts=True)
+    assert values.tolist() == [1, 7, 298]
+    assert_allclose(times / 20_000, [0.2, 0.5, 0.3], atol=0.015)
+    assert np.isnan(drawn[:, 1]).all()
 
 
 def test_a_channel_sees_its_closure_as_it_is_at_each_call():

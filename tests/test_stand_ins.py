@@ -65,10 +65,31 @@ def test_nodes_and_a_histogram_give_the_gamma_poisson_likelihood(shape, mean):
     np.testing.assert_allclose(found - found[0], np.subtract(wanted, wanted[0]), atol=2e-5)
 
 
+@pytest.mark.parametrize("unit", [1e-150, 1, 1e150])
+@pytest.mark.parametrize("counts", [None, rng.integers(0, 4, T) * 1.0], ids=["once", "repeated"])
+def test_two_rows_give_the_normal_likelihood(counts, unit):
+    summary = summary_of(counts, y=unit * (effects + 50), se=np.array([unit]))
+    rows = histograms.of_normals(summary, 1e-4)
+    mean, scale = np.array([50, 47, 0]), np.array([1, 0, 30])
+    terms = stats.norm.logpdf(effects + 50, mean[:, None], np.hypot(scale, 2)[:, None])
+    found = log_likelihoods(cmix.NormalMeans(noise=2), rows, mean=unit * mean, scale=unit * scale)
+    np.testing.assert_allclose(found, (terms - np.log(unit)) @ summary.counts[0], 1e-11)
+
+
+def test_many_replicates_give_the_optimum_of_the_analysis_of_variance():
+    y = effects[:, None] + np.random.default_rng(0).normal(5, 2, (T, 3))
+    within, means = y.var(axis=1, ddof=1).mean(), y.mean(axis=1)
+    fit = cmix.fit(y, cmix.NormalMeans(noise=UNKNOWN, replicates=3), method="plugin")
+    assert fit._mixtures[0][1].likelihood.reduced.counts.size == 2
+    wanted = means - within / 3 / means.var() * (means - means.mean())
+    np.testing.assert_allclose(fit.denoise(y), wanted, atol=1e-4)
+
+
 def test_histograms_give_way_where_rounding_would_show():
     trials = rng.integers(0, 3000, T)
     assert histograms.of_proportions(summary_of(y=trials // 3, trials=trials), 1e-9) is None
     assert histograms.of_rates(summary_of(y=trials, exposure=se), 1e-9) is None
+    assert histograms.of_normals(summary_of(y=1e12 + effects, se=np.ones(1)), 1e-4) is None
 
 
 def test_a_subclass_keeps_its_own_formulas():

@@ -86,7 +86,7 @@ class StandIns:
         If `rough`, the first weighing takes a quarter of the mesh's nodes, and is then corrected.
         """
         chart, rows = chart_near(self.family, self.readings, self.guess), self.rows
-        if chart and chart.stand_ins and (own := chart.stand_ins(rows, self.allowance)):
+        if chart and chart.stand_ins and (own := chart.stand_ins(self.readings, self.allowance)):
             rows = own
         elif chart and mesh and (found := self._on_mesh(chart, rough)):
             return found

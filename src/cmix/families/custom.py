@@ -11,9 +11,9 @@ from cmix._typing import Array, Generator
 from cmix.domains import COUNTS, REALS, Column, Domain
 from cmix.families.base import Family
 from cmix.families.finite import each_member, typical_member
-from cmix.families.levels import checked_alphabet
+from cmix.families.levels import atoms_of, checked_alphabet
 from cmix.families.recording import recorded
-from cmix.pieces import Atoms, Piece
+from cmix.pieces import Piece
 from cmix.priors import Continuous, Discrete
 from cmix.priors.scipy_laws import ScipyLaw, is_distribution
 from cmix.special import logsumexp
@@ -76,9 +76,7 @@ class Custom(Family):
         return logsumexp(self._log_joint(theta, rows.y), axis=0)
 
     def conditional(self, theta: Any, rows: Any) -> list[Piece]:
-        log_joint = self._log_joint(theta, rows.y)
-        log_total = np.maximum(logsumexp(log_joint, axis=0), -1e308)
-        return [Atoms(self.support, np.moveaxis(np.exp(log_joint - log_total), 0, -1))]
+        return [atoms_of(self.support, self._log_joint(theta, rows.y))]
 
     def draw(self, theta: Any, size: Any, rng: Generator, **columns: Any) -> Any:
         p = SimpleNamespace(**each_member(theta)[0][0])

@@ -1,6 +1,6 @@
-"""Stand-ins for many rows of counts, where the log-likelihood falls into terms of one count each.
+"""Stand-ins for many rows, where the log-likelihood needs only a few histograms or moments.
 
-Such terms are large and cancel, so each function gives None if rounding would come near `tol`.
+Its terms are then large and cancel, so each function gives None if rounding would come near `tol`.
 """
 
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 from cmix._core.tally import tally
 from cmix._typing import Array
 from cmix.data.summaries import Summary
-from cmix.families.anchors import sample_of
+from cmix.families.anchors import sample_of, spread_about
 from cmix.meshing.charts import Chart
 from cmix.meshing.mesh import Mesh
 from cmix.special import log_rising
@@ -103,6 +103,24 @@ def of_rates(summary: Summary, tol: float) -> Summary | None:
     }
     counts = np.concatenate([weights.ravel(), counts[loose], rest[values]])
     return Summary({name: row[None] for name, row in rows.items()}, counts[None], signed=True)
+
+
+def of_normals(summary: Summary, tol: float) -> Summary | None:
+    """For a log-likelihood quadratic in y and in any `scatter`, if the other columns are constant.
+
+    Two rows with the readings' mean and variance then stand for all.
+    """
+    rows = {name: column for name, column in summary.rows.items() if name not in ("y", "scatter")}
+    if any(column.size > 1 for column in rows.values()) or not 0 < rows["se"].item() < np.inf:
+        return None
+    size, centre = summary.size.item(), summary.mean_of("y")
+    sd = spread_about(summary, "y", centre)
+    if not _ROUNDING * abs(centre) * size**0.5 < tol * sd < np.inf:
+        return None
+    rows["y"] = np.array([[centre - sd, centre + sd]])
+    if "scatter" in summary.rows:
+        rows["scatter"] = np.full((1, 1), spread_about(summary, "scatter"))
+    return Summary(rows, np.full((1, 2), size / 2))
 
 
 def _histogram(values: Array, counts: Array, bins: int) -> Array:

@@ -1,6 +1,7 @@
 """A few known levels in normal noise."""
 
 import copy
+import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -21,6 +22,7 @@ from cmix.pieces import Atoms, Piece
 from cmix.priors import UNKNOWN
 from cmix.priors.continuous import LogNormal
 from cmix.priors.simplex import Dirichlet, Listed, simplex_prior
+from cmix.special import logsumexp
 from cmix.weighing.members import Box
 
 MAX_UNKNOWN_LEVELS = 4
@@ -50,25 +52,23 @@ class Levels(Family):
         self.levels = self.alphabet = checked_alphabet("levels", levels)
         super().__init__(noise=noise, probabilities=copy.copy(probabilities))
 
-    def _joint(self, theta: Any, rows: Any) -> tuple[Array, Array]:
-        """P(level, y), with the levels on a first axis, over the largest; and the log of that."""
+    def _log_joint(self, theta: Any, rows: Any) -> Array:
+        """ln P(level, y), with the levels on a first axis."""
         axes = np.broadcast(rows.y, rows.se, theta.noise, theta.probabilities[..., 0]).ndim
         levels = self.levels.reshape(-1, *[1] * axes)
-        shares = np.log(np.array(theta.probabilities, ndmin=axes + 1))
-        terms = normal.log_density(rows.y, rows.se, levels, 0.0, theta.noise, 0.0)
-        terms = terms + shares.transpose(-1, *range(axes))
-        top = terms.max(axis=0, initial=-1e308)
-        terms -= top
-        return np.exp(terms, out=terms), top
+        shares = np.array(theta.probabilities, ndmin=axes + 1).transpose(-1, *range(axes))
+        shares, gain = np.log(shares, order="C"), math.sqrt(0.5) / (theta.noise * rows.se)
+        log_peak = np.log(gain / math.sqrt(math.pi))
+        if not math.isfinite(log_peak.sum()):  # some readings are exact, or say nothing
+            return shares + normal.log_density(rows.y, rows.se, levels, 0.0, theta.noise, 0.0)
+        distances = (rows.y - levels) * gain
+        return shares + log_peak - np.square(distances, out=distances)
 
     def log_likelihood(self, theta: Any, rows: Any) -> Array:
-        joint, log_unit = self._joint(theta, rows)
-        return np.log(joint.sum(axis=0)) + log_unit
+        return logsumexp(self._log_joint(theta, rows), axis=0)
 
     def conditional(self, theta: Any, rows: Any) -> list[Piece]:
-        joint, _ = self._joint(theta, rows)
-        joint /= np.maximum(joint.sum(axis=0), 1)  # 0 where the reading is impossible
-        return [Atoms(self.levels, np.moveaxis(joint, 0, -1))]
+        return [atoms_of(self.levels, self._log_joint(theta, rows))]
 
     def draw(self, theta: Any, size: Any, rng: Generator, **columns: Any) -> Any:
         x = rng.choice(self.levels, size, p=theta.probabilities)
@@ -170,6 +170,14 @@ class Levels(Family):
     @cached_property
     def _simplex(self) -> Any:
         return simplex_prior("probabilities", self.probabilities, self.levels.size)
+
+
+def atoms_of(values: Array, log_joint: Array) -> Atoms:
+    """X's law from ln P(x, y), which has the values on a first axis and is overwritten."""
+    log_joint -= log_joint.max(axis=0, initial=-1e308)
+    joint = np.exp(log_joint, out=log_joint)
+    joint /= np.maximum(joint.sum(axis=0), 1)  # 0 where the reading is impossible
+    return Atoms(values, joint.transpose(*range(1, joint.ndim), 0))
 
 
 def checked_alphabet(name: str, values: Any) -> Array:

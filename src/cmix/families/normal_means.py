@@ -12,7 +12,7 @@ from cmix._core import normal
 from cmix._typing import Array, Generator
 from cmix.data.summaries import Summary
 from cmix.domains import NON_NEGATIVE, NON_NEGATIVE_OR_INFINITE, PROBABILITIES, REALS, Column
-from cmix.families import normal_anchors, source_bounds
+from cmix.families import histograms, normal_anchors, source_bounds
 from cmix.families import replicates as several
 from cmix.families.base import Family
 from cmix.meshing.charts import Chart, Scaled, straight_chart
@@ -116,7 +116,11 @@ class NormalMeans(Family):
             distances = np.abs(sample - centre)
             # In a cell far wider than most readings' spread, rounding would swamp their squares.
             unit = min(distances.max() / 2, 30 * np.median(distances) or math.inf)
-            return straight_chart(centre, unit or 1.0, "se")._replace(levels=(0, 1), blind=blind)
+            return straight_chart(centre, unit or 1.0, "se")._replace(
+                levels=(0, 1),
+                stand_ins=histograms.of_normals if self.known.get("sparsity") == 0 else None,
+                blind=blind,
+            )
         # A node on the null would look like many exact readings of it, were the noise to shrink.
         shift = 0.0 if "noise" in self.known else _INSIDE
         return Chart(

@@ -71,7 +71,7 @@ def _record(channel: Channel, names: Iterable[str]) -> Recording | None:
     terms = {name: _Term(lambda _, p, name=name: p[name]) for name in names}  # type: ignore[misc]
     try:
         law = channel(_Term(lambda x, _: x), SimpleNamespace(**terms))
-        method = law.dist.logpmf if ScipyLaw(law).discrete else law.dist.logpdf
+        method = ScipyLaw(law).unfrozen_log_density()
         arguments, keywords = law.args, law.kwds
     except Exception:  # the channel has run on numbers, so only the stand-ins can be at fault
         return None

@@ -50,10 +50,10 @@ def condense(y: Array, se: Array) -> dict[str, Array]:
 def _condense_alike(y: Array, se: float) -> dict[str, Array] | None:
     """The same under one `se`, unless a reading is missing or a square is out of range."""
     count = y.shape[-1]
-    offsets = np.subtract(np.moveaxis(y, -1, 0), y[..., 0], order="C")  # equal readings give 0
+    # From the first reading, so that equal ones give 0 and the squares hardly cancel.
+    offsets = np.subtract(np.moveaxis(y[..., 1:], -1, 0), y[..., 0], order="C")
     shift = np.asarray(offsets.sum(axis=0) / count)
-    offsets -= shift
-    squares = np.asarray(np.einsum("i...,i...", offsets, offsets))
+    squares = np.asarray(np.einsum("i...,i...", offsets, offsets) - shift**2 * count)
     tiny = squares < 1e-280
     if not squares.max(initial=0) < math.inf or offsets[:, tiny].any():
         return None
@@ -71,11 +71,12 @@ def pooled(summary: Summary) -> Summary:
     """The same likelihood, with all the scatter moved to one more row, whose `se` is inf."""
     counts, rows = summary.counts, summary.rows
     unit = np.clip(rows["scatter"].max(initial=0), 1e-300, 1e300)
+    ratios = rows["scatter"] / unit
     totals = {
         "y": 0.0,
         "se": math.inf,
-        "spare": (counts * rows["spare"]).sum(axis=1),
-        "scatter": unit * np.sqrt((counts * (rows["scatter"] / unit) ** 2).sum(axis=1)),
+        "spare": np.einsum("ij,ij->i", counts, rows["spare"]),
+        "scatter": unit * np.sqrt(np.einsum("ij,ij,ij->i", counts, ratios, ratios)),
         "offset": 0.0,
     }
     columns = {name: np.zeros((len(counts), counts.shape[1] + 1)) for name in totals}

@@ -56,6 +56,8 @@ def log_density(pieces: list[Piece], x: Any, at_atom: Any = False) -> Array:
 
 def draw(pieces: list[Piece], shape: tuple[int, ...], rng: Generator) -> Array:
     """One X from each conditional law, or NaN where its weights are all 0."""
+    if len(pieces) == 1 and isinstance(pieces[0], Atoms):
+        return pieces[0].draw(shape, rng)
     first, *others = scalar_pieces(pieces)
     drawn, left = first.draw(shape, rng), rng.random(shape) if others else 0.0
     for earlier, piece in pairwise([first, *others]):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,17 @@ class Atoms(Piece):
             Point(value, self.weight * self.probabilities[..., index])
             for index, value in enumerate(self.values)
         ]
+
+    def draw(self, shape: tuple[int, ...], rng: Generator) -> Any:
+        *edges, total = accumulate(self.probabilities[..., k] for k in range(self.values.size))
+        uniform = rng.random(shape)
+        uniform *= total  # so that rounding leaves nothing over for a value of no mass
+        places = np.zeros(shape, np.min_scalar_type(len(edges)))
+        for edge in edges:
+            places += (uniform >= edge).view(np.uint8)
+        drawn = self.values.astype(float).take(places)
+        allowed = (total > 0) & (self.weight > 0)
+        return drawn if np.all(allowed) else np.where(allowed, drawn, math.nan)
 
 
 @dataclass

@@ -95,7 +95,7 @@ class ScipyContinuous(Continuous):
         self._set(law=law, low=low, high=high)
 
     def logpdf(self, x: Any) -> Array:
-        return self.law.logpdf(x)
+        return self.law.log_density(x)
 
     def cdf(self, x: Any) -> Array:
         return self.law.cdf(x)

@@ -1,10 +1,13 @@
 """One face for scipy's frozen and new-style distributions."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from cmix._typing import Array, Generator
+from cmix.priors import densities
 
 _NEW_STYLE_NAMES = {"ppf": "icdf", "isf": "iccdf", "sf": "ccdf", "logsf": "logccdf"}
 
@@ -32,7 +35,17 @@ class ScipyLaw:
 
     def log_density(self, x: Any) -> Any:
         """The log-pmf of a discrete law, the log-pdf of a continuous one."""
-        return self.logpmf(x) if self.discrete else self.logpdf(x)
+        law = self.distribution
+        if not (hasattr(law, "kwds") and self.is_textbook()):
+            return self.logpmf(x) if self.discrete else self.logpdf(x)
+        return self.unfrozen_log_density()(x, *law.args, **law.kwds)
+
+    def unfrozen_log_density(self) -> Callable[..., Any]:
+        """Of a frozen law: `log_density` as a function of x and of the law's arguments."""
+        kind = self.distribution.dist
+        if self.discrete:
+            return kind.logpmf
+        return partial(densities.logpdf, kind) if self.is_textbook() else kind.logpdf
 
     def is_textbook(self) -> bool:
         """Whether it is one of scipy's named laws, whose densities have no jumps."""

@@ -24,11 +24,12 @@ class Dirichlet:
         }
 
     def assemble(self, name: str, members: Mapping[str, Any]) -> Array:
-        entries, left = [], np.float64(1)
-        for key in self.coordinates(name):
-            entries.append(left * members[key])
-            left = left * (1 - members[key])
-        return np.stack(np.broadcast_arrays(*entries, left), axis=-1)
+        shares = [members[f"{name}_{entry}"] for entry in range(len(self.alpha) - 1)]
+        vectors, left = np.empty((*np.broadcast(*shares, 0).shape, len(self.alpha))), 1.0
+        for entry, share in enumerate(shares):
+            vectors[..., entry], left = left * share, left * (1 - share)
+        vectors[..., -1] = left
+        return vectors
 
 
 @dataclass(frozen=True)
