@@ -76,6 +76,7 @@ class _Sequences:
         same = all(each.reduced is each.readings for each in likelihoods)
         readings = self.reduced if same else _stacked([each.readings for each in likelihoods])
         self.telling = ranked_rows(self.family, readings)
+        self.constants = {name: row for name, row in readings.rows.items() if row.size == 1}
 
     def __call__(self, chosen: Array, members: Mapping[str, Array]) -> Array:
         some = Summary(pick(self.reduced.rows, chosen), self.reduced.counts[chosen])
@@ -83,7 +84,7 @@ class _Sequences:
 
     def probe(self, chosen: Array, members: Mapping[str, Array]) -> tuple[Array, Array]:
         rows = {name: column[:, chosen] for name, column in self.telling.items()}
-        return Probes(self.family, rows).moments(members)
+        return Probes(self.family, rows | self.constants).moments(members)
 
 
 def _stacked(each: list[Summary]) -> Summary:
@@ -91,6 +92,10 @@ def _stacked(each: list[Summary]) -> Summary:
     lengths = np.array([one.counts.shape[1] for one in each])[:, None]
     steps = np.arange(lengths.max())
     places = lengths.cumsum()[:, None] - lengths + np.minimum(steps, lengths - 1)
-    rows = {name: np.concatenate([one.column(name) for one in each]) for name in each[0].rows}
+    rows = {}
+    for name in each[0].rows:
+        column = np.concatenate([one.column(name) for one in each])
+        constant = name != "y" and (column == column[0]).all()  # spares the formulas an axis
+        rows[name] = column[None, :1] if constant else column[places]
     counts = np.concatenate([one.counts[0] for one in each])[places] * (steps < lengths)
-    return Summary({name: column[places] for name, column in rows.items()}, counts)
+    return Summary(rows, counts)

@@ -87,8 +87,8 @@ class Probes:
     """
 
     def __init__(self, family: Family, rows: Mapping[str, Array]) -> None:
-        self.family, self.size, shape = family, len(rows["y"]), np.atleast_2d(rows["y"]).shape
-        self.rows = SimpleNamespace(**{n: row.reshape(*shape, 1) for n, row in rows.items()})
+        self.family, self.size = family, len(rows["y"])
+        self.rows = SimpleNamespace(**{n: np.atleast_2d(row)[..., None] for n, row in rows.items()})
         # Variances of readings near 1e±150 would overflow or underflow.
         top = np.abs(rows["y"]).max(axis=0, initial=0)
         self.unit = np.ldexp(1.0, np.frexp(top)[1])[..., None]

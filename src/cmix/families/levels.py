@@ -61,8 +61,10 @@ class Levels(Family):
         log_peak = np.log(gain / math.sqrt(math.pi))
         if not math.isfinite(log_peak.sum()):  # some readings are exact, or say nothing
             return shares + normal.log_density(rows.y, rows.se, levels, 0.0, theta.noise, 0.0)
-        distances = (rows.y - levels) * gain
-        return shares + log_peak - np.square(distances, out=distances)
+        tops, offsets = shares + log_peak, rows.y - levels
+        # In one array, as a second of this size would fault in fresh pages.
+        terms = np.multiply(offsets, gain, out=np.empty(np.broadcast(tops, offsets).shape))
+        return np.subtract(tops, np.square(terms, out=terms), out=terms)
 
     def log_likelihood(self, theta: Any, rows: Any) -> Array:
         return logsumexp(self._log_joint(theta, rows), axis=0)

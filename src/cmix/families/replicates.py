@@ -83,7 +83,9 @@ def pooled(summary: Summary) -> Summary:
     for name, column in columns.items():
         column[:, -1] = totals[name]
     columns["y"][:, :-1], columns["se"][:, :-1] = rows["y"], rows["se"]
-    return Summary(columns, np.hstack([counts, np.ones((len(counts), 1))]))
+    longer = np.empty(columns["y"].shape)
+    longer[:, :-1], longer[:, -1] = counts, 1
+    return Summary(columns, longer)
 
 
 def log_scatter_density(noise: Any, rows: Any) -> Array:

@@ -22,8 +22,14 @@ def _laplace(y: Array, loc: Any = 0.0, scale: Any = 1.0) -> Array:
 
 
 def _logistic(y: Array, loc: Any = 0.0, scale: Any = 1.0) -> Array:
-    tail = np.abs(y - loc) / -scale
-    return -2 * np.log(np.exp(tail) + 1) + tail - np.log(scale)
+    tail = np.abs(y - loc) * (-1 / scale)
+    terms = np.asarray(np.exp(tail))  # in place from here, as temporaries fault in fresh pages
+    terms += 1
+    np.log(terms, out=terms)
+    terms *= -2
+    terms += tail
+    terms -= np.log(scale)
+    return terms[()]
 
 
 def _t(y: Array, df: Any, loc: Any = 0.0, scale: Any = 1.0) -> Array:
