@@ -83,7 +83,7 @@ class Humps:
         if (len(errors) > 1 or self.target.chart.stretched is not None) and axes > 1:
             degree = 3 if effective > 10 * 3**axes else 1
             self._seek_ridge(sample, tempered, errors)
-            basis = self._basis(sample, tempered)
+            basis = self._basis(sample, tempered, len(errors))
         if transport := Transport.fitted(sample, tempered, basis, degree):
             ridge = self.direction is not None
             self.main = Ridge(transport, self.target) if ridge else transport
@@ -101,9 +101,19 @@ class Humps:
             found = crossing(self.target, sample.take(few, 1), shares, thin)
             self.direction = self.direction if found is None else found
 
-    def _basis(self, points: Array, weights: Array) -> Array:
+    def _bumpy(self) -> Array:
+        """By axis, whether it is a location for which the family guesses several places."""
+        chart, hints = self.target.chart, self.target.likelihood.modes()
+        places = [{hint[name] for hint in hints if name in hint} for name in chart.priors]
+        return np.array([a.linear and len(p) > 1 for a, p in zip(chart.axes, places, strict=True)])
+
+    def _basis(self, points: Array, weights: Array, rules: int) -> Array:
         """The axes in the order of the links. A location goes late, as its spread varies most."""
         axes = np.eye(len(points))
+        if self.direction is None and rules >= 3 and (bumpy := self._bumpy()).any():
+            # What is still wrong lies in bumps, which stay put and narrow as the noise shrinks.
+            # The first two links get a lattice's best projection, and families name noise first.
+            return axes[:, np.argsort(~bumpy, kind="stable")]
         chart = self.target.chart
         lateness = np.array([axis.linear for axis in chart.axes], int)
         if chart.stretched is not None:
