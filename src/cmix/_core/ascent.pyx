@@ -6,7 +6,7 @@ of the local normal approximation long. So neither the steps nor the tests depen
 
 import numpy as np
 
-from libc.math cimport INFINITY, copysign, fabs, hypot, isfinite, sqrt
+from libc.math cimport INFINITY, copysign, fabs, hypot, isfinite, log, sqrt
 from libc.string cimport memset
 
 cdef enum:
@@ -24,7 +24,7 @@ cdef struct Model:  # the quadratic model at a point
     double dual[AXES][AXES]  # the frame's inverse
     double slope[AXES]  # by direction, as is the step
     double step[AXES]
-    double value
+    double value, log_volume  # the latter of the frame
     bint settled  # the frame that was differenced had about the right size
 
 cdef struct Climber:
@@ -122,6 +122,7 @@ cdef bint fit_model(Model* model, const double* values, const double* widest, in
             model.frame[i][a] *= scale
             model.dual[i][a] /= scale
         model.slope[i] *= scale
+        model.log_volume += log(scale)
         bend *= scale * scale
         model.step[i] = model.slope[i] / max(fabs(bend), 1e-12)
         if bend < -1e-3:  # leave a saddle even where it is level
@@ -196,6 +197,7 @@ cdef void advance(
             return
         for i in range(d):  # difference again, clear of the cliff
             climber.trial.step[i] = 0
+            climber.trial.log_volume -= log(16)
             for a in range(d):
                 climber.trial.frame[i][a] /= 16
                 climber.trial.dual[i][a] *= 16
@@ -254,7 +256,8 @@ def climb(
     `evaluate(points, owners)` gives the function at points of shape (d, K), which belong in equal
     runs to the starts numbered `owners`. Each `group` starts in a row share one function. No frame
     reaches beyond `widest` along an axis. Returns the points (d, S), their values (−inf for one
-    that met another), their frames (S, direction, axis), and whether each came to rest.
+    that met another), their frames (S, direction, axis) with their log volumes, and whether each
+    came to rest.
     """
     cdef int d = starts.shape[0], size = 1 + d * (d + 1), a, i, _round
     cdef Py_ssize_t count = starts.shape[1], active = count, k, s
@@ -269,6 +272,7 @@ def climb(
             climbers[s].best.point[a] = starts[a, s]
             climbers[s].best.frame[a][a] = min(widest[a], 0.25)
             climbers[s].best.dual[a][a] = 1 / min(widest[a], 0.25)
+            climbers[s].best.log_volume += log(min(widest[a], 0.25))
         climbers[s].best.value, climbers[s].radius, climbers[s].boost = -INFINITY, INFINITY, 1
         climbers[s].trial = climbers[s].best
     for _round in range(rounds):
@@ -290,13 +294,20 @@ def climb(
         if active == 0:
             break
 
-    found = np.empty((d, count)), np.empty(count), np.empty((count, d, d)), np.empty(count, bool)
+    found = (
+        np.empty((d, count)),
+        np.empty(count),
+        np.empty((count, d, d)),
+        np.empty(count),
+        np.empty(count, bool),
+    )
     points = found[0]
-    cdef double[::1] heights = found[1]
+    cdef double[::1] heights = found[1], log_volumes = found[3]
     cdef double[:, :, ::1] frames = found[2]
-    cdef unsigned char[::1] rested = found[3]
+    cdef unsigned char[::1] rested = found[4]
     for s in range(count):
         heights[s] = -INFINITY if climbers[s].state == MERGED else climbers[s].best.value
+        log_volumes[s] = climbers[s].best.log_volume
         rested[s] = climbers[s].state != CLIMBING
         for a in range(d):
             points[a, s] = climbers[s].best.point[a]

@@ -13,6 +13,7 @@ from cmix.priors import Choice, Continuous, typical_value
 from cmix.priors.continuous import Beta, Cauchy, HalfCauchy, LogNormal
 
 _IMPRECISE = 8  # times the geometric mean of se
+_FEW_EFFECTS = 0.03  # as a share of all X
 
 
 def default_priors(family: Family, summary: Summary) -> Mapping[str, Any]:
@@ -100,7 +101,17 @@ def _from_moments(family: Family, sample: Summary) -> dict[str, float]:
     sparsity = float(family.known.get("sparsity", 0.5))
     error = noise * spread_about(sample, "se") / (spread or 1.0)
     scale = (spread or noise * se) * (max(1 - error**2, 0.05) / max(1 - sparsity, 0.01)) ** 0.5
-    return {"mean": centre, "scale": scale, "noise": noise, "sparsity": sparsity}
+    guess = {"mean": centre, "scale": scale, "noise": noise, "sparsity": sparsity}
+    if spread and "noise" in family.known and {"scale", "sparsity"} <= family.priors.keys():
+        # Without the noise, the moments are share · scale² and 3 · share · scale⁴.
+        errors = np.square(sample.column("se") * (noise / spread))
+        excess = np.square((sample.column("y") - centre) / spread) - errors
+        second = 1 - error**2
+        fourth = sample.mean(excess * (excess - 4 * errors) - 2 * errors * errors) / 3
+        if second > 0.05 and _FEW_EFFECTS * fourth < second**2:  # else outliers may rule them
+            share = min(second**2 / fourth, 0.9) if fourth > 0 else 0.9
+            guess |= {"scale": spread * (second / share) ** 0.5, "sparsity": 1 - share}
+    return guess
 
 
 def _discounted(summary: Summary) -> Summary:

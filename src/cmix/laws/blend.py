@@ -41,6 +41,10 @@ class Blend(Law):
         return self._sum((piece, 1.0) for piece in self.pieces)
 
     @once
+    def _one_member(self) -> bool:
+        return self.weights.size == 1 and self.weights.item() == 1
+
+    @once
     def _summed_weights(self) -> Array:
         width = min(self.shape[1], 2)  # then the sum rounds as those over all the rows do
         total = np.zeros((self.shape[0], width))
@@ -51,6 +55,9 @@ class Blend(Law):
         total = np.zeros((sets or self.shape[0], self.shape[1]))
         for piece, terms in terms_of_pieces:
             terms = np.asarray(terms if _is_whole(piece) else piece.weight * terms)
+            if self._one_member and terms.ndim in (0, 3):
+                total += terms[:, 0] if terms.ndim else terms
+                continue
             same_for_all = terms.shape[-2:-1] in ((), (1,))
             weights = self._summed_weights if same_for_all else self.weights
             shape = (terms.shape[0] if terms.ndim == 3 else 1, weights.shape[1], self.shape[1])

@@ -67,17 +67,8 @@ def climb(target: Target, height: Height, starts: Array, enough: float, rounds: 
         return height(points, owners // group if target.cells > 1 else ONE_CELL)
 
     flat = np.ascontiguousarray(starts.reshape(axes, -1))
-    points, heights, frames, rested = ascent.climb(
-        evaluate, flat, target.chart.widest, group, enough, rounds
-    )
-    return Peaks(
-        points,
-        heights,
-        frames,
-        np.linalg.slogdet(frames)[1],
-        rested,
-        np.arange(flat.shape[1]) // group,
-    )
+    found = ascent.climb(evaluate, flat, target.chart.widest, group, enough, rounds)
+    return Peaks(*found, np.arange(flat.shape[1]) // group)
 
 
 def search(

@@ -48,7 +48,7 @@ class Ridge(NamedTuple):
             return self.target.log_posterior(points) + log_jacobian
 
         starts = np.zeros((1, standard.shape[1]))
-        centres, _, frames, _ = ascent.climb(height, starts, np.array([2.0]), 1, 1e-4, 20)
+        centres, _, frames, *_ = ascent.climb(height, starts, np.array([2.0]), 1, 1e-4, 20)
         return centres[0], _WIDENING * abs(frames.ravel())
 
 

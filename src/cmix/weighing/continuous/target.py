@@ -54,6 +54,8 @@ class Target:
 
     def only(self, cell: int) -> "Target":
         """One of the cells."""
+        if self.cells == 1:
+            return self
         one, own = copy.copy(self), slice(cell, cell + 1)
         one.chart, one.charts, one.cells = self.charts[cell], self.charts[own], 1
         one.discrete = {name: column[own] for name, column in self.discrete.items()}
