@@ -309,11 +309,9 @@ def test_thinning_keeps_averages_that_it_was_not_shown():
     full = integrate(model, {"p": Beta(1, 1), "q": Beta(1, 1)}, TOL)
     slopes = np.linspace(-3, 3, 40)[:, None]
     at, mass = {name: values[0] for name, values in full.members.items()}, full.weights[0]
-    twins = thin(
-        lambda at: np.exp(slopes * at["p"] + np.cos(9 * slopes) * at["q"]), at, mass, TOL / 2
-    )
-    assert np.intersect1d(twins[0][0], twins[1][0]).size <= twins[0][0].size / 4
-    for kept, weights in twins:
+    rules = thin(lambda at: np.exp(slopes * at["p"] + np.cos(9 * slopes) * at["q"]), at, mass, TOL)
+    assert len({tuple(kept) for kept, _ in rules}) == 3
+    for kept, weights in rules:
         assert kept.size <= mass.size / 4
         assert weights.min() > 0
         product = (at["p"] * at["q"])[kept] @ weights

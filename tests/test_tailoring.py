@@ -67,3 +67,13 @@ def test_a_far_reading_is_answered(y, size):
     fit = cmix.fit(np.random.default_rng(3).normal(0, 2, size), cmix.NormalMeans(noise=1))
     assert 0 < fit.denoise([y])[0] <= y
     assert 0 <= fit.predictive([y])[0] < 1e-2
+
+
+def test_an_interpolated_null_rate_is_exactly_zero():
+    rng = np.random.default_rng(4)
+    exposure = rng.lognormal(size=8000)
+    y = rng.poisson(exposure * rng.gamma(2, 2, 8000) * (rng.random(8000) < 0.7))
+    law = cmix.fit(y, cmix.GammaPoisson(sparsity=UNKNOWN), exposure=exposure).posterior(
+        y, exposure=exposure
+    )
+    np.testing.assert_array_equal(law.ppf(0.2) == 0, law.null_probability() >= 0.2)

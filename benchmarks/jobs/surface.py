@@ -143,15 +143,21 @@ def fits(rng):
     yield job("Posterior.std, T = 1e7", y, lambda _: law.std(), by_table(std))
     yield job("Posterior.ppf, T = 1e7", y, lambda _: law.ppf(0.9), by_table(ppf))
 
+    def thinnings(draws):
+        """The draws' distance from a member's share, and their variance over a binomial's."""
+        shares = draws.sum(axis=1, keepdims=True) / y.sum()
+        variances = ((draws - y * shares) ** 2).sum(axis=1) / (y * shares * (1 - shares)).sum(
+            axis=1
+        )
+        return abs(shares - share).min(axis=1).mean(), variances.mean()
+
     y = y[:100_000]
     yield Job(
         "Posterior.sample, 10 of T = 1e5",
         partial(fit.posterior(y).sample, 10, 0),
         {"NumPy": lambda: rng.binomial(y, rng.choice(share, (10, 1), p=w))},
         target=("NumPy", 2),
-        agree=lambda ours, theirs: np.testing.assert_array_less(
-            [ours - y, theirs - y], np.ones((2, 10, y.size))
-        ),
+        agree=lambda *both: np.testing.assert_allclose(*map(thinnings, both), atol=0.01),
     )
     x = rng.binomial(y, 0.4)
     yield Job(

@@ -8,6 +8,7 @@ import numpy as np
 from cmix import pieces as all_pieces
 from cmix._typing import Array
 from cmix.averaging import Members, Need
+from cmix.families.base import Family
 from cmix.laws.smear import split_atom
 from cmix.pieces import Piece, Point, scalar_pieces
 from cmix.priors import Continuous
@@ -21,11 +22,17 @@ _TYPICAL = 128  # members that set the units of error
 _POINTS = 10  # at which each row's cdf is gauged
 
 
+def least_unit(family: Family) -> float:
+    """Errors count in X's standard deviations, or in these if X is a nearly certain letter."""
+    return 0.0 if family.alphabet is None else float(np.ptp(family.alphabet.astype(float))) / 20
+
+
 class Gauge:
     """One sequence's members, seen at `rows` of (P,) columns. Terms are in units of error."""
 
-    def __init__(self, members: Members, rows: Values) -> None:
+    def __init__(self, members: Members, rows: Values, least: float | None = None) -> None:
         self.family, self.probes = members.family, Probes(members.family, rows)
+        self.least = least_unit(self.family) if least is None else least
         chosen, self.shares = integrator().resample(members.weights[0], _TYPICAL)
         self.typical = {name: column[0, chosen] for name, column in members.values.items()}
 
@@ -59,7 +66,8 @@ class Gauge:
         means, variances = self.probes.moments(self.typical)
         centres = np.einsum("pk,k->p", means, self.shares)[:, None]
         spreads = np.einsum("pk,k->p", variances + (means - centres) ** 2, self.shares)[:, None]
-        return centres, np.maximum(spreads, (1e-11 * centres) ** 2 + 1e-300)
+        least = self.least / self.probes.unit + 1e-11 * abs(centres)
+        return centres, np.maximum(spreads, least**2 + 1e-300)
 
     def densities(self, members: Values) -> Array:
         """The rows' densities, over about their averages."""

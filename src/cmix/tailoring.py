@@ -20,6 +20,7 @@ from cmix.weighing.members import Probe, Weights
 
 _FEW = 512  # members; with more, the posterior is too wide for cdfs to vary little
 _SPREAD_ROWS, _SENSITIVE_ROWS, _CDFS = 6, 6, 60
+_RARE = 100  # one over the share of the members that explain a reading
 
 
 class Tailor:
@@ -31,10 +32,7 @@ class Tailor:
         self.likelihood, self.posterior, self.tol, self.rows = likelihood, posterior, tol, rows
         self.family = likelihood.family
         self.fitted = Members(self.family, posterior.members, posterior.weights)
-        self.spread = telling_rows(
-            self.family, [{n: r[None] for n, r in rows.items()}], _SPREAD_ROWS
-        )
-        self.gauge = Gauge(self.fitted, self.spread)
+        self.gauge = Gauge(self.fitted, self._spread(rows))
 
     def members(self, need: Need, new: bool) -> Members:
         """The members for a need. The rows are `new` if they are unlike the fitted ones."""
@@ -60,17 +58,31 @@ class Tailor:
 
     def _for_sensitive_rows(self, need: Need) -> list[Probe]:
         rows = self.rows
+        if need is Need.PREDICTIONS:  # an integral would chase readings that few members explain
+            some, shares = integrator().wide_sample(self.posterior.weights[0])
+            densities = Gauge(self.fitted, rows).densities(self._nodes(some))
+            first, second = (np.einsum("fk,k->f", densities**n, shares**2) for n in (1, 2))
+            usual = (second <= _RARE * first**2) & (first < _RARE)
+            if not usual.any():
+                return []
+            rows = {name: row[usual] for name, row in rows.items()}
         if len(rows["y"]) > _SPREAD_ROWS + _SENSITIVE_ROWS:
             every = Gauge(self.fitted, rows)
             swings = _swings(_probe(every, need)(every.typical)[0], every.shares)
-            worst = np.argsort(-swings, kind="stable")[:_SENSITIVE_ROWS]
-            rows = {name: np.append(row, rows[name][worst]) for name, row in self.spread.items()}
+            worst, spread = np.argsort(-swings, kind="stable")[:_SENSITIVE_ROWS], self._spread(rows)
+            rows = {name: np.append(row, rows[name][worst]) for name, row in spread.items()}
         probe = _probe(Gauge(self.fitted, rows), need)
         return [] if self._steady(probe) else [probe]
 
+    def _spread(self, rows: Values) -> Values:
+        return telling_rows(self.family, [{n: row[None] for n, row in rows.items()}], _SPREAD_ROWS)
+
+    def _nodes(self, chosen: Array | slice) -> Values:
+        return {name: column[0, chosen] for name, column in self.posterior.members.items()}
+
     def _steady(self, probe: Probe) -> bool:
         """Whether it varies so little among the members that the fitted nodes will do."""
-        values = probe({name: column[0] for name, column in self.posterior.members.items()})[0]
+        values = probe(self._nodes(slice(None)))[0]
         return bool(_swings(values, self.posterior.weights[0]).max() <= self.tol)
 
     def _moving_atom(self) -> MovingAtom | None:

@@ -1,17 +1,18 @@
 """Step 3 on many rows, by a few members that stand in for many.
 
-Thinning sees only some of the rows, and is wrong wherever others behave differently. So it makes
-two sets of members, which must then agree at every row that they serve.
+Thinning sees only some of the rows, and is wrong wherever others behave differently. So its result
+is checked at every row, against coarser sets of other members.
 """
 
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 
 from cmix._typing import Array
 from cmix.averaging import Members, Need
 from cmix.data.summaries import pick
-from cmix.gauges import Gauge
+from cmix.gauges import Gauge, least_unit
 from cmix.laws import Kind
 from cmix.probes import row_count, telling_rows
 from cmix.weighing import integrator
@@ -19,80 +20,109 @@ from cmix.weighing import integrator
 Rows = Mapping[str, Array]
 Function = Callable[[Members, Rows], Array]
 
-_FEW_MEMBERS, _FEW_ROWS, _FEW_TERMS = 100, 256, 2**17  # up to these, thinning does not pay
-_PROBES, _ROUNDS = 48, 3
-_CERTAIN = 1 / 20  # of an alphabet's range: the least unit of error
+# Thinning does not pay up to so many rows, or so many members and terms. Roots cost more each.
+_FEW_ROWS, _FEW, _FEW_FOR_ROOTS = 256, (100, 2**17), (24, 2**15)
+_WORTH_HALVING = 2**25  # terms
+_PROBES = {Need.MEANS: 64, Need.CDFS: 48, Need.PREDICTIONS: 256}  # each row gives 4, 12 or 1 terms
 
 
 class Thinned:
-    """A function of the `members` at any rows, within about tol / 2."""
+    """A function of the `members` at any rows, within about tol / 2 of their own average.
+
+    Rows that fail the check are thinned for afresh, up to `retries` times, and then get them all.
+    """
 
     def __init__(
-        self, members: Members, function: Function, kind: Kind, need: Need, tol: float
+        self,
+        members: Members,
+        function: Function,
+        kind: Kind,
+        need: Need,
+        tol: float,
+        retries: int = 3,
     ) -> None:
-        self.members, self.function = members, function
-        self.kind, self.need, self.tol = kind, need, tol
-        self.probes: dict[str, Array] = {}
-        self.twins: list[Members] = []
-        self.rounds = 0
+        self.members, self.function, self.kind, self.need = members, function, kind, need
+        self.tol, self.retries = tol, retries
+        self.sets: list[Members] | None = None  # the finest first
+        self._searches = kind == "root" and members.family.alphabet is None
 
     def __call__(self, rows: Rows) -> Array:
         size, count = self.members.weights.size, row_count(rows)
-        pays = size > _FEW_MEMBERS and count > _FEW_ROWS and size * count > _FEW_TERMS
-        if pays and not self.rounds:
-            self._thin(rows)
-        while self.twins:
-            results = self.function(self.twins[0], rows)
-            doubtful = np.flatnonzero(self._disagreement(rows, results) > self.tol / 3)
-            if not doubtful.size:
-                return results
-            if not pays:
-                break
-            self._thin(pick(rows, slice(1), doubtful))
-        return self.function(self.members, rows)
+        few_members, few_terms = _FEW_FOR_ROOTS if self._searches else _FEW
+        pays = size > few_members and count > _FEW_ROWS and size * count > few_terms
+        if pays and self.sets is None and self.retries >= 0:
+            self.sets = self._thin({name: row for name, row in rows.items() if name != "x"})
+        if not self.sets and size * count > _WORTH_HALVING and self.retries > 0:
+            return self._in_halves(rows)
+        if not self.sets:
+            return self.function(self.members, rows)
+        fine, coarse, other = self.sets
+        results = self.function(fine, rows)
+        gap = self._gauge(fine, rows, results)
+        if (gaps := gap(coarse)).max() <= self.tol / 4:
+            return results
+        # Two sets that are far apart at some rows will agree by chance at others. Three seldom do.
+        failed = np.flatnonzero(~(np.maximum(gaps, gap(other))[0] <= self.tol / 6))
+        retries = self.retries - 1 if failed.size < 0.9 * count else -1
+        results[:, failed] = self._afresh(rows, failed, retries)
+        return results
+
+    def _in_halves(self, rows: Rows) -> Array:
+        """Rows that are more alike need fewer members."""
+        varying = [row[0] for name, row in rows.items() if name != "x" and row.size > 1]
+        order = np.argsort(varying[-1] if varying else rows["x"][0], kind="stable")
+        results = np.empty((1, order.size))
+        for half in np.array_split(order, 2):
+            results[:, half] = self._afresh(rows, half, self.retries - 1)
+        return results
+
+    def _afresh(self, rows: Rows, chosen: Array, retries: int) -> Array:
+        other = Thinned(self.members, self.function, self.kind, self.need, self.tol, retries)
+        return other(pick(rows, slice(1), chosen))
 
     def std(self, rows: Rows) -> Array:
         """X's standard deviation, well enough to serve as a unit."""
-        return (self.twins or [self.members])[0].evaluate(lambda law: law.std(), rows)
+        return (self.sets[1] if self.sets else self.members).evaluate(lambda law: law.std(), rows)
 
-    def _thin(self, rows: Rows) -> None:
-        """Makes the twins afresh, with some of these rows among the probes."""
-        members, rows = self.members, {name: row for name, row in rows.items() if name != "x"}
-        self.rounds, self.twins = self.rounds + 1, []
-        if self.rounds > _ROUNDS:
-            return
-        more = telling_rows(members.family, [rows], _PROBES)
-        odd = len(more["y"]) % 2  # thinning holds back the odd terms, which must be whole rows
-        self.probes = {n: np.r_[self.probes.get(n, []), row, row[:odd]] for n, row in more.items()}
-        key = self.need, *(row.tobytes() for row in self.probes.values())
-        known_key, twins = members.thinned.get(self.rounds, (None, []))
+    def _thin(self, rows: Rows) -> list[Members]:
+        members = self.members
+        probes = telling_rows(members.family, [rows], _PROBES[self.need])
+        odd = len(probes["y"]) % 2  # thinning holds back the odd terms, which must be whole rows
+        probes = {name: np.append(row, row[:odd]) for name, row in probes.items()}
+        key = self.kind, self.need, *(row.tobytes() for row in probes.values())
+        known_key, sets = members.thinned.get(self.retries, (None, []))
         if known_key != key:
-            terms = Gauge(members, self.probes).terms(self.need)
+            # A small standard deviation hangs on light members, which matter to nothing else.
+            least = least_unit(members.family) / (100 if self.kind == "spread" else 1)
+            terms = Gauge(members, probes, least).terms(self.need)
             values = {name: column[0] for name, column in members.values.items()}
-            twins = [
-                Members(
-                    members.family, pick(members.values, slice(1), kept), mass[None], members.atom
-                )
-                for kept, mass in integrator().thin(terms, values, members.weights[0], self.tol / 2)
-            ]
-            members.thinned[self.rounds] = key, twins
-        self.twins = twins
+            rules = integrator().thin(terms, values, members.weights[0], self.tol)
+            some = partial(pick, members.values, slice(1))
+            sets = [Members(members.family, some(kept), w[None], members.atom) for kept, w in rules]
+            members.thinned[self.retries] = key, sets
+        return sets
 
-    def _disagreement(self, rows: Rows, results: Array) -> Array:
-        """Between the twins at each row, in the units of `tol`."""
-        first, second = self.twins
-        alphabet = self.members.family.alphabet
-        if self.kind == "root" and alphabet is None:
-            at_results = {**rows, "x": results}
-            ours, theirs = (m.evaluate(lambda law, x: law.cdf(x), at_results) for m in self.twins)
-            return abs(ours - theirs)
-        if self.kind == "root":  # a choice among letters may flip at a tie, but their law may not
+    def _gauge(self, fine: Members, rows: Rows, results: Array) -> Callable[[Members], Array]:
+        """How far another set is from the fine one at each row, in the units of `tol`."""
+        function, least = self.function, least_unit(fine.family)
+        unit: Array | float = 1.0
+        if self._searches:
+            function, rows = _cdf, {**rows, "x": results}
+        elif self.kind == "root":  # a choice among letters may flip at a tie, but their law may not
+            function, unit = _mean, least
             rows = {name: row for name, row in rows.items() if name != "x"}
-            results, others = (m.evaluate(lambda law: law.mean(), rows) for m in self.twins)
-        else:
-            others = self.function(second, rows)
-        if self.kind == "size":
-            return abs(results - others) / (results if self.need is Need.PREDICTIONS else 1)
-        unit = results if self.kind == "spread" else first.evaluate(lambda law: law.std(), rows)
-        least = 1e-11 * abs(results) if alphabet is None else _CERTAIN * np.ptp(alphabet)
-        return abs(results - others) / np.maximum(unit, least)
+        elif self.need is Need.PREDICTIONS:
+            unit = results
+        elif self.kind != "size":
+            std = results if self.kind == "spread" else self.std(rows)
+            unit = np.maximum(std, least + 1e-11 * abs(results))
+        ours = results if function is self.function else function(fine, rows)
+        return lambda members: abs(function(members, rows) - ours) / unit
+
+
+def _mean(members: Members, rows: Rows) -> Array:
+    return members.evaluate(lambda law: law.mean(), rows)
+
+
+def _cdf(members: Members, rows: Rows) -> Array:
+    return members.evaluate(lambda law, x: law.cdf(x), rows)

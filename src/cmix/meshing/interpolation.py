@@ -59,6 +59,8 @@ def interpolated(
         # A probability next to 1 must not overshoot it.
         ceiling = 1 if values.max() <= 1e-12 else np.inf
         np.minimum(np.exp(results, out=results), ceiling, out=results)
+    elif rounding := _rounding_at_zero(values[trusted]):
+        results[abs(results) <= rounding] = 0
     if rest.size:
         rest, blind = chart.split_blind(rows, rest)
         rough = mesh.population[~trusted]
@@ -69,3 +71,10 @@ def interpolated(
         results[rest] = interpolated(chart, others, function, unit, tol, few, finer)[0]
         results[blind] = results[rest[0]]
     return results[None]
+
+
+def _rounding_at_zero(values: Array) -> float:
+    """The error that other counts in a cell may leave on a result of 0, such as a null rate."""
+    sizes = abs(values)
+    roundings = 1e-13 * sizes.max(axis=(1, 2))
+    return roundings.max(where=sizes.min(axis=(1, 2)) <= roundings, initial=0)

@@ -12,17 +12,17 @@ Rule = tuple[Array, Array]  # some of the nodes, and their new weights
 
 _CANDIDATES = 1500
 _INFLUENTIAL = 500
-_MOST_NODES = 400
+_MOST_NODES = 256
 _FREE_NODES = 10  # cost next to nothing, so they may go well beyond tol
 _BLOCK = 512
 
 
 def thin(terms: Terms, members: Mapping[str, Array], mass: Array, tol: float) -> list[Rule]:
-    """Two small rules whose averages of `terms` are within tol / 2 of the whole's; or none.
+    """Three small rules with about the whole's averages of `terms`, the finest first; or none.
 
     The terms are samples of a smooth family of functions, so a few combinations span them all, and
-    non-negative least squares matches those with as many nodes. The odd terms are held back to
-    check that the match extends to the rest of the family. A few that fail may join the others.
+    non-negative least squares matches those with as many nodes. The two coarse rules match the even
+    terms, until that extends to the odd ones within tol / 4. The fine one matches all, and closer.
     """
     candidates, root = wide_sample(mass)
     wanted = None
@@ -36,35 +36,35 @@ def thin(terms: Terms, members: Mapping[str, Array], mass: Array, tol: float) ->
         wanted = np.einsum("fk,k->f", sample, mass)
     centred = sample - wanted[:, None]
     span = Span(centred * root)
-    fitted, floor = np.arange(len(wanted)) % 2 == 0, 8 * tol
-    span.extend(fitted, tol / 15, _FREE_NODES)
-    while floor > tol / 500 and fitted.mean() < 0.7:
-        span.extend(fitted, floor, _MOST_NODES)
-        if len(span.pivots) >= min(_MOST_NODES, len(candidates) / 4):
+    fitted, floor = np.arange(len(wanted)) % 2 == 0, 4 * tol
+    most, rng = min(_MOST_NODES, len(candidates) // 2), np.random.default_rng(0)
+    span.extend(fitted, tol / 100, min(_FREE_NODES, most - 2))
+    while True:
+        span.extend(fitted, floor, most)
+        coarse = _matching(span, root, np.ones(len(root)))
+        errors = abs(np.einsum("fk,k->f", centred[:, coarse[0]], coarse[1]))
+        if errors.max() <= tol / 4 or len(span.pivots) >= most or floor < tol / 100:
             break
-        basis, rules, appeal = np.array([root, *span.directions]), [], np.ones(len(root))
-        for _ in range(2):
-            kept, found = _matching(basis * appeal, root * appeal)
-            errors = abs(np.einsum("fk,k->f", centred[:, kept], found))
-            if not (kept.size and errors.max() <= tol / 2):
-                break
-            rules.append((candidates[kept], found))
-            appeal[kept] = 1e-3  # the second rule takes these nodes only if it must
-        else:
-            return rules
-        if not kept.size or errors[fitted].max() > tol / 4:
+        if errors[fitted].max() > tol / 8 or fitted.mean() > 0.7:
             floor /= 3
         else:
-            fitted[np.argsort(-errors)[: 1 + len(errors) // 50]] = True
-    return []
+            fitted[np.argsort(-errors)[: 1 + len(errors) // 20]] = True
+    if np.median(errors) > tol:
+        return []
+    other = _matching(span, root, rng.random(len(root)) ** 4)
+    span.extend(True, 1e-6 * tol, len(span.pivots) + 2)
+    span.extend(True, floor / 4, most + most // 2)
+    rules = [_matching(span, root, rng.random(len(root)) ** 2), coarse, other]
+    return [(candidates[kept], w) for kept, w in rules] if all(k.size for k, _ in rules) else []
 
 
-def _matching(basis: Array, root: Array) -> Rule:
-    """Few nodes, with weights under which the basis averages to its first unit vector."""
+def _matching(span: "Span", root: Array, appeal: Array) -> Rule:
+    """Few nodes under which the span averages to 0. Those of more `appeal` are tried first."""
     from scipy.optimize import nnls
 
+    basis = np.array([root, *span.directions]) * appeal
     try:
-        found = nnls(basis, np.eye(len(basis))[0], maxiter=50 * len(basis))[0] * root
+        found = nnls(basis, np.eye(len(basis))[0], maxiter=50 * len(basis))[0] * root * appeal
     except RuntimeError:  # it did not settle
         found = 0 * root
     kept = np.flatnonzero(found)
