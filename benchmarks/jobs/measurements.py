@@ -18,9 +18,16 @@ T = 1_000_000
 
 def close(rms):
     def agree(ours, theirs):
-        assert np.sqrt(np.mean((ours - theirs) ** 2)) <= rms
+        present = ~np.isnan(theirs)
+        assert np.sqrt(np.mean((ours - theirs)[present] ** 2)) <= rms
 
     return agree
+
+
+def without_gaps(peer, y, se):
+    present, estimates = ~np.isnan(y), np.full(y.shape, np.nan)
+    estimates[present] = peer(y[present], se[present])
+    return estimates
 
 
 def jobs():
@@ -36,6 +43,8 @@ def jobs():
             "NumPy": partial(peers.normal_means_numpy, y, se),
             "Numba": partial(peers.normal_means_numba, y, se),
         }
+        if np.isnan(y).any():
+            both = {kind: partial(without_gaps, peer.func, y, se) for kind, peer in both.items()}
         call = partial(cmix.denoise, y, sparse, method=method, se=se)
         return Job(f"normal means, {name}", call, both, target=(against, target), agree=close(rms))
 
@@ -46,6 +55,8 @@ def jobs():
     yield normal("T = 1e5, mixture", y[:100_000], se[:100_000], 2)
     yield normal("T = 1e6, pure noise", rng.normal(0, se), se, 2, rms=0.01)
     yield normal("T = 1e6, outliers", y + 100 * x * (rng.random(T) < 0.01), se, 2)
+    gaps = np.where(np.random.default_rng(2).random(T) < 0.01, np.nan, y)
+    yield normal("T = 1e6, 1% missing", gaps, se, 2)
     spread = np.exp(rng.normal(0, 2, T))
     yield normal("T = 1e6, widely spread se", x + rng.normal(0, spread), spread, 2)
     yield Job(

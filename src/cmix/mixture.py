@@ -18,7 +18,6 @@ from cmix.errors import Crowded, Impossible
 from cmix.families.base import Family
 from cmix.laws import Kind
 from cmix.likelihood import SummaryLikelihood, total_log_likelihood
-from cmix.meshing.charts import Chart
 from cmix.meshing.interpolation import FEW_ROWS, few_rows, interpolated
 from cmix.probes import FEW, row_count, telling_rows
 from cmix.stand_ins import StandIns, Weighed, chart_near, heaviest
@@ -236,25 +235,22 @@ class Rule:
         members = mixture.members_for(rows, self.need)
         if size <= _TAILORED_ROWS or mixture.family.countable:
             return self.function(members, rows)
-        tol = mixture.tol or QUADRATURE_TOL
-        function = Thinned(members, self.function, self.kind, self.need, tol)
         cheap = members.weights.size == 1 and self.kind != "root" and not members.atom
-        cheap = cheap and mixture.family.alphabet is None
-        few = few_rows(members.weights.size)
-        if size <= (_CHEAP_ROWS if cheap else few) or (chart := self._chart(rows)) is None:
-            return function(rows)
-        unit = function.std if self.kind in ("mean", "root") else None
-        return interpolated(chart, rows, function, unit, tol / 2, few)
-
-    def _chart(self, rows: dict[str, Array]) -> Chart | None:
-        """The chart on which to interpolate, if any."""
-        mixture = self.mixture
-        # Columns beyond the chart's matter to a cdf at varying x, and to the replicates' density.
-        if "x" in rows or (self.function is Members.predictive and len(rows) > 2):
-            return None
+        if cheap and mixture.family.alphabet is None and size <= _CHEAP_ROWS:
+            return self.function(members, rows)
         chart = chart_near(mixture.family, mixture.summary, heaviest(mixture.posterior))
-        linear = self.kind == "mean" and min(map(np.size, rows.values())) > 1
-        return chart.of_means if chart and chart.of_means and linear else chart
+        if chart is None:
+            return self.function(members, rows)
+        tol = mixture.tol or QUADRATURE_TOL
+        # All sets of few members would miss a kink that only light members have near a row.
+        function = Thinned(members, self.function, self.kind, self.need, tol, 4 * chart.analytic)
+        # Columns beyond the chart's matter to a cdf at varying x, and to the replicates' density.
+        if "x" in rows or (self.need is Need.PREDICTIONS and len(rows) > 2):
+            return function(rows)
+        if chart.of_means and self.kind == "mean" and min(map(np.size, rows.values())) > 1:
+            chart = chart.of_means
+        unit = function.std if self.kind in ("mean", "root") else None
+        return interpolated(chart, rows, function, unit, tol / 2, few_rows(members.weights.size))
 
     def on_positions(self, rows: dict[str, Array]) -> Array:
         if self.which is None:

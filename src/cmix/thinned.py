@@ -29,20 +29,14 @@ _PROBES = {Need.MEANS: 64, Need.CDFS: 48, Need.PREDICTIONS: 256}  # each row giv
 class Thinned:
     """A function of the `members` at any rows, within about tol / 2 of their own average.
 
-    Rows that fail the check are thinned for afresh, up to `retries` times, and then get them all.
+    Rows that fail the check are thinned for afresh. After `tries` thinnings they get all members.
     """
 
     def __init__(
-        self,
-        members: Members,
-        function: Function,
-        kind: Kind,
-        need: Need,
-        tol: float,
-        retries: int = 3,
+        self, members: Members, function: Function, kind: Kind, need: Need, tol: float, tries: int
     ) -> None:
         self.members, self.function, self.kind, self.need = members, function, kind, need
-        self.tol, self.retries = tol, retries
+        self.tol, self.tries = tol, tries
         self.sets: list[Members] | None = None  # the finest first
         self._searches = kind == "root" and members.family.alphabet is None
 
@@ -50,9 +44,9 @@ class Thinned:
         size, count = self.members.weights.size, row_count(rows)
         few_members, few_terms = _FEW_FOR_ROOTS if self._searches else _FEW
         pays = size > few_members and count > _FEW_ROWS and size * count > few_terms
-        if pays and self.sets is None and self.retries >= 0:
+        if pays and self.sets is None and self.tries:
             self.sets = self._thin({name: row for name, row in rows.items() if name != "x"})
-        if not self.sets and size * count > _WORTH_HALVING and self.retries > 0:
+        if not self.sets and size * count > _WORTH_HALVING and self.tries > 1:
             return self._in_halves(rows)
         if not self.sets:
             return self.function(self.members, rows)
@@ -63,8 +57,8 @@ class Thinned:
             return results
         # Two sets that are far apart at some rows will agree by chance at others. Three seldom do.
         failed = np.flatnonzero(~(np.maximum(gaps, gap(other))[0] <= self.tol / 6))
-        retries = self.retries - 1 if failed.size < 0.9 * count else -1
-        results[:, failed] = self._afresh(rows, failed, retries)
+        tries = self.tries - 1 if failed.size < 0.9 * count else 0
+        results[:, failed] = self._afresh(rows, failed, tries)
         return results
 
     def _in_halves(self, rows: Rows) -> Array:
@@ -73,11 +67,11 @@ class Thinned:
         order = np.argsort(varying[-1] if varying else rows["x"][0], kind="stable")
         results = np.empty((1, order.size))
         for half in np.array_split(order, 2):
-            results[:, half] = self._afresh(rows, half, self.retries - 1)
+            results[:, half] = self._afresh(rows, half, self.tries - 1)
         return results
 
-    def _afresh(self, rows: Rows, chosen: Array, retries: int) -> Array:
-        other = Thinned(self.members, self.function, self.kind, self.need, self.tol, retries)
+    def _afresh(self, rows: Rows, chosen: Array, tries: int) -> Array:
+        other = Thinned(self.members, self.function, self.kind, self.need, self.tol, tries)
         return other(pick(rows, slice(1), chosen))
 
     def std(self, rows: Rows) -> Array:
@@ -90,7 +84,7 @@ class Thinned:
         odd = len(probes["y"]) % 2  # thinning holds back the odd terms, which must be whole rows
         probes = {name: np.append(row, row[:odd]) for name, row in probes.items()}
         key = self.kind, self.need, *(row.tobytes() for row in probes.values())
-        known_key, sets = members.thinned.get(self.retries, (None, []))
+        known_key, sets = members.thinned.get(self.tries, (None, []))
         if known_key != key:
             # A small standard deviation hangs on light members, which matter to nothing else.
             least = least_unit(members.family) / (100 if self.kind == "spread" else 1)
@@ -99,7 +93,7 @@ class Thinned:
             rules = integrator().thin(terms, values, members.weights[0], self.tol)
             some = partial(pick, members.values, slice(1))
             sets = [Members(members.family, some(kept), w[None], members.atom) for kept, w in rules]
-            members.thinned[self.retries] = key, sets
+            members.thinned[self.tries] = key, sets
         return sets
 
     def _gauge(self, fine: Members, rows: Rows, results: Array) -> Callable[[Members], Array]:

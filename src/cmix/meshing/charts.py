@@ -34,7 +34,8 @@ class Chart(NamedTuple):
         forward: From a namespace of columns to the coordinates. The first may be `Scaled`, and
             the second constant.
         backward: From the two coordinates to a dict of columns. Other columns are taken as 0.
-        analytic: Whether the log-likelihood is known to have no kinks, so that cells may be wider.
+        analytic: Whether the log-likelihood is known to have no kinks, so that cells may be wider,
+            and members thinned.
         levels: How often to halve each coordinate's cells from the start.
         stand_ins: From one sequence and a tolerance to a few rows that serve all members in its
             place, or to None. The mesh then has no part in step 2.
