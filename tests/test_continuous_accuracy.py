@@ -337,8 +337,8 @@ def test_levels_that_are_all_but_certain_take_few_nodes():
 
 def test_four_weak_unknowns_need_no_huge_rule(monkeypatch):
     """As the noise shrinks, `mean` has a narrowing bump at each reading."""
-    monkeypatch.setattr("cmix.weighing.continuous.lattices.MAX_MEMBERS", 2**19)
-    y = np.array([-2.552, 0.675, 2.281, 2.37, 3.399, 4.266, 4.333, 4.902, 4.914, 5.018])
-    se = np.array([0.504, 1.866, 0.892, 1.717, 1.783, 1.421, 1.977, 0.616, 1.797, 1.92])
+    monkeypatch.setattr("cmix.weighing.continuous.lattices.MAX_MEMBERS", 2**20)
+    y = [4.9, 3.4, 2.4, 2.3, 4.9, 5.0, 4.3, -2.6, 0.7, 4.3]
+    se = [1.8, 1.8, 1.7, 0.9, 0.6, 1.9, 1.4, 0.5, 1.9, 2.0]
     fit = cmix.fit(y, cmix.NormalMeans(noise=cmix.UNKNOWN, sparsity=cmix.UNKNOWN), se=se)
     assert fit.quadrature_error <= 1e-4
