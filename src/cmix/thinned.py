@@ -57,8 +57,10 @@ class Thinned:
             return results
         # Two sets that are far apart at some rows will agree by chance at others. Three seldom do.
         failed = np.flatnonzero(~(np.maximum(gaps, gap(other))[0] <= self.tol / 6))
-        tries = self.tries - 1 if failed.size < 0.9 * count else 0
-        results[:, failed] = self._afresh(rows, failed, tries)
+        if failed.size > max(count / 8, 16):  # then all three may err alike at the other rows
+            self.sets = []
+            return self(rows)
+        results[:, failed] = self._afresh(rows, failed)
         return results
 
     def _in_halves(self, rows: Rows) -> Array:
@@ -67,11 +69,11 @@ class Thinned:
         order = np.argsort(varying[-1] if varying else rows["x"][0], kind="stable")
         results = np.empty((1, order.size))
         for half in np.array_split(order, 2):
-            results[:, half] = self._afresh(rows, half, self.tries - 1)
+            results[:, half] = self._afresh(rows, half)
         return results
 
-    def _afresh(self, rows: Rows, chosen: Array, tries: int) -> Array:
-        other = Thinned(self.members, self.function, self.kind, self.need, self.tol, tries)
+    def _afresh(self, rows: Rows, chosen: Array) -> Array:
+        other = Thinned(self.members, self.function, self.kind, self.need, self.tol, self.tries - 1)
         return other(pick(rows, slice(1), chosen))
 
     def std(self, rows: Rows) -> Array:
