@@ -46,7 +46,7 @@ class Thinned:
         pays = size > few_members and count > _FEW_ROWS and size * count > few_terms
         if pays and self.sets is None and self.tries:
             self.sets = self._thin({name: row for name, row in rows.items() if name != "x"})
-        if not self.sets and size * count > _WORTH_HALVING and self.tries > 1:
+        if pays and not self.sets and size * count > _WORTH_HALVING and self.tries > 1:
             return self._in_halves(rows)
         if not self.sets:
             return self.function(self.members, rows)
