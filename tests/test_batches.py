@@ -43,21 +43,35 @@ def test_slices_of_other_scales_and_kinds_keep_their_places():
     assert fit[6].family.mean.centre == pytest.approx(y[6].mean(), rel=1e-12, abs=0)
 
 
-def test_the_formulas_are_called_for_many_slices_at_once():
+@pytest.mark.parametrize("length", [6, 150])
+@pytest.mark.parametrize("case", [c for c in CASES if c.continuous], ids=lambda c: c.name)
+def test_each_familys_plug_in(case, length):
+    _, y, data = case.draw((4, length), length)
+    y = y.astype(float)
+    y[2, 0] = np.nan
+    fit = cmix.fit(y, case.continuous, method="plugin", axis=1, **data)
+    for b in range(4):
+        alone = cmix.fit(y[b], case.continuous, method="plugin", **at(data, b))
+        assert fit.log_likelihood[b] == pytest.approx(alone.log_likelihood, abs=1e-7)
+
+
+@pytest.mark.parametrize("method", ["mixture", "plugin"])
+def test_the_formulas_are_called_for_many_slices_at_once(method):
     calls = []
-
-    def channel(x, p):
-        calls.append(x)
-        return stats.norm(x, p.width)
-
-    family = cmix.Custom(lambda p: [0.4, 0.6], channel, [0, 2], width=stats.gamma(5, scale=0.2))
-    y = family.given(width=1).sample((100, 12), rng=0)[1]
+    family = cmix.Custom(
+        lambda p: calls.append(p) or [0.4, 0.6],
+        lambda x, p: stats.norm(x, p.width),
+        [0, 2],
+        width=stats.gamma(5, scale=0.2),
+    )
+    y = family.given(width=1).sample((100, 60), rng=0)[1]
     calls.clear()
-    cmix.fit(y, family, axis=1)
+    cmix.fit(y, family, axis=1, method=method)
     assert len(calls) < 100
 
 
-def test_an_impossible_slice_is_named():
+@pytest.mark.parametrize("method", ["mixture", "plugin"])
+def test_an_impossible_slice_is_named(method):
     family = cmix.Custom(
         lambda p: [1 - p.share, p.share],
         lambda x, p: stats.uniform(x, 2),
@@ -67,4 +81,4 @@ def test_an_impossible_slice_is_named():
     y = np.full((5, 4), 0.5)
     y[3, 2] = 7
     with pytest.raises(ValueError, match=r"y\[3, 2\] is 7"):
-        cmix.denoise(y, family, axis=1)
+        cmix.denoise(y, family, axis=1, method=method)

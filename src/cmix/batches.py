@@ -18,18 +18,18 @@ _MOST_HINTS = 6
 
 
 def weighed_together(
-    family: Family, summary: Summary, tol: float | None
+    family: Family, summary: Summary, method: str, tol: float | None
 ) -> Iterator[tuple[Summary, tuple[SummaryLikelihood, Weights] | None]]:
     """Each sequence, with its likelihood and posterior unless it must be weighed alone."""
     for start in range(0, summary.batch, _GROUP):
         places = range(start, min(start + _GROUP, summary.batch))
         each = [summary.take(slice(place, place + 1)) for place in places]
-        found = _weigh(family, each, tol or QUADRATURE_TOL)
+        found = _weigh(family, each, method, tol or QUADRATURE_TOL)
         yield from ((one, found.get(index)) for index, one in enumerate(each))
 
 
 def _weigh(
-    family: Family, each: list[Summary], tol: float
+    family: Family, each: list[Summary], method: str, tol: float
 ) -> dict[int, tuple[SummaryLikelihood, Weights]]:
     places: list[int] = []
     likelihoods: list[SummaryLikelihood] = []
@@ -41,6 +41,8 @@ def _weigh(
         own = family.resolved(one) if family.unknown else family
         if not _alike(own, likelihoods[0].family if likelihoods else own, one):
             continue
+        if method == "plugin" and own.maximise(reduced) is not None:
+            return {}  # the family has a solver of its own
         if len(guesses := own.modes(one)) <= _MOST_HINTS:
             places.append(place)
             likelihoods.append(SummaryLikelihood(own, reduced, one))
@@ -48,8 +50,17 @@ def _weigh(
     if len(places) < 2:
         return {}
     priors = [likelihood.family.priors for likelihood in likelihoods]
-    found = integrator().integrate_each(_Sequences(likelihoods), priors, hints, tol)
+    if method == "plugin":
+        best = integrator().maximise_each(_Sequences(likelihoods), likelihoods, priors, hints)
+        found = {index: _certain(member) for index, member in best.items()}
+    else:
+        found = integrator().integrate_each(_Sequences(likelihoods), priors, hints, tol)
     return {places[index]: (likelihoods[index], weights) for index, weights in found.items()}
+
+
+def _certain(member: Mapping[str, float]) -> Weights:
+    members = {name: np.full((1, 1), value) for name, value in member.items()}
+    return Weights(members, np.ones((1, 1)), np.zeros((1, 1)))
 
 
 def _alike(family: Family, first: Family, readings: Summary) -> bool:

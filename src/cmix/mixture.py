@@ -198,15 +198,15 @@ def mixtures(
         else:
             yield slice(start, start + batch), mixture
             return
-    elif method == "mixture":
-        for place, (one, weighed) in enumerate(weighed_together(family, summary, tol), start):
+    else:
+        for place, (one, weighed) in enumerate(
+            weighed_together(family, summary, method, tol), start
+        ):
             if weighed:
                 yield slice(place, place + 1), Mixture(weighed[0].family, one, method, tol, weighed)
             else:
                 yield from mixtures(family, one, method, tol, place)
         return
-    else:
-        edges = range(batch + 1)
     for first, end in pairwise(edges):
         yield from mixtures(family, summary.take(slice(first, end)), method, tol, start + first)
 

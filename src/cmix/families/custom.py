@@ -39,7 +39,9 @@ class Custom(Family):
 
     settings = ("source", "channel", "support")
     alphabet: Array
-    _way = "arrays"  # if it `_takes_arrays`, the quickest of `_WAYS` that gives the right answers
+    _way: str = (
+        "arrays"  # if it `_takes_arrays`, the quickest of `_WAYS` that gives the right answers
+    )
 
     def __init__(
         self,
@@ -108,7 +110,7 @@ class Custom(Family):
         else:
             log_channel = self._channel(x, theta).log_density(y)
         log_source = log_source.reshape((1,) * (axes + 1 - log_source.ndim) + log_source.shape)
-        return np.moveaxis(log_source, -1, 0) + log_channel
+        return np.ascontiguousarray(log_source.transpose(-1, *range(axes))) + log_channel
 
     def _on_numbers(self, theta: Any, y: Array) -> Array:
         calls, member = each_member(theta)

@@ -3,7 +3,7 @@
 from cmix.weighing.continuous.accuracy import resample
 from cmix.weighing.continuous.marginals import Marginal, marginal_quantiles
 from cmix.weighing.continuous.mixture import integrate, integrate_each
-from cmix.weighing.continuous.plugin import maximise
+from cmix.weighing.continuous.plugin import maximise, maximise_each
 from cmix.weighing.continuous.thinning import skeleton, thin, wide_sample
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "integrate_each",
     "marginal_quantiles",
     "maximise",
+    "maximise_each",
     "resample",
     "skeleton",
     "thin",

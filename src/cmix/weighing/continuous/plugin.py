@@ -1,8 +1,9 @@
 """The maximum of the likelihood over the closure of the priors' supports."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,9 @@ import numpy as np
 from cmix._typing import Array
 from cmix.errors import ConvergenceError
 from cmix.priors import Continuous, Discrete, Prior
+from cmix.weighing.continuous.chart import Chart
 from cmix.weighing.continuous.peaks import (
+    Height,
     Hints,
     Peaks,
     climb,
@@ -18,9 +21,9 @@ from cmix.weighing.continuous.peaks import (
     scanned_starts,
     search,
 )
-from cmix.weighing.continuous.target import Target
+from cmix.weighing.continuous.target import Target, Targets
 from cmix.weighing.countable import refuse_impossible
-from cmix.weighing.members import Likelihood
+from cmix.weighing.members import Likelihood, Sequences
 
 _ENOUGH = 1e-6  # Newton's last step squares what is left
 _TIE = 1e-8  # in the log likelihood
@@ -31,6 +34,7 @@ _UNBOUNDED = (
 )
 
 
+@np.errstate(all="ignore")
 def maximise(likelihood: Likelihood, priors: Mapping[str, Prior]) -> dict[str, Any]:
     """The member of greatest likelihood for one sequence.
 
@@ -48,20 +52,62 @@ def maximise(likelihood: Likelihood, priors: Mapping[str, Prior]) -> dict[str, A
                 f"the plug-in cannot search the infinitely many values of {name} beside continuous "
                 'parameters; give it a cmix.Choice or a continuous prior, or use method="mixture"'
             )
-    with np.errstate(all="ignore"):
-        target, peaks = search(likelihood, continuous, windows, _find_peaks)
-        best = _highest(peaks)
-        if peaks.heights[best] == -math.inf:
-            refuse_impossible(peaks.heights, peaks.members(target))
-        point, target = peaks.points[:, best, None].copy(), target.only(peaks.cells[best])
-        values = target.chart.values(point)
-        _refuse_collapsed(target, peaks, best)
-        if not _is_sharp(target, peaks, best):
-            values = _move_to_ends(target, values)
-            _refuse_unbounded(target, point, values)
+    return _settled(*search(likelihood, continuous, windows, _find_peaks))
+
+
+@np.errstate(all="ignore")
+def maximise_each(
+    sequences: Sequences,
+    likelihoods: Sequence[Likelihood],
+    priors: Sequence[Mapping[str, Continuous]],
+    hints: Sequence[Hints],
+) -> dict[int, dict[str, Any]]:
+    """What `maximise` would give, for those of many sequences whose first charts resolve it."""
+    charts = [Chart(own, some[0] if some else {}) for own, some in zip(priors, hints, strict=True)]
+    alone = [Target(own, [chart], {}) for own, chart in zip(likelihoods, charts, strict=True)]
+    together, left = Targets(sequences, charts), np.arange(len(charts))
+
+    def height(points: Array, cells: Array) -> Array:
+        return _height(together, points, left[cells])
+
+    most = max(1, *map(len, hints))  # a repeated start costs one round
+    padded = ([*own, *[own[0] if own else {}] * (most - len(own))] for own in hints)
+    starts = np.hstack([hinted_starts(one, own) for one, own in zip(alone, padded, strict=True)])
+    peaks = climb(together, height, starts, _ENOUGH, 100)
+    found = {cell: _of_cell(peaks, cell) for cell in left.tolist()}
+    left = left[[not _is_trusted(alone[cell], found[cell], hints[cell]) for cell in found]]
+    if left.size:
+        others = Targets(sequences, [charts[cell] for cell in left])
+        ends = peaks.points.reshape(starts.shape)[:, left]
+        peaks = _climb_widely(others, height, ends, all(hints))
+        found |= {cell: _of_cell(peaks, place) for place, cell in enumerate(left.tolist())}
+    return {
+        cell: _settled(alone[cell], own)
+        for cell, own in found.items()
+        if own.heights.max() > -math.inf and own.resolved()[own.heights.argmax()]
+    }
+
+
+def _of_cell(peaks: Peaks, cell: int) -> Peaks:
+    """One cell's peaks, as if it were the only one."""
+    own = peaks.take(peaks.cells == cell)
+    return own._replace(cells=own.cells - cell)
+
+
+def _settled(target: Target, peaks: Peaks) -> dict[str, Any]:
+    """The member at the highest peak, or at the end of a range beside it."""
+    best = _highest(peaks)
+    if peaks.heights[best] == -math.inf:
+        refuse_impossible(peaks.heights, peaks.members(target))
+    point, target = peaks.points[:, best, None].copy(), target.only(peaks.cells[best])
+    values = target.chart.values(point)
+    _refuse_collapsed(target, peaks, best)
+    if not _is_sharp(target, peaks, best):
+        values = _move_to_ends(target, values)
+        _refuse_unbounded(target, point, values)
     if not peaks.rested[best]:
         raise ConvergenceError(
-            f"the search for the most likely {', '.join(continuous)} did not settle; "
+            f"the search for the most likely {', '.join(target.chart.priors)} did not settle; "
             'fix a parameter, or use method="mixture"'
         )
     members = target.members(values)
@@ -69,16 +115,26 @@ def maximise(likelihood: Likelihood, priors: Mapping[str, Prior]) -> dict[str, A
 
 
 def _find_peaks(target: Target, hints: Hints) -> Peaks:
-    """Trusts the family's guesses only where they lead to a sharp peak."""
-
-    def height(points: Array, cells: Array) -> Array:
-        return target.log_likelihood(target.chart.values(points, cells), cells)
-
+    height = partial(_height, target)
     peaks = climb(target, height, hinted_starts(target, hints), _ENOUGH, 100)
-    if hints and _is_sharp(target, peaks, _highest(peaks)):
+    if _is_trusted(target, peaks, hints):
         return peaks
-    found = peaks.points.reshape(len(peaks.points), target.cells, -1)
-    starts = [found, scanned_starts(target, height, 8 if hints else 16)]
+    ends = peaks.points.reshape(len(peaks.points), target.cells, -1)
+    return _climb_widely(target, height, ends, bool(hints))
+
+
+def _height(target: Target, points: Array, cells: Array) -> Array:
+    return target.log_likelihood(target.chart.values(points, cells), cells)
+
+
+def _is_trusted(target: Target, peaks: Peaks, hints: Hints) -> bool:
+    """The family's guesses are trusted only where they lead to a sharp peak."""
+    return bool(hints) and _is_sharp(target, peaks, _highest(peaks))
+
+
+def _climb_widely(target: Target, height: Height, ends: Array, hinted: bool) -> Peaks:
+    """Climbs on from the `ends` of the first climbs, and from the high points of a scan."""
+    starts = [ends, scanned_starts(target, height, 8 if hinted else 16)]
     return climb(target, height, np.concatenate(starts, axis=2), _ENOUGH, 2000)
 
 
