@@ -122,10 +122,12 @@ class Posterior:
         ]
 
     @np.errstate(all="ignore")
+    @keeps_recordings
     def _each(self, statistic: Statistic, kind: Kind, dtype: np.dtype[Any] = _FLOAT) -> Any:
         return self._positions.apply(self._rules(statistic, kind), dtype)
 
     @np.errstate(all="ignore")
+    @keeps_recordings
     def _at(self, statistic: Callable[[Any, Any], Array], x: Any) -> Any:
         values, positions = self._positions.beside("x", x, widen=True)
         values = (values if values.ndim else np.asarray(values)).astype(float)

@@ -12,6 +12,7 @@ from cmix.data.positions import Positions
 from cmix.data.summaries import Summary
 from cmix.errors import Impossible
 from cmix.families.base import Family, check_family
+from cmix.families.recording import keeps_recordings
 from cmix.mixture import METHODS, Mixture, Rule, mixtures
 
 
@@ -49,6 +50,7 @@ def weigh(
         blame.refuse(error, positions, error.slice_index)
 
 
+@keeps_recordings
 def estimate(positions: Positions, weighed: Any, family: Family, loss: Any, out: Any) -> Any:
     """Steps 3 and 4."""
     dtype = loss.dtype(family, positions.dtype)

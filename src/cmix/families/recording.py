@@ -29,7 +29,7 @@ def keeps_recordings(function: Callable[P, T]) -> Callable[P, T]:
 
     @wraps(function)
     def scoped(*args: P.args, **kwargs: P.kwargs) -> T:
-        token = _kept.set({})
+        token = _kept.set(_kept.get({}))
         try:
             return function(*args, **kwargs)
         finally:
