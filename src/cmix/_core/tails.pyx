@@ -1,4 +1,4 @@
-"""Tail probabilities of the normal, gamma and beta laws, over arrays that broadcast.
+"""Tail probabilities of the gamma and beta laws, over arrays that broadcast.
 
 A gamma law is a beta law whose b is vast, so one method serves both. The tail on the far side of x
 from the mean is `front`, the density of ln x or of logit x, times a factor: a continued fraction
@@ -16,13 +16,11 @@ from cmix._core.vector_math cimport atanh_series, vector_exp, weighted
 
 cdef extern from *:
     """
-    CMIX_VECTORISE(normal_block)
     CMIX_VECTORISE(gamma_front_block)
     CMIX_VECTORISE(beta_front_block)
     CMIX_VECTORISE(gamma_block)
     CMIX_VECTORISE(beta_block)
     """
-    void normal_block_vectorised(void*, Py_ssize_t, int) noexcept nogil
     void gamma_front_block_vectorised(void*, Py_ssize_t, int) noexcept nogil
     void beta_front_block_vectorised(void*, Py_ssize_t, int) noexcept nogil
     void gamma_block_vectorised(void*, Py_ssize_t, int) noexcept nogil
@@ -33,22 +31,10 @@ cdef enum:
     LARGE = 500  # the fraction takes about 3·√min(a, b) steps, so from here the integral is faster
     MOST_STEPS = 1000
     HALF_NODES = 12
-    MILLS_TERMS = 22
 
 cdef const double VAST = 1e100
 cdef const double DEPTH = 40  # the integral ends where its integrand has fallen by e^40
 
-# Φ(−z)·exp(z²/2) / t, for t = 4 / (4 + z) and z up to 39: a Chebyshev fit, in powers of 2t − 1.
-cdef double[MILLS_TERMS] MILLS = [
-    -5.494082731493367e-10, 2.944623145408513e-09, -1.818954841419871e-09,
-    -1.8871021986326752e-08, 3.587518516939577e-08, 6.635897864914938e-08,
-    -2.5272891055186513e-07, -1.5693555854244134e-07, 1.4785950202586915e-06,
-    1.7915387047869368e-07, -8.785682185583872e-06, -4.771044063780186e-07,
-    5.777363087424801e-05, 3.3336090869307535e-05, -0.0004077046013979807,
-    -0.0008699230936025637, 0.0018850472407764675, 0.01509914372284383,
-    0.0466304644899434, 0.09678435018555112, 0.15197416049297274,
-    0.18882128260393788,
-]
 # Half of Gauss–Legendre's rule on [0, 1]. The other half mirrors it.
 cdef double[HALF_NODES] PLACES = [
     0.0024063900014893447, 0.012635722014345263, 0.0308627239986336, 0.056792236497799464,
@@ -71,21 +57,6 @@ cdef struct Tails:
     double count[GROUP]  # (a + b)·min(x, y)
     double turned[GROUP]
     double factor[GROUP]
-
-
-cdef void normal_block "normal_block"(void* data, Py_ssize_t n, int _thread) noexcept nogil:
-    cdef Block b = (<Block*>data)[0]
-    cdef double t, u, even, odd, tail
-    cdef Py_ssize_t i, k
-    for i in range(n):
-        b.out[i] = vector_exp(-0.5 * b.arguments[0][i] * b.arguments[0][i])
-    for i in range(n):
-        t = 4 / (4 + fabs(b.arguments[0][i]))
-        u, odd, even = 2 * t - 1, 0, 0
-        for k in range(MILLS_TERMS // 2):
-            odd, even = odd * (u * u) + MILLS[2 * k], even * (u * u) + MILLS[2 * k + 1]
-        tail = b.out[i] * t * (even + u * odd)
-        b.out[i] = 1 - tail if b.arguments[0][i] > 0 else tail
 
 
 cdef inline double fall(double count, double mean, double gap) noexcept nogil:
@@ -231,11 +202,6 @@ cdef void gamma_block "gamma_block"(void* data, Py_ssize_t n, int _thread) noexc
 
 cdef void beta_block "beta_block"(void* data, Py_ssize_t n, int _thread) noexcept nogil:
     fill_tails(data, n, False)
-
-
-def normal_cdf(z):
-    """Φ(z)."""
-    return evaluate(normal_block_vectorised, (z,), 1.2)
 
 
 def gamma_front(a, z):

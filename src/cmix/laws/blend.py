@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from cmix._core.normal_tails import add_surveys
 from cmix._core.sums import add_weighted_sum
 from cmix._lazy import once
 from cmix._typing import Array
@@ -14,7 +15,7 @@ from cmix.laws.humps import best_of_humps
 from cmix.laws.quantiles import quantiles
 from cmix.laws.table import Table
 from cmix.laws.truncated import least_truncated_risk
-from cmix.pieces import Atoms, Binomial, Piece, Point, scalar_pieces
+from cmix.pieces import Atoms, Binomial, Normal, Piece, Point, scalar_pieces
 
 _MAX_VALUES = 2**12  # of a discrete law that is built from several pieces
 
@@ -227,11 +228,20 @@ class Blend(Law):
 
     def survey(self, x: Array, count: int) -> list[Array]:
         """The first `count` of the cdf, the density and the shortfall, at points (M, R)."""
-        surveys = [piece.survey(x[:, None]) for piece in self.pieces]
-        return [
-            self._sum(zip(self.pieces, map(next, surveys), strict=True), len(x)) / self.total
-            for _ in range(count)
-        ]
+        sums, x = np.zeros((3, *x.shape)), np.ascontiguousarray(x)
+        for piece in self.pieces:
+            if type(piece) is Normal:
+                shares, centres, sds = map(self._by_member, (piece.weight, piece.centre, piece.sd))
+                add_surveys(x, np.ascontiguousarray(self.weights[0]), shares, centres, sds, sums)
+            else:
+                for total, terms in zip(sums[:count], piece.survey(x[:, None]), strict=False):
+                    total += self._sum([(piece, terms)], len(x))
+        return [*sums[:count] / self.total]
+
+    def _by_member(self, field: Any) -> Array:
+        shape = (1, self.weights.shape[1], self.shape[1])
+        full = field if np.shape(field) == shape else np.broadcast_to(field, shape)
+        return np.ascontiguousarray(full[0], float)
 
 
 def _is_whole(piece: Piece) -> bool:

@@ -1,11 +1,12 @@
 """An atom whose place has a continuous posterior, which smears it into a density."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from cmix._core.curves import survey
 from cmix._typing import Array
 from cmix.pieces import Piece, Point, scalar_pieces
 from cmix.pieces.continuous import Surveyed
@@ -41,25 +42,18 @@ class Curves:
         return bool(abs(np.diff(slope, prepend=0, append=0)).sum() <= 2.001 * slope.max())
 
     @cached_property
-    def _areas(self) -> Array:
+    def _table(self) -> Array:
         strips = (self.heights[:, 1:] + self.heights[:, :-1]) / 2 * np.diff(self.knots)
-        return np.hstack([np.zeros((len(strips), 1)), strips.cumsum(axis=1)])
+        areas = np.hstack([np.zeros((len(strips), 1)), strips.cumsum(axis=1)])
+        fields = self.heights[:, :-1], self._slopes, areas[:, :-1]
+        return np.transpose(fields, (2, 0, 1)).copy()
 
     def survey(self, x: Any, coefficients: tuple[Array, ...]) -> Iterator[Array]:
-        """A combination of them, then its slope, then its integral."""
-
-        def combine(table: Array, index: Array) -> Array:
-            terms = (c * row.take(index) for c, row in zip(coefficients, table, strict=True))
-            return reduce(np.add, terms)
-
-        held = np.clip(x, self.knots[0], self.knots[-1])
-        index = np.searchsorted(self.knots[1:-1], held)
-        left, slope = combine(self.heights, index), combine(self._slopes, index)
-        offset = held - self.knots.take(index)
-        height = left + slope * offset
-        yield height.clip(0, 1)
-        yield slope.clip(0) * (x == held)
-        yield combine(self._areas, index) + (left + height) / 2 * offset + height * (x - held)
+        """A combination of them, each (1, 1, R), then its slope, then its integral."""
+        shares = np.concatenate(coefficients)[:, 0]
+        points = np.ascontiguousarray(x + np.zeros_like(coefficients[0]))
+        found = survey(self.knots, self._table, shares, points.reshape(-1, shares.shape[1]))
+        return iter(found.reshape(3, *points.shape))
 
 
 class Smear(Surveyed):

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from cmix import special
-from cmix._core.tails import beta_front, beta_tail, gamma_front, gamma_tail, normal_cdf
+from cmix._core.normal_tails import normal_cdf
+from cmix._core.tails import beta_front, beta_tail, gamma_front, gamma_tail
 from cmix._lazy import scipy_special
 from cmix._typing import Array, Generator
 from cmix.pieces.base import Piece

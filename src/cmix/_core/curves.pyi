@@ -1,0 +1,3 @@
+from cmix._typing import Array
+
+def survey(knots: Array, table: Array, shares: Array, x: Array) -> Array: ...

@@ -1,0 +1,124 @@
+"""The normal cdf, alone or summed over the members of a mixture."""
+
+from libc.math cimport fabs
+
+from cmix._core.elementwise cimport Block, evaluate
+from cmix._core.parallel cimport run
+from cmix._core.vector_math cimport vector_exp
+
+
+cdef extern from *:
+    """
+    CMIX_VECTORISE(normal_block)
+    CMIX_VECTORISE(survey_task)
+    """
+    void normal_block_vectorised(void*, Py_ssize_t, int) noexcept nogil
+    void survey_task_vectorised(void*, Py_ssize_t, int) noexcept nogil
+
+cdef enum:
+    MILLS_TERMS = 22
+    STRIP = 128  # rows of one task
+
+cdef const double PEAK = 0.3989422804014327  # 1 / √(2π)
+
+# Φ(−z)·exp(z²/2) / t, for t = 4 / (4 + z) and z up to 39: a Chebyshev fit, in powers of 2t − 1.
+cdef double[MILLS_TERMS] MILLS = [
+    -5.494082731493367e-10, 2.944623145408513e-09, -1.818954841419871e-09,
+    -1.8871021986326752e-08, 3.587518516939577e-08, 6.635897864914938e-08,
+    -2.5272891055186513e-07, -1.5693555854244134e-07, 1.4785950202586915e-06,
+    1.7915387047869368e-07, -8.785682185583872e-06, -4.771044063780186e-07,
+    5.777363087424801e-05, 3.3336090869307535e-05, -0.0004077046013979807,
+    -0.0008699230936025637, 0.0018850472407764675, 0.01509914372284383,
+    0.0466304644899434, 0.09678435018555112, 0.15197416049297274,
+    0.18882128260393788,
+]
+
+cdef struct Job:
+    const double* x
+    const double* weights
+    const double* shares
+    const double* centres
+    const double* sds
+    double* out
+    Py_ssize_t points, members, rows
+
+
+cdef inline double cdf_of(double z, double bell) noexcept nogil:
+    """Φ(z), given exp(−z²/2)."""
+    cdef double t = 4 / (4 + fabs(z)), u = 2 * t - 1, odd = 0, even = 0, tail
+    cdef Py_ssize_t k
+    for k in range(MILLS_TERMS // 2):
+        odd, even = odd * (u * u) + MILLS[2 * k], even * (u * u) + MILLS[2 * k + 1]
+    tail = bell * t * (even + u * odd)
+    return 1 - tail if z > 0 else tail
+
+
+cdef void normal_block "normal_block"(void* data, Py_ssize_t n, int _thread) noexcept nogil:
+    cdef Block b = (<Block*>data)[0]
+    cdef Py_ssize_t i
+    for i in range(n):
+        b.out[i] = vector_exp(-0.5 * b.arguments[0][i] * b.arguments[0][i])
+    for i in range(n):
+        b.out[i] = cdf_of(b.arguments[0][i], b.out[i])
+
+
+cdef void survey_task "survey_task"(void* data, Py_ssize_t index, int _thread) noexcept nogil:
+    cdef Job job = (<Job*>data)[0]
+    cdef Py_ssize_t first = index // job.points * STRIP, at = index % job.points * job.rows + first
+    cdef Py_ssize_t n = min(<Py_ssize_t>STRIP, job.rows - first), i, j, k
+    cdef double precisions[STRIP]
+    cdef double zs[STRIP]
+    cdef double bells[STRIP]
+    cdef double sums[3][STRIP]
+    cdef double cdf, mass, height
+    for i in range(n):
+        sums[0][i] = sums[1][i] = sums[2][i] = 0
+    for k in range(job.members):
+        if job.weights[k] == 0:
+            continue
+        j = k * job.rows + first
+        for i in range(n):
+            precisions[i] = 1 / job.sds[j + i]
+            zs[i] = (job.x[at + i] - job.centres[j + i]) / job.sds[j + i]
+            bells[i] = vector_exp(-0.5 * zs[i] * zs[i])
+        for i in range(n):
+            cdf, height = cdf_of(zs[i], bells[i]), PEAK * bells[i]
+            mass = job.weights[k] * job.shares[j + i]
+            sums[0][i] += mass * cdf
+            sums[1][i] += mass * height * precisions[i]
+            height = (job.x[at + i] - job.centres[j + i]) * cdf + job.sds[j + i] * height
+            sums[2][i] += mass * height
+    for k in range(3):
+        for i in range(n):
+            job.out[k * job.points * job.rows + at + i] += sums[k][i]
+
+
+def normal_cdf(z):
+    """Φ(z)."""
+    return evaluate(normal_block_vectorised, (z,), 1.2)
+
+
+def add_surveys(
+    const double[:, ::1] x,
+    const double[::1] weights,
+    const double[:, ::1] shares,
+    const double[:, ::1] centres,
+    const double[:, ::1] sds,
+    double[:, :, ::1] out,
+):
+    """Adds the cdf, the density and the shortfall at x, (M, R), to `out`, (3, M, R).
+
+    The laws are (K, R), each with the mass weights[k] · shares[k, r]. A zero weight hides a law.
+    """
+    cdef Job job
+    job.points, job.members, job.rows = x.shape[0], weights.shape[0], x.shape[1]
+    if job.points * job.members * job.rows == 0:
+        return
+    job.x, job.weights, job.shares = &x[0, 0], &weights[0], &shares[0, 0]
+    job.centres, job.sds, job.out = &centres[0, 0], &sds[0, 0], &out[0, 0, 0]
+    run(
+        survey_task_vectorised,
+        &job,
+        job.points * ((job.rows + STRIP - 1) // STRIP),
+        2.0 * job.points * job.members * job.rows,
+    )
