@@ -304,6 +304,14 @@ def test_a_bell_takes_few_slices_unless_it_hides_a_spike(spike):
     assert spike or model.evaluations < 500
 
 
+def test_a_marginal_survives_a_rule_whose_evidence_is_slightly_off():
+    model, priors = Model(binomial(2, 5)), {"p": Beta(1, 1)}
+    rule = integrate(model, priors, TOL)
+    rule = rule._replace(log_prior=rule.log_prior + 2.5 * TOL)
+    (median,) = marginal_quantiles(model, priors, rule, "p", [0.5], TOL)
+    assert stats.beta(3, 6).cdf(median) == pytest.approx(0.5, abs=TOL)
+
+
 def test_thinning_keeps_averages_that_it_was_not_shown():
     model = Model(lambda p, q: binomial(20, 30)(p) + binomial(3, 40)(q))
     full = integrate(model, {"p": Beta(1, 1), "q": Beta(1, 1)}, TOL)

@@ -157,12 +157,21 @@ class Marginal:
             knots.append(low + (high - low) * (_KNOTS + 1) / 2)
             sums.append(sums[-1][:, -1:] + done[low, high])
         total = sums[-1][0, -1]
-        if pending or not abs(total - 1) <= 2 * tol:
+        if pending or not self._is_whole(total, tol):
             raise ConvergenceError(
                 f"the posterior cdf of {self.name} is too rough to reach an error of {tol:.1g}; "
                 f"raise tol, or fix {self.name}"
             )
         return np.concatenate(knots), np.hstack(sums) / total
+
+    def _is_whole(self, total: float, tol: float) -> bool:
+        """Whether the slices hold all the evidence. If not, the rule's own error may be why."""
+        if abs(total - 1) <= 2 * tol:
+            return True
+        if not abs(total - 1) <= 10 * tol:
+            return False
+        finer = _log_evidence(self.likelihood, weigh(self.likelihood, self.priors, tol / 4))
+        return abs(total * math.exp(self.log_evidence - finer) - 1) <= 2 * tol
 
     def _densities(self, z: Array, tol: float, terms: Terms | None, starts: Hints = ()) -> Array:
         """The posterior density of z, then that times each term's conditional mean."""
