@@ -22,7 +22,7 @@ Function = Callable[[Members, Rows], Array]
 
 # Thinning does not pay up to so many rows, or so many members and terms. Roots cost more each.
 _FEW_ROWS, _FEW, _FEW_FOR_ROOTS = 256, (100, 2**17), (24, 2**15)
-_WORTH_HALVING = 2**25  # terms
+_WORTH_HALVING = 2**27  # terms
 _PROBES = {Need.MEANS: 64, Need.CDFS: 48, Need.PREDICTIONS: 256}  # each row gives 4, 12 or 1 terms
 
 
@@ -37,15 +37,17 @@ class Thinned:
     ) -> None:
         self.members, self.function, self.kind, self.need = members, function, kind, need
         self.tol, self.tries = tol, tries
-        self.sets: list[Members] | None = None  # the finest first
+        self.sets: list[Members] = []  # the finest first
+        self._spent = 0
         self._searches = kind == "root" and members.family.alphabet is None
 
     def __call__(self, rows: Rows) -> Array:
         size, count = self.members.weights.size, row_count(rows)
         few_members, few_terms = _FEW_FOR_ROOTS if self._searches else _FEW
         pays = size > few_members and count > _FEW_ROWS and size * count > few_terms
-        if pays and self.sets is None and self.tries:
-            self.sets = self._thin({name: row for name, row in rows.items() if name != "x"})
+        budget = size * count * (2 if self._searches else 1)
+        if pays and self.tries and not self.sets and budget > 3 * self._spent:
+            self.sets, self._spent = self._thin(rows, budget), budget
         if pays and not self.sets and size * count > _WORTH_HALVING and self.tries > 1:
             return self._in_halves(rows)
         if not self.sets:
@@ -80,19 +82,19 @@ class Thinned:
         """X's standard deviation, well enough to serve as a unit."""
         return (self.sets[1] if self.sets else self.members).evaluate(lambda law: law.std(), rows)
 
-    def _thin(self, rows: Rows) -> list[Members]:
-        members = self.members
+    def _thin(self, rows: Rows, budget: int) -> list[Members]:
+        members, rows = self.members, {name: row for name, row in rows.items() if name != "x"}
         probes = telling_rows(members.family, [rows], _PROBES[self.need])
         odd = len(probes["y"]) % 2  # thinning holds back the odd terms, which must be whole rows
         probes = {name: np.append(row, row[:odd]) for name, row in probes.items()}
-        key = self.kind, self.need, *(row.tobytes() for row in probes.values())
+        key = self.kind, self.need, budget, *(row.tobytes() for row in probes.values())
         known_key, sets = members.thinned.get(self.tries, (None, []))
         if known_key != key:
             # A small standard deviation hangs on light members, which matter to nothing else.
             least = least_unit(members.family) / (100 if self.kind == "spread" else 1)
             terms = Gauge(members, probes, least).terms(self.need)
             values = {name: column[0] for name, column in members.values.items()}
-            rules = integrator().thin(terms, values, members.weights[0], self.tol)
+            rules = integrator().thin(terms, values, members.weights[0], self.tol, budget)
             some = partial(pick, members.values, slice(1))
             sets = [Members(members.family, some(kept), w[None], members.atom) for kept, w in rules]
             members.thinned[self.tries] = key, sets

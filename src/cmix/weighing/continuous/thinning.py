@@ -12,17 +12,20 @@ Rule = tuple[Array, Array]  # some of the nodes, and their new weights
 
 _CANDIDATES = 1500
 _INFLUENTIAL = 500
-_MOST_NODES = 256
+_MOST_NODES = 160
 _FREE_NODES = 10  # cost next to nothing, so they may go well beyond tol
 _BLOCK = 512
 
 
-def thin(terms: Terms, members: Mapping[str, Array], mass: Array, tol: float) -> list[Rule]:
+def thin(
+    terms: Terms, members: Mapping[str, Array], mass: Array, tol: float, budget: float = np.inf
+) -> list[Rule]:
     """Three small rules with about the whole's averages of `terms`, the finest first; or none.
 
     The terms are samples of a smooth family of functions, so a few combinations span them all, and
     non-negative least squares matches those with as many nodes. The two coarse rules match the even
     terms, until that extends to the odd ones within tol / 4. The fine one matches all, and closer.
+    The search stops before it has cost about as much as `budget` terms.
     """
     candidates, root = wide_sample(mass)
     wanted = None
@@ -37,7 +40,8 @@ def thin(terms: Terms, members: Mapping[str, Array], mass: Array, tol: float) ->
     centred = sample - wanted[:, None]
     span = Span(centred * root)
     fitted, floor = np.arange(len(wanted)) % 2 == 0, 4 * tol
-    most, rng = min(_MOST_NODES, len(candidates) // 2), np.random.default_rng(0)
+    most = int(min(_MOST_NODES, len(candidates) / 2, max(_FREE_NODES, 8 * budget / sample.size)))
+    rng = np.random.default_rng(0)
     span.extend(fitted, tol / 100, min(_FREE_NODES, most - 2))
     while True:
         span.extend(fitted, floor, most)
