@@ -51,3 +51,14 @@ def test_the_plugin_tops_a_grid_on_pure_noise_of_unknown_size(seed):
     share = special.expit(np.linspace(-6, 6, 25))[:, None]
     best = np.log(share * narrow + (1 - share) * wide).sum(axis=-1).max()
     assert fit.log_likelihood >= best - 1e-9
+
+
+@pytest.mark.parametrize("unit", [1e-150, 1e-140, 1e150])
+@pytest.mark.parametrize("sparsity", [0, 0.8])
+def test_medians_beside_an_exact_reading_in_any_unit(unit, sparsity):
+    old, y, se = np.linspace(-4, 5, 30), np.array([-1.3, 2, 1]), np.array([0, 1, 1])
+    family = cmix.NormalMeans(noise=1, sparsity=sparsity)
+    found, wanted = (
+        cmix.fit(old * u, family, se=u).denoise(y * u, "absolute", se=se * u) / u for u in (unit, 1)
+    )
+    np.testing.assert_allclose(found, wanted, atol=2e-4)

@@ -158,3 +158,19 @@ def test_many_rows_are_right_beside_a_kink_that_moves_with_a_parameter():
     expected = special.softmax(np.log(low + high).sum(axis=1)) @ (high / (low + high))
     law = cmix.fit(y, family).posterior(y)
     assert_allclose([law.mean(), law.pmf(1)], [expected] * 2, atol=5e-5)
+
+
+@pytest.mark.parametrize(
+    "prior", [stats.lognorm(1), cmix.Choice([0.5, 1, 2])], ids=["any", "three"]
+)
+def test_a_channel_may_change_its_arguments_in_place(prior):
+    def in_place(x, p):
+        width = p.width
+        width *= 2
+        return stats.norm(x, width)
+
+    found, wanted = (
+        cmix.denoise([0.3, 1.9, 2.8], cmix.Custom(lambda p: [0.5, 0.5], f, [0, 3], width=prior))
+        for f in (in_place, lambda x, p: stats.norm(x, 2 * p.width))
+    )
+    assert_allclose(found, wanted, rtol=1e-9)

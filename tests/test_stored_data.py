@@ -28,7 +28,9 @@ def test_a_stored_fit_opens_and_gives_its_answers(name):
     # Each version is within 1e-4 posterior standard deviations of the truth.
     error = 2e-4 * stored["posterior"].std().max()
     for posterior in stored["posterior"], fit.posterior(**data):
-        assert_allclose(posterior.mean(), stored["mean"], rtol=1e-12)
+        # The first slice's readings were fitted, so they get exactly the stored members.
+        assert_allclose(*(np.atleast_2d(m)[0] for m in (posterior.mean(), stored["mean"])), 1e-12)
+        assert_allclose(posterior.mean(), stored["mean"], rtol=0, atol=error)
         assert_allclose(posterior.ppf(0.5), stored["median"], rtol=0, atol=error)
     updated = fit.update(data["y"], **columns)
     assert_allclose(updated.posterior(**data).mean(), stored["updated"], rtol=0, atol=error)

@@ -77,3 +77,55 @@ def test_an_interpolated_null_rate_is_exactly_zero():
         y, exposure=exposure
     )
     np.testing.assert_array_equal(law.ppf(0.2) == 0, law.null_probability() >= 0.2)
+
+
+def test_a_new_reading_within_the_range_of_many_fitted_ones():
+    old = np.r_[np.random.default_rng(5).normal(size=600), 4.0, -4.0]
+    old_se = np.r_[np.ones(601), 0.005]
+    family = cmix.NormalMeans(noise=1, sparsity=0.8, scale=3, mean=stats.norm(0, 2))
+    y, se, mean = -0.05, 0.005, np.linspace(-0.5, 0.5, 2001)[:, None]
+
+    def null_and_slab(y, se):
+        return 0.8 * stats.norm.pdf(y, mean, se), 0.2 * stats.norm.pdf(y, mean, np.hypot(3, se))
+
+    logs = np.log(sum(null_and_slab(old, old_se))).sum(axis=1) + stats.norm.logpdf(mean[:, 0], 0, 2)
+    null, slab = null_and_slab(y, se)
+    found = cmix.fit(old, family, se=old_se).posterior([y], se=se).null_probability()
+    assert_allclose(found, special.softmax(logs) @ (null / (null + slab)), rtol=0, atol=TOL)
+
+
+def test_a_count_in_a_gap_between_the_fitted_ones():
+    """Only a few members take it for background, and the rules are slow to agree on how few."""
+    old, y, tol = np.r_[np.random.default_rng(0).poisson(1, 20), 200], 27, 1e-3
+    fit = cmix.fit(old, cmix.GammaPoisson(sparsity=UNKNOWN, background=1), tol=tol)
+
+    nodes, weights = special.roots_legendre(40)
+    shape, mean = np.exp(np.linspace(-16, 14, 120))[:, None], np.exp(np.linspace(-9, 20, 700))
+    angle, priors = (nodes[:, None, None] + 1) * np.pi / 4, fit.family.priors
+    sparsity = np.sin(angle) ** 2
+    weights = weights[:, None, None] * np.sin(2 * angle) * priors["sparsity"].pdf(sparsity)
+    weights = weights * shape * priors["shape"].pdf(shape) * mean * priors["mean"].pdf(mean)
+
+    def chance_and_signal(y):
+        k = np.arange(max(0, y - 27), y + 1)[:, None, None]
+        splits = stats.nbinom.pmf(k, shape, shape / (shape + mean)) * stats.poisson.pmf(y - k, 1)
+        chance = sparsity * stats.poisson.pmf(y, 1) + (1 - sparsity) * splits.sum(axis=0)
+        return chance, (1 - sparsity) * (splits * (shape + k)).sum(axis=0) * mean / (shape + mean)
+
+    for value, count in zip(*np.unique(old, return_counts=True), strict=True):
+        weights *= chance_and_signal(value)[0] ** count
+    chance, signal = chance_and_signal(y)
+    law = fit.posterior([y])
+    assert abs(law.mean() - np.average(signal / chance, weights=weights)) < tol * law.std()
+
+
+def test_the_density_of_a_precise_reading_on_a_level():
+    rng, levels, shares = np.random.default_rng(6), np.array([-1, 0, 2.0]), [0.6, 0.3, 0.1]
+    se = rng.lognormal(0, 2, 30_000)
+    y = rng.choice(levels, se.size, p=shares) + 0.4 * rng.normal(0, se)
+    fit = cmix.fit(y, cmix.Levels(levels, probabilities=shares, noise=UNKNOWN), se=se)
+    wanted = sum(
+        weight * stats.norm.pdf(y[:, None], levels, noise * se[:, None]) @ shares
+        for weight, noise in zip(fit.weights, fit.members["noise"], strict=True)
+    )
+    assert_allclose(fit.predictive(y, se=se), wanted, rtol=TOL)

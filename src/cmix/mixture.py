@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from cmix._extremes import extent
 from cmix._lazy import once
 from cmix._typing import Array
 from cmix.averaging import Members, Need, Statistic
@@ -19,7 +18,7 @@ from cmix.families.base import Family
 from cmix.laws import Kind
 from cmix.likelihood import SummaryLikelihood, total_log_likelihood
 from cmix.meshing.interpolation import FEW_ROWS, few_rows, interpolated
-from cmix.probes import FEW, row_count, telling_rows
+from cmix.probes import among, row_count, telling_rows
 from cmix.stand_ins import StandIns, Weighed, chart_near, heaviest
 from cmix.tailoring import Tailor
 from cmix.thinned import Thinned
@@ -147,7 +146,7 @@ class Mixture:
         if family.countable or self.method == "plugin":
             return Members.of(family, self.posterior)
         rows = {name: column for name, column in rows.items() if name != "x"}
-        new = not all(self._has_seen(name, column) for name, column in rows.items())
+        new = not among(rows, self.summary.rows, family.columns["y"].domain.whole)
         if not new and (need is Need.MEANS or (need is Need.CDFS and family.alphabet is not None)):
             return Members.of(family, self.posterior)
         sources: list[Mapping[str, Array]] = [rows]
@@ -163,16 +162,6 @@ class Mixture:
             members = tailor.members(need, new)
             self._tailored[need] = key, members
         return members
-
-    def _has_seen(self, name: str, column: Array) -> bool:
-        """Whether a column is among the fitted values; or, if those lie densely, in their range."""
-        own = self.summary.rows.get(name)
-        if column is own or own is None or not own.size:
-            return column is own
-        if own.size <= FEW and not (name == "y" and self.family.columns["y"].domain.whole):
-            return np.array_equal(column, own) or bool(np.isin(column, own).all())
-        asked, fitted = extent(column), self.summary.extent(name)
-        return fitted.low <= asked.low and asked.high <= fitted.high
 
     @once
     def _tailored(self) -> dict[Need, tuple[Any, Members | None]]:
@@ -250,7 +239,8 @@ class Rule:
         if chart.of_means and self.kind == "mean" and min(map(np.size, rows.values())) > 1:
             chart = chart.of_means
         unit = function.std if self.kind in ("mean", "root") else None
-        return interpolated(chart, rows, function, unit, tol / 2, few_rows(members.weights.size))
+        few, density = few_rows(members.weights.size), self.need is Need.PREDICTIONS
+        return interpolated(chart, rows, function, unit, tol / 2, few, density)
 
     def on_positions(self, rows: dict[str, Array]) -> Array:
         if self.which is None:

@@ -18,12 +18,37 @@ FEW = 512  # rows
 _RANKS = np.array([0, 0.15, 0.5, 0.85, 1])[:, None]
 _CERTAIN = 1e-4  # of an alphabet's range: a smaller sd hangs on members of next to no weight
 _SAMPLE = 2048
+_DENSE = 2  # between the roots of neighbouring counts: four standard deviations
 _CELL = 0.15  # the side of a cell of rows, on a logarithmic scale
 
 
 def row_count(rows: Rows) -> int:
     """R."""
     return max(column.shape[1] for column in rows.values())
+
+
+def among(rows: Rows, fitted: Rows, whole: bool) -> bool:
+    """Whether all rows are plainly fitted ones, or counts within a dense run of those."""
+    if not rows.keys() <= fitted.keys():
+        return False
+    differing = [n for n, row in rows.items() if not (row is fitted[n] or _same(row, fitted[n]))]
+    if not differing:
+        return True
+    if not 0 < fitted["y"].size <= _SAMPLE >= row_count(rows):
+        return False
+    if whole and all(rows[n].size == fitted[n].size == 1 for n in rows if n != "y"):
+        seen = np.unique(fitted["y"])
+        inside = differing == ["y"] and seen[0] <= rows["y"].min() and rows["y"].max() <= seen[-1]
+        if inside and (np.diff(np.sqrt(seen)) <= _DENSE).all():
+            return True
+    ours, theirs = (np.broadcast_arrays(*(some[n] for n in rows)) for some in (rows, fitted))
+    return {*zip(*(r.flat for r in ours), strict=True)} <= {
+        *zip(*(r.flat for r in theirs), strict=True)
+    }
+
+
+def _same(first: Array, second: Array) -> bool:
+    return first.shape == second.shape and bool((first == second).all())
 
 
 def ranked_rows(family: Family, summary: Summary) -> dict[str, Array]:

@@ -5,12 +5,14 @@ may need more. An atom at a continuous parameter needs that parameter's own cdf,
 nodes gives well.
 """
 
+import warnings
 from functools import partial
 
 import numpy as np
 
 from cmix._typing import Array
 from cmix.averaging import Members, Need
+from cmix.errors import ConvergenceError
 from cmix.gauges import Gauge, Values
 from cmix.laws.smear import Curves, MovingAtom, split_atom
 from cmix.likelihood import SummaryLikelihood
@@ -19,7 +21,8 @@ from cmix.weighing import integrator
 from cmix.weighing.members import Probe, Weights
 
 _FEW = 512  # members; with more, the posterior is too wide for cdfs to vary little
-_SPREAD_ROWS, _SENSITIVE_ROWS, _CDFS = 6, 6, 60
+_SPREAD_ROWS, _SENSITIVE_ROWS, _CDFS = 6, 42, 60
+_NEAR_MISS = 10
 _RARE = 100  # one over the share of the members that explain a reading
 
 
@@ -42,10 +45,26 @@ class Tailor:
         if new or need is Need.PREDICTIONS:
             probes += self._for_sensitive_rows(need)
         posterior = self.posterior
+        if probes and new:  # a rule coarser than the fitted one may agree with its half by chance
+            probes.append(self.likelihood.probe)
         if probes:
-            probe = partial(_joined, probes)
-            posterior = integrator().integrate(self.likelihood, self.family.priors, self.tol, probe)
+            posterior = self._integrated(partial(_joined, probes), new)
         return Members(self.family, posterior.members, posterior.weights, atom)
+
+    def _integrated(self, probe: Probe, new: bool) -> Weights:
+        integrate = partial(integrator().integrate, self.likelihood, self.family.priors)
+        try:
+            return integrate(self.tol, probe)
+        except ConvergenceError:
+            if not new:
+                raise
+        posterior = integrate(_NEAR_MISS * self.tol, probe)
+        warnings.warn(
+            f"at readings so unlike the fitted ones, the error is {posterior.quadrature_error:.1g} "
+            f"rather than tol={self.tol:g}; fit them too, with update()",
+            stacklevel=2,
+        )
+        return posterior
 
     def _for_cdfs(self) -> list[Probe]:
         points = self.gauge.points(_CDFS // self.gauge.probes.size)
@@ -89,7 +108,7 @@ class Tailor:
         if (name := self.gauge.place) is None:
             return None
         chosen, root = integrator().wide_sample(self.posterior.weights[0])
-        members = {key: column[0, chosen] for key, column in self.posterior.members.items()}
+        members = self._nodes(chosen)
         sample = _masses(Probes(self.family, self.rows), name, members)
         rows, few = integrator().skeleton(sample, root, self.tol * sample.max())
         probes = Probes(self.family, {key: row[rows] for key, row in self.rows.items()})

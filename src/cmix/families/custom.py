@@ -39,9 +39,7 @@ class Custom(Family):
 
     settings = ("source", "channel", "support")
     alphabet: Array
-    _way: str = (
-        "arrays"  # if it `_takes_arrays`, the quickest of `_WAYS` that gives the right answers
-    )
+    _way = "arrays"  # the quickest of `_WAYS` that is right; it matters only if `_takes_arrays`
 
     def __init__(
         self,
@@ -72,7 +70,7 @@ class Custom(Family):
         super().__init__(**parameters)
         readings = np.array([law.ppf(0.4) for law in (laws[0], laws[-1])], dtype=float)
         way = self._quickest_way(trials, readings)
-        vars(self).update(_takes_arrays=way is not None, _way=way)
+        vars(self).update(_takes_arrays=way is not None, _way=way or self._way)
 
     def log_likelihood(self, theta: Any, rows: Any) -> Array:
         return logsumexp(self._log_joint(theta, rows.y), axis=0)
@@ -98,17 +96,19 @@ class Custom(Family):
         )
 
     def _on_arrays(self, theta: Any, y: Array, way: str) -> Array:
-        p = SimpleNamespace(**{name: value[..., None] for name, value in vars(theta).items()})
-        log_source = self._log_source(p)
+        def own(index: Any = ()) -> Any:  # a user's function may change its arguments in place
+            return SimpleNamespace(**{n: np.array(v)[index] for n, v in vars(theta).items()})
+
+        log_source = self._log_source(own(np.s_[..., None]))
         axes = max(map(np.ndim, [y, *vars(theta).values()]))
         x = self.support.reshape(-1, *[1] * axes)
         if way == "each x":
-            terms = [self._channel(one, theta).log_density(y) for one in self.support.tolist()]
+            terms = [self._channel(one, own()).log_density(y) for one in self.support.tolist()]
             log_channel = np.array(np.broadcast_arrays(*terms, x[0])[:-1])
         elif way == "recording" and (recording := recorded(self.channel, self.parameters)):
             log_channel = recording(y, x, vars(theta))
         else:
-            log_channel = self._channel(x, theta).log_density(y)
+            log_channel = self._channel(x.copy(), own()).log_density(y)
         log_source = log_source.reshape((1,) * (axes + 1 - log_source.ndim) + log_source.shape)
         return np.ascontiguousarray(log_source.transpose(-1, *range(axes))) + log_channel
 

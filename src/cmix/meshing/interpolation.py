@@ -27,12 +27,13 @@ def interpolated(
     unit: Function | None,
     tol: float,
     few: int = FEW_ROWS,
+    density: bool = False,
     level: int | None = None,
 ) -> Array:
     """`function` at each row, within tol · `unit`; with no unit, within a relative tol.
 
     Rows in cells that are too rough go to a finer mesh, and in the end to the function itself, as
-    do `few` rows or fewer.
+    do `few` rows or fewer. A `density` may peak between nodes at which it has all underflowed.
     """
     size = max(column.size for column in rows.values())
     if level is None:  # finer cells seldom need a second pass, but have four times the nodes
@@ -44,7 +45,7 @@ def interpolated(
         return function(rows)
     values = function(mesh.nodes).reshape(mesh.shape)
     if unit is None:
-        values = np.where(values.any(axis=(1, 2), keepdims=True), np.log(values), -1e4)
+        values = np.where(values.any(axis=(1, 2), keepdims=True) | density, np.log(values), -1e4)
         allowance: Array | float = tol
     else:
         corners = np.arange(values.size).reshape(mesh.shape)[:, [[0], [-1]], [0, -1]]
@@ -68,7 +69,7 @@ def interpolated(
         finer = level + 2 if crowded else _FINEST + 1
         del mesh
         others = pick(rows, slice(1), rest)
-        results[rest] = interpolated(chart, others, function, unit, tol, few, finer)[0]
+        results[rest] = interpolated(chart, others, function, unit, tol, few, density, finer)[0]
         results[blind] = results[rest[0]]
     return results[None]
 

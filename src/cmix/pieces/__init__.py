@@ -37,12 +37,20 @@ def scalar_pieces(pieces: list[Piece]) -> list[Piece]:
             plain += piece.points()
         elif piece.continuous and np.any(collapsed := piece.std() == 0):
             plain.append(Point(piece.mean(), piece.weight * collapsed))
-            spread = piece.map(lambda field, hide=collapsed: np.where(hide, 1.0, field))  # type: ignore[misc]
-            spread.weight = piece.weight * np.logical_not(collapsed)
-            plain.append(spread)
+            if not np.all(collapsed):
+                plain.append(_without(piece, collapsed))
         else:
             plain.append(piece)
     return [piece for piece in plain if np.any(piece.weight)] or plain[:1]
+
+
+def _without(piece: Piece, hidden: Array) -> Piece:
+    """The piece with no weight in some places. They copy another's parameters, for its units."""
+    fields = np.broadcast_arrays(hidden, *vars(piece).values())
+    donor = np.unravel_index(fields[0].argmin(), fields[0].shape)
+    rest = type(piece)(*(np.where(hidden, field[donor], field) for field in fields[1:]))
+    rest.weight = piece.weight * np.logical_not(hidden)
+    return rest
 
 
 def log_density(pieces: list[Piece], x: Any, at_atom: Any = False) -> Array:

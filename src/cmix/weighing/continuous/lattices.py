@@ -15,6 +15,7 @@ from cmix.weighing.members import MAX_MEMBERS
 
 _FIRST_LEVEL = {1: 7, 2: 8, 3: 10, 4: 12}
 _LONG = 20  # a prior's `variance_depth`; steering by a shorter tail only distorts the map
+_FAR = 1e3  # a squared distance, in X's posterior standard deviations
 _LIGHT = 1e-3  # times tol: the most mass that the lightest nodes hold together
 
 
@@ -51,7 +52,7 @@ def integrate_humps(target: Target, peaks: Peaks, tol: float) -> Rule:
         if before is not None:
             errors = np.maximum(distances(whole, before), distances(whole, half))[0]
             if level > first + 3:
-                exempt |= (hanging > tol) | _ruled_by_tails(heavy, errors)
+                exempt |= (hanging > tol) | _ruled_by_tails(heavy, errors, leverage.max())
             error = errors.max(where=~exempt, initial=0)
             if error <= tol:
                 influence = influences(
@@ -69,13 +70,14 @@ def integrate_humps(target: Target, peaks: Peaks, tol: float) -> Rule:
     )
 
 
-def _ruled_by_tails(heavy_priors: Array, errors: Array) -> Array:
+def _ruled_by_tails(heavy_priors: Array, errors: Array, leverage: float) -> Array:
     """The parameters whose prior has no variance, and whose moments alone are far from settled."""
     heavy = np.zeros(len(errors), bool)
     heavy[: len(heavy_priors)] = heavy_priors
     probes = slice(len(heavy_priors), -1)
-    # With next to no readings X inherits such tails.
-    heavy[probes] = heavy.any() & (errors[probes] > max(1000 * errors[-1], 0.01))
+    # With next to no readings X inherits such tails. Otherwise no member puts it far out.
+    if heavy.any() and leverage > _FAR:
+        heavy[probes] = errors[probes] > max(1000 * errors[-1], 0.01)
     return heavy & (errors > 30 * errors[~heavy].max())
 
 
