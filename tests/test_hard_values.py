@@ -302,8 +302,11 @@ def test_beta_binomial_in_extreme_regimes(concentration, y, trials, mean):
 def test_a_beta_law_with_huge_parameters():
     posterior = cmix.fit(0, cmix.BetaBinomial(0.1, 2e11), trials=0).posterior(0, trials=0)
     law = stats.beta(2e10, 1.8e11)
-    x = law.mean() + law.std() * np.array([-3, 0, 0.5, 2])
-    assert_allclose([posterior.cdf(x), posterior.sf(x)], [law.cdf(x), law.sf(x)], atol=1e-10)
+    z = np.array([-3, 0, 0.5, 2])
+    x = law.mean() + law.std() * z
+    # Edgeworth's series, since some versions of SciPy are wrong here in the sixth digit.
+    cdf = stats.norm.cdf(z) - stats.norm.pdf(z) * law.stats("s") * (z * z - 1) / 6
+    assert_allclose([posterior.cdf(x), posterior.sf(x)], [cdf, 1 - cdf], atol=1e-10)
 
 
 def test_replicates_are_a_multivariate_normal():

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from cmix import special
-from cmix._lazy import scipy_special
 from cmix._typing import Array, Generator
 from cmix.pieces.base import Piece
+from cmix.pieces.continuous import Beta
 
 
 @dataclass
@@ -89,14 +89,15 @@ class Binomial(Piece):
         return np.sqrt(self.mean() * (1 - self.share))
 
     def cdf(self, x: Any) -> Any:
-        return self._tail(x, scipy_special.betaincc, 0.0)
+        return self._tail(x, Beta.sf, 0.0)
 
     def sf(self, x: Any) -> Any:
-        return self._tail(x, scipy_special.betainc, 1.0)
+        return self._tail(x, Beta.cdf, 1.0)
 
     def _tail(self, x: Any, integral: Callable[..., Array], below_zero: float) -> Array:
         x = np.floor(x)
-        inside = integral(x + 1, self.trials - x, self.share)
+        held = np.maximum(np.minimum(x, self.trials - 1), 0)
+        inside = integral(Beta(held + 1, np.maximum(self.trials - held, 1)), self.share)
         return np.where(x < 0, below_zero, np.where(x >= self.trials, 1 - below_zero, inside))
 
     def log_density(self, x: Any) -> Any:
