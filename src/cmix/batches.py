@@ -11,7 +11,7 @@ from cmix.likelihood import SummaryLikelihood, total_log_likelihood
 from cmix.priors import Continuous
 from cmix.probes import FEW, Probes, ranked_rows
 from cmix.weighing import MAX_CONTINUOUS, integrator
-from cmix.weighing.members import QUADRATURE_TOL, Weights
+from cmix.weighing.members import QUADRATURE_TOL, Weights, certain
 
 _GROUP = 128  # sequences
 _MOST_HINTS = 6
@@ -52,15 +52,13 @@ def _weigh(
     priors = [likelihood.family.priors for likelihood in likelihoods]
     if method == "plugin":
         best = integrator().maximise_each(_Sequences(likelihoods), likelihoods, priors, hints)
-        found = {index: _certain(member) for index, member in best.items()}
+        found = {
+            index: certain({name: np.full((1, 1), value) for name, value in member.items()})
+            for index, member in best.items()
+        }
     else:
         found = integrator().integrate_each(_Sequences(likelihoods), priors, hints, tol)
     return {places[index]: (likelihoods[index], weights) for index, weights in found.items()}
-
-
-def _certain(member: Mapping[str, float]) -> Weights:
-    members = {name: np.full((1, 1), value) for name, value in member.items()}
-    return Weights(members, np.ones((1, 1)), np.zeros((1, 1)))
 
 
 def _alike(family: Family, first: Family, readings: Summary) -> bool:

@@ -23,7 +23,7 @@ from cmix.stand_ins import StandIns, Weighed, chart_near, heaviest
 from cmix.tailoring import Tailor
 from cmix.thinned import Thinned
 from cmix.weighing import maximise, weigh
-from cmix.weighing.members import DROPPED_MASS, QUADRATURE_TOL, Weights
+from cmix.weighing.members import DROPPED_MASS, QUADRATURE_TOL, Weights, certain
 
 METHODS = ("mixture", "plugin")
 _TAILORED_ROWS = 256
@@ -86,7 +86,7 @@ class Mixture:
         best = family.maximise(reduced)
         if best is None:
             best = maximise(likelihood, family.priors)
-        return Weights(dict(best), np.ones((reduced.batch, 1)), np.zeros((1, 1)))
+        return certain(best, reduced.batch)
 
     def single(self, sequence: int) -> "Mixture":
         """The mixture of one of the sequences, without padding."""

@@ -31,7 +31,9 @@ def among(rows: Rows, fitted: Rows, whole: bool) -> bool:
     """Whether all rows are plainly fitted ones, or counts within a dense run of those."""
     if not rows.keys() <= fitted.keys():
         return False
-    differing = [n for n, row in rows.items() if not (row is fitted[n] or _same(row, fitted[n]))]
+    differing = [
+        n for n, row in rows.items() if not (row is fitted[n] or np.array_equal(row, fitted[n]))
+    ]
     if not differing:
         return True
     if not 0 < fitted["y"].size <= _SAMPLE >= row_count(rows):
@@ -45,10 +47,6 @@ def among(rows: Rows, fitted: Rows, whole: bool) -> bool:
     return {*zip(*(r.flat for r in ours), strict=True)} <= {
         *zip(*(r.flat for r in theirs), strict=True)
     }
-
-
-def _same(first: Array, second: Array) -> bool:
-    return first.shape == second.shape and bool((first == second).all())
 
 
 def ranked_rows(family: Family, summary: Summary) -> dict[str, Array]:

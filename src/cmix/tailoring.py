@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 
+from cmix._lazy import once
 from cmix._typing import Array
 from cmix.averaging import Members, Need
 from cmix.errors import ConvergenceError
@@ -35,7 +36,11 @@ class Tailor:
         self.likelihood, self.posterior, self.tol, self.rows = likelihood, posterior, tol, rows
         self.family = likelihood.family
         self.fitted = Members(self.family, posterior.members, posterior.weights)
-        self.gauge = Gauge(self.fitted, self._spread(rows))
+
+    @once
+    def gauge(self) -> Gauge:
+        """At a few of the rows. Only cdfs need it."""
+        return Gauge(self.fitted, self._spread(self.rows))
 
     def members(self, need: Need, new: bool) -> Members:
         """The members for a need. The rows are `new` if they are unlike the fitted ones."""

@@ -4,7 +4,7 @@ Thinning sees only some of the rows, and is wrong wherever others behave differe
 is checked at every row, against coarser sets of other members.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -14,10 +14,9 @@ from cmix.averaging import Members, Need
 from cmix.data.summaries import pick
 from cmix.gauges import Gauge, least_unit
 from cmix.laws import Kind
-from cmix.probes import row_count, telling_rows
+from cmix.probes import Rows, row_count, telling_rows
 from cmix.weighing import integrator
 
-Rows = Mapping[str, Array]
 Function = Callable[[Members, Rows], Array]
 
 # Thinning does not pay up to so many rows, or so many members and terms. Roots cost more each.

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from cmix._typing import Array
 
 MAX_MEMBERS = 2**22  # of one sequence's posterior
@@ -49,3 +51,8 @@ class Weights(NamedTuple):
     log_prior: Array  # (B, K) or (1, K); the prior mass that each member stands for
     dropped_mass: Array | float = 0.0  # (B,) or one for all
     quadrature_error: Array | float = 0.0
+
+
+def certain(members: Mapping[str, Array], batch: int = 1) -> Weights:
+    """The posterior of a plug-in: one member for each sequence, as (B, 1) arrays."""
+    return Weights(dict(members), np.ones((batch, 1)), np.zeros((1, 1)))
