@@ -14,15 +14,15 @@ ROOT = Path(cmix.__file__).parent
 LAYERS = [
     {"_core"},
     {"special", "backend", "domains"},
-    {"data", "priors", "pieces"},
-    {"laws", "weighing"},
+    {"_data", "_priors", "pieces"},
+    {"_binning", "_inference"},
+    {"sources", "channels"},
     {"families"},
-    {"losses", "likelihood"},
-    {"stand_ins", "batches", "tailoring", "thinned"},
-    {"mixture"},
-    {"posterior", "parameters", "joint"},
+    {"_decision"},
+    {"_information"},
+    {"_mixture"},
     {"diagnostics"},
-    {"fitting", "fitted", "steps", "shortcut"},
+    {"_fit"},
     {"regret", "codes"},
     {"paper", "plot", "sklearn", "datasets"},
 ]
@@ -54,7 +54,7 @@ def import_graph():
 
 def test_imports_run_one_way():
     graph = import_graph()
-    assert "families" in graph["fitting"]
+    assert "families" in graph["_fit"]
     depth = {name: index for index, layer in enumerate(LAYERS) for name in layer}
     reached = {}
     for part in graphlib.TopologicalSorter(graph).static_order():  # raises on a cycle
@@ -80,7 +80,7 @@ def test_importing_cmix_and_denoising_counts_load_only_numpy():
         "cmix",
         "numpy",
     }
-    assert "cmix.fitting" in loaded
+    assert "cmix._fit.calls" in loaded
     assert not {f"cmix.{name}" for name in LAYERS[-1] | LAYERS[-2]} & set(loaded)
 
 
@@ -97,7 +97,7 @@ def test_a_program_loads_only_the_parts_that_it_uses():
     code = "import sys, cmix; print(*sys.modules); cmix.GammaPoisson; print(*sys.modules)"
     lines = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
     before, after = (set(line.split()) for line in lines)
-    assert not {"cmix.fitting", "cmix.families"} & before
+    assert not {"cmix._fit.calls", "cmix.families"} & before
     assert "cmix.families.gamma_poisson" in after and "cmix.families.levels" not in after
 
 

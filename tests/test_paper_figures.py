@@ -19,7 +19,7 @@ def without_a_screen():
 
 
 def rows(name, **match):
-    table = json.loads((Path(__file__).parent / "data" / f"{name}.json").read_text())["rows"]
+    table = json.loads((Path(__file__).parent / "fixtures" / f"{name}.json").read_text())["rows"]
     return next(row for row in table if row.items() >= match.items())
 
 

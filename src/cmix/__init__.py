@@ -5,13 +5,23 @@ import importlib.util
 import threading
 from typing import TYPE_CHECKING, Any
 
+from cmix import _legacy as _legacy
 from cmix import domains as domains
 from cmix import special as special
 from cmix._core.cpus import threads as threads
-from cmix.errors import ConvergenceError as ConvergenceError
+from cmix._errors import ConvergenceError as ConvergenceError
 
 if TYPE_CHECKING:
-    from cmix.config import show_config as show_config
+    from cmix._config import show_config as show_config
+    from cmix._decision.losses import Pinball as Pinball
+    from cmix._decision.losses import TruncatedAbsolute as TruncatedAbsolute
+    from cmix._fit.calls import denoise as denoise
+    from cmix._fit.calls import fit as fit
+    from cmix._fit.fitted import Fit as Fit
+    from cmix._fit.posterior import Posterior as Posterior
+    from cmix._priors import UNKNOWN as UNKNOWN
+    from cmix._priors import Choice as Choice
+    from cmix._priors import Multiples as Multiples
     from cmix.diagnostics import check_consistency as check_consistency
     from cmix.families.base import Family as Family
     from cmix.families.beta_binomial import BetaBinomial as BetaBinomial
@@ -21,39 +31,30 @@ if TYPE_CHECKING:
     from cmix.families.levels import Levels as Levels
     from cmix.families.normal_means import NormalMeans as NormalMeans
     from cmix.families.poisson_background import PoissonBackground as PoissonBackground
-    from cmix.fitted import Fit as Fit
-    from cmix.fitting import denoise as denoise
-    from cmix.fitting import fit as fit
-    from cmix.losses import Pinball as Pinball
-    from cmix.losses import TruncatedAbsolute as TruncatedAbsolute
-    from cmix.posterior import Posterior as Posterior
-    from cmix.priors import UNKNOWN as UNKNOWN
-    from cmix.priors import Choice as Choice
-    from cmix.priors import Multiples as Multiples
 
 __version__ = "0.1.0"
 
 # Each name loads on first use, so a program pays only for the parts that it calls.
 _HOMES = {
     "BetaBinomial": "families.beta_binomial",
-    "Choice": "priors",
+    "Choice": "_priors",
     "Custom": "families.custom",
     "Family": "families.base",
     "Finite": "families.finite",
-    "Fit": "fitted",
+    "Fit": "_fit.fitted",
     "GammaPoisson": "families.gamma_poisson",
     "Levels": "families.levels",
-    "Multiples": "priors",
+    "Multiples": "_priors",
     "NormalMeans": "families.normal_means",
-    "Pinball": "losses",
+    "Pinball": "_decision.losses",
     "PoissonBackground": "families.poisson_background",
-    "Posterior": "posterior",
-    "TruncatedAbsolute": "losses",
-    "UNKNOWN": "priors",
+    "Posterior": "_fit.posterior",
+    "TruncatedAbsolute": "_decision.losses",
+    "UNKNOWN": "_priors",
     "check_consistency": "diagnostics",
-    "denoise": "fitting",
-    "fit": "fitting",
-    "show_config": "config",
+    "denoise": "_fit.calls",
+    "fit": "_fit.calls",
+    "show_config": "_config",
 }
 # Threads that enter a package's imports from different ends can be left with half a module.
 _LOADING = threading.RLock()

@@ -7,15 +7,15 @@ from typing import Any, Self
 
 import numpy as np
 
+from cmix._data.checks import check_column
+from cmix._data.containers import as_numbers, opened
+from cmix._data.positions import Positions
+from cmix._decision.losses import as_loss
+from cmix._fit.calls import fit_with_positions
+from cmix._fit.steps import estimate
 from cmix._optional import require
 from cmix._typing import Array
-from cmix.data.checks import check_column
-from cmix.data.containers import as_numbers, opened
-from cmix.data.positions import Positions
 from cmix.families.base import check_family
-from cmix.fitting import fit_with_positions
-from cmix.losses import as_loss
-from cmix.steps import estimate
 
 _base = require("sklearn.base", "sklearn")
 _validation = require("sklearn.utils.validation", "sklearn")

@@ -2,13 +2,13 @@
 
 from libc.math cimport INFINITY, exp, expm1, fabs, log, log1p
 
-cdef enum:  # as `cmix.priors.continuous.Formula` numbers them
+cdef enum:  # as `cmix._priors.continuous.Formula` numbers them
     UNKNOWN, CAUCHY, LOG_NORMAL, BETA, BETA_PRIME
 
 cdef struct Formula:
     double kind, first, second, constant
 
-cdef struct Axis:  # `cmix.weighing.continuous.chart.Axis` explains it
+cdef struct Axis:  # `cmix._inference.continuous.chart.Axis` explains it
     double low, high, anchor, unit, least, most
     Formula prior
 

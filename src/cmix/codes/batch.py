@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from cmix._data.containers import Container, as_numbers, opened
+from cmix._data.layout import Layout
 from cmix.codes.bayes import with_proper_start
 from cmix.codes.code import Code
 from cmix.codes.model import Model, Singular
 from cmix.codes.real_models import GammaStatistic
 from cmix.codes.sequences import Sequences
 from cmix.codes.tables import tabulated_lengths
-from cmix.data.containers import Container, as_numbers, opened
-from cmix.data.layout import Layout
 
 _CELLS = 2**16  # sequences times parameters in one piece of a batch, which bounds the memory
 

@@ -8,6 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cmix._errors import ConvergenceError, Impossible
+from cmix._inference import weigh
+from cmix._inference.members import Box
+from cmix._priors import UNKNOWN, Choice, Continuous, Prior, checked_prior
 from cmix._typing import Array
 from cmix.codes.code import Code, laplace_term
 from cmix.codes.count_models import Binomial
@@ -16,11 +20,7 @@ from cmix.codes.real_models import GammaStatistic
 from cmix.codes.scipy_names import describe, identify
 from cmix.codes.sequences import Sequences
 from cmix.domains import NON_NEGATIVE, POSITIVE, REALS, Domain
-from cmix.errors import ConvergenceError, Impossible
-from cmix.priors import UNKNOWN, Choice, Continuous, Prior, checked_prior
 from cmix.special import logsumexp
-from cmix.weighing import weigh
-from cmix.weighing.members import Box
 
 _TOL = 1e-8  # of the integrator, and about that of the length
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from cmix import studies
+from cmix import _studies
 from cmix._typing import Array
 from cmix.codes.bayes import Bayes
 from cmix.codes.code import BIC, Code, check_pair
@@ -75,7 +75,7 @@ def redundancy(
     executor: Any = None,
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
-) -> studies.Curve:
+) -> _studies.Curve:
     """The expected excess length of a code, when outcomes are drawn independently from `source`.
 
     Outcomes that the code leaves out are left out of what it is compared with, too.
@@ -97,7 +97,7 @@ def redundancy(
     check_pair(model, code)
     if kind not in KINDS:
         raise ValueError(f"kind must be one of {', '.join(map(repr, KINDS))}, not {kind!r}")
-    study = _Study(model, code, Source(model, source), studies.check_lengths(lengths), kind)
+    study = _Study(model, code, Source(model, source), _studies.check_lengths(lengths), kind)
     study.check()
     description = {
         "quantity": kind,
@@ -107,8 +107,8 @@ def redundancy(
     }
     try:
         if runs is None:
-            return studies.Curve.exact(study.lengths, study.exact(), description)
-        return studies.run(
+            return _studies.Curve.exact(study.lengths, study.exact(), description)
+        return _studies.run(
             study.simulate,
             description,
             study.lengths,
@@ -236,7 +236,7 @@ class _Study:
                 shares = self.source.mean / self.source.mean.sum()
                 size, total = stop, total + rng.multinomial(stop - size, shares, runs)
             step = _PIECE // runs
-            for start in studies.interruptible(range(size, stop, step)):
+            for start in _studies.interruptible(range(size, stop, step)):
                 size = min(start + step, stop)
                 drawn = self.source.draw_statistics((size - start, runs), rng)
                 if summing and start >= uncoded:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cmix.priors.scipy_laws import ScipyLaw, is_distribution
+from cmix._priors.scipy_laws import ScipyLaw, is_distribution
 
 # Special cases, as the general law's name and the parameters that they fix.
 _SPECIAL_CASES = {

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from cmix._data.checks import check_column
 from cmix._typing import Array
 from cmix.codes.batch import Batch
 from cmix.codes.bayes import Bayes
 from cmix.codes.code import Code, check_pair
 from cmix.codes.model import Model
-from cmix.data.checks import check_column
 
 MAX_MODELS = 2**15 - 1
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from cmix._priors import Choice, interpret
+from cmix._priors.scipy_laws import ScipyLaw, is_distribution
 from cmix._typing import Array
 from cmix.codes.model import Model, OneParameter
 from cmix.codes.real_models import NormalVariance, Pareto
 from cmix.codes.scipy_names import describe
-from cmix.priors import Choice, interpret
-from cmix.priors.scipy_laws import ScipyLaw, is_distribution
 
 MAX_VALUES = 2**22  # of an outcome or a total, in an exact sum
 _NEGLIGIBLE = 1e-22  # a probability; it leaves room for the size of what is averaged

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from cmix._errors import ConvergenceError
+from cmix._inference import maximise
+from cmix._inference.continuous.chart import Chart
+from cmix._information.reading_law import Member
+from cmix._priors import Choice, Continuous
 from cmix._typing import Array
 from cmix.diagnostics.confidence import ConfidenceSet
 from cmix.diagnostics.members import MemberSet, count, evenly, join, leading, take
 from cmix.diagnostics.regrets import Regrets
-from cmix.errors import ConvergenceError
-from cmix.priors import Choice, Continuous
-from cmix.reading_law import Member
-from cmix.weighing import maximise
-from cmix.weighing.continuous.chart import Chart
 
 _CELLS = 16  # values of the discrete parameters that are searched
 _RIDGED_CELLS = 3  # with more than these, no ridges are followed

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from cmix._inference.members import MAX_MEMBERS
+from cmix._mixture.mixture import Mixture
 from cmix._typing import Array
 from cmix.diagnostics.members import MemberSet, join, leading, listable, take
-from cmix.mixture import Mixture
-from cmix.weighing.members import MAX_MEMBERS
 
 _LEAF = 2**12  # members of a box that are scored together
 _MOST_BOXES = 2**10  # a larger set is searched at each parameter's extremes

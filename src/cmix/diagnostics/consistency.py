@@ -8,16 +8,16 @@ from typing import Any, Literal
 
 import numpy as np
 
-from cmix.data.summaries import Summary
+from cmix._data.summaries import Summary
+from cmix._information.reading_law import stand_in_readings
+from cmix._priors import UNKNOWN, Continuous
+from cmix._priors.continuous import Beta, Cauchy, LogNormal
 from cmix.diagnostics.members import about, as_parameters, count, in_words, leading, listable
 from cmix.diagnostics.separation import Pair, Separation, finite_rows, readings_needed
 from cmix.diagnostics.sums import closest_sums
 from cmix.diagnostics.twins import ContinuousSearch, suspects
 from cmix.domains import Domain
 from cmix.families.base import Family, OnlySum, check_family
-from cmix.priors import UNKNOWN, Continuous
-from cmix.priors.continuous import Beta, Cauchy, LogNormal
-from cmix.reading_law import stand_in_readings
 
 _LEADING = 4096  # members of an infinite family that are compared
 _LEVEL = 0.95

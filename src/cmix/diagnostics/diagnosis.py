@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from cmix._decision.losses import Loss
+from cmix._information.reading_law import Member, separate_parts
+from cmix._mixture.mixture import Mixture
 from cmix.diagnostics.boundary import BoundarySearch
 from cmix.diagnostics.confidence import ConfidenceSet
 from cmix.diagnostics.consistency import paragraphs
@@ -14,9 +17,6 @@ from cmix.diagnostics.goodness import goodness_of_fit
 from cmix.diagnostics.members import about, as_parameters, in_words, take
 from cmix.diagnostics.regrets import Regrets
 from cmix.diagnostics.separation import Separation, readings_needed
-from cmix.losses import Loss
-from cmix.mixture import Mixture
-from cmix.reading_law import Member, separate_parts
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
+from cmix._data.summaries import Summary
+from cmix._information.reading_law import Design, Member, ReadingLaw, reading_law, separate_parts
 from cmix._typing import Array
-from cmix.data.summaries import Summary
 from cmix.diagnostics.separation import finite_rows
 from cmix.families.base import Family
-from cmix.reading_law import Design, Member, ReadingLaw, reading_law, separate_parts
 
 _TESTS = 6
 _SYMPTOMS = (

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from cmix._inference.countable import product
+from cmix._inference.members import MAX_MEMBERS
+from cmix._information.reading_law import Member
+from cmix._priors import Discrete
 from cmix._typing import Array
 from cmix.families.base import Family
-from cmix.priors import Discrete
-from cmix.reading_law import Member
-from cmix.weighing.countable import product
-from cmix.weighing.members import MAX_MEMBERS
 
 MemberSet = dict[str, Array]
 

@@ -2,15 +2,15 @@
 
 import numpy as np
 
+from cmix._data.summaries import Summary, pick
+from cmix._decision.averaging import Need
+from cmix._decision.laws import Law
+from cmix._decision.laws.binomial import BinomialMixture
+from cmix._decision.losses import Loss
+from cmix._information.reading_law import thinned
+from cmix._mixture.mixture import Members, Mixture
 from cmix._typing import Array
-from cmix.averaging import Need
-from cmix.data.summaries import Summary, pick
 from cmix.diagnostics.members import MemberSet, count, evenly, take
-from cmix.laws import Law
-from cmix.laws.binomial import BinomialMixture
-from cmix.losses import Loss
-from cmix.mixture import Members, Mixture
-from cmix.reading_law import thinned
 
 _MOST_ROWS = 1024  # beyond these, strata of the readings stand for the rest
 _MOST_PLAIN_ROWS = 256  # the same where the reading is all that varies

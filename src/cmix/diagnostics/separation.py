@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from cmix._data.summaries import Summary
+from cmix._decision.laws import Blend
+from cmix._information.reading_law import Design, Member, designs, reading_law
 from cmix._typing import Array
-from cmix.data.summaries import Summary
 from cmix.diagnostics.members import MemberSet, count, evenly
 from cmix.families.base import Family
-from cmix.laws import Blend
-from cmix.reading_law import Design, Member, designs, reading_law
 
 Pair = tuple[Member, Member]
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from cmix._inference.members import DROPPED_MASS
+from cmix._priors import Choice, Continuous, Discrete, Multiples, typical_value
 from cmix._typing import Array
 from cmix.diagnostics.members import leading, listable
 from cmix.diagnostics.separation import Pair
-from cmix.priors import Choice, Continuous, Discrete, Multiples, typical_value
-from cmix.weighing.members import DROPPED_MASS
 
 _ROUNDING = 1e-15
 _SIMPLE = 10**10  # every float is within rounding of some p/q, but seldom with p·q under this

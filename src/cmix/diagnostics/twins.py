@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import scipy
 
-from cmix import fisher
+from cmix._information import fisher
+from cmix._information.reading_law import Member
+from cmix._priors import Continuous
 from cmix._typing import Array
 from cmix.diagnostics.members import MemberSet, count, evenly, leading, take
 from cmix.diagnostics.separation import Pair, Separation, clean_features
-from cmix.priors import Continuous
-from cmix.reading_law import Member
 
 _TERMS = 2**18  # members times readings at a time
 _FEATURES = 12

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from cmix._data.summaries import Summary, scattered
 from cmix._extremes import extent, greatest, least
 from cmix._typing import Array
-from cmix.data.summaries import Summary, scattered
 
 _SAMPLE = 4096
 

@@ -8,19 +8,19 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from cmix._binning.charts import Chart, straight_chart
+from cmix._data.checks import checked_columns, complete_columns
+from cmix._data.containers import as_numbers
+from cmix._data.layout import sample_shape
+from cmix._data.outputs import narrowest_for
+from cmix._data.summaries import Summary
 from cmix._extremes import greatest, least
+from cmix._inference.members import Box, Weights
+from cmix._priors import UNKNOWN, Discrete, allowed_value, checked_prior
 from cmix._typing import Array, Generator
-from cmix.data.checks import checked_columns, complete_columns
-from cmix.data.containers import as_numbers
-from cmix.data.layout import sample_shape
-from cmix.data.outputs import narrowest_for
-from cmix.data.summaries import Summary
 from cmix.domains import Column, Domain
 from cmix.families.protocol import check_declarations
-from cmix.meshing.charts import Chart, straight_chart
 from cmix.pieces import Piece
-from cmix.priors import UNKNOWN, Discrete, allowed_value, checked_prior
-from cmix.weighing.members import Box, Weights
 
 
 class OnlySum(NamedTuple):

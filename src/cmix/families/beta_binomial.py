@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from cmix._binning.charts import Chart
+from cmix._data.summaries import Summary
+from cmix._inference.members import Box
+from cmix._priors import UNKNOWN, continuous
 from cmix._typing import Array, Generator
-from cmix.data.summaries import Summary
 from cmix.domains import COUNTS, POSITIVE, PROBABILITIES, Column
 from cmix.families import histograms, source_bounds
 from cmix.families.anchors import sample_of
 from cmix.families.base import Family
 from cmix.families.splits import HUGE_COUNT, log_negative_binomial
-from cmix.meshing.charts import Chart
 from cmix.pieces import Beta, Piece
-from cmix.priors import UNKNOWN, continuous
 from cmix.special import binomial_logpmf, log_rising
-from cmix.weighing.members import Box
 
 
 class BetaBinomial(Family):

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from cmix._priors import Continuous, Discrete
+from cmix._priors.scipy_laws import ScipyLaw, is_distribution
 from cmix._typing import Array, Generator
 from cmix.domains import COUNTS, REALS, Column, Domain
 from cmix.families.base import Family
@@ -14,8 +16,6 @@ from cmix.families.finite import each_member, typical_member
 from cmix.families.levels import atoms_of, checked_alphabet
 from cmix.families.recording import recorded
 from cmix.pieces import Piece
-from cmix.priors import Continuous, Discrete
-from cmix.priors.scipy_laws import ScipyLaw, is_distribution
 from cmix.special import logsumexp
 
 _INTEGERS = Domain(-COUNTS.high, COUNTS.high, "a whole number", whole=True)

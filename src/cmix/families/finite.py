@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from cmix._data.containers import as_numbers
+from cmix._data.layout import first_place
+from cmix._priors import UNKNOWN, Choice, typical_value
 from cmix._typing import Array, Generator
-from cmix.data.containers import as_numbers
-from cmix.data.layout import first_place
 from cmix.domains import REALS, Column, letters
 from cmix.families.base import Family, show
 from cmix.pieces import Atoms, Piece
-from cmix.priors import UNKNOWN, Choice, typical_value
 
 _SUM_TOLERANCE = 1e-6  # lets float32 tables through; they are then rescaled
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from cmix._data.summaries import Summary
+from cmix._inference.members import Box
 from cmix._lazy import scipy_special
+from cmix._priors.discrete import Lattice, Tail, Window
 from cmix._typing import Array
-from cmix.data.summaries import Summary
 from cmix.domains import COUNTS, Domain
 from cmix.families.finite import Tabulated
-from cmix.priors.discrete import Lattice, Tail, Window
-from cmix.weighing.members import Box
 
 
 class HalvingAfterZero(Lattice):

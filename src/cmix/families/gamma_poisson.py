@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
+from cmix._binning.charts import Chart
 from cmix._core.splits import log_add
+from cmix._data.summaries import Summary
+from cmix._inference.members import Box
+from cmix._priors import UNKNOWN
+from cmix._priors.continuous import Beta, BetaPrime
 from cmix._typing import Array, Generator
-from cmix.data.summaries import Summary
 from cmix.domains import COUNTS, NON_NEGATIVE, POSITIVE, PROBABILITIES, Column
 from cmix.families import histograms, source_bounds
 from cmix.families.anchors import sample_of
 from cmix.families.base import Family
 from cmix.families.splits import Splits, log_negative_binomial
-from cmix.meshing.charts import Chart
 from cmix.pieces import Gamma, Piece, Point
-from cmix.priors import UNKNOWN
-from cmix.priors.continuous import Beta, BetaPrime
 from cmix.special import log_poisson
-from cmix.weighing.members import Box
 
 
 def _most_counts(exposure: Array) -> Array:

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from cmix._binning.charts import Chart
+from cmix._binning.mesh import Mesh
 from cmix._core.tally import tally
+from cmix._data.summaries import Summary
 from cmix._typing import Array
-from cmix.data.summaries import Summary
 from cmix.families.anchors import sample_of, spread_about
-from cmix.meshing.charts import Chart
-from cmix.meshing.mesh import Mesh
 from cmix.special import log_rising
 
 _ROUNDING = 4e-14  # of the log-likelihood for each event or trial, with room to spare

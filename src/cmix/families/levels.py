@@ -8,22 +8,22 @@ from typing import Any
 
 import numpy as np
 
+from cmix._binning.charts import Chart, straight_chart
 from cmix._core import normal
+from cmix._data.containers import as_numbers
+from cmix._data.summaries import Summary
+from cmix._inference.members import Box
+from cmix._priors import UNKNOWN
+from cmix._priors.continuous import LogNormal
+from cmix._priors.simplex import Dirichlet, Listed, simplex_prior
 from cmix._typing import Array, Generator
-from cmix.data.containers import as_numbers
-from cmix.data.summaries import Summary
 from cmix.domains import NON_NEGATIVE, NON_NEGATIVE_OR_INFINITE, PROBABILITIES, REALS, Column
 from cmix.families.anchors import root_mean_square, sample_of
 from cmix.families.base import Family
 from cmix.families.normal_anchors import informative
 from cmix.families.normal_means import add_normal_noise
-from cmix.meshing.charts import Chart, straight_chart
 from cmix.pieces import Atoms, Piece
-from cmix.priors import UNKNOWN
-from cmix.priors.continuous import LogNormal
-from cmix.priors.simplex import Dirichlet, Listed, simplex_prior
 from cmix.special import logsumexp
-from cmix.weighing.members import Box
 
 MAX_UNKNOWN_LEVELS = 4
 _BLOCK = 2**13  # readings at a time, so that temporaries stay in the cache

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from cmix._binning.charts import Chart, Scaled, straight_chart
 from cmix._core import normal
+from cmix._data.summaries import Summary
+from cmix._inference.members import Box
+from cmix._priors import UNKNOWN, Discrete, typical_value
 from cmix._typing import Array, Generator
-from cmix.data.summaries import Summary
 from cmix.domains import NON_NEGATIVE, NON_NEGATIVE_OR_INFINITE, PROBABILITIES, REALS, Column
-from cmix.families import histograms, normal_anchors, source_bounds
+from cmix.families import histograms, normal_anchors, normal_modes, source_bounds
 from cmix.families import replicates as several
 from cmix.families.base import Family
-from cmix.meshing.charts import Chart, Scaled, straight_chart
 from cmix.pieces import Normal, Piece, Point
-from cmix.priors import UNKNOWN, Discrete, typical_value
-from cmix.weighing.members import Box
 
 _INSIDE = 0.3  # off the nodes of cells of every width
 
@@ -134,10 +134,10 @@ class NormalMeans(Family):
         return normal_anchors.default_priors(self, summary)
 
     def modes(self, summary: Summary) -> Sequence[Mapping[str, float]]:
-        return normal_anchors.modes(self, summary)
+        return normal_modes.modes(self, summary)
 
     def maximise(self, summary: Summary) -> None:
-        normal_anchors.refuse_unbounded(self, summary)
+        normal_modes.refuse_unbounded(self, summary)
 
     def rivals(self, summary: Summary) -> tuple[()] | None:
         return () if "noise" in self.known else None  # known normal noise can be deconvolved

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from cmix._data.summaries import Summary
+from cmix._inference.members import Box, Weights
+from cmix._inference.poisson_sums import LatticeSearch, most_likely_sum
+from cmix._priors.continuous import BetaPrime
 from cmix._typing import Array, Generator
-from cmix.data.summaries import Summary
 from cmix.domains import COUNTS, NON_NEGATIVE, Column
 from cmix.families.base import Family, OnlySum
 from cmix.pieces import Binomial, Piece
-from cmix.priors.continuous import BetaPrime
 from cmix.special import log_poisson
-from cmix.weighing.members import Box, Weights
-from cmix.weighing.poisson_sums import LatticeSearch, most_likely_sum
 
 _ONE = np.ones(())
 

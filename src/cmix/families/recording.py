@@ -13,8 +13,8 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from cmix._priors.scipy_laws import ScipyLaw
 from cmix._typing import Array
-from cmix.priors.scipy_laws import ScipyLaw
 
 P = ParamSpec("P")
 T = TypeVar("T")

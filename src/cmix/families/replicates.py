@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from cmix._data.summaries import Summary
 from cmix._lazy import scipy_special
 from cmix._typing import Array, Generator
-from cmix.data.summaries import Summary
 from cmix.domains import COUNTS, NON_NEGATIVE, Column
 from cmix.families.base import Family
 

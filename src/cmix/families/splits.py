@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from cmix._core.splits import log_add, log_sum_of_splits, moment_of_splits, near_peak, sum_of_gammas
+from cmix._errors import ConvergenceError
 from cmix._typing import Array, Generator
-from cmix.errors import ConvergenceError
 from cmix.pieces import Gamma, Piece
 from cmix.pieces.continuous import Surveyed
 from cmix.special import log_poisson, log_rising

@@ -2,12 +2,12 @@
 
 import math
 
+from cmix._decision.losses import check_level
+from cmix._priors import Multiples
 from cmix.families.base import Family
 from cmix.families.finite import Finite
 from cmix.families.flipping import Flipping
 from cmix.families.poisson_background import PoissonBackground
-from cmix.losses import check_level
-from cmix.priors import Multiples
 
 
 def example1() -> Family:

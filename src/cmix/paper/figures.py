@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from cmix import regret
+from cmix._decision.laws import Law
+from cmix._decision.losses import Absolute, TruncatedAbsolute
 from cmix._optional import require
 from cmix._typing import Array
 from cmix.families.base import Family
-from cmix.laws import Law
-from cmix.losses import Absolute, TruncatedAbsolute
 from cmix.paper.examples import example2, example3
 
 _SOURCES = ((1, 1), (2, 3), (3, 2), (5, 5))

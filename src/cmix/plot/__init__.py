@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from cmix._data.containers import opened
+from cmix._fit.fitted import Fit
 from cmix._optional import require
-from cmix.data.containers import opened
-from cmix.fitted import Fit
+from cmix._priors import Discrete
+from cmix._studies.curve import Curve
 from cmix.plot.coordinates import (
     average_predictive,
     bars_of_counts,
@@ -17,8 +19,6 @@ from cmix.plot.coordinates import (
     on_the_scale_of_x,
     spanning,
 )
-from cmix.priors import Discrete
-from cmix.studies.curve import Curve
 
 __all__ = ["estimates", "parameter", "predictive", "regret"]
 

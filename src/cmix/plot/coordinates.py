@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from cmix._data.checks import align_replicates, checked_columns, complete_columns
+from cmix._data.containers import unwrap
+from cmix._fit.fitted import Fit
 from cmix._typing import Array
-from cmix.data.checks import align_replicates, checked_columns, complete_columns
-from cmix.data.containers import unwrap
-from cmix.fitted import Fit
 
 _MAX_POINTS = 1000
 _MAX_BARS = 60

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from cmix._fit.fitted import Fit
+from cmix._priors import Prior, Unknown
 from cmix.families.base import Family
-from cmix.fitted import Fit
-from cmix.priors import Prior, Unknown
 
 _FORMULAS = ("log_likelihood", "conditional", "draw")
 

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from cmix import fisher
+from cmix._data.positions import Positions
+from cmix._information import fisher
+from cmix._priors import Discrete
 from cmix._typing import Array
-from cmix.data.positions import Positions
 from cmix.families.base import Family
-from cmix.priors import Discrete
 from cmix.regret.problem import Problem
 from cmix.regret.rivals import is_truth
 

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from cmix._data.summaries import pick
+from cmix._decision.averaging import Members
+from cmix._decision.laws.base import TIE
+from cmix._decision.losses import Loss, Squared
 from cmix._typing import Array
-from cmix.averaging import Members
-from cmix.data.summaries import pick
 from cmix.families.base import Family
-from cmix.laws.base import TIE
-from cmix.losses import Loss, Squared
 
 _DENSE_KEYS = 2**20
 

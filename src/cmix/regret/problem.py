@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from cmix._data.checks import checked_columns, complete_columns
+from cmix._data.containers import as_numbers
+from cmix._decision.losses import NAMED, Loss, Matrix, as_loss
+from cmix._fit.steps import check_call
+from cmix._priors import Prior
+from cmix._studies import check_lengths
 from cmix._typing import Array
-from cmix.data.checks import checked_columns, complete_columns
-from cmix.data.containers import as_numbers
 from cmix.families.base import Family, check_family, show
 from cmix.families.poisson_background import PoissonBackground
-from cmix.losses import NAMED, Loss, Matrix, as_loss
-from cmix.priors import Prior
 from cmix.regret.identity import identify
 from cmix.regret.oracle import Oracle
 from cmix.regret.statistics import Cells, Histograms, Statistic, Sums, pair_cells, reading_cells
-from cmix.steps import check_call
-from cmix.studies import check_lengths
 
 
 class Problem:

@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cmix._data.summaries import pick
+from cmix._decision.averaging import Members
+from cmix._fit.joint import Paired
+from cmix._inference.countable import product
+from cmix._information.reading_law import Design, Member, designs, reading_law, stand_in_readings
 from cmix._typing import Array
-from cmix.averaging import Members
-from cmix.data.summaries import pick
 from cmix.families.base import Family
-from cmix.joint import Paired
-from cmix.reading_law import Design, Member, designs, reading_law, stand_in_readings
 from cmix.regret.problem import Problem
 from cmix.regret.sequences import pairs_of
 from cmix.regret.statistics import log_probability
 from cmix.special import logsumexp
-from cmix.weighing.countable import product
 
 _MOST_MEMBERS = 2**18  # of an infinite family; with real readings, where each costs a quadrature:
 _MOST_WITH_REALS = 2**9

@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from cmix._data.summaries import Summary, pick
+from cmix._decision.averaging import Members, Need
+from cmix._errors import Impossible
+from cmix._fit.joint import Paired
+from cmix._mixture.likelihood import total_log_likelihood
+from cmix._mixture.mixture import Mixture, mixtures
+from cmix._studies import interruptible
 from cmix._typing import Array
-from cmix.averaging import Members, Need
-from cmix.data.summaries import Summary, pick
-from cmix.errors import Impossible
 from cmix.families.base import Family
-from cmix.joint import Paired
-from cmix.likelihood import total_log_likelihood
-from cmix.mixture import Mixture, mixtures
 from cmix.pieces import log_density
 from cmix.regret.problem import Problem
 from cmix.regret.statistics import Cells, Histograms, Statistic, Sums, reading_cells
-from cmix.studies import interruptible
 
 EVIDENCE_TOL = 1e-17  # posterior mass; self-information feels all that is dropped
 EVIDENCE_NOISE = 1e-14  # nats; a smaller difference of log evidences is rounding

@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from cmix._data.containers import as_numbers
+from cmix._data.layout import first_place
+from cmix._data.positions import Positions
+from cmix._decision.averaging import Members
+from cmix._decision.losses import Matrix
+from cmix._fit.calls import denoise, fit
+from cmix._fit.joint import Paired
+from cmix._studies import interruptible
 from cmix._typing import Array
-from cmix.averaging import Members
-from cmix.data.containers import as_numbers
-from cmix.data.layout import first_place
-from cmix.data.positions import Positions
 from cmix.domains import letters
-from cmix.fitting import denoise, fit
-from cmix.joint import Paired
-from cmix.losses import Matrix
 from cmix.regret.oracle import Oracle
 from cmix.regret.problem import Problem
 from cmix.regret.statistics import log_probability
-from cmix.studies import interruptible
 
 MAX_LENGTH = 10**8  # of a sequence that is drawn whole
 _ROUNDING = 1e-12  # nats per component; a smaller self-information regret is noise

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from cmix import studies
+from cmix import _studies
 from cmix._typing import Array
 from cmix.families.base import Family
 from cmix.regret import scores, sequences
@@ -40,7 +40,7 @@ def simulate(
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
     **per_position: Any,
-) -> studies.Curve:
+) -> _studies.Curve:
     """A denoiser's expected loss less the oracle's, per component, by Monte Carlo.
 
     Where the readings are counts or letters with one law, a run draws only their histogram or
@@ -69,7 +69,7 @@ def simulate(
         plan = [(length, _statistic(problem, length)) for length in problem.lengths.tolist()]
         tables = [_table(problem, statistic, runs) for _, statistic in plan]
     seconds = sum(_seconds_per_run(problem, *step) for step in plan)
-    curve = studies.run(
+    curve = _studies.run(
         partial(_block, problem, plan, tables),
         problem.description,
         problem.lengths,
@@ -108,7 +108,7 @@ def _table(problem: Problem, statistic: Statistic | None, runs: Any) -> Table | 
     """The usual sums and their scores, if there are so many runs that each recurs often."""
     if not (isinstance(statistic, Sums) and problem.family.countable) or problem.loss is None:
         return None
-    if statistic.count(_TABULATED) > min(studies.check_runs(runs) / 4, _MAX_TABULATED):
+    if statistic.count(_TABULATED) > min(_studies.check_runs(runs) / 4, _MAX_TABULATED):
         return None
     sums = np.concatenate([sums for sums, _ in statistic.enumerate(_TABULATED)])
     try:

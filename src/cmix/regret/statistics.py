@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cmix._data.summaries import Summary, pick
 from cmix._typing import Array
-from cmix.data.summaries import Summary, pick
 from cmix.families.base import Family
 from cmix.families.poisson_background import PoissonBackground
 from cmix.pieces import log_density

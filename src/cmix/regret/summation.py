@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from cmix._decision.losses import Squared
+from cmix._studies import Curve
 from cmix._typing import Array
 from cmix.families.base import Family
-from cmix.losses import Squared
 from cmix.regret import scores
 from cmix.regret.problem import Problem
 from cmix.regret.statistics import DEPTH, Statistic, Sums
-from cmix.studies import Curve
 
 MAX_TERMS = 1e8
 INTEGRAL_TERMS = 1e3  # what one outcome counts for if it needs an integral over θ

@@ -9,19 +9,19 @@ from typing import Any
 
 import numpy as np
 
+from cmix._decision.losses import Matrix, TruncatedAbsolute, ZeroOne
+from cmix._errors import ConvergenceError
+from cmix._inference.members import QUADRATURE_TOL
+from cmix._information.reading_law import Design
+from cmix._studies.curve import table
 from cmix._typing import Array
-from cmix.errors import ConvergenceError
 from cmix.families.base import Family
 from cmix.families.beta_binomial import BetaBinomial
-from cmix.losses import Matrix, TruncatedAbsolute, ZeroOne
-from cmix.reading_law import Design
 from cmix.regret import scores, summation
 from cmix.regret.limits import information_ratios
 from cmix.regret.problem import Problem
 from cmix.regret.rivals import Rivals, log_affinities, rivals_of
 from cmix.regret.statistics import DEPTH, Statistic
-from cmix.studies.curve import table
-from cmix.weighing.members import QUADRATURE_TOL
 
 _SUMMED_TERMS = 2e6  # beyond this many, a divergence is bounded instead of summed
 _ROUNDED_UP = 1 + 1e-12

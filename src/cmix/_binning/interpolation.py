@@ -1,0 +1,81 @@
+"""Steps 3 and 4 on many distinct rows: decide at the nodes of a mesh, and interpolate."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from cmix._binning.charts import Chart
+from cmix._binning.mesh import Mesh
+from cmix._data.summaries import pick
+from cmix._typing import Array
+
+FEW_ROWS = 4096  # are cheaper to treat one by one
+_FINEST = 7
+
+Function = Callable[[Mapping[str, Array]], Array]  # from rows to (1, R) values
+
+
+def few_rows(members: int) -> int:
+    """The most rows that are cheaper one by one, if each is an average over so many members."""
+    return min(FEW_ROWS, max(1024, 2**20 // members))
+
+
+def interpolated(
+    chart: Chart,
+    rows: Mapping[str, Array],
+    function: Function,
+    unit: Function | None,
+    tol: float,
+    few: int = FEW_ROWS,
+    density: bool = False,
+    level: int | None = None,
+) -> Array:
+    """`function` at each row, within tol · `unit`; with no unit, within a relative tol.
+
+    Rows in cells that are too rough go to a finer mesh, and in the end to the function itself, as
+    do `few` rows or fewer. A `density` may peak between nodes at which it has all underflowed.
+    """
+    size = max(column.size for column in rows.values())
+    if level is None:  # finer cells seldom need a second pass, but have four times the nodes
+        level = int(size > 8 * FEW_ROWS and few == FEW_ROWS)
+    if size <= few or level > _FINEST:
+        return function(rows)
+    mesh = Mesh(chart, rows, (level, level))
+    if not mesh.shape[0]:
+        return function(rows)
+    values = function(mesh.nodes).reshape(mesh.shape)
+    if unit is None:
+        values = np.where(values.any(axis=(1, 2), keepdims=True) | density, np.log(values), -1e4)
+        allowance: Array | float = tol
+    else:
+        corners = np.arange(values.size).reshape(mesh.shape)[:, [[0], [-1]], [0, -1]]
+        units = unit(pick(mesh.nodes, slice(1), corners.ravel())).reshape(-1, 4).min(axis=1)
+        # A jump must fail however small it is, as between two rows of a loss matrix.
+        allowance = np.minimum(tol * units, 1e-2 * np.ptp(values, axis=(1, 2)))
+    polynomials = mesh.polynomials(values)
+    trusted = 4 * mesh.roughness(polynomials).sum(axis=0) <= allowance
+    trusted &= np.isfinite(values).all(axis=(1, 2))
+    results, rest = mesh.interpolate(polynomials, trusted)
+    if unit is None:
+        # A probability next to 1 must not overshoot it.
+        ceiling = 1 if values.max() <= 1e-12 else np.inf
+        np.minimum(np.exp(results, out=results), ceiling, out=results)
+    elif rounding := _rounding_at_zero(values[trusted]):
+        results[abs(results) <= rounding] = 0
+    if rest.size:
+        rest, blind = chart.split_blind(rows, rest)
+        rough = mesh.population[~trusted]
+        crowded = rough[rough > 16 * values[0].size].sum() > rest.size / 2
+        finer = level + 2 if crowded else _FINEST + 1
+        del mesh
+        others = pick(rows, slice(1), rest)
+        results[rest] = interpolated(chart, others, function, unit, tol, few, density, finer)[0]
+        results[blind] = results[rest[0]]
+    return results[None]
+
+
+def _rounding_at_zero(values: Array) -> float:
+    """The error that other counts in a cell may leave on a result of 0, such as a null rate."""
+    sizes = abs(values)
+    roundings = 1e-13 * sizes.max(axis=(1, 2))
+    return roundings.max(where=sizes.min(axis=(1, 2)) <= roundings, initial=0)

@@ -1,0 +1,228 @@
+"""Reading a user's call into checked readings, and returning results in the user's form."""
+
+import copy
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, Protocol
+
+import numpy as np
+
+from cmix._data import outputs
+from cmix._data.checks import (
+    align_replicates,
+    check_broadcasts,
+    check_column,
+    checked_columns,
+    checked_extents,
+    complete_columns,
+)
+from cmix._data.containers import Container, SliceLabels, aligned, as_numbers, unwrap
+from cmix._data.containers.packed import Packed
+from cmix._data.layout import Layout
+from cmix._data.masked import MaskedCounts
+from cmix._data.pairs import PairedCounts
+from cmix._data.readings import Counts, Readings, Rule
+from cmix._extremes import extent, least
+from cmix._typing import Array
+from cmix.domains import REALS, Column
+
+
+class Schema(Protocol):
+    """What a family says about its data."""
+
+    columns: Mapping[str, Column]
+    replicates: int | None
+
+    def condense(self, columns: dict[str, Array]) -> dict[str, Array]: ...
+
+
+class Positions:
+    """The readings of one call, with all that is needed to hand results back."""
+
+    lazy = False  # whether the readings are a Dask array
+
+    def __init__(
+        self, y: Any, per_position: dict[str, Any], schema: Schema, axis: Any, keep: bool = False
+    ) -> None:
+        if per_position or len(schema.columns) > 1:
+            per_position = complete_columns(schema.columns, per_position)
+        self.y, self.dtype, columns, self.axis, self.container, self.locate = unwrap(
+            y, per_position, axis, bool(schema.replicates), masks=True
+        )
+        if keep:  # for later, when the user may have changed the arrays
+            self.y, columns = self.y.copy("K"), {name: c.copy() for name, c in columns.items()}
+        y, domain = self.y, schema.columns["y"].domain
+        self.readings: Readings
+        constant = not columns or all(c.size == 1 and c == c for c in columns.values())
+        if not (domain.whole and domain.low >= 0 and constant and y.size) or schema.replicates:
+            self._read_columns({"y": as_numbers("y", y), **columns}, schema)
+            return
+        self.layout = Layout(y.shape, self.axis, y.ndim > 1 and y.flags.f_contiguous)
+        constants = {name: c.astype(float).reshape(1, 1) for name, c in columns.items()}
+        if isinstance(y, Packed):
+            counts: Counts = MaskedCounts(self.layout.flatten(np.asarray(y)), y.high, constants)
+        else:
+            counts = Counts(self.layout.flatten(y), constants)
+        self.readings = counts
+        top = domain.high
+        if columns:
+            checked_columns(columns, schema.columns, y.shape, self.locate)
+            ceilings = {name: schema.columns[name].ceiling for name in columns}
+            top = min([top, *(at(constants[name]).item() for name, at in ceilings.items() if at)])
+        if counts.low < domain.low or counts.high > top:
+            columns = {"y": as_numbers("y", y), **columns}
+            checked_columns(columns, schema.columns, y.shape, self.locate)
+
+    def _read_columns(self, columns: dict[str, Array], schema: Schema) -> None:
+        if schema.replicates:
+            columns = align_replicates(columns, schema.replicates)
+            checked_columns(columns, schema.columns, columns["y"].shape, self.locate)
+            columns = schema.condense(_as_floats(columns))
+        y = columns["y"]
+        for name, column in columns.items():
+            check_broadcasts(name, column, y.shape)
+        self.layout = layout = Layout(y.shape, self.axis, y.ndim > 1 and y.flags.f_contiguous)
+        flat = {
+            name: column.reshape(1, 1) if column.size == 1 else layout.flatten(column)
+            for name, column in columns.items()
+        }
+        if schema.replicates:
+            extents = {name: extent(column) for name, column in columns.items()}
+        elif pairs := PairedCounts.of(flat, schema.columns):
+            self.readings = pairs
+            return
+        else:
+            extents = checked_extents(columns, schema.columns, y.shape, self.locate)
+        gaps = [name for name, found in extents.items() if found.gaps]
+        flat, shape, missing = _as_floats(flat), (layout.slices, layout.length), None
+        if gaps and y.size:
+            missing = np.zeros(shape, bool)
+            for name in gaps:
+                missing |= np.isnan(flat[name])
+            donor = np.unravel_index(missing.argmin(), shape)
+            for name, column in flat.items():
+                stand_in = 1.0 if missing[donor] else np.broadcast_to(column, shape)[donor]
+                if column.size > 1 or name in gaps:
+                    flat[name] = np.where(missing, stand_in, column)
+        self.readings = Readings(flat, shape, missing)
+        self.readings.extents = {n: extents[n] for n in flat if flat[n].size == columns[n].size}
+
+    def slice_labels(self) -> SliceLabels | None:
+        """What a fit along `axis` must remember of the labels, if there are any."""
+        return SliceLabels.of(self.container, self.axis, self.layout.batch_axes)
+
+    def beside(self, name: str, data: Any, widen: bool) -> tuple[Array, "Positions"]:
+        """Data lined up with the positions, and positions whose results have any axes it adds."""
+        values, container = aligned(name, data, self.container, self.lazy, widen)
+        return values, self if container is self.container else self.contained(container)
+
+    def contained(self, container: Container) -> "Positions":
+        """These positions, with their results in another container."""
+        other = copy.copy(self)
+        other.container = container
+        return other
+
+    def with_clean(self, x: Any) -> "Positions":
+        """These positions, with the user's clean values as the column `x`."""
+        clean = self.beside("x", x, widen=False)[0]
+        check_broadcasts("x", clean, self.layout.shape)
+        check_column("x", clean, REALS, self.container.locate)
+        return self.with_column("x", clean.astype(float), self.layout.shape)
+
+    def with_column(self, name: str, values: Array, shape: tuple[int, ...]) -> "Positions":
+        """These positions, broadcast to `shape`, with one more column; NaN in it is missing."""
+        old, readings = self.layout, self.readings.by_position()
+        added = len(shape) - len(old.shape)
+        batch_axes = [added + dim for dim in old.batch_axes]
+        wider = copy.copy(self)
+        wider.layout = layout = Layout(shape, tuple(np.delete(np.arange(len(shape)), batch_axes)))
+        if layout.batch_shape != old.batch_shape:
+            raise ValueError(f"{name} has shape {values.shape}; give it no more slices than y has")
+
+        def widen(flat: Array) -> Array:
+            return layout.flatten(old.restore(np.broadcast_to(flat, readings.shape)))
+
+        columns = {key: widen(column) for key, column in readings.columns.items()}
+        gaps = np.isnan(values)
+        columns[name] = layout.flatten(np.where(gaps, 0.0, values) if gaps.any() else values)
+        missing = layout.flatten(gaps)
+        if readings.missing is not None:
+            missing = missing | widen(readings.missing)
+        wider.readings = Readings(columns, missing.shape, missing if missing.any() else None)
+        if shape != old.shape:
+            wider.y = layout.restore(columns["y"])
+        return wider
+
+    def flat(
+        self,
+        rules: Iterable[tuple[slice, Rule]],
+        dtype: np.dtype[Any],
+        out: Any = None,
+        masked: bool = False,
+    ) -> Array:
+        """Each rule's results on its slices, as (slices, positions).
+
+        They are floats with NaN if any is missing, unless the caller will see them `masked`.
+        """
+        readings, layout = self.readings, self.layout
+        working = dtype if dtype.kind == "f" or masked or readings.complete else np.dtype(float)
+        flat = None
+        for slices, rule in rules if layout.length else ():
+            if slices.stop - slices.start == layout.slices:
+                return readings.apply(rule, working, _Vet(self, slices, out))
+            flat = np.empty(readings.shape, working) if flat is None else flat
+            flat[slices] = readings.part(slices).apply(rule, working, _Vet(self, slices, None))
+        return np.empty(readings.shape, working) if flat is None else flat
+
+    def apply(
+        self, rules: Iterable[tuple[slice, Rule]], dtype: np.dtype[Any], out: Any = None
+    ) -> Any:
+        """Step 4: applies each rule to its slices. `out` is written only once nothing can fail."""
+        if type(self.readings) is MaskedCounts and out is None and self.container.takes_masks:
+            gaps = self.readings.gaps()  # first, while the readings are still in cache
+            return self.wrap(np.ma.MaskedArray(self.flat(rules, dtype, masked=True), gaps), dtype)
+        flat, layout = self.flat(rules, dtype, out), self.layout
+        if out is None:
+            return self.wrap(flat, dtype)
+        outputs.store(layout.restore(flat), out)
+        return out
+
+    def wrap(self, flat: Array, dtype: np.dtype[Any]) -> Any:
+        """A (slices, positions) result in the shape and the container of the readings."""
+        return self.container.wrap(self.layout.restore(flat), dtype)
+
+    def check_out(self, out: Any, dtype: np.dtype[Any]) -> None:
+        """Refuses an `out` that cannot take estimates of `dtype`."""
+        outputs.check(out, self.layout.shape, dtype)
+
+    def impossible(self, slices: slice, mask: Array) -> str:
+        """Names the first position, among those marked in some slices, that no member allows."""
+        full = np.zeros(self.readings.shape, bool)
+        full[slices] = mask
+        place, index = self.container.locate("y", self.layout.restore(full))
+        return (
+            f"{place} is {self.y[index]}, which no member of the family allows; "
+            "check the reading, or widen the family"
+        )
+
+
+def _as_floats(columns: dict[str, Array]) -> dict[str, Array]:
+    return {name: column.astype(float, copy=False) for name, column in columns.items()}
+
+
+class _Vet:
+    """The last look at a rule's results before any position is written."""
+
+    def __init__(self, positions: Positions, slices: slice, out: Any) -> None:
+        self.positions, self.slices, self.out = positions, slices, out
+
+    def __call__(self, results: Array, impossible: Any) -> Array | None:
+        if math.isnan(least(results)):
+            if (mask := impossible()).any():
+                raise ValueError(self.positions.impossible(self.slices, mask))
+            np.nan_to_num(results, copy=False)
+        if self.out is None:
+            return None
+        positions = self.positions
+        complete = positions.readings.complete
+        return outputs.direct_view(self.out, results, positions.y, positions.layout, complete)

@@ -1,0 +1,51 @@
+"""Quantiles of mixtures that have a continuous part."""
+
+from typing import Any
+
+import numpy as np
+
+from cmix._decision.laws.roots import rising_root
+from cmix._decision.laws.smear import Smear
+from cmix._typing import Array
+from cmix.pieces import Point
+
+
+def quantiles(law: Any, q: Array) -> Array:
+    """The smallest x whose cdf reaches `q`, (R,), for each of a `Blend`'s R rows."""
+    mean, std = law.mean()[0], law.std()[0]
+    lowest = min(
+        np.nextafter(np.min(p.at), -np.inf) if isinstance(p, Point) else p.lowest
+        for p in law.pieces
+    )
+    # Cantelli's inequality brackets every quantile.
+    rounding, odds = 1e-14 * np.abs(mean), np.sqrt(q / (1 - q))
+    low = np.maximum(mean - 1.001 * std / odds - rounding, lowest)
+    high = mean + 1.001 * std * odds + rounding
+    atoms_below = np.zeros_like(mean)
+    for at in law.shared_atoms():  # these are tested outright
+        reached, mass = law.cdf(at)[0], law.pmf(at)[0]
+        low = np.where(reached - mass < q, np.maximum(low, at[0]), low)
+        high = np.where(reached >= q, np.minimum(high, at[0]), high)
+        atoms_below += np.where(reached < q, mass, 0)
+    guess = (low + high) / 2
+    if smooth := law.part(lambda piece: piece.continuous):
+        guess = _guess(smooth, (q - atoms_below) * (law.total / smooth.total)[0])
+
+    def excess(rows: Array, x: Array) -> tuple[Array, Array]:
+        cdf, density = law.take(rows).survey(x[None], 2)
+        return cdf[0] - q[rows], density[0]
+
+    return rising_root(excess, low, high, guess, 1e-6 * np.minimum(q, 1 - q))
+
+
+def _guess(law: Any, q: Array) -> Array:
+    """About the quantiles of a continuous law."""
+    smear = law.part(lambda piece: isinstance(piece, Smear))
+    rest = smear and law.part(lambda piece: not isinstance(piece, Smear))
+    if not rest:
+        return law.pieces[0].quantile_near(law.mean()[0], law.std()[0], q)
+    # Beside the rest, a smear is usually as narrow as an atom.
+    mass = (smear.total / law.total)[0]
+    into = np.nan_to_num(q - (1 - mass) * rest.cdf(smear.mean())[0])
+    beside = _guess(rest, (q - into.clip(0, mass)) / (1 - mass))
+    return np.where((into > 0) & (into < mass), _guess(smear, into / mass), beside)

@@ -1,0 +1,112 @@
+"""The four steps, wired together: summarise, weigh, decide, apply."""
+
+from typing import Any
+
+import numpy as np
+
+from cmix._data.containers import is_chunked, opened
+from cmix._data.positions import Positions
+from cmix._decision.losses import as_loss, check_level
+from cmix._fit import shortcut
+from cmix._fit.fitted import Fit
+from cmix._fit.steps import check_call, estimate, read, weigh
+from cmix.families.base import Family
+from cmix.families.recording import keeps_recordings
+
+
+@np.errstate(all="ignore")
+def denoise(
+    y: Any,
+    family: Family,
+    loss: Any = None,
+    *,
+    method: str = "mixture",
+    axis: Any = None,
+    out: Any = None,
+    **per_position: Any,
+) -> Any:
+    """The best estimate of the clean value behind each reading.
+
+    Args:
+        y: The readings. NaN and masked entries are missing, and stay so.
+        family: The laws that may have made them. With no unknowns, this is the oracle.
+        loss: `"squared"`, `"absolute"`, `"zero_one"`, `TruncatedAbsolute`, `Pinball`, an array
+            `loss[estimate, x]` or a callable `loss(estimate, x)`. The default is `"zero_one"`
+            for `Finite`, and otherwise `"squared"`.
+        method: `"mixture"` averages over the family; `"plugin"` uses its most likely member.
+        axis: None treats all of y as one sequence. Otherwise each slice along it is fitted alone.
+        out: An array for the estimates; it may be y. A refused call leaves it as it was.
+        **per_position: The family's other data, such as `se`, which broadcast against y.
+
+    Returns:
+        The estimates, in y's shape and container.
+    """
+    check_call(family, method)
+    loss = as_loss(loss, family)
+    if axis is None and out is None and not per_position and family.tabulates:
+        if type(y) is np.ndarray:
+            estimates = shortcut.denoised(y, family, loss, method)
+        elif is_chunked(y):
+            estimates = None
+        else:
+            y = opened("y", y)
+            estimates = shortcut.denoised_in_container(y, family, loss, method)
+        if estimates is not None:
+            return estimates
+    return _denoised(read(y, per_position, family, axis), family, method, loss, out)
+
+
+@keeps_recordings
+def _denoised(positions: Any, family: Family, method: str, loss: Any, out: Any) -> Any:
+    if positions.lazy:
+        if out is not None:
+            positions.check_out(out, positions.dtype)
+        if positions.whole_slices or not family.priors:  # then no chunk needs another
+            dtype = loss.dtype(family, positions.dtype)
+            return positions.map(lambda block: _denoised(block, family, method, loss, None), dtype)
+    weighed = weigh(positions, positions.readings.summary(), family, method, None)
+    return estimate(positions, weighed, family, loss, out)
+
+
+@np.errstate(all="ignore")
+def fit(
+    y: Any,
+    family: Family,
+    *,
+    method: str = "mixture",
+    axis: Any = None,
+    tol: float | None = None,
+    **per_position: Any,
+) -> Fit:
+    """Weighs a family's members by the readings.
+
+    Args:
+        y: The readings. NaN and masked entries are left out.
+        family: The laws that may have made them.
+        method: `"mixture"` or `"plugin"`.
+        axis: None treats all of y as one sequence. Otherwise each slice along it is fitted alone.
+        tol: For countable priors, the posterior mass that may be dropped (1e-12). With continuous
+            ones, the error of means, in posterior standard deviations, and of cdfs (1e-4).
+        **per_position: The family's other data, such as `se`, which broadcast against y.
+
+    Raises:
+        ConvergenceError: If `tol` cannot be reached within the limit on members.
+    """
+    return fit_with_positions(y, family, method, axis, tol, per_position)[0]
+
+
+@keeps_recordings
+def fit_with_positions(
+    y: Any, family: Family, method: str, axis: Any, tol: float | None, per_position: dict[str, Any]
+) -> tuple[Fit, Positions]:
+    """`fit`, and the checked readings, which `estimate` can use without another pass."""
+    check_call(family, method)
+    tol = None if tol is None else check_level("tol", tol)
+    positions = read(y, per_position, family, axis)
+    summary = positions.readings.summary().detached()
+    weighed = list(weigh(positions, summary, family, method, tol))
+    required = tuple(name for name, column in per_position.items() if column is not None)
+    batch_shape = positions.layout.batch_shape
+    labels = None if axis is None else positions.slice_labels()
+    fitted = Fit(family, method, tol, axis, batch_shape, required, summary, weighed, labels)
+    return fitted, positions

@@ -1,0 +1,109 @@
+"""What a worker needs to treat one chunk as readings of its own."""
+
+import copy
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cmix._binning.interpolation import FEW_ROWS
+from cmix._data.containers import Container, opened
+from cmix._data.containers.base import Axis, Opened
+from cmix._data.positions import Positions, Schema
+from cmix._decision.averaging import Members, Need
+from cmix._mixture.mixture import Mixture
+from cmix._typing import Array
+from cmix.families.anchors import sample_of
+
+Rules = list[tuple[slice, Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk(Container):
+    """A part of a larger array, whose positions are named by their place in the whole."""
+
+    whole: tuple[Axis, ...]
+    offsets: tuple[int, ...]
+
+    def keeping(self, dims: Sequence[int], per_slice: bool = False) -> Container:
+        return Chunk(*(tuple(field[dim] for dim in dims) for field in (self.whole, self.offsets)))  # type: ignore[arg-type]
+
+    def describe(self, name: str, index: Sequence[int], shape: Sequence[int]) -> str:
+        if not index:
+            return name
+        offsets = (0,) * (len(index) - len(self.offsets)) + self.offsets
+        whole = Container()
+        whole.axes = self.whole
+        shifted = [place + offset for place, offset in zip(index, offsets, strict=True)]
+        return whole.describe(name, shifted, [axis.size for axis in self.whole])
+
+
+@dataclass(frozen=True, eq=False)
+class Reader:
+    """Makes `Positions` from a chunk of y, of each column in `names`, and perhaps of x."""
+
+    schema: Schema
+    axis: Any
+    dtype: np.dtype[Any]
+    axes: tuple[Axis, ...]
+    starts: tuple[Array, ...]  # of the chunks, along each axis
+    constants: dict[str, Array]
+    names: tuple[str, ...]
+    with_x: Callable[[Positions, Array], Positions] | None = None
+
+    def __call__(self, block_id: tuple[int, ...], y: Any, *others: Any) -> Positions:
+        own = block_id[len(block_id) - len(self.starts) :]
+        chunk = Chunk(self.axes, tuple(int(s[k]) for s, k in zip(self.starts, own, strict=True)))
+        columns = self.constants | dict(zip(self.names, others, strict=False))
+        readings = Opened(opened("y", y).values, self.dtype, chunk)
+        positions = Positions(readings, columns, self.schema, self.axis)
+        if self.with_x is None:
+            return positions
+        return self.with_x(positions, others[-1][..., 0] if self.schema.replicates else others[-1])
+
+
+class _Portable(Mixture):
+    """All that a rule needs of its mixture: not the whole summary, which may be large."""
+
+    def __init__(self, mixture: Mixture, members: Members) -> None:
+        self.family, self.tol, self.members = mixture.family, mixture.tol, members
+        if not mixture.family.countable:
+            self.summary, self.posterior = sample_of(mixture.summary).detached(), mixture.posterior
+
+    def members_for(self, rows: Mapping[str, Array], need: Need) -> Members:
+        return self.members
+
+
+def _members_ahead(mixture: Mixture, need: Need) -> Members | None:
+    """The members for every chunk; None if the fitted rows are too few to stand for the chunks'."""
+    if mixture.family.countable or mixture.method == "plugin":
+        return Members.of(mixture.family, mixture.posterior)
+    if mixture.summary.counts.size <= FEW_ROWS:
+        return None
+    return mixture.members_for(mixture.summary.rows, need)
+
+
+class Rulebook:
+    """The rules of all slices, from which each chunk takes those of its own."""
+
+    def __init__(self, rules: Iterable[tuple[slice, Any]]) -> None:
+        self.rules = list(rules)
+        self.starts = np.array([slices.start for slices, _ in self.rules], int)
+        self.members = [_members_ahead(rule.mixture, rule.need) for _, rule in self.rules]
+
+    def __call__(self, places: Array) -> Rules:
+        """The rules of some slices, given in rising order, renumbered from 0."""
+        groups = self.starts.searchsorted(places, "right") - 1
+        taken = []
+        for group in np.unique(groups):
+            first, end = groups.searchsorted([group, group + 1]).tolist()
+            slices, rule = self.rules[group]
+            sequences = places[first:end] - slices.start
+            rule = copy.copy(rule)
+            if rule.which is not None:
+                sequences, rule.which = np.unique(rule.which[sequences], return_inverse=True)
+            if (members := self.members[group]) is not None:
+                rule.mixture = _Portable(rule.mixture, members.take(sequences))
+            taken.append((slice(first, end), rule))
+        return taken

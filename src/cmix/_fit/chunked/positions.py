@@ -1,0 +1,283 @@
+"""The readings of one call, when they are a Dask array."""
+
+import copy
+import math
+import uuid
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from cmix._core.cpus import threads
+from cmix._data.checks import align_replicates, check_broadcasts, checked_columns, complete_columns
+from cmix._data.containers import Container, as_numbers, unwrap
+from cmix._data.containers.base import Axis, Masked
+from cmix._data.layout import Layout
+from cmix._data.positions import Positions, Schema
+from cmix._data.readings import Readings
+from cmix._data.summaries import Summary
+from cmix._fit.chunked.blocks import Reader, Rulebook
+from cmix._fit.chunked.merging import compact, merged, stacked
+from cmix._optional import require
+from cmix._typing import Array
+
+da = require("dask.array", "dask")
+
+_MAX_LABELS = 2**12  # along one axis; longer indexes are not sent to workers just for messages
+_FAN_IN = 16
+
+
+class ChunkedPositions(Positions):
+    """As `Positions`, but a summary takes one pass over the chunks, and results are lazy."""
+
+    lazy = True
+    y: Any
+
+    def __init__(self, y: Any, per_position: dict[str, Any], schema: Schema, axis: Any) -> None:
+        per_position = complete_columns(schema.columns, per_position)
+        replicates = bool(schema.replicates)
+        y, dtype, columns, self.axis, self.container, _ = unwrap(
+            y, per_position, axis, replicates, lazy=True
+        )
+        for name, array in {"y": y, **columns}.items():
+            _check_sizes(name, array)
+        if schema.replicates:
+            columns = align_replicates({"y": y, **columns}, schema.replicates)
+            y = da.rechunk(columns.pop("y"), {-1: -1})
+        for name, column in columns.items():
+            check_broadcasts(name, column, y.shape)
+        constants = {n: np.asarray(c).reshape(()) for n, c in columns.items() if c.ndim == 0}
+        gaps = checked_columns(constants, schema.columns, ())
+        arrays = {n: _in_step(c, y.chunks) for n, c in columns.items() if n not in constants}
+
+        self.y, self._arrays = y, [y, *arrays.values()]
+        self.dtype = (
+            np.dtype(float) if dtype.kind == "O" else as_numbers("y", np.zeros((), dtype)).dtype
+        )
+        self.layout = Layout(y.shape[: y.ndim - replicates], self.axis)
+        self._chunks = y.chunks[: y.ndim - replicates]  # of results
+        self._complete = not gaps and not any(map(_may_have_gaps, self._arrays))
+        if np.ma.isMaskedArray(y._meta):
+            self.container = _MaskedChunks()
+        axes = [Axis(None, size) for size in y.shape]
+        for dim, known in enumerate(self.container.axes):
+            axes[dim] = known if known.size <= _MAX_LABELS else axes[dim]
+        starts = tuple(np.cumsum((0, *sizes)) for sizes in y.chunks)
+        self._reader = Reader(
+            schema, self.axis, self.dtype, tuple(axes), starts, constants, tuple(arrays)
+        )
+        self.readings = _Summarised(self._summarise)
+
+    @property
+    def whole_slices(self) -> bool:
+        """Whether no sequence is split between chunks."""
+        return all(len(self._chunks[dim]) == 1 for dim in self._along)
+
+    def with_clean(self, x: Any) -> Positions:
+        clean = self.beside("x", x, widen=False)[0]
+        _check_sizes("x", clean)
+        check_broadcasts("x", clean, self.layout.shape)
+        return self._with_x(clean, self.layout.shape, Positions.with_clean)
+
+    def with_column(self, name: str, values: Array, shape: tuple[int, ...]) -> Positions:
+        def with_x(block: Positions, x: Array) -> Positions:
+            x = as_numbers(name, x)
+            return block.with_column(name, x, np.broadcast_shapes(x.shape, block.layout.shape))
+
+        return self._with_x(values, shape, with_x)
+
+    def _with_x(self, x: Any, shape: tuple[int, ...], with_x: Any) -> Positions:
+        own = [()] * (len(shape) - len(self._chunks)) + list(self._chunks)
+        wider = copy.copy(self)
+        wider._chunks = tuple(
+            sizes if sizes and sum(sizes) == size else (size,)
+            for sizes, size in zip(own, shape, strict=True)
+        )
+        x = _in_step(x, wider._chunks)
+        wider._arrays = [*self._arrays, x[..., None] if self._reader.schema.replicates else x]
+        wider._reader = replace(self._reader, with_x=with_x)
+        wider.readings = _Summarised(wider._summarise)
+        return wider
+
+    def apply(
+        self, rules: Iterable[tuple[slice, Any]], dtype: np.dtype[Any], out: Any = None
+    ) -> Any:
+        return self.map(lambda block, own, _: block.apply(own, dtype), dtype, Rulebook(rules))
+
+    def map(
+        self,
+        function: Callable[..., Any],
+        dtype: np.dtype[Any],
+        plan: Callable[[Array], Any] | None = None,
+        front: tuple[int, ...] = (),
+    ) -> Any:
+        """A lazy array in the readings' container, whose chunks `function` makes.
+
+        It takes a chunk's `Positions`. With `plan`, it also takes what that returns for the
+        numbers of the chunk's slices, and the chunk's place in the grid of chunks. Its results have
+        the axes `front` before the positions'.
+        """
+        working = dtype if dtype.kind == "f" or self._complete else np.dtype(float)
+        chunks = (*((size,) for size in front), *self._chunks)
+        result = self._blockwise(function, working, chunks, plan)
+        return self.container.wrap(result, dtype)
+
+    def check_out(self, out: Any, dtype: np.dtype[Any]) -> None:
+        raise TypeError(
+            "out= cannot take a lazy result; leave it out, and write the result with "
+            "dask.array.store"
+        )
+
+    def impossible(self, slices: slice, mask: Array) -> str:
+        rows = self.readings.part(slices).summary()
+        row = {name: rows.column(name)[mask.argmax()] for name in rows.rows}
+
+        def find(block: Positions, wanted: Array, _: Any) -> str:
+            readings = block.readings.by_position()
+            found = np.broadcast_to(wanted[:, None], readings.shape)
+            for name, column in readings.columns.items():
+                found = found & (column == row[name])
+            if readings.missing is not None:
+                found = found & ~readings.missing
+            return block.impossible(slice(None), found) if found.any() else ""
+
+        messages = self._one_for_each_chunk(find, lambda places: places == slices.start)
+        return next(filter(None, messages.compute().flat))
+
+    @property
+    def _along(self) -> tuple[int, ...]:
+        return tuple(dim for dim in range(len(self._chunks)) if dim not in self.layout.batch_axes)
+
+    def _slices_by_chunk(self) -> dict[tuple[int, ...], Array]:
+        """The numbers of each chunk's slices, by the chunk's place along the batch axes."""
+        numbers = np.arange(self.layout.slices).reshape(self.layout.batch_shape)
+        starts = [self._reader.starts[dim] for dim in self.layout.batch_axes]
+        return {
+            at: np.ravel(
+                numbers[tuple(slice(*s[k : k + 2]) for s, k in zip(starts, at, strict=True))]
+            )
+            for at in np.ndindex(*(len(s) - 1 for s in starts))
+        }
+
+    def _summarise(self) -> Summary:
+        parts = self._one_for_each_chunk(lambda block: compact(block.readings.summary().detached()))
+        if not self.whole_slices and parts.size > _FAN_IN:  # a few are sooner merged here
+            parts = da.reduction(
+                parts, _merge, _merge, self._along, True, object, _FAN_IN, meta=parts._meta
+            )
+        places = list(self._slices_by_chunk().values())
+        pieces = parts.compute().transpose(*self.layout.batch_axes, *self._along)
+        summary = stacked([merged(list(row)) for row in pieces.reshape(len(places), -1)], places)
+        if (summary.counts == 1).all():  # as readings in memory have it, which is faster to weigh
+            return Summary(summary.rows, np.broadcast_to(1.0, summary.counts.shape))
+        return summary
+
+    def _one_for_each_chunk(self, function: Callable[..., Any], plan: Any = None) -> Any:
+        """A lazy array of objects, in the shape of the grid of chunks."""
+        ones = tuple((1,) * len(sizes) for sizes in self._chunks)
+        ndim = len(ones)
+        return self._blockwise(
+            lambda *arguments: _boxed(function(*arguments), ndim), np.dtype(object), ones, plan
+        )
+
+    def _blockwise(self, function: Any, dtype: np.dtype[Any], chunks: Any, plan: Any) -> Any:
+        arrays, replicates = list(self._arrays), bool(self._reader.schema.replicates)
+        if plan is not None:
+            batch_axes = self.layout.batch_axes
+            plans = np.empty([self.y.numblocks[dim] for dim in batch_axes], object)
+            for at, places in self._slices_by_chunk().items():
+                plans[at] = plan(places)
+            others = [dim for dim in range(self.y.ndim) if dim not in batch_axes]
+            arrays.append(da.from_array(np.expand_dims(plans, others), 1, name=False))
+        chunks = (*chunks, (1,)) if replicates else chunks
+        crowded = math.prod(self.y.numblocks) > 1
+        task = partial(_on_chunk, function, self._reader, plan is not None, dtype, crowded)
+        result = da.map_blocks(
+            task,
+            *arrays,
+            name=f"cmix-{uuid.uuid4().hex}",
+            chunks=chunks,
+            new_axis=list(range(len(chunks) - max(array.ndim for array in arrays))) or None,
+            meta=np.empty((0,) * len(chunks), dtype),
+        )
+        return result[..., 0] if replicates else result
+
+
+def _on_chunk(
+    function: Any,
+    reader: Reader,
+    planned: bool,
+    dtype: np.dtype[Any],
+    crowded: bool,
+    *blocks: Any,
+    block_id: tuple[int, ...] = (),
+) -> Array:
+    # Dask runs chunks side by side, so each keeps to one thread.
+    with threads(1) if crowded else nullcontext(), np.errstate(all="ignore"):
+        if planned:
+            result = function(reader(block_id, *blocks[:-1]), blocks[-1].item(), block_id)
+        else:
+            result = function(reader(block_id, *blocks))
+    # Dask cannot always tell beforehand that chunks are masked, and NaN has no whole number.
+    gaps = dtype.kind in "biu" and result.dtype.kind == "f" and np.isnan(result).any()
+    result = Masked().wrap(np.asarray(result), dtype) if gaps else np.asarray(result, dtype)
+    return result[..., None] if reader.schema.replicates else result
+
+
+def _boxed(item: Any, ndim: int) -> Array:
+    box = np.empty((1,) * ndim, object)
+    box.fill(item)
+    return box
+
+
+def _merge(parts: Array, **_: Any) -> Array:
+    """Merges a block of summaries, which are all of the same sequences."""
+    return _boxed(merged(list(parts.flat)), parts.ndim)
+
+
+def _in_step(array: Any, chunks: tuple[tuple[int, ...], ...]) -> Any:
+    """An array that broadcasts against `chunks`, with as many axes and the same cuts."""
+    array = array[(None,) * (len(chunks) - array.ndim)]
+    cuts = tuple(c if sum(c) == n else (1,) for c, n in zip(chunks, array.shape, strict=True))
+    if isinstance(array, da.Array):
+        return array.rechunk(cuts)
+    return da.from_array(np.asarray(array), cuts, name=False)
+
+
+def _check_sizes(name: str, array: Any) -> None:
+    if math.isnan(array.size):
+        raise ValueError(f"{name} has chunks of unknown size; call {name}.compute_chunk_sizes()")
+
+
+def _may_have_gaps(array: Any) -> bool:
+    return array.dtype.kind in "fO" or np.ma.isMaskedArray(array._meta)
+
+
+class _MaskedChunks(Container):
+    def wrap(self, result: Any, dtype: np.dtype[Any]) -> Any:
+        meta = np.ma.empty((0,) * result.ndim, dtype)
+        return result.map_blocks(Masked().wrap, dtype, meta=meta)
+
+
+class _Summarised(Readings):
+    """Readings that are known by their summary alone, which is made when first asked for."""
+
+    def __init__(self, summarise: Callable[[], Summary]) -> None:
+        self._summarise = summarise
+
+    @cached_property
+    def _summary(self) -> Summary:
+        return self._summarise()
+
+    def summary(self) -> Summary:
+        return self._summary
+
+    def part(self, slices: slice) -> Readings:
+        return _Summarised(lambda: self.summary().take(slices))
+
+    def by_position(self) -> Readings:
+        summary = self.summary()
+        return Readings(summary.rows, summary.counts.shape, summary.counts == 0)

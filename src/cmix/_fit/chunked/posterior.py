@@ -1,0 +1,59 @@
+"""The two statistics of a posterior that tie a sequence's chunks together."""
+
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from cmix._data.containers import PLAIN
+from cmix._data.layout import sample_shape
+from cmix._data.positions import Positions
+from cmix._decision.losses import check_level
+from cmix._fit.chunked.blocks import Rulebook
+from cmix._fit.chunked.positions import ChunkedPositions
+from cmix._fit.posterior import Posterior, draw_sequences, last_discovery, singles
+from cmix._typing import Array
+from cmix.domains import REALS, Column
+
+_ANY_NUMBERS: Any = SimpleNamespace(columns={"y": Column(REALS)}, replicates=None)
+
+
+class ChunkedPosterior(Posterior):
+    """The law of the clean value at each position of a Dask array. Results are lazy."""
+
+    _positions: ChunkedPositions
+
+    def discoveries(self, fdr: float = 0.05) -> Any:
+        """See `Posterior.discoveries`. Finding the threshold takes one pass over the chunks."""
+        fdr, positions = check_level("fdr", fdr), self._positions
+        rules = self._rules(lambda law: law.null_probability())
+        null = positions.contained(PLAIN).apply(rules, np.dtype(float))
+        summary = ChunkedPositions(null, {}, _ANY_NUMBERS, positions.axis).readings.summary()
+        values = np.where(summary.counts > 0, summary.rows["y"], np.nan)
+        order = values.argsort(axis=1)
+        ranked, counts = (np.take_along_axis(a, order, axis=1) for a in (values, summary.counts))
+        threshold = last_discovery(ranked, ranked * counts, counts.cumsum(axis=1), fdr)
+        batch_axes = positions.layout.batch_axes
+        shape = [size if dim in batch_axes else 1 for dim, size in enumerate(null.shape)]
+        return positions.container.wrap(null <= threshold.reshape(shape), np.dtype(bool))
+
+    def sample(self, size: Any = (), rng: Any = None) -> Any:
+        """See `Posterior.sample`. The draws depend on the chunks as well as on `rng`."""
+        front, positions = sample_shape(size), self._positions
+        dtype = self._family.clean_dtype(positions.dtype)
+        seed = int(np.random.default_rng(rng).integers(2**63))
+        means = Rulebook(self._rules(lambda law: law.mean()))
+        laws = [(one.family, one.posterior) for one in singles(self._mixtures)]
+
+        def plan(places: Array) -> Any:
+            return means(places), {int(b): laws[b] for b in places}
+
+        def draw(block: Positions, planned: Any, block_id: tuple[int, ...]) -> Any:
+            rules, own = planned
+            block.apply(rules, np.dtype(float))  # refuses readings that no member allows
+            # All chunks of a sequence choose its members from the same stream.
+            sources: Any = [(*law, np.random.default_rng([seed, 0, b])) for b, law in own.items()]
+            noise = np.random.default_rng([seed, 1, *block_id])
+            return draw_sequences(block, sources, front, dtype, noise)
+
+        return positions.map(draw, dtype, plan, front)

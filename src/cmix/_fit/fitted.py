@@ -1,0 +1,280 @@
+"""A family's members, weighted by readings."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cmix._data.containers import SliceLabels
+from cmix._data.positions import Positions
+from cmix._data.summaries import Summary
+from cmix._decision.averaging import Need
+from cmix._decision.losses import Function, as_loss, check_level
+from cmix._errors import Impossible
+from cmix._fit import blame, joint, shortcut
+from cmix._fit.parameters import ParameterPosterior, describe
+from cmix._fit.posterior import Posterior, singles
+from cmix._fit.steps import chunked, estimate, read, weigh
+from cmix._mixture.mixture import Members, Mixture, Rule
+from cmix._typing import Array
+from cmix.families.base import Family
+
+if TYPE_CHECKING:
+    from cmix.diagnostics import Diagnosis
+
+
+class Fit:
+    """A family's members, weighted by readings. `cmix.fit` makes one; it cannot be changed.
+
+    Methods that take readings apply the fitted weights to them; only `update` reweighs. With
+    `axis`, attributes gain the other axes in front, and `fit[i]` is one slice's fit.
+
+    Attributes:
+        method: `"mixture"` or `"plugin"`.
+        axis: As given to `cmix.fit`.
+    """
+
+    method: str
+    axis: Any
+    _declared: Family
+    _tol: float | None
+    _batch_shape: tuple[int, ...]
+    _required: tuple[str, ...]
+    _summary: Summary
+    _mixtures: list[tuple[slice, Mixture]]
+    _labels: SliceLabels | None = None
+
+    def __init__(
+        self,
+        family: Family,
+        method: str,
+        tol: float | None,
+        axis: Any,
+        batch_shape: tuple[int, ...],
+        required: tuple[str, ...],
+        summary: Summary,
+        weighed: list[tuple[slice, Mixture]],
+        labels: SliceLabels | None = None,
+    ) -> None:
+        vars(self).update(_declared=family, method=method, _tol=tol, axis=axis, _summary=summary)
+        vars(self).update(_batch_shape=batch_shape, _required=required, _mixtures=weighed)
+        if labels is not None:
+            vars(self)["_labels"] = labels
+
+    @np.errstate(all="ignore")
+    def denoise(self, y: Any, loss: Any = None, *, out: Any = None, **per_position: Any) -> Any:
+        """Estimates for the readings `y` under the fitted weights. See `cmix.denoise`."""
+        family = self._declared
+        loss = as_loss(loss, family)
+        if out is None and self._is_one_table(y, per_position) and not isinstance(loss, Function):
+            rule = Rule.of_law(self._mixtures[0][1], loss.decide, loss.kind)
+            estimates = shortcut.applied(y, family, rule, loss.dtype(family, y.dtype))
+            if estimates is not None:
+                return estimates
+        return estimate(self._read(y, per_position), self._mixtures, family, loss, out)
+
+    @np.errstate(all="ignore")
+    def posterior(self, y: Any, **per_position: Any) -> Posterior:
+        """Each position's law of X."""
+        positions = self._read(y, per_position, keep=True)
+        kind = chunked().ChunkedPosterior if positions.lazy else Posterior
+        return kind(self._declared, self._mixtures, positions)
+
+    @np.errstate(all="ignore")
+    def predictive(self, y: Any, **per_position: Any) -> Any:
+        """The probability, or the density, of each entry of `y` as one further reading."""
+        rules = [
+            (slices, Rule(mixture, Members.predictive, "size", Need.PREDICTIONS))
+            for slices, mixture in self._mixtures
+        ]
+        if self._is_one_table(y, per_position):
+            found = shortcut.applied(y, self._declared, rules[0][1], np.dtype(float))
+            if found is not None:
+                return found
+        return self._read(y, per_position).apply(rules, np.dtype(float))
+
+    @np.errstate(all="ignore")
+    def self_information(self, x: Any, y: Any, **per_position: Any) -> Any:
+        """−ln Q(x | y) of whole sequences, in nats; inf where `x` cannot lie behind `y`.
+
+        The mixture weighs y and the pairs (x, y) afresh, from the priors. The plug-in uses its
+        fitted member. Positions where x or y is missing are left out.
+        """
+        positions = self._read(y, per_position)
+        readings = positions.with_clean(x).readings
+        lengths = []
+        for b, mixture in enumerate(singles(self._mixtures)):
+            rows = readings.part(slice(b, b + 1)).summary()
+            columns = dict(rows.rows)
+            clean = np.broadcast_to(columns.pop("x"), rows.counts.shape)
+            summary = Summary(columns, rows.counts)
+            try:
+                lengths.append(joint.self_information(mixture, clean, summary))
+            except Impossible as error:
+                error.family = mixture.family
+                blame.refuse(error, positions, b)
+        return self._labelled(self._shaped(np.array(lengths)))
+
+    @np.errstate(all="ignore")
+    def update(self, more_y: Any, **per_position: Any) -> "Fit":
+        """The fit of the earlier readings and `more_y` together, from their summaries."""
+        positions = self._read(more_y, per_position)
+        more = positions.readings.summary()
+        summary = self._summary.merged(more)
+        weighed = list(weigh(positions, summary, self._declared, self.method, self._tol))
+        return self._like(self.axis, self._batch_shape, summary, weighed, self._labels)
+
+    def diagnose(self, loss: Any = None, level: float = 0.95) -> "Diagnosis":
+        """What not knowing the truth may cost under `loss`, and whether the family fits at all.
+
+        The result prints in plain words. `level` is the confidence of its `regret_bound`.
+        """
+        from cmix.diagnostics import diagnose
+
+        loss, level = as_loss(loss, self._declared), check_level("level", level)
+        return diagnose(singles(self._mixtures), self._batch_shape, loss, level)
+
+    def parameter(self, name: str) -> ParameterPosterior:
+        """One parameter's posterior, with `mean()`, `std()` and `interval(level)`."""
+        if name not in self._declared.parameters:
+            names = ", ".join(self._declared.parameters)
+            raise ValueError(f"name={name!r} is no parameter of this family; use one of {names}")
+        weighed = [mixture for _, mixture in self._mixtures]
+        return ParameterPosterior(name, weighed, self._batch_shape, self._labelled)
+
+    @property
+    def family(self) -> Family:
+        """The family, with UNKNOWN's resolved priors. With `axis`, each `fit[i]` has its own."""
+        return self._declared if self._batch_shape else self._mixtures[0][1].family
+
+    @property
+    def members(self) -> dict[str, Array]:
+        """One array of the members' values for each parameter that is not known."""
+
+        def values(name: str, mixture: Mixture) -> Array:
+            return mixture.family.named(mixture.posterior.members)[name]
+
+        return {name: self._stacked(partial(values, name), "edge") for name in self._declared.free}
+
+    @property
+    def weights(self) -> Array:
+        """The members' posterior weights. Slices with fewer members are padded with zeros."""
+        return self._stacked(lambda mixture: mixture.posterior.weights, "constant")
+
+    @property
+    def log_evidence(self) -> Any:
+        """ln Q(y), the log-probability of the readings under the mixture."""
+        return self._log_probability("mixture", "log_likelihood")
+
+    @property
+    def log_likelihood(self) -> Any:
+        """The maximised log-likelihood of a plug-in fit."""
+        return self._log_probability("plugin", "log_evidence")
+
+    @property
+    def dropped_mass(self) -> Any:
+        """A certified bound on the posterior mass that truncation left out."""
+        return self._labelled(self._stacked(lambda mixture: mixture.posterior.dropped_mass))
+
+    @property
+    def quadrature_error(self) -> Any:
+        """The estimated error of integration over continuous parameters."""
+        return self._labelled(self._stacked(lambda mixture: mixture.posterior.quadrature_error))
+
+    @np.errstate(all="ignore")
+    def _log_probability(self, method: str, other: str) -> Any:
+        if self.method != method:
+            raise AttributeError(f'a fit with method="{self.method}" has {other} instead')
+        each = np.concatenate([[], *(m.log_evidence for _, m in self._mixtures)])
+        return self._labelled(self._shaped(each))
+
+    def _stacked(self, get: Callable[[Mixture], Any], padding: Any = None) -> Any:
+        """One number for each slice; with a way of `padding`, one for each of its members."""
+        parts = [m.for_each_sequence(get(m)) for _, m in self._mixtures]
+        parts = parts or [np.empty((0, 0) if padding else 0)]
+        if len(parts) > 1 and padding:
+            size = max(part.shape[1] for part in parts)
+            rest = [(0, 0)] * (parts[0].ndim - 2)
+            parts = [np.pad(p, [(0, 0), (0, size - p.shape[1]), *rest], padding) for p in parts]
+        return self._shaped(np.concatenate(parts))
+
+    def _shaped(self, array: Array) -> Any:
+        array = array.reshape(self._batch_shape + array.shape[1:])
+        array.flags.writeable = False
+        return array if array.ndim else array.item()
+
+    def _labelled(self, array: Any) -> Any:
+        """One number for each slice, under the slices' labels if they have any."""
+        if self._labels is None or not self._batch_shape or array.shape != self._batch_shape:
+            return array
+        return self._labels.container.wrap(array.copy(), array.dtype)
+
+    def _is_one_table(self, y: Any, per_position: dict[str, Any]) -> bool:
+        plain = type(y) is np.ndarray and y.dtype.kind in "iu" and not per_position
+        return plain and self.axis is None and self._declared.tabulates
+
+    def _read(self, y: Any, per_position: dict[str, Any], keep: bool = False) -> Positions:
+        for name in self._required:
+            if per_position.get(name) is None:
+                raise TypeError(f"this fit was given {name}=, so give it for these readings too")
+        labels = self._labels
+        axis = self.axis if labels is None else labels.axis_for(y)
+        positions = read(y, per_position, self._declared, axis, keep)
+        if labels is not None:
+            labels.check(positions.slice_labels())
+        if positions.layout.batch_shape != self._batch_shape:
+            raise ValueError(
+                f"y has slices of shape {positions.layout.batch_shape} along axis={self.axis}, but "
+                f"this fit has {self._batch_shape}; give as many, or use fit[i] for one"
+            )
+        return positions
+
+    def _like(
+        self,
+        axis: Any,
+        batch_shape: tuple[int, ...],
+        summary: Summary,
+        weighed: Any,
+        labels: SliceLabels | None,
+    ) -> "Fit":
+        call = self._declared, self.method, self._tol
+        return Fit(*call, axis, batch_shape, self._required, summary, weighed, labels)
+
+    def __getitem__(self, index: Any) -> "Fit":
+        if not self._batch_shape:
+            raise TypeError("this fit is of one sequence; fit with axis= to get one for each slice")
+        if self._labels is not None:
+            index = self._labels.position(index)
+        chosen = np.arange(math.prod(self._batch_shape)).reshape(self._batch_shape)[index]
+        starts = [slices.start for slices, _ in self._mixtures]
+        weighed = []
+        for place, b in enumerate(chosen.flat):
+            slices, mixture = self._mixtures[np.searchsorted(starts, b, "right") - 1]
+            weighed.append((slice(place, place + 1), mixture.single(b - slices.start)))
+        summary = self._summary.take(np.ravel(chosen))
+        labels = self._labels.chosen(chosen) if self._labels and chosen.ndim else None
+        axis = self.axis if chosen.ndim == len(self._batch_shape) else -1 if chosen.ndim else None
+        return self._like(axis, chosen.shape, summary, weighed, labels)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError("a fit cannot be changed; update() returns a new one")
+
+    def __delattr__(self, name: str) -> None:
+        self.__setattr__(name, None)
+
+    def __repr__(self) -> str:
+        if self._batch_shape:
+            return (
+                f"Fit of {self.family!r}\n  {self.method}, on slices of shape {self._batch_shape}"
+            )
+        lines = [f"Fit of {self.family!r}", f"  {self._summary.size.item():,.0f} positions"]
+        if self.method == "plugin":
+            lines[1] += f"; plug-in, log-likelihood {self.log_likelihood:.6g}"
+        else:
+            lines[1] += f"; mixture of {self.weights.size:,} members"
+            lines[1] += f", log evidence {self.log_evidence:.6g}"
+        for name in self._declared.free:
+            lines.append(f"  {name} = {describe(self, name)}")
+        return "\n".join(lines)

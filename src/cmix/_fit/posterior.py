@@ -1,0 +1,211 @@
+"""Each position's law of X under a fit."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from cmix import pieces
+from cmix._data.containers import PLAIN
+from cmix._data.layout import Layout, sample_shape
+from cmix._data.positions import Positions
+from cmix._data.summaries import pick
+from cmix._decision.averaging import Need
+from cmix._decision.laws import Kind
+from cmix._decision.losses import check_level
+from cmix._inference.members import Weights
+from cmix._mixture.mixture import Members, Mixture, Rule, Statistic
+from cmix._typing import Array, Generator
+from cmix.families.base import Family
+from cmix.families.recording import keeps_recordings
+
+_FLOAT = np.dtype(float)
+_FEW_LEVELS = 16
+_SAMPLE_BLOCK = 2**15  # terms at a time; larger temporaries fault in fresh pages
+_FEW_DRAWS = 4  # share a block, and so the work that depends on the rows alone
+
+# One sequence's family and posterior, and the generator that chooses among its members.
+Source = tuple[Family, Weights, Generator]
+
+
+class Posterior:
+    """The law of the clean value at each position. Nothing is computed until it is asked for.
+
+    Results have the readings' shape and container, and are missing where the readings are.
+    """
+
+    def __init__(
+        self, family: Family, mixtures: Sequence[tuple[slice, Mixture]], positions: Positions
+    ) -> None:
+        self._family, self._mixtures, self._positions = family, mixtures, positions
+
+    def mean(self) -> Any:
+        """The posterior means."""
+        return self._each(lambda law: law.mean(), "mean")
+
+    def std(self) -> Any:
+        """The posterior standard deviations."""
+        return self._each(lambda law: law.std(), "spread")
+
+    def pmf(self, x: Any) -> Any:
+        """P(X = x). `x` broadcasts against the positions."""
+        return self._at(lambda law, x: law.pmf(x), x)
+
+    def cdf(self, x: Any) -> Any:
+        """P(X ≤ x). `x` broadcasts against the positions."""
+        return self._at(lambda law, x: law.cdf(x), x)
+
+    def sf(self, x: Any) -> Any:
+        """P(X > x). `x` broadcasts against the positions."""
+        return self._at(lambda law, x: law.sf(x), x)
+
+    def ppf(self, q: Any) -> Any:
+        """The smallest x with P(X ≤ x) ≥ q, for 0 < q < 1. `q` broadcasts against the positions."""
+        levels, positions = self._positions.beside("q", q, widen=True)
+        if levels.ndim == 0:
+            level = check_level("q", np.asarray(levels).item())
+            dtype = self._family.clean_dtype(self._positions.dtype)
+            return self._each(lambda law: law.quantile(level), "root", dtype)
+        shape = _broadcast("q", levels, self._positions.layout)
+        distinct = np.asarray(np.unique(levels))
+        if distinct.size > _FEW_LEVELS:  # a pass for each would cost more than one by position
+            for end in distinct[[0, -1]]:
+                check_level("q", end.item())
+            with np.errstate(all="ignore"):
+                rules = self._rules(lambda law, q: law.quantile(q), "root")
+                return positions.with_column("x", levels.astype(float), shape).apply(rules, _FLOAT)
+        plain = type(self)(self._family, self._mixtures, positions.contained(PLAIN))
+        quantiles = np.empty(shape if 0 in shape else ())
+        for level in distinct:
+            quantiles = np.where(levels == level, plain.ppf(level), quantiles)
+        return positions.container.wrap(quantiles.astype(float), _FLOAT)
+
+    def interval(self, level: float = 0.95) -> tuple[Any, Any]:
+        """The lower and upper ends of equal-tailed intervals that hold at least `level`."""
+        level = check_level("level", level)
+        return self.ppf((1 - level) / 2), self.ppf((1 + level) / 2)
+
+    def null_probability(self) -> Any:
+        """In a sparse family, the probability that X is exactly the null value."""
+        return self._each(lambda law: law.null_probability(), "size")
+
+    def lfsr(self) -> Any:
+        """The local false sign rate: the lesser of P(X ≤ null) and P(X ≥ null)."""
+        return self._each(lambda law: law.lfsr(), "size")
+
+    @np.errstate(all="ignore")
+    def discoveries(self, fdr: float = 0.05) -> Any:
+        """A mask of the most positions in each sequence whose mean null probability is ≤ `fdr`.
+
+        Positions with equal null probabilities are taken together or not at all.
+        """
+        fdr = check_level("fdr", fdr)
+        null = self._positions.flat(self._rules(lambda law: law.null_probability()), _FLOAT)
+        ranked = np.sort(null, axis=1)
+        threshold = last_discovery(ranked, ranked, np.arange(1, ranked.shape[1] + 1), fdr)
+        return self._positions.wrap(null <= threshold, np.dtype(bool))
+
+    @np.errstate(all="ignore")
+    def sample(self, size: Any = (), rng: Any = None) -> Any:
+        """Draws whole clean sequences, each from one θ: an array of shape `size` + y's shape."""
+        front, rng = sample_shape(size), np.random.default_rng(rng)
+        self.mean()  # refuses readings that no member allows
+        sources = ((one.family, one.posterior, rng) for one in singles(self._mixtures))
+        dtype = self._family.clean_dtype(self._positions.dtype)
+        return draw_sequences(self._positions, sources, front, dtype, rng)
+
+    def _rules(
+        self, statistic: Statistic, kind: Kind = "size", need: Need | None = None
+    ) -> list[tuple[slice, Rule]]:
+        return [
+            (part, Rule.of_law(mixture, statistic, kind, need)) for part, mixture in self._mixtures
+        ]
+
+    @np.errstate(all="ignore")
+    @keeps_recordings
+    def _each(self, statistic: Statistic, kind: Kind, dtype: np.dtype[Any] = _FLOAT) -> Any:
+        return self._positions.apply(self._rules(statistic, kind), dtype)
+
+    @np.errstate(all="ignore")
+    @keeps_recordings
+    def _at(self, statistic: Callable[[Any, Any], Array], x: Any) -> Any:
+        values, positions = self._positions.beside("x", x, widen=True)
+        values = (values if values.ndim else np.asarray(values)).astype(float)
+        if values.ndim == 0 and values == values:
+            rules = self._rules(lambda law: statistic(law, values.item()), need=Need.CDFS)
+            return self._positions.apply(rules, _FLOAT)
+        shape = _broadcast("x", values, self._positions.layout)
+        return positions.with_column("x", values, shape).apply(
+            self._rules(statistic, need=Need.CDFS), _FLOAT
+        )
+
+    def __repr__(self) -> str:
+        return f"<Posterior of X at positions of shape {self._positions.layout.shape}>"
+
+
+def _broadcast(name: str, values: Array, layout: Layout) -> tuple[int, ...]:
+    try:
+        return np.broadcast_shapes(values.shape, layout.shape)
+    except ValueError:
+        raise ValueError(
+            f"{name} has shape {values.shape}, which does not broadcast against the positions' "
+            f"{layout.shape}; for every {name} at every position, give it axes of its own in front"
+        ) from None
+
+
+def singles(mixtures: Iterable[tuple[slice, Mixture]]) -> Iterator[Mixture]:
+    """Each slice's own mixture."""
+    for slices, mixture in mixtures:
+        yield from map(mixture.single, range(slices.stop - slices.start))
+
+
+def last_discovery(ranked: Array, masses: Array, numbers: Array, fdr: float) -> Array:
+    """Each slice's greatest null probability that is a discovery, (B, 1); −1 if none is.
+
+    `ranked` are the sorted null probabilities, `masses` those times how often each occurs, and
+    `numbers` how many positions there are up to each.
+    """
+    within = np.cumsum(masses, axis=1) <= fdr * numbers
+    within[:, :-1] &= ranked[:, :-1] != ranked[:, 1:]
+    return ranked.max(axis=1, keepdims=True, where=within, initial=-1)
+
+
+@keeps_recordings
+def draw_sequences(
+    positions: Positions,
+    sources: Iterable[Source],
+    front: tuple[int, ...],
+    dtype: np.dtype[Any],
+    rng: Generator,
+) -> Any:
+    """Clean sequences of shape `front` + y's shape, from one source for each slice."""
+    readings, layout = positions.readings.by_position(), positions.layout
+    if positions.axis is None and layout.order:  # a seed's draws must not follow the memory order
+        positions = positions.with_column("y", layout.restore(readings.columns["y"]), layout.shape)
+        readings = positions.readings
+    draws = np.empty((int(np.prod(front)), *readings.shape))
+    for b, source in enumerate(sources if draws.size else ()):
+        _draw(source, pick(readings.columns, slice(b, b + 1)), draws[:, b], rng)
+    if readings.missing is not None:
+        draws[:, readings.missing] = np.nan
+    else:
+        draws = draws.astype(dtype, copy=False)
+    return positions.wrap(draws.reshape(*front, *readings.shape), dtype)
+
+
+def _draw(source: Source, rows: dict[str, Array], out: Array, rng: Generator) -> None:
+    """Fills `out`, (draws, positions), for one sequence."""
+    family, (members, weights, *_), chooser = source
+    terms = max(1, _SAMPLE_BLOCK // (1 if family.alphabet is None else family.alphabet.size))
+    step = max(terms // out.shape[1], _FEW_DRAWS)
+    width = max(1, terms // min(step, len(out)))
+    for start in range(0, len(out), step):
+        draws = out[start : start + step]
+        chosen = chooser.choice(weights.size, (len(draws), 1), p=weights[0])
+        chosen = chosen[:1] if weights.size == 1 else chosen
+        some = Members(family, {name: v[0, chosen] for name, v in members.items()}, chosen)
+        for first in range(0, out.shape[1], width):
+            part = slice(first, first + width)
+            laws = family.conditional(*some.arguments(pick(rows, slice(1), part)))
+            block = draws[:, None, part]
+            block[:] = pieces.draw(laws, block.shape, rng)

@@ -1,0 +1,153 @@
+"""The four steps for one plain array of small counts or letters, at the two ends of size.
+
+These paths call the same steps as the general one, and leave anything unusual to it.
+"""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from cmix._core.gather import gather, gather_and_sum
+from cmix._core.tally import survey, tally
+from cmix._data.containers.base import Opened
+from cmix._data.readings import surveyed
+from cmix._data.summaries import Summary, Tally
+from cmix._decision.averaging import Members
+from cmix._decision.losses import Function, Loss
+from cmix._errors import ConvergenceError, Impossible
+from cmix._extremes import greatest, least
+from cmix._mixture.mixture import Mixture, Rule
+from cmix._typing import Array
+from cmix.families.base import Family
+
+_SHORT, _LONG = 2**18, 2**22
+_RUNS, _RUN = 64, 256  # of the sample
+_VALUES = np.arange(256.0)[None]
+_SMALL = 31  # values, so that the rule fits in registers
+
+
+def denoised(y: Array, family: Family, loss: Loss, method: str) -> Array | None:
+    """The estimates under a family that `tabulates`, or None if this call is not so simple."""
+    if not _is_plain(y):
+        return None
+    if 0 < y.size <= _SHORT:
+        return _short(y[None], family, loss, method)
+    # A guess reaches past the largest reading, where the user's function may not be defined.
+    return None if isinstance(loss, Function) else _long(y[None], family, loss, method)
+
+
+def applied(y: Array, family: Family, rule: Rule, dtype: np.dtype[Any]) -> Array | None:
+    """A fitted rule's results for a long array, which is checked in the same pass; or None."""
+    if not (_is_plain(y) and _sample(y[None], family)):
+        return None
+    try:
+        table = rule.on_shared(_small_rows(family))
+    except (ValueError, ConvergenceError):  # perhaps at a value that does not even occur
+        return None
+    out = np.empty((1, y.size), dtype)
+    return None if _apply_and_sum(y[None], table, out) is None else out[0]
+
+
+def denoised_in_container(y: Opened, family: Family, loss: Loss, method: str) -> Any:
+    """The same for the values of a Series or the like."""
+    values, dtype, container = y
+    if type(values) is not np.ndarray or values.dtype != dtype:
+        return None
+    estimates = denoised(values, family, loss, method)
+    return None if estimates is None else container.wrap(estimates, estimates.dtype)
+
+
+def _is_plain(y: Array) -> bool:
+    dtype = y.dtype
+    return y.ndim == 1 and dtype.kind in "iu" and dtype.isnative and y.flags.aligned
+
+
+def _short(counts: Array, family: Family, loss: Loss, method: str) -> Array | None:
+    """Skips the provisions for containers, slices and `out`, which cost as much as the work."""
+    domain = family.columns["y"].domain
+    low, high, size, total, narrow = surveyed(counts)
+    if not (0 <= domain.low <= low and high <= domain.high):
+        return None
+    if high < 256:
+        rows = {"y": _VALUES[:, low : high + 1]}
+    elif loss.kind == "mean" and high - low < counts.size:  # the values in between cost little
+        rows = {"y": np.arange(low, high + 1, dtype=float)[None]}
+    else:
+        return None
+    summary = Tally(size, total, partial(_counted, narrow, low, rows))
+    try:
+        rule = _rule(family, summary, method, loss, rows)
+    except Impossible:
+        return None
+    if math.isnan(least(rule)):
+        return None
+    out = np.empty(counts.shape, loss.dtype(family, counts.dtype))
+    gather(narrow, low, rule.astype(out.dtype), None, out)
+    return out[0]
+
+
+def _long(counts: Array, family: Family, loss: Loss, method: str) -> Array | None:
+    """Reads memory once: summarises while it applies a guessed rule, and then checks the guess.
+
+    It guesses only if a sample already leaves no doubt about the member.
+    """
+    sample, rows = _sample(counts, family), _small_rows(family)
+    if sample is None or family.reduce(sample) is sample:  # a tally would take a pass of its own
+        return None
+    try:
+        members, weights, *_ = Mixture(family, sample, "mixture", None).posterior
+        if greatest(weights) < 0.9:
+            return None
+        best = {name: values[:, [weights.argmax()]] for name, values in members.items()}
+        guess = Members(family, best, np.ones((1, 1))).evaluate(loss.decide, rows)
+        out = np.empty(counts.shape, loss.dtype(family, counts.dtype))
+        found = _apply_and_sum(counts, guess, out)
+        if found is None:
+            return None
+        size, total = np.full((1, 1), float(counts.size)), np.full((1, 1), float(found))
+        summary = Tally(size, total, partial(_counted, counts, 0, rows))
+        rule = _rule(family, summary, method, loss, rows)
+    except (ValueError, ConvergenceError):  # perhaps at a value that does not even occur
+        return None
+    if math.isnan(least(rule)):
+        return None
+    if not np.array_equal(rule, guess):
+        gather(counts, 0, rule.astype(out.dtype), None, out)
+    return out[0]
+
+
+def _sample(counts: Array, family: Family) -> Summary | None:
+    """Some runs of the counts, if those are many and wide, and seem to be all small."""
+    step, domain = counts.size // _RUNS, family.columns["y"].domain
+    if counts.size < _LONG or counts.itemsize < 4 or domain.low != 0:
+        return None
+    sample = counts[0, : _RUNS * step].reshape(_RUNS, step)[:, :_RUN].reshape(1, -1)
+    low, high, size, total = survey(sample)
+    if low < 0 or high > min(domain.high, _SMALL - 10):
+        return None
+    return Tally(size, total, partial(_counted, sample, 0, _small_rows(family)))
+
+
+def _small_rows(family: Family) -> dict[str, Array]:
+    return {"y": _VALUES[:, : int(min(family.columns["y"].domain.high + 1, _SMALL))]}
+
+
+def _apply_and_sum(counts: Array, rule: Array, out: Array) -> int | None:
+    """Step 4 by a rule on the small rows, and the counts' sum. None if that rule will not do."""
+    if math.isnan(least(rule)):
+        return None
+    return gather_and_sum(counts, np.append(rule, 0)[None].astype(out.dtype), out)
+
+
+def _rule(
+    family: Family, summary: Summary, method: str, loss: Loss, rows: dict[str, Array]
+) -> Array:
+    """Steps 2 and 3."""
+    posterior = Mixture(family, summary, method, None).posterior
+    return Members.of(family, posterior).evaluate(loss.decide, rows)
+
+
+def _counted(counts: Array, low: int, rows: dict[str, Array]) -> Summary:
+    return Summary(rows, tally(counts, low, rows["y"].size))

@@ -1,0 +1,60 @@
+"""The steps that `denoise`, `fit` and a fit's methods share."""
+
+import importlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from cmix._data.containers import is_chunked
+from cmix._data.positions import Positions
+from cmix._data.summaries import Summary
+from cmix._errors import Impossible
+from cmix._fit import blame
+from cmix._mixture.mixture import METHODS, Mixture, Rule, mixtures
+from cmix.families.base import Family, check_family
+from cmix.families.recording import keeps_recordings
+
+
+def read(
+    y: Any, per_position: dict[str, Any], family: Family, axis: Any, keep: bool = False
+) -> Positions:
+    """Checks a call's data; step 1's summary then comes from its `readings`."""
+    if type(y) is np.ndarray or not is_chunked(y):
+        return Positions(y, per_position, family, axis, keep)
+    return chunked().ChunkedPositions(y, per_position, family, axis)
+
+
+def chunked() -> Any:
+    """The code for Dask arrays, which loads on first use."""
+    return importlib.import_module("cmix._fit.chunked")
+
+
+def check_call(family: Any, method: Any) -> None:
+    """Refuses what is not a family, or not a method."""
+    check_family(family, "give y first")
+    if not isinstance(method, str) or method not in METHODS:
+        raise ValueError(
+            f'method={method!r} is unknown; use "mixture" or "plugin", or for the oracle a '
+            "family with no unknowns, from family.given(…)"
+        )
+
+
+def weigh(
+    positions: Positions, summary: Summary, family: Family, method: str, tol: float | None
+) -> Iterator[tuple[slice, Mixture]]:
+    """Step 2, with any reading that no member allows named by its position."""
+    try:
+        yield from mixtures(family, summary, method, tol)
+    except Impossible as error:
+        blame.refuse(error, positions, error.slice_index)
+
+
+@keeps_recordings
+def estimate(positions: Positions, weighed: Any, family: Family, loss: Any, out: Any) -> Any:
+    """Steps 3 and 4."""
+    dtype = loss.dtype(family, positions.dtype)
+    if out is not None:
+        positions.check_out(out, dtype)
+    rules = ((slices, Rule.of_law(mixture, loss.decide, loss.kind)) for slices, mixture in weighed)
+    return positions.apply(rules, dtype, out)

@@ -1,0 +1,89 @@
+"""Lattice rules of doubling size, each carried onto the posterior by maps fitted to the last."""
+
+import math
+
+import numpy as np
+
+from cmix._core.quadrature import distances
+from cmix._errors import ConvergenceError
+from cmix._inference.continuous.accuracy import Nodes, Rule, assess, influences, worth_keeping
+from cmix._inference.continuous.humps import Draw, Humps
+from cmix._inference.continuous.peaks import Peaks
+from cmix._inference.continuous.target import Target
+from cmix._inference.members import MAX_MEMBERS
+from cmix._typing import Array
+
+_FIRST_LEVEL = {1: 7, 2: 8, 3: 10, 4: 12}
+_LONG = 20  # a prior's `variance_depth`; steering by a shorter tail only distorts the map
+_FAR = 1e3  # a squared distance, in X's posterior standard deviations
+_LIGHT = 1e-3  # times tol: the most mass that the lightest nodes hold together
+
+
+def integrate_humps(target: Target, peaks: Peaks, tol: float) -> Rule:
+    """The first rule that agrees with the one before and with its own half, and its error."""
+    first = _FIRST_LEVEL[len(peaks.points)]
+    humps = Humps(target, peaks, tol)
+    before: Array | None = None
+    history = [math.inf]
+    axes, heavy = len(peaks.points), target.heavy_tailed()[:, 0]
+    long = ~heavy & [prior.variance_depth > _LONG for prior in target.chart.priors.values()]
+    error, exempt = math.inf, np.array(False)
+    for level in range(first, MAX_MEMBERS.bit_length()):
+        draw = humps.draw(level)
+        nodes, kept = _weigh(target, draw, tol)
+        if len(kept) > MAX_MEMBERS:
+            break
+        if not len(kept):
+            continue
+        top = nodes.log_mass.max()
+        mass = np.exp(nodes.log_mass - top)
+        weighty = mass > _LIGHT * tol * mass.mean()
+        masses = np.array([mass, 2 * mass * draw.even[kept], mass * weighty])
+        yardsticks = before
+        if before is not None:
+            yardsticks = np.where(exempt[:, None] & [False, True], np.inf, before)
+        rules, leverage = assess(target, nodes.values, masses, top[None], yardsticks=yardsticks)
+        whole, half, core = rules
+        # Under a heavy-tailed prior, a variance that hangs on the lightest nodes does not exist,
+        # or only just, and then a few rules are all that it gets. X's gets no more under any.
+        doubtful = np.r_[heavy, np.ones(whole.shape[1] - axes - 1), 0]
+        hanging = doubtful * distances(whole, core)[0]
+        exempt = exempt | (heavy.any() & (hanging > 300 * tol))
+        if before is not None:
+            errors = np.maximum(distances(whole, before), distances(whole, half))[0]
+            if level > first + 3:
+                exempt |= (hanging > tol) | _ruled_by_tails(heavy, errors, leverage.max())
+            error = errors.max(where=~exempt, initial=0)
+            if error <= tol:
+                influence = influences(
+                    nodes.values, mass[None], whole, leverage, exempt[None, :axes]
+                )
+                return nodes.take(worth_keeping(influence, np.array([tol]))[0].nonzero()[0]), error
+            history.append(float(np.median(errors[~exempt])))
+        if before is not None:  # the map must reach the nodes that variances hang on
+            mass = influences(nodes.values, mass[None], whole, leverage, ~long[None])[0]
+        before = whole
+        humps.refit(draw.points[:, kept], mass * draw.claims[kept], history)
+    raise ConvergenceError(
+        f"the integral over {', '.join(target.chart.priors)} reached an error of {error:.3g}, not "
+        f"{tol:.1g}, within {MAX_MEMBERS} members; raise tol, fix a parameter or narrow its prior"
+    )
+
+
+def _ruled_by_tails(heavy_priors: Array, errors: Array, leverage: float) -> Array:
+    """The parameters whose prior has no variance, and whose moments alone are far from settled."""
+    heavy = np.zeros(len(errors), bool)
+    heavy[: len(heavy_priors)] = heavy_priors
+    probes = slice(len(heavy_priors), -1)
+    # With next to no readings X inherits such tails. Otherwise no member puts it far out.
+    if heavy.any() and leverage > _FAR:
+        heavy[probes] = errors[probes] > max(1000 * errors[-1], 0.01)
+    return heavy & (errors > 30 * errors[~heavy].max())
+
+
+def _weigh(target: Target, draw: Draw, tol: float) -> tuple[Nodes, Array]:
+    """The nodes that matter, and their places in the draw."""
+    values, log_prior = target.place(draw.points)
+    log_mass = target.weigh(values, log_prior) + draw.log_volumes
+    kept = np.flatnonzero(log_mass > log_mass.max() + 2 * math.log(tol) - 40)
+    return Nodes(values, log_prior + draw.log_volumes, log_mass).take(kept), kept

@@ -1,0 +1,1 @@
+"""What readings can tell about a member: their own law, and Fisher's information."""

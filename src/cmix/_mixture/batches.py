@@ -1,0 +1,110 @@
+"""Step 2 for many short sequences under continuous priors, which share each call of a formula."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from cmix._data.summaries import Summary, pick
+from cmix._inference import MAX_CONTINUOUS, integrator
+from cmix._inference.members import QUADRATURE_TOL, Weights, certain
+from cmix._mixture.likelihood import SummaryLikelihood, total_log_likelihood
+from cmix._mixture.probes import FEW, Probes, ranked_rows
+from cmix._priors import Continuous
+from cmix._typing import Array
+from cmix.families.base import Family
+
+_GROUP = 128  # sequences
+_MOST_HINTS = 6
+
+
+def weighed_together(
+    family: Family, summary: Summary, method: str, tol: float | None
+) -> Iterator[tuple[Summary, tuple[SummaryLikelihood, Weights] | None]]:
+    """Each sequence, with its likelihood and posterior unless it must be weighed alone."""
+    for start in range(0, summary.batch, _GROUP):
+        places = range(start, min(start + _GROUP, summary.batch))
+        each = [summary.take(slice(place, place + 1)) for place in places]
+        found = _weigh(family, each, method, tol or QUADRATURE_TOL)
+        yield from ((one, found.get(index)) for index, one in enumerate(each))
+
+
+def _weigh(
+    family: Family, each: list[Summary], method: str, tol: float
+) -> dict[int, tuple[SummaryLikelihood, Weights]]:
+    places: list[int] = []
+    likelihoods: list[SummaryLikelihood] = []
+    hints = []
+    for place, one in enumerate(each):
+        reduced = family.reduce(one)
+        if not (one.counts.size and 0 < reduced.counts.size <= FEW):
+            continue
+        own = family.resolved(one) if family.unknown else family
+        if not _alike(own, likelihoods[0].family if likelihoods else own, one):
+            continue
+        if method == "plugin" and own.maximise(reduced) is not None:
+            return {}  # the family has a solver of its own
+        if len(guesses := own.modes(one)) <= _MOST_HINTS:
+            places.append(place)
+            likelihoods.append(SummaryLikelihood(own, reduced, one))
+            hints.append(guesses)
+    if len(places) < 2:
+        return {}
+    priors = [likelihood.family.priors for likelihood in likelihoods]
+    if method == "plugin":
+        best = integrator().maximise_each(_Sequences(likelihoods), likelihoods, priors, hints)
+        found = {
+            index: certain({name: np.full((1, 1), value) for name, value in member.items()})
+            for index, member in best.items()
+        }
+    else:
+        found = integrator().integrate_each(_Sequences(likelihoods), priors, hints, tol)
+    return {places[index]: (likelihoods[index], weights) for index, weights in found.items()}
+
+
+def _alike(family: Family, first: Family, readings: Summary) -> bool:
+    """Whether one sequence's formulas and smooth priors can be computed with the first's."""
+    if family.priors.keys() != first.priors.keys() or len(family.priors) > MAX_CONTINUOUS:
+        return False
+    for name, prior in family.priors.items():
+        if not isinstance(prior, Continuous) or len(prior.parts()) > 1:
+            return False
+        if prior is not (other := first.priors[name]) and not (
+            prior.formula.kind and type(prior) is type(other)
+        ):
+            return False
+    # What stands in for an exact reading's error depends on the priors.
+    return "se" not in readings.rows or readings.extent("se").low > 0
+
+
+class _Sequences:
+    """Likelihoods as `cmix._inference.members.Sequences`."""
+
+    def __init__(self, likelihoods: list[SummaryLikelihood]) -> None:
+        self.family = likelihoods[0].family
+        self.reduced = _stacked([likelihood.reduced for likelihood in likelihoods])
+        same = all(each.reduced is each.readings for each in likelihoods)
+        readings = self.reduced if same else _stacked([each.readings for each in likelihoods])
+        self.telling = ranked_rows(self.family, readings)
+        self.constants = {name: row for name, row in readings.rows.items() if row.size == 1}
+
+    def __call__(self, chosen: Array, members: Mapping[str, Array]) -> Array:
+        some = Summary(pick(self.reduced.rows, chosen), self.reduced.counts[chosen])
+        return total_log_likelihood(self.family, some, members)
+
+    def probe(self, chosen: Array, members: Mapping[str, Array]) -> tuple[Array, Array]:
+        rows = {name: column[:, chosen] for name, column in self.telling.items()}
+        return Probes(self.family, rows | self.constants).moments(members)
+
+
+def _stacked(each: list[Summary]) -> Summary:
+    """Sequences as one batch. A short one is padded with its last row, at a count of 0."""
+    lengths = np.array([one.counts.shape[1] for one in each])[:, None]
+    steps = np.arange(lengths.max())
+    places = lengths.cumsum()[:, None] - lengths + np.minimum(steps, lengths - 1)
+    rows = {}
+    for name in each[0].rows:
+        column = np.concatenate([one.column(name) for one in each])
+        constant = name != "y" and (column == column[0]).all()  # spares the formulas an axis
+        rows[name] = column[None, :1] if constant else column[places]
+    counts = np.concatenate([one.counts[0] for one in each])[places] * (steps < lengths)
+    return Summary(rows, counts)

@@ -1,0 +1,215 @@
+"""Step 2 on many distinct rows, through a few that stand in for them."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+
+from cmix._binning.charts import Chart
+from cmix._binning.compression import Compression
+from cmix._data.summaries import Summary, scattered
+from cmix._decision.averaging import Members
+from cmix._errors import ConvergenceError
+from cmix._inference.members import QUADRATURE_TOL, Weights
+from cmix._mixture.likelihood import SummaryLikelihood, total_log_likelihood
+from cmix._priors import typical_value
+from cmix._typing import Array
+from cmix.families.anchors import sample_of
+from cmix.families.base import Family
+from cmix.families.protocol import is_built_in
+
+Values = dict[str, Array]  # of some members, for each parameter
+Weigh = Callable[[SummaryLikelihood, float | None], Weights]  # to within a tolerance
+Weighed = tuple[SummaryLikelihood, Weights]
+
+_PILOT_ROWS, _PILOT_TOL = 512, 0.05
+_CHART_SAMPLE = 2048
+_ATTEMPTS = 5
+_ASTRAY = 1.0  # an error of the log-likelihood that may have made the peak itself
+_PATIENCE, _CALL = 2048, 32  # in members: before the first look, and the overhead of a call
+_TILT = 0.1  # the rms change of log weights that leaves nodes as good as they were
+
+
+class _Astray(Exception):
+    """The likeliest member so far lies where the stand-ins are wrong."""
+
+
+class _Watched(SummaryLikelihood):
+    """A likelihood that, whenever its work has doubled, asks if it is `astray` at its best member.
+
+    Far from the members that they were made for, stand-ins have false peaks, on which a search
+    could spend all its time.
+    """
+
+    hints: Sequence[Mapping[str, float]] = ()
+    astray: Callable[[Values], bool] | None = None
+    best: Values | None = None
+    _top, _work, patience = -math.inf, 0, _PATIENCE
+
+    def modes(self) -> Sequence[Mapping[str, float]]:
+        return self.hints
+
+    def __call__(self, members: Mapping[str, Array]) -> Array:
+        result = super().__call__(members)
+        if self.astray and result.size:
+            if result.item(top := result.argmax()) > self._top:
+                self._top = result.item(top)
+                self.best = {name: row.take([top], mode="clip") for name, row in members.items()}
+            self._work += result.size + _CALL
+            if self._work > self.patience:
+                self.patience = 2 * self._work
+                if self.best and self.astray(self.best):
+                    raise _Astray
+        return result
+
+
+class StandIns:
+    """Weighs one sequence's `rows`, which are its `readings` as the family reduced them."""
+
+    def __init__(
+        self, family: Family, rows: Summary, readings: Summary, weigh: Weigh, tol: float | None
+    ) -> None:
+        self.family, self.rows, self.readings = family, rows, readings
+        self.weigh, self.tol, self.allowance = weigh, tol, tol or QUADRATURE_TOL
+        self.hints, self.piloted = family.modes(readings), False
+        guess = next(iter(self.hints), {})
+        self.guess = {
+            name: np.array([guess[name] if name in guess else typical_value(prior)])
+            for name, prior in family.priors.items()
+        }
+
+    def weighed(self, mesh: bool, rough: bool) -> Weighed:
+        """By the family's own stand-ins, or else on a `mesh`, or else by the rows themselves.
+
+        If `rough`, the first weighing takes a quarter of the mesh's nodes, and is then corrected.
+        """
+        chart, rows = chart_near(self.family, self.readings, self.guess), self.rows
+        if chart and chart.stand_ins and (own := chart.stand_ins(self.readings, self.allowance)):
+            rows = own
+        elif chart and mesh and (found := self._on_mesh(chart, rough)):
+            return found
+        likelihood = self._likelihood(rows)
+        return likelihood, self.weigh(likelihood, self.tol)
+
+    def _likelihood(self, rows: Summary) -> _Watched:
+        likelihood = _Watched(self.family, rows, self.readings)
+        likelihood.hints = self.hints
+        return likelihood
+
+    def _on_mesh(self, chart: Chart, rough: bool) -> Weighed | None:
+        """Weighs stand-ins until their posterior confirms that they were enough."""
+        compression = Compression(chart, self.rows, self.allowance)
+        if not compression.adapt(partial(self._terms, self.guess), most_levels=2):
+            compression = self._afresh(chart, self.guess)
+        rough = rough and chart.kinds != ("count", "count")  # which have no rough nodes
+        for attempt in range(_ATTEMPTS):
+            likelihood, posterior = self._try(compression, rough)
+            members = heaviest(posterior, True) if posterior else likelihood.best or self.guess
+            error = compression.error(partial(self._terms, members))
+            if posterior and error <= self.allowance and not rough:
+                return likelihood, posterior
+            if not (posterior and error <= _ASTRAY):
+                compression = self._afresh(chart, members)
+            else:
+                # If finer cells do not help, the chart may be the trouble.
+                terms = partial(self._terms, members)
+                if error > self.allowance and (attempt % 2 or not compression.adapt(terms)):
+                    compression = self._near(chart, members)
+                better = self._likelihood(compression.summary())
+                if posterior.weights.size > 1 and (corrected := _reweighed(posterior, better)):
+                    return better, corrected
+            rough = False
+        return None
+
+    def _try(self, compression: Compression, rough: bool) -> tuple[_Watched, Weights | None]:
+        """The stand-ins' likelihood, and their posterior unless they led the search astray."""
+
+        rows = compression.summary(rough)
+        likelihood, astray = self._likelihood(rows), partial(self._astray, rows)
+        likelihood.astray = astray
+        likelihood.patience = max(_PATIENCE, 16 * self.rows.counts.size // rows.counts.size)
+        try:
+            return likelihood, self.weigh(likelihood, self.tol)
+        except _Astray:
+            return likelihood, None
+        except ConvergenceError:
+            if rough or astray(likelihood.best or self.guess):
+                return likelihood, None
+            raise
+        finally:
+            likelihood.astray = None
+
+    def _astray(self, stand_ins: Summary, member: Values) -> bool:
+        """Whether the rows themselves disagree on how this member compares with the guess."""
+        both = {name: np.append(member[name], at[0])[None] for name, at in self.guess.items()}
+        real, found = (
+            total_log_likelihood(self.family, r, both)[0] for r in (self.rows, stand_ins)
+        )
+        errors = np.where(real == found, 0, real - found)
+        return not abs(errors[0] - errors[1]) <= _ASTRAY
+
+    def _afresh(self, chart: Chart, members: Values) -> Compression:
+        """Stand-ins near these members; or, the first time, near a fit of some rows.
+
+        Those rows are real, and so make no false peak.
+        """
+        if not self.piloted:
+            self.piloted = True
+            some = self.family.reduce(sample_of(self.readings, _PILOT_ROWS))
+            with suppress(ConvergenceError):  # all the rows may yet be easier
+                members = heaviest(self.weigh(self._likelihood(some), _PILOT_TOL))
+                self.hints = [{name: at.item() for name, at in members.items()}, *self.hints]
+        return self._near(chart, members)
+
+    def _near(self, chart: Chart, members: Values) -> Compression:
+        self.guess, chart = members, chart_near(self.family, self.readings, members) or chart
+        compression = Compression(chart, self.rows, self.allowance)
+        compression.adapt(partial(self._terms, members))
+        return compression
+
+    def _terms(self, members: Values, rows: Mapping[str, Array]) -> Array:
+        size = len(next(iter(members.values())))
+        some = Members(
+            self.family, {name: v[None] for name, v in members.items()}, np.ones((1, size))
+        )
+        terms = self.family.log_likelihood(*some.arguments(rows))
+        shape = 1, size, max(column.size for column in rows.values())
+        return (terms if np.shape(terms) == shape else np.broadcast_to(terms, shape))[0]
+
+
+def _reweighed(posterior: Weights, likelihood: SummaryLikelihood) -> Weights | None:
+    """The same members under a better likelihood, unless that moves the posterior off them."""
+    old = posterior.weights
+    used = old[0] > 0
+    members = {name: values[0, used] for name, values in posterior.members.items()}
+    log_masses = np.full(old.shape, -np.inf)
+    log_masses[:, used] = posterior.log_prior[:, used] + likelihood(members)
+    weights = np.exp(log_masses - log_masses.max())
+    weights /= weights.sum()
+    if not ((weights - old)[0, used] ** 2 / old[0, used]).sum() <= _TILT**2:
+        return None
+    return posterior._replace(weights=weights)
+
+
+def heaviest(posterior: Weights, with_rivals: bool = False) -> Values:
+    """One sequence's heaviest member; then the most extreme of the plausible ones."""
+    members, weights = posterior.members, posterior.weights[0]
+    chosen = [weights.argmax()]
+    if with_rivals and (plausible := (weights > 0.02 * weights[chosen]).nonzero()[0]).size > 1:
+        for values in members.values():
+            some = values[0, plausible]
+            chosen += [plausible[some.argmin()], plausible[some.argmax()]]
+    return {name: values[0].take(chosen) for name, values in members.items()}
+
+
+def chart_near(family: Family, readings: Summary, members: Values) -> Chart | None:
+    """The family's chart of one sequence's rows, near the first of these members."""
+    theta = family.complete({name: values[0] for name, values in members.items()})
+    y = readings.column("y")
+    sample = y[scattered(y.size, _CHART_SAMPLE)]
+    chart = family.chart(theta, sample) if sample.size else None
+    if chart and not is_built_in(family):  # these two hold only for the formulas they were made for
+        return chart._replace(stand_ins=None, of_means=None)
+    return chart

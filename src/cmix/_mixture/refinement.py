@@ -1,0 +1,149 @@
+"""Members made to measure for one question about some rows, where priors are continuous.
+
+The fitted nodes are accurate for means at the fitted rows. Other rows, and cdfs and predictions,
+may need more. An atom at a continuous parameter needs that parameter's own cdf, which no number of
+nodes gives well.
+"""
+
+import warnings
+from functools import partial
+
+import numpy as np
+
+from cmix._decision.averaging import Members, Need
+from cmix._decision.laws.smear import Curves, MovingAtom, split_atom
+from cmix._errors import ConvergenceError
+from cmix._inference import integrator
+from cmix._inference.members import Probe, Weights
+from cmix._lazy import once
+from cmix._mixture.error_scales import Gauge, Values
+from cmix._mixture.likelihood import SummaryLikelihood
+from cmix._mixture.probes import Probes, telling_rows
+from cmix._typing import Array
+
+_FEW = 512  # members; with more, the posterior is too wide for cdfs to vary little
+_SPREAD_ROWS, _SENSITIVE_ROWS, _CDFS = 6, 42, 60
+_NEAR_MISS = 10
+_RARE = 100  # one over the share of the members that explain a reading
+
+
+class Tailor:
+    """Adapts one sequence's posterior to the rows that `rows`, of (P,) columns, stand for."""
+
+    def __init__(
+        self, likelihood: SummaryLikelihood, posterior: Weights, tol: float, rows: Values
+    ) -> None:
+        self.likelihood, self.posterior, self.tol, self.rows = likelihood, posterior, tol, rows
+        self.family = likelihood.family
+        self.fitted = Members(self.family, posterior.members, posterior.weights)
+
+    @once
+    def gauge(self) -> Gauge:
+        """At a few of the rows. Only cdfs need it."""
+        return Gauge(self.fitted, self._spread(self.rows))
+
+    def members(self, need: Need, new: bool) -> Members:
+        """The members for a need. The rows are `new` if they are unlike the fitted ones."""
+        probes, atom = [], None
+        if need is Need.CDFS and self.family.alphabet is None:  # else they are as smooth as means
+            probes, atom = self._for_cdfs(), self._moving_atom()
+        if new or need is Need.PREDICTIONS:
+            probes += self._for_sensitive_rows(need)
+        posterior = self.posterior
+        if probes and new:  # a rule coarser than the fitted one may agree with its half by chance
+            probes.append(self.likelihood.probe)
+        if probes:
+            posterior = self._integrated(partial(_joined, probes), new)
+        return Members(self.family, posterior.members, posterior.weights, atom)
+
+    def _integrated(self, probe: Probe, new: bool) -> Weights:
+        integrate = partial(integrator().integrate, self.likelihood, self.family.priors)
+        try:
+            return integrate(self.tol, probe)
+        except ConvergenceError:
+            if not new:
+                raise
+        posterior = integrate(_NEAR_MISS * self.tol, probe)
+        warnings.warn(
+            f"at readings so unlike the fitted ones, the error is {posterior.quadrature_error:.1g} "
+            f"rather than tol={self.tol:g}; fit them too, with update()",
+            stacklevel=2,
+        )
+        return posterior
+
+    def _for_cdfs(self) -> list[Probe]:
+        points = self.gauge.points(_CDFS // self.gauge.probes.size)
+
+        def probe(members: Values) -> tuple[Array, Array]:
+            cdfs = self.gauge.cdfs(members, points)
+            return cdfs, np.ones_like(cdfs)
+
+        return [] if self.posterior.weights.size <= _FEW and self._steady(probe) else [probe]
+
+    def _for_sensitive_rows(self, need: Need) -> list[Probe]:
+        rows = self.rows
+        if need is Need.PREDICTIONS:  # an integral would chase readings that few members explain
+            some, shares = integrator().wide_sample(self.posterior.weights[0])
+            densities = Gauge(self.fitted, rows).densities(self._nodes(some))
+            first, second = (np.einsum("fk,k->f", densities**n, shares**2) for n in (1, 2))
+            usual = (second <= _RARE * first**2) & (first < _RARE)
+            if not usual.any():
+                return []
+            rows = {name: row[usual] for name, row in rows.items()}
+        if len(rows["y"]) > _SPREAD_ROWS + _SENSITIVE_ROWS:
+            every = Gauge(self.fitted, rows)
+            swings = _swings(_probe(every, need)(every.typical)[0], every.shares)
+            worst, spread = np.argsort(-swings, kind="stable")[:_SENSITIVE_ROWS], self._spread(rows)
+            rows = {name: np.append(row, rows[name][worst]) for name, row in spread.items()}
+        probe = _probe(Gauge(self.fitted, rows), need)
+        return [] if self._steady(probe) else [probe]
+
+    def _spread(self, rows: Values) -> Values:
+        return telling_rows(self.family, [{n: row[None] for n, row in rows.items()}], _SPREAD_ROWS)
+
+    def _nodes(self, chosen: Array | slice) -> Values:
+        return {name: column[0, chosen] for name, column in self.posterior.members.items()}
+
+    def _steady(self, probe: Probe) -> bool:
+        """Whether it varies so little among the members that the fitted nodes will do."""
+        values = probe(self._nodes(slice(None)))[0]
+        return bool(_swings(values, self.posterior.weights[0]).max() <= self.tol)
+
+    def _moving_atom(self) -> MovingAtom | None:
+        if (name := self.gauge.place) is None:
+            return None
+        chosen, root = integrator().wide_sample(self.posterior.weights[0])
+        members = self._nodes(chosen)
+        sample = _masses(Probes(self.family, self.rows), name, members)
+        rows, few = integrator().skeleton(sample, root, self.tol * sample.max())
+        probes = Probes(self.family, {key: row[rows] for key, row in self.rows.items()})
+        marginal = integrator().Marginal(self.likelihood, self.family.priors, self.posterior, name)
+        z, cdfs = marginal.cumulative(self.tol / 2, partial(_masses, probes, name))
+        knots, first = np.unique(marginal.values(z), return_index=True)
+        heights = np.linalg.lstsq(sample[np.ix_(rows, few)], cdfs[1:, first])[0]
+        skeleton = {key: column[None, few] for key, column in members.items()}
+        return MovingAtom(name, skeleton, Curves(knots, heights))
+
+
+def _masses(probes: Probes, name: str, members: Values) -> Array:
+    """The mass of X's atom at the parameter `name`."""
+    return probes.table(members, split_atom(probes.pieces(members), members[name][None, None])[0])
+
+
+def _probe(gauge: Gauge, need: Need) -> Probe:
+    def densities(members: Values) -> tuple[Array, Array]:
+        found = gauge.densities(members)
+        return found, np.ones_like(found)
+
+    return densities if need is Need.PREDICTIONS else gauge.moments
+
+
+def _swings(values: Array, weights: Array) -> Array:
+    """For each row of values, about the size of the terms that a rule for means leaves out."""
+    offsets = 2.5 * (values - np.einsum("fk,k->f", values, weights)[:, None])
+    return np.einsum("fk,k->f", np.minimum(offsets**2, 1) ** 4, weights)
+
+
+def _joined(probes: list[Probe], members: Values) -> tuple[Array, Array]:
+    means, variances = zip(*(probe(members) for probe in probes), strict=True)
+    return np.concatenate(means), np.concatenate(variances)

@@ -1,0 +1,92 @@
+"""Where a density jumps or all but vanishes. No rule of integration should cross there."""
+
+import math
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from cmix._priors.scipy_laws import ScipyLaw
+from cmix._typing import Array
+
+_POINTS = 2048
+_LEAST_JUMP = 1e-4  # in the log density, as are the next three
+_TROUGH = 4.0
+_UNDERFLOW = -600.0
+_NOTHING = -1e300
+
+
+@np.errstate(all="ignore")
+def smooth_intervals(law: ScipyLaw) -> list[tuple[float, float]]:
+    """The intervals, in order, on each of which the density is positive and continuous."""
+    low, high = map(float, law.support())
+    if law.is_textbook():
+        return [(low, high)]
+
+    def height(x: Array) -> Array:
+        return np.nan_to_num(law.logpdf(x), nan=_NOTHING, neginf=_NOTHING, posinf=-_NOTHING)
+
+    x = np.unique(_landmarks(law))
+    x = x[(low < x) & (x < high)]
+    x = np.union1d(x, x[:-1] + np.diff(x) / 2)  # so that a gap between components has a point
+    heights = height(x)
+    edges = [low]
+    for cut in np.union1d(_jumps(height, x, heights), x[_troughs(heights)]).tolist():
+        if edges[-1] + 1e4 * math.ulp(cut) < cut < high - 1e4 * math.ulp(cut):
+            edges.append(cut)
+    lit = x[heights > _NOTHING]
+    intervals = [
+        (start, end)
+        for start, end in pairwise([*edges, high])
+        if (
+            (start + 1e3 * abs(np.spacing(lit)) < lit) & (lit + 1e3 * abs(np.spacing(lit)) < end)
+        ).any()
+        or height(np.array((start + end) / 2)) > _NOTHING
+    ]
+    return intervals or [(low, high)]
+
+
+def _landmarks(law: ScipyLaw) -> Array:
+    """Points that sample the density finely, and that of each component of a mixture."""
+    if components := getattr(law.distribution, "components", None):
+        return np.concatenate([_landmarks(ScipyLaw(part)) for part in components])
+    low, high = map(float, law.support())
+    steps = (np.arange(_POINTS) + 0.5) / _POINTS
+    if high - low < math.inf:
+        near_ends = np.geomspace(1e-9, 1, _POINTS // 8) * (high - low)
+        evenly = low + (high - low) * steps
+        return np.r_[evenly, low + near_ends, high - near_ends, law.bin_middles()]
+    first, median, third = law.ppf([0.25, 0.5, 0.75])
+    return median + (third - first) / 4 * np.sinh(24 * steps - 12)
+
+
+def _jumps(height: Any, x: Array, heights: Array) -> Array:
+    """Halves each step towards its greater change, for as long as that is not shared evenly."""
+    left, right, at_left, at_right = x[:-1], x[1:], heights[:-1], heights[1:]
+    for _ in range(64):
+        middle, change = (left + right) / 2, abs(at_right - at_left)
+        at_middle = height(middle)
+        later = abs(at_right - at_middle) > abs(at_middle - at_left)
+        left, at_left = np.where(later, [middle, at_middle], [left, at_left])
+        right, at_right = np.where(later, [right, at_right], [middle, at_middle])
+        kept = abs(at_right - at_left) > np.maximum(0.55 * change, _LEAST_JUMP)
+        kept &= np.maximum(at_left, at_right) > _UNDERFLOW
+        left, right, at_left, at_right = left[kept], right[kept], at_left[kept], at_right[kept]
+        if not kept.any():
+            break
+    return np.where(at_left > at_right, left, right)
+
+
+def _troughs(heights: Array) -> list[int]:
+    """The lowest point between each two humps that a deep valley parts."""
+    found, top, lowest = [], 0, 0
+    levels = heights.tolist()
+    for index, level in enumerate(levels):
+        if level < levels[lowest]:
+            lowest = index
+        elif min(level, levels[top]) > levels[lowest] + _TROUGH:
+            found.append(lowest)
+            top = lowest = index
+        elif level > levels[top]:
+            top = lowest = index
+    return found

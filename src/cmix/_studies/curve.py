@@ -1,0 +1,165 @@
+"""The result of a study: an expected value against the length."""
+
+import functools
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from cmix._optional import require
+from cmix._studies.moments import Moments
+from cmix._typing import Array
+
+MAX_LENGTH = 10**15
+
+
+def check_lengths(lengths: Any) -> Array:
+    """One length or several, as a vector of int64."""
+    given = np.atleast_1d(lengths)
+    if given.ndim != 1 or not given.size or given.dtype.kind not in "iuf":
+        raise ValueError(f"lengths must be a whole number or a list of them, not {lengths!r}")
+    bad = np.flatnonzero(~((given >= 1) & (given <= MAX_LENGTH) & (given == np.floor(given))))
+    if bad.size:
+        raise ValueError(
+            f"lengths[{bad[0]}] is {given[bad[0]]}; lengths must be whole numbers from 1 to "
+            f"{MAX_LENGTH:.0e} (round them with numpy.rint)"
+        )
+    return given.astype(np.int64)
+
+
+def table(lengths: Array, columns: Mapping[str, list[str]]) -> str:
+    """Columns of text, aligned on the right, with a line for each length."""
+    columns = {"length": [f"{length:,}" for length in lengths], **columns}
+    cells = [[name, *column] for name, column in columns.items()]
+    padded = [[cell.rjust(max(map(len, column))) for cell in column] for column in cells]
+    return "\n".join("  ".join(row) for row in zip(*padded, strict=True))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Curve:
+    """An expected value at each of several lengths. It prints as a table.
+
+    Attributes:
+        lengths: The lengths of the sequences.
+        mean: The value per component.
+        stderr: The standard error of `mean`; 0 if it is exact.
+        envelope: The reference that the value is measured from, per component, or NaN.
+        runs: The number of runs at each length; 0 if `mean` is exact.
+        description: What was studied, as a dict of strings.
+        seeds: The seeds of the studies pooled here.
+    """
+
+    lengths: Array
+    mean: Array
+    stderr: Array
+    envelope: Array
+    runs: Array
+    description: Mapping[str, str] = field(default_factory=dict)
+    seeds: tuple[str, ...] = ()
+    _moments: Moments | None = None
+
+    @classmethod
+    def exact(
+        cls, lengths: Array, mean: Any, description: Mapping[str, str], envelope: Any = np.nan
+    ) -> "Curve":
+        """A curve without sampling error. `mean` and `envelope` are per component."""
+        zeros = np.zeros(len(lengths))
+        runs = np.zeros_like(lengths)
+        return cls(lengths, zeros + mean, zeros, zeros + envelope, runs, dict(description))
+
+    @classmethod
+    def sampled(
+        cls, lengths: Array, moments: Moments, description: Mapping[str, str], *seeds: str
+    ) -> "Curve":
+        """The curve of a set of runs. One run, or an infinite value, has an infinite error."""
+        with np.errstate(invalid="ignore"):
+            stderr = np.sqrt(moments.scatter / (moments.runs * (moments.runs - 1.0)))
+        stderr[np.isnan(stderr)] = np.inf
+        runs = np.full_like(lengths, moments.runs)
+        return cls(
+            lengths, moments.mean, stderr, moments.envelope, runs, dict(description), seeds, moments
+        )
+
+    @property
+    def total(self) -> Array:
+        """The value for a whole sequence: `mean · lengths`."""
+        return self.mean * self.lengths
+
+    @property
+    def effective_runs(self) -> Array:
+        """How many runs carry the mean, (Σ|v|)² / Σv². If few do, `stderr` means little."""
+        if self._moments is None:
+            return np.full(len(self.lengths), np.inf)
+        runs, mean, scatter, magnitude, _ = self._moments
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return np.nan_to_num(runs * magnitude**2 / (scatter / runs + mean**2), posinf=0)
+
+    def __repr__(self) -> str:
+        columns = {}
+        for name, digits in [("mean", 6), ("stderr", 2), ("total", 6), ("envelope", 6)]:
+            if name != "envelope" or not np.isnan(self.envelope).all():
+                columns[name] = [f"{value:.{digits}g}" for value in getattr(self, name)]
+        columns["runs"] = [f"{runs:,}" if runs else "exact" for runs in self.runs]
+        return table(self.lengths, columns)
+
+    def plot(self, ax: Any = None, *, total: bool = False, **style: Any) -> Any:
+        """Draw the curve: a line if it is exact, else points with bars of two standard errors.
+
+        Args:
+            ax: The matplotlib axes to draw on; by default those of a new figure.
+            total: Draw `total` instead of `mean`.
+            **style: Passed to matplotlib, such as `label` and `color`.
+
+        Returns:
+            The axes.
+        """
+        if ax is None:
+            ax = require("matplotlib.pyplot", "plot").subplots()[1]
+        order = np.argsort(self.lengths)
+        lengths = self.lengths[order]
+        scale = lengths if total else 1
+        values, errors = self.mean[order] * scale, 2 * self.stderr[order] * scale
+        values, errors = (np.where(np.isfinite(a), a, np.nan) for a in (values, errors))
+        if self.runs.any():
+            ax.errorbar(lengths, values, errors, **{"fmt": "o", "capsize": 2, **style})
+        else:
+            ax.plot(lengths, values, **style)
+        quantity = self.description.get("quantity", "value")
+        ax.set(xscale="log", xlabel="length")
+        ax.set_ylabel(quantity if total else f"{quantity} per component")
+        return ax
+
+
+def merge(curves: Iterable[Curve]) -> Curve:
+    """Pool the runs of one study that was simulated with several seeds.
+
+    Raises:
+        ValueError: If the curves differ in what they study or in their lengths, share a seed,
+            or are exact.
+    """
+    curves = [curves] if isinstance(curves, Curve) else list(curves)
+    if not curves:
+        raise ValueError("curves is empty; give at least one simulated curve")
+    first, seeds, moments = curves[0], list[str](), []
+    for index, curve in enumerate(curves):
+        if not isinstance(curve, Curve) or curve._moments is None:
+            raise ValueError(f"curves[{index}] is not a simulated curve, so it has no runs to pool")
+        if not np.array_equal(curve.lengths, first.lengths):
+            raise ValueError(f"curves[{index}] has other lengths than curves[0]")
+        if difference := first_difference(curve.description, first.description):
+            raise ValueError(f"curves[{index}] is another study than curves[0]: {difference}")
+        if not set(seeds).isdisjoint(curve.seeds):
+            raise ValueError(f"curves[{index}] repeats an earlier curve's runs; give each its rng")
+        seeds += curve.seeds
+        moments.append(curve._moments)
+    pooled = functools.reduce(Moments.pool, moments)
+    return Curve.sampled(first.lengths, pooled, first.description, *seeds)
+
+
+def first_difference(found: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:
+    """Where two descriptions first differ, in words; empty if they are equal."""
+    for name in {**wanted, **found}:
+        if found.get(name) != wanted.get(name):
+            return f"it has {name} = {found.get(name)}, not {wanted.get(name)}"
+    return ""

@@ -1,7 +1,0 @@
-"""Monte Carlo studies of any quantity against a length: seeded, parallel and resumable."""
-
-from cmix.studies.curve import Curve, check_lengths, merge
-from cmix.studies.execution import interruptible
-from cmix.studies.runner import check_runs, run
-
-__all__ = ["Curve", "check_lengths", "check_runs", "interruptible", "merge", "run"]
