@@ -22,6 +22,7 @@ from cmix._data.layout import Layout
 from cmix._data.masked import MaskedCounts
 from cmix._data.pairs import PairedCounts
 from cmix._data.readings import Counts, Readings, Rule
+from cmix._data.summaries import CLEAN
 from cmix._extremes import extent, least
 from cmix._typing import Array
 from cmix.domains import REALS, Column
@@ -127,7 +128,7 @@ class Positions:
         clean = self.beside("x", x, widen=False)[0]
         check_broadcasts("x", clean, self.layout.shape)
         check_column("x", clean, REALS, self.container.locate)
-        return self.with_column("x", clean.astype(float), self.layout.shape)
+        return self.with_column(CLEAN, clean.astype(float), self.layout.shape)
 
     def with_column(self, name: str, values: Array, shape: tuple[int, ...]) -> "Positions":
         """These positions, broadcast to `shape`, with one more column; NaN in it is missing."""
@@ -137,7 +138,7 @@ class Positions:
         wider = copy.copy(self)
         wider.layout = layout = Layout(shape, tuple(np.delete(np.arange(len(shape)), batch_axes)))
         if layout.batch_shape != old.batch_shape:
-            raise ValueError(f"{name} has shape {values.shape}; give it no more slices than y has")
+            raise ValueError(f"x or q has shape {values.shape}; give no more slices than y has")
 
         def widen(flat: Array) -> Array:
             return layout.flatten(old.restore(np.broadcast_to(flat, readings.shape)))

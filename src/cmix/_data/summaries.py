@@ -10,6 +10,7 @@ from cmix._extremes import Extent, extent
 from cmix._lazy import once
 from cmix._typing import Array
 
+CLEAN = "clean value"  # a column of values of X; no keyword of a family can have this name
 _MAX_SORTED = 2**18  # rows of several columns that are worth searching for repeats
 
 

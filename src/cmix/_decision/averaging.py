@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cmix._data.summaries import pick
+from cmix._data.summaries import CLEAN, pick
 from cmix._decision.laws import Blend, Law, law_of
 from cmix._decision.laws.base import Kind
 from cmix._decision.laws.smear import MovingAtom, split_atom
@@ -21,7 +21,7 @@ from cmix.pieces import Piece
 
 _BLOCK = 2**14  # terms of a conditional law at a time; larger temporaries fault in fresh pages
 
-Statistic = Callable[..., Array]  # of a Law, and of the rows' "x" if they have one
+Statistic = Callable[..., Array]  # of a Law, and of the rows' CLEAN if they have one
 
 
 class Need(enum.Enum):
@@ -93,7 +93,7 @@ class Members:
 
         def on_block(members: Members, rows: Mapping[str, Array], length: int) -> Array:
             law = members.law(rows, length)
-            return statistic(law, rows["x"]) if "x" in rows else statistic(law)
+            return statistic(law, rows[CLEAN]) if CLEAN in rows else statistic(law)
 
         return self._in_blocks(on_block, rows, self._law_terms)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from cmix._data.containers import SliceLabels
 from cmix._data.positions import Positions
-from cmix._data.summaries import Summary
+from cmix._data.summaries import CLEAN, Summary
 from cmix._decision.averaging import Need
 from cmix._decision.losses import Function, as_loss, check_level
 from cmix._errors import Impossible
@@ -108,7 +108,7 @@ class Fit:
         for b, mixture in enumerate(singles(self._mixtures)):
             rows = readings.part(slice(b, b + 1)).summary()
             columns = dict(rows.rows)
-            clean = np.broadcast_to(columns.pop("x"), rows.counts.shape)
+            clean = np.broadcast_to(columns.pop(CLEAN), rows.counts.shape)
             summary = Summary(columns, rows.counts)
             try:
                 lengths.append(joint.self_information(mixture, clean, summary))

@@ -8,7 +8,7 @@ import numpy as np
 
 from cmix._core.tally import survey, tally
 from cmix._data.positions import Positions
-from cmix._data.summaries import Summary
+from cmix._data.summaries import CLEAN, Summary
 from cmix._errors import Impossible
 from cmix._inference.countable import refuse_impossible
 from cmix._inference.members import Box
@@ -31,7 +31,7 @@ class Paired(Family):
 
     def __init__(self, family: Family) -> None:
         discrete = family.alphabet is not None or family.clean_dtype(np.dtype(int)).kind == "i"
-        columns = {**family.columns, "x": Column(COUNTS if discrete else REALS)}
+        columns = {**family.columns, CLEAN: Column(COUNTS if discrete else REALS)}
         vars(self).update(base=family, columns=columns, alphabet=family.alphabet)
         vars(self).update(priors=family.priors, known=family.known, _values={})
 
@@ -40,18 +40,20 @@ class Paired(Family):
 
     def log_likelihood(self, theta: Any, rows: Any) -> Array:
         reading = self.base.log_likelihood(theta, rows)
-        clean = log_density(self.conditional(theta, rows), rows.x, self._at_atom(vars(rows)))
+        clean = log_density(
+            self.conditional(theta, rows), getattr(rows, CLEAN), self._at_atom(vars(rows))
+        )
         return np.where(reading > -math.inf, reading + clean, reading)
 
     def conditional(self, theta: Any, rows: Any) -> list[Piece]:
         return self.base.conditional(theta, rows)
 
     def likelihood_bound(self, summary: Summary, box: Box) -> Array | None:
-        if self.columns["x"].domain.whole:  # P(x | y) is at most 1
+        if self.columns[CLEAN].domain.whole:  # P(x | y) is at most 1
             whole = self.columns["y"].domain.whole  # then the pairs' frequencies bound it better
             return None if whole else self.base.likelihood_bound(summary, box)
         spread = summary.counts * ~self._at_atom(summary.rows)  # an atom's mass is at most 1
-        source = self.base.source_bound(summary.rows["x"], spread, box)
+        source = self.base.source_bound(summary.rows[CLEAN], spread, box)
         channel = self.base.channel_bound(summary, box)
         if source is None or channel is None:
             return None
@@ -63,13 +65,13 @@ class Paired(Family):
         return source + channel
 
     def _at_atom(self, rows: Mapping[str, Array]) -> Array:
-        if self.columns["x"].domain.whole:  # there is no density to compare
+        if self.columns[CLEAN].domain.whole:  # there is no density to compare
             return np.array(True)
         if "atoms" not in vars(self):
             vars(self)["atoms"] = _atoms(self.base, rows)
         places, on_reading = self.atoms
-        at_atom = np.isin(rows["x"], places)
-        return at_atom | (rows["x"] == rows["y"]) if on_reading else at_atom
+        at_atom = np.isin(rows[CLEAN], places)
+        return at_atom | (rows[CLEAN] == rows["y"]) if on_reading else at_atom
 
     def chart(self, theta: Any, sample: Array) -> None:
         return None
@@ -81,7 +83,7 @@ class Paired(Family):
 def self_information(mixture: Mixture, x: Array, readings: Summary) -> float:
     """−ln Q(x | y) for one sequence, which has a row for each of the clean values `x`, (1, n)."""
     family = mixture.family
-    pairs = _counted(Summary(readings.rows | {"x": x}, readings.counts))
+    pairs = _counted(Summary(readings.rows | {CLEAN: x}, readings.counts))
     if not x.size:
         return 0.0
     if mixture.method == "plugin":
@@ -99,7 +101,7 @@ def self_information(mixture: Mixture, x: Array, readings: Summary) -> float:
 
 
 def _log_joint_evidence(family: Family, pairs: Summary, tol: float | None) -> float:
-    x = pairs.column("x")
+    x = pairs.column(CLEAN)
     if family.alphabet is not None and not np.isin(x, family.alphabet).all():
         return -math.inf
     factors = family.factorise(x, pairs.column("y"))

@@ -9,7 +9,7 @@ from cmix import pieces
 from cmix._data.containers import PLAIN
 from cmix._data.layout import Layout, sample_shape
 from cmix._data.positions import Positions
-from cmix._data.summaries import pick
+from cmix._data.summaries import CLEAN, pick
 from cmix._decision.averaging import Need
 from cmix._decision.laws import Kind
 from cmix._decision.losses import check_level
@@ -73,7 +73,9 @@ class Posterior:
                 check_level("q", end.item())
             with np.errstate(all="ignore"):
                 rules = self._rules(lambda law, q: law.quantile(q), "root")
-                return positions.with_column("x", levels.astype(float), shape).apply(rules, _FLOAT)
+                return positions.with_column(CLEAN, levels.astype(float), shape).apply(
+                    rules, _FLOAT
+                )
         plain = type(self)(self._family, self._mixtures, positions.contained(PLAIN))
         quantiles = np.empty(shape if 0 in shape else ())
         for level in distinct:
@@ -135,7 +137,7 @@ class Posterior:
             rules = self._rules(lambda law: statistic(law, values.item()), need=Need.CDFS)
             return self._positions.apply(rules, _FLOAT)
         shape = _broadcast("x", values, self._positions.layout)
-        return positions.with_column("x", values, shape).apply(
+        return positions.with_column(CLEAN, values, shape).apply(
             self._rules(statistic, need=Need.CDFS), _FLOAT
         )
 

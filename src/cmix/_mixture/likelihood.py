@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cmix._core.sums import add_weighted_sum
-from cmix._data.summaries import Summary, pick
+from cmix._data.summaries import CLEAN, Summary, pick
 from cmix._extremes import greatest
 from cmix._inference.members import Box
 from cmix._mixture.probes import FEW, Probes, ranked_rows, telling_rows
@@ -130,7 +130,7 @@ class SummaryLikelihood:
     @property
     def _readings(self) -> set[str]:
         """The columns whose probability the family gives."""
-        return {"y", "x"} & self.family.columns.keys()
+        return {"y", CLEAN} & self.family.columns.keys()
 
     def probe(self, members: Mapping[str, Array]) -> tuple[Array, Array]:
         return self._probes.moments(members)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cmix._binning.interpolation import FEW_ROWS, few_rows, interpolated
-from cmix._data.summaries import Summary, pick
+from cmix._data.summaries import CLEAN, Summary, pick
 from cmix._decision.averaging import Members, Need, Statistic
 from cmix._decision.laws import Kind
 from cmix._errors import Crowded, Impossible
@@ -145,7 +145,7 @@ class Mixture:
         family = self.family
         if family.countable or self.method == "plugin":
             return Members.of(family, self.posterior)
-        rows = {name: column for name, column in rows.items() if name != "x"}
+        rows = {name: column for name, column in rows.items() if name != CLEAN}
         new = not among(rows, self.summary.rows, family.columns["y"].domain.whole)
         if not new and (need is Need.MEANS or (need is Need.CDFS and family.alphabet is not None)):
             return Members.of(family, self.posterior)
@@ -234,7 +234,7 @@ class Rule:
         # All sets of few members would miss a kink that only light members have near a row.
         function = Thinned(members, self.function, self.kind, self.need, tol, 4 * chart.analytic)
         # Columns beyond the chart's matter to a cdf at varying x, and to the replicates' density.
-        if "x" in rows or (self.need is Need.PREDICTIONS and len(rows) > 2):
+        if CLEAN in rows or (self.need is Need.PREDICTIONS and len(rows) > 2):
             return function(rows)
         if chart.of_means and self.kind == "mean" and min(map(np.size, rows.values())) > 1:
             chart = chart.of_means

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from cmix._data.summaries import pick
+from cmix._data.summaries import CLEAN, pick
 from cmix._decision.averaging import Members, Need
 from cmix._decision.laws import Kind
 from cmix._inference import integrator
@@ -66,8 +66,8 @@ class Thinned:
 
     def _in_halves(self, rows: Rows) -> Array:
         """Rows that are more alike need fewer members."""
-        varying = [row[0] for name, row in rows.items() if name != "x" and row.size > 1]
-        order = np.argsort(varying[-1] if varying else rows["x"][0], kind="stable")
+        varying = [row[0] for name, row in rows.items() if name != CLEAN and row.size > 1]
+        order = np.argsort(varying[-1] if varying else rows[CLEAN][0], kind="stable")
         results = np.empty((1, order.size))
         for half in np.array_split(order, 2):
             results[:, half] = self._afresh(rows, half)
@@ -82,7 +82,7 @@ class Thinned:
         return (self.sets[1] if self.sets else self.members).evaluate(lambda law: law.std(), rows)
 
     def _thin(self, rows: Rows, budget: int) -> list[Members]:
-        members, rows = self.members, {name: row for name, row in rows.items() if name != "x"}
+        members, rows = self.members, {name: row for name, row in rows.items() if name != CLEAN}
         probes = telling_rows(members.family, [rows], _PROBES[self.need])
         odd = len(probes["y"]) % 2  # thinning holds back the odd terms, which must be whole rows
         probes = {name: np.append(row, row[:odd]) for name, row in probes.items()}
@@ -104,10 +104,10 @@ class Thinned:
         function, least = self.function, least_unit(fine.family)
         unit: Array | float = 1.0
         if self._searches:
-            function, rows = _cdf, {**rows, "x": results}
+            function, rows = _cdf, {**rows, CLEAN: results}
         elif self.kind == "root":  # a choice among letters may flip at a tie, but their law may not
             function, unit = _mean, least
-            rows = {name: row for name, row in rows.items() if name != "x"}
+            rows = {name: row for name, row in rows.items() if name != CLEAN}
         elif self.need is Need.PREDICTIONS:
             unit = results
         elif self.kind != "size":

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cmix._data.summaries import Summary, pick
+from cmix._data.summaries import CLEAN, Summary, pick
 from cmix._decision.averaging import Need
 from cmix._decision.laws import Law
 from cmix._decision.laws.binomial import BinomialMixture
@@ -25,7 +25,7 @@ class Regrets:
         self.family, self.loss = mixture.family, loss
         rows, self.shares = _strata(mixture.summary)
         fitted = mixture.members_for(rows, Need.of(loss.kind))
-        self.rows = rows | {"x": fitted.evaluate(loss.decide, rows)}
+        self.rows = rows | {CLEAN: fitted.evaluate(loss.decide, rows)}
         terms = self.shares.size
         if isinstance(fitted.law(pick(rows, slice(None), slice(1)), 1), BinomialMixture):
             terms *= 1 + int(rows["y"].max() ** 0.5) // 8  # each law is a table about this wide

@@ -10,7 +10,7 @@ import numpy as np
 
 from cmix._binning.charts import Chart, Scaled, straight_chart
 from cmix._core import normal
-from cmix._data.summaries import Summary
+from cmix._data.summaries import CLEAN, Summary
 from cmix._inference.members import Box
 from cmix._priors import UNKNOWN, Discrete, typical_value
 from cmix._typing import Array, Generator
@@ -161,7 +161,7 @@ class NormalMeans(Family):
 
     def channel_bound(self, pairs: Summary, box: Box) -> Array:
         noisy = pairs.counts * (pairs.rows["se"] > 0)  # the other readings are X itself
-        errors = Summary(pairs.rows | {"y": pairs.rows["y"] - pairs.rows["x"]}, noisy)
+        errors = Summary(pairs.rows | {"y": pairs.rows["y"] - pairs.rows[CLEAN]}, noisy)
         return self.likelihood_bound(errors, {**box, "mean": (0, 0), "scale": (0, 0)})
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from cmix._data.summaries import pick
+from cmix._data.summaries import CLEAN, pick
 from cmix._decision.averaging import Members
 from cmix._decision.laws.base import TIE
 from cmix._decision.losses import Loss, Squared
@@ -49,6 +49,6 @@ class Oracle:
         return np.where(abs(excess) <= TIE * abs(least), 0, excess)[which]
 
     def _risk(self, places: Array | slice, estimates: Array) -> Array:
-        rows = pick(self.rows, slice(None), places) | {"x": estimates[None]}
-        rows["y"] = np.broadcast_to(rows["y"], rows["x"].shape)
+        rows = pick(self.rows, slice(None), places) | {CLEAN: estimates[None]}
+        rows["y"] = np.broadcast_to(rows["y"], rows[CLEAN].shape)
         return self.member.evaluate(self.loss.risk, rows)[0]

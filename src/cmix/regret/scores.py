@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cmix._data.summaries import Summary, pick
+from cmix._data.summaries import CLEAN, Summary, pick
 from cmix._decision.averaging import Members, Need
 from cmix._errors import Impossible
 from cmix._fit.joint import Paired
@@ -96,7 +96,7 @@ def divergence(problem: Problem, statistic: Statistic, outcomes: Array) -> Array
     return np.where(divergences > EVIDENCE_NOISE / 100, divergences, 0)
 
 
-_ONE_COUNT = Cells({"x": np.array([[0.0, 1.0]]), "y": np.ones((1, 2))}, np.empty(2), np.empty(2))
+_ONE_COUNT = Cells({CLEAN: np.array([[0.0, 1.0]]), "y": np.ones((1, 2))}, np.empty(2), np.empty(2))
 
 
 def _log_conditionals(members: Members, pairs: Cells) -> Array:
@@ -104,7 +104,7 @@ def _log_conditionals(members: Members, pairs: Cells) -> Array:
     if members.weights.shape[1] > 1:
         return np.log(np.nan_to_num(members.evaluate(lambda law, x: law.pmf(x), pairs.rows)))
     theta, rows = members.arguments(pairs.rows)
-    terms = log_density(members.family.conditional(theta, rows), rows.x)
+    terms = log_density(members.family.conditional(theta, rows), getattr(rows, CLEAN))
     return np.broadcast_to(terms, (len(members.weights), 1, pairs.reading.size))[:, 0]
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from cmix._data.containers import as_numbers
 from cmix._data.layout import first_place
 from cmix._data.positions import Positions
+from cmix._data.summaries import CLEAN
 from cmix._decision.averaging import Members
 from cmix._decision.losses import Matrix
 from cmix._fit.calls import denoise, fit
@@ -56,7 +57,7 @@ def rows_of(problem: Problem, y: Array) -> dict[str, Array]:
 
 def pairs_of(problem: Problem, x: Array, y: Array) -> dict[str, Array]:
     """`rows_of` with the clean values."""
-    return rows_of(problem, y) | {"x": x.astype(float).reshape(1, -1)}
+    return rows_of(problem, y) | {CLEAN: x.astype(float).reshape(1, -1)}
 
 
 def _excess_risk(problem: Problem, x: Array, y: Array) -> Array:
@@ -101,14 +102,14 @@ def _self_information(problem: Problem, x: Array, y: Array) -> Array:
     columns = problem.columns(problem.family, y.shape[1])
     rows = pairs_of(problem, x, y)
     terms = log_probability(problem.truth, rows) - log_probability(Paired(problem.truth), rows)
-    if (rounded := rows["x"][~np.isfinite(terms)]).size:
+    if (rounded := rows[CLEAN][~np.isfinite(terms)]).size:
         raise ValueError(
             f"truth drew a clean value that rounds to {rounded[0]:g}, where its density is lost, "
             "so self-information cannot be scored; give a truth less crowded there, or another loss"
         )
     fitted = fit(y, problem.family, method=problem.method, axis=1, **columns)
     losses = fitted.self_information(x, y, **columns) / x.shape[1]
-    if not Paired(problem.family).columns["x"].domain.whole:
+    if not Paired(problem.family).columns[CLEAN].domain.whole:
         # A density where the truth has an atom gives that value the probability 0.
         truth = Members(problem.truth, {}, np.ones((1, 1)))
         if (atoms := truth.evaluate(lambda law, x: law.pmf(x), rows).reshape(x.shape) > 0).any():

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cmix._data.summaries import Summary, pick
+from cmix._data.summaries import CLEAN, Summary, pick
 from cmix._typing import Array
 from cmix.families.base import Family
 from cmix.families.poisson_background import PoissonBackground
@@ -69,9 +69,9 @@ def pair_cells(truth: Family, readings: Cells) -> Cells | None:
     if values is None or values.size * y.size > MAX_CELLS:
         return None
     reading = np.repeat(np.arange(y.size), values.size)
-    rows = pick(readings.rows, slice(None), reading) | {"x": np.tile(1.0 * values, (1, y.size))}
+    rows = pick(readings.rows, slice(None), reading) | {CLEAN: np.tile(1.0 * values, (1, y.size))}
     pieces = truth.conditional(truth.complete({}), SimpleNamespace(**rows))
-    masses = readings.probabilities[reading] * np.exp(log_density(pieces, rows["x"]))[0]
+    masses = readings.probabilities[reading] * np.exp(log_density(pieces, rows[CLEAN]))[0]
     kept = np.flatnonzero(masses > math.exp(-DEPTH))
     return Cells(pick(rows, slice(None), kept), masses[kept] / masses.sum(), reading[kept])
 

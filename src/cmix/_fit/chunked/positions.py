@@ -84,7 +84,7 @@ class ChunkedPositions(Positions):
 
     def with_column(self, name: str, values: Array, shape: tuple[int, ...]) -> Positions:
         def with_x(block: Positions, x: Array) -> Positions:
-            x = as_numbers(name, x)
+            x = as_numbers("x", x)
             return block.with_column(name, x, np.broadcast_shapes(x.shape, block.layout.shape))
 
         return self._with_x(values, shape, with_x)
