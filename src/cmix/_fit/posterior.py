@@ -1,7 +1,7 @@
 """Each position's law of X under a fit."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias
 
 import numpy as np
 
@@ -11,24 +11,32 @@ from cmix._data.layout import Layout, sample_shape
 from cmix._data.positions import Positions
 from cmix._data.summaries import CLEAN, pick
 from cmix._decision.averaging import Need
-from cmix._decision.laws import Kind
+from cmix._decision.laws import Kind, Law
 from cmix._decision.losses import check_level
+from cmix._fit.error_rates import null_rules, sign_rules
+from cmix._fit.result_types import Result_co
 from cmix._inference.members import Weights
 from cmix._mixture.mixture import Members, Mixture, Rule, Statistic
-from cmix._typing import Array, Generator
+from cmix._typing import Array, Generator, Real
 from cmix.families.base import Family
 from cmix.families.recording import keeps_recordings
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 _FLOAT = np.dtype(float)
 _FEW_LEVELS = 16
 _SAMPLE_BLOCK = 2**15  # terms at a time; larger temporaries fault in fresh pages
 _FEW_DRAWS = 4  # share a block, and so the work that depends on the rows alone
 
+Size: TypeAlias = int | Sequence[int]
+Seed: TypeAlias = "int | Sequence[int] | np.random.SeedSequence | Generator | None"
+
 # One sequence's family and posterior, and the generator that chooses among its members.
 Source = tuple[Family, Weights, Generator]
 
 
-class Posterior:
+class Posterior(Generic[Result_co]):
     """The law of the clean value at each position. Nothing is computed until it is asked for.
 
     Results have the readings' shape and container, and are missing where the readings are.
@@ -39,27 +47,27 @@ class Posterior:
     ) -> None:
         self._family, self._mixtures, self._positions = family, mixtures, positions
 
-    def mean(self) -> Any:
+    def mean(self) -> Result_co:
         """The posterior means."""
         return self._each(lambda law: law.mean(), "mean")
 
-    def std(self) -> Any:
+    def std(self) -> Result_co:
         """The posterior standard deviations."""
         return self._each(lambda law: law.std(), "spread")
 
-    def pmf(self, x: Any) -> Any:
+    def pmf(self, x: "ArrayLike") -> Result_co:
         """P(X = x). `x` broadcasts against the positions."""
         return self._at(lambda law, x: law.pmf(x), x)
 
-    def cdf(self, x: Any) -> Any:
+    def cdf(self, x: "ArrayLike") -> Result_co:
         """P(X ≤ x). `x` broadcasts against the positions."""
         return self._at(lambda law, x: law.cdf(x), x)
 
-    def sf(self, x: Any) -> Any:
+    def sf(self, x: "ArrayLike") -> Result_co:
         """P(X > x). `x` broadcasts against the positions."""
         return self._at(lambda law, x: law.sf(x), x)
 
-    def ppf(self, q: Any) -> Any:
+    def ppf(self, q: "ArrayLike") -> Result_co:
         """The smallest x with P(X ≤ x) ≥ q, for 0 < q < 1. `q` broadcasts against the positions."""
         levels, positions = self._positions.beside("q", q, widen=True)
         if levels.ndim == 0:
@@ -82,33 +90,39 @@ class Posterior:
             quantiles = np.where(levels == level, plain.ppf(level), quantiles)
         return positions.container.wrap(quantiles.astype(float), _FLOAT)
 
-    def interval(self, level: float = 0.95) -> tuple[Any, Any]:
+    def interval(self, level: float = 0.95) -> tuple[Result_co, Result_co]:
         """The lower and upper ends of equal-tailed intervals that hold at least `level`."""
         level = check_level("level", level)
         return self.ppf((1 - level) / 2), self.ppf((1 + level) / 2)
 
-    def null_probability(self) -> Any:
-        """In a sparse family, the probability that X is exactly the null value."""
-        return self._each(lambda law: law.null_probability(), "size")
-
-    def lfsr(self) -> Any:
-        """The local false sign rate: the lesser of P(X ≤ null) and P(X ≥ null)."""
-        return self._each(lambda law: law.lfsr(), "size")
+    @np.errstate(all="ignore")
+    def null_probability(self) -> Result_co:
+        """The probability that X is exactly the null value. The family needs a `sparsity`."""
+        return self._applied(null_rules(self._mixtures))
 
     @np.errstate(all="ignore")
-    def discoveries(self, fdr: float = 0.05) -> Any:
+    def lfsr(self) -> Result_co:
+        """The local false sign rate: the lesser of P(X ≤ c) and P(X ≥ c).
+
+        Here c is the null value if the family has one, and otherwise 0.
+        """
+        return self._applied(sign_rules(self._mixtures))
+
+    @np.errstate(all="ignore")
+    def discoveries(self, fdr: float = 0.05) -> Result_co:
         """A mask of the most positions in each sequence whose mean null probability is ≤ `fdr`.
 
-        Positions with equal null probabilities are taken together or not at all.
+        Positions with equal null probabilities are taken together or not at all. The family needs
+        a `sparsity`.
         """
         fdr = check_level("fdr", fdr)
-        null = self._positions.flat(self._rules(lambda law: law.null_probability()), _FLOAT)
+        null = self._positions.flat(null_rules(self._mixtures, fdr), _FLOAT)
         ranked = np.sort(null, axis=1)
         threshold = last_discovery(ranked, ranked, np.arange(1, ranked.shape[1] + 1), fdr)
         return self._positions.wrap(null <= threshold, np.dtype(bool))
 
     @np.errstate(all="ignore")
-    def sample(self, size: Any = (), rng: Any = None) -> Any:
+    def sample(self, size: Size = (), rng: Seed = None) -> Result_co:
         """Draws whole clean sequences, each from one θ: an array of shape `size` + y's shape."""
         front, rng = sample_shape(size), np.random.default_rng(rng)
         self.mean()  # refuses readings that no member allows
@@ -123,14 +137,17 @@ class Posterior:
             (part, Rule.of_law(mixture, statistic, kind, need)) for part, mixture in self._mixtures
         ]
 
-    @np.errstate(all="ignore")
-    @keeps_recordings
-    def _each(self, statistic: Statistic, kind: Kind, dtype: np.dtype[Any] = _FLOAT) -> Any:
-        return self._positions.apply(self._rules(statistic, kind), dtype)
+    def _each(self, statistic: Statistic, kind: Kind, dtype: np.dtype[Any] = _FLOAT) -> Result_co:
+        return self._applied(self._rules(statistic, kind), dtype)
 
     @np.errstate(all="ignore")
     @keeps_recordings
-    def _at(self, statistic: Callable[[Any, Any], Array], x: Any) -> Any:
+    def _applied(self, rules: list[tuple[slice, Rule]], dtype: np.dtype[Any] = _FLOAT) -> Result_co:
+        return self._positions.apply(rules, dtype)
+
+    @np.errstate(all="ignore")
+    @keeps_recordings
+    def _at(self, statistic: Callable[[Law, Real], Array], x: "ArrayLike") -> Result_co:
         values, positions = self._positions.beside("x", x, widen=True)
         values = (values if values.ndim else np.asarray(values)).astype(float)
         if values.ndim == 0 and values == values:

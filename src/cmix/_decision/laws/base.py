@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, Literal
 
+import numpy as np
+
 from cmix._typing import Array
 
 TIE = 1e-12  # relative; see the kernels in _core/ordered.pyx
@@ -51,14 +53,16 @@ class Law:
         raise NotImplementedError
 
     def null_probability(self) -> Array:
-        raise ValueError(
-            "this family has no null value; use one with a sparsity, such as NormalMeans or "
-            "GammaPoisson"
-        )
+        """P(X = null), for a family that has one."""
+        raise NotImplementedError
 
     def lfsr(self) -> Array:
-        """The lesser of P(X ≤ null) and P(X ≥ null)."""
-        return Law.null_probability(self)
+        """The lesser of P(X ≤ null) and P(X ≥ null), for a family that has one."""
+        raise NotImplementedError
+
+    def lesser_side(self, x: float) -> Array:
+        """The lesser of P(X ≤ x) and P(X ≥ x)."""
+        return np.minimum(np.minimum(self.cdf(x), self.sf(x) + self.pmf(x)), 1)
 
 
 class DiscreteLaw(Law):

@@ -120,10 +120,9 @@ class Blend(Law):
         return self._average(pieces, lambda piece, x: np.exp(piece.log_density(x)), x)
 
     def _null(self) -> Point:
-        nulls = [piece for piece in self.given if isinstance(piece, Point)]
-        if len(nulls) != 1:
-            super().null_probability()
-        return nulls[0]
+        null = null_of(self.given)
+        assert null is not None
+        return null
 
     def null_probability(self) -> Array:
         at = self._null().at
@@ -242,6 +241,13 @@ class Blend(Law):
         shape = (1, self.weights.shape[1], self.shape[1])
         full = field if np.shape(field) == shape else np.broadcast_to(field, shape)
         return np.ascontiguousarray(full[0], float)
+
+
+def null_of(pieces: list[Piece]) -> Point | None:
+    """A conditional law's only `Point`, unless its weight is the constant 0."""
+    points = [piece for piece in pieces if isinstance(piece, Point)]
+    is_null = len(points) == 1 and (np.ndim(points[0].weight) or points[0].weight)
+    return points[0] if is_null else None
 
 
 def _is_whole(piece: Piece) -> bool:

@@ -11,22 +11,25 @@ from cmix._data.positions import Positions
 from cmix._decision.losses import check_level
 from cmix._fit.chunked.blocks import Rulebook
 from cmix._fit.chunked.positions import ChunkedPositions
-from cmix._fit.posterior import Posterior, draw_sequences, last_discovery, singles
+from cmix._fit.error_rates import null_rules
+from cmix._fit.posterior import Posterior, Seed, Size, draw_sequences, last_discovery, singles
+from cmix._fit.result_types import Result_co
 from cmix._typing import Array
 from cmix.domains import REALS, Column
 
 _ANY_NUMBERS: Any = SimpleNamespace(columns={"y": Column(REALS)}, replicates=None)
 
 
-class ChunkedPosterior(Posterior):
+class ChunkedPosterior(Posterior[Result_co]):
     """The law of the clean value at each position of a Dask array. Results are lazy."""
 
     _positions: ChunkedPositions
 
-    def discoveries(self, fdr: float = 0.05) -> Any:
+    @np.errstate(all="ignore")
+    def discoveries(self, fdr: float = 0.05) -> Result_co:
         """See `Posterior.discoveries`. Finding the threshold takes one pass over the chunks."""
         fdr, positions = check_level("fdr", fdr), self._positions
-        rules = self._rules(lambda law: law.null_probability())
+        rules = null_rules(self._mixtures, fdr)
         null = positions.contained(PLAIN).apply(rules, np.dtype(float))
         summary = ChunkedPositions(null, {}, _ANY_NUMBERS, positions.axis).readings.summary()
         values = np.where(summary.counts > 0, summary.rows["y"], np.nan)
@@ -37,7 +40,7 @@ class ChunkedPosterior(Posterior):
         shape = [size if dim in batch_axes else 1 for dim, size in enumerate(null.shape)]
         return positions.container.wrap(null <= threshold.reshape(shape), np.dtype(bool))
 
-    def sample(self, size: Any = (), rng: Any = None) -> Any:
+    def sample(self, size: Size = (), rng: Seed = None) -> Result_co:
         """See `Posterior.sample`. The draws depend on the chunks as well as on `rng`."""
         front, positions = sample_shape(size), self._positions
         dtype = self._family.clean_dtype(positions.dtype)
