@@ -6,11 +6,11 @@ from scipy import stats
 
 import cmix
 from cmix import UNKNOWN
-from cmix._binning.charts import Chart, straight_chart
+from cmix._binning.coordinates import BinCoordinates, straight
 from cmix._binning.interpolation import interpolated
 from cmix._binning.mesh import Mesh
 from cmix._data.summaries import Summary
-from cmix._mixture import mixture
+from cmix._plan import PLAIN, planning
 
 T = 20_000
 rng = np.random.default_rng(11)
@@ -67,7 +67,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_results_equal_those_without_a_mesh(case, monkeypatch):
+def test_results_equal_those_without_a_mesh(case):
     y, family, columns = CASES[case]
 
     def results():
@@ -78,8 +78,8 @@ def test_results_equal_those_without_a_mesh(case, monkeypatch):
     fit, *meshed = results()
     likelihood = fit._mixtures[0][1].likelihood
     assert likelihood.reduced.counts.size < likelihood.readings.counts.size, "it needs stand-ins"
-    monkeypatch.setattr(mixture, "FEW_ROWS", np.inf)
-    exact_fit, mean, std, low, above = results()
+    with planning(PLAIN):
+        exact_fit, mean, std, low, above = results()
     for found, wanted in zip(meshed[:3], (mean, std, low), strict=True):
         assert np.all(np.abs(found - wanted) <= 1e-4 * std + 1e-15 * np.abs(wanted))
     np.testing.assert_allclose(meshed[3], above, rtol=1e-3, atol=1e-5)
@@ -101,8 +101,10 @@ def test_bits_do_not_depend_on_threads():
 def test_nodes_sum_polynomials_as_the_rows_do(kinds):
     draws = {"line": rng.normal(0, 9, T), "ratio": se, "count": rng.poisson(40, (2, T)) * 1.0}
     u, v = (draws[kind][i] if kind == "count" else draws[kind] for i, kind in enumerate(kinds))
-    chart = Chart(kinds, lambda rows: (rows.y, rows.v), lambda u, v: {"y": u, "v": v})
-    mesh = Mesh(chart, {"y": u[None], "v": v[None]}, (0, 0))
+    coordinates = BinCoordinates(
+        kinds, lambda rows: (rows.y, rows.v), lambda u, v: {"y": u, "v": v}
+    )
+    mesh = Mesh(coordinates, {"y": u[None], "v": v[None]}, (0, 0))
     counts = rng.random(T)
     moments, loose = mesh.moments(counts)
     weights = mesh.stand_ins(moments)[1].ravel()
@@ -123,7 +125,7 @@ def test_a_jump_is_never_smoothed():
     def step(rows):
         return 1.0 * (rows["y"] > 0.999)
 
-    found = interpolated(straight_chart(0, 1), rows, step, lambda rows: 1e9 + rows["y"], 1e-5)
+    found = interpolated(straight(0, 1), rows, step, lambda rows: 1e9 + rows["y"], 1e-5)
     np.testing.assert_array_equal(found, step(rows))
 
 

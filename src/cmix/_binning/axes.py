@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cmix._binning.charts import Kind
+from cmix._binning.coordinates import Kind
 from cmix._extremes import greatest, least
 from cmix._typing import Array
 

@@ -1,73 +1,7 @@
-"""How a family lays its rows out on a line or a plane."""
+"""Former names."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple
+from cmix._binning.coordinates import BinCoordinates as Chart
+from cmix._binning.coordinates import Scaled
+from cmix._binning.coordinates import straight as straight_chart
 
-import numpy as np
-
-from cmix._data.summaries import Summary
-from cmix._typing import Array
-
-Kind = Literal["line", "ratio", "count", "linear"]
-
-
-class Scaled(NamedTuple):
-    """A first coordinate that the kernels compute as they go: (values − centre) · gain + shift.
-
-    If it is `relative`, the difference is also divided by the second coordinate.
-    """
-
-    values: Array
-    centre: float = 0.0
-    gain: float = 1.0
-    shift: float = 0.0
-    relative: bool = False
-
-
-class Chart(NamedTuple):
-    """Two coordinates in which a family's formulas are smooth.
-
-    Attributes:
-        kinds: For each coordinate, "line" if the formulas vary on a scale of about 1 near 0 and
-            more slowly far away, "ratio" if they vary with its logarithm, or "count". The second
-            may be "linear", if it is not negative and they are linear in it.
-        forward: From a namespace of columns to the coordinates. The first may be `Scaled`, and
-            the second constant.
-        backward: From the two coordinates to a dict of columns. Other columns are taken as 0.
-        analytic: Whether the log-likelihood is known to have no kinks, so that cells may be wider,
-            and members thinned.
-        levels: How often to halve each coordinate's cells from the start.
-        stand_ins: From one sequence and a tolerance to a few rows that serve all members in its
-            place, or to None. The mesh then has no part in step 2.
-        of_means: A cheaper chart that will do for X's mean.
-        blind: A column, and its value in rows that say nothing. They lie in no cell, and are alike.
-    """
-
-    kinds: tuple[Kind, Kind]
-    forward: Callable[[Any], tuple[Any, Any]]
-    backward: Callable[[Array, Array], Mapping[str, Array]]
-    analytic: bool = True
-    levels: tuple[int, int] = (0, 0)
-    stand_ins: Callable[[Summary, float], Summary | None] | None = None
-    of_means: "Chart | None" = None
-    blind: tuple[str, float] | None = None
-
-    def split_blind(self, rows: Mapping[str, Array], indices: Array) -> tuple[Array, Array]:
-        """Of some rows: the first blind one, if any, with those that are not; and all the blind."""
-        if self.blind is None or (column := rows[self.blind[0]][0]).size == 1:
-            return indices, indices[:0]
-        alike = column[indices] == self.blind[1]
-        blind = indices[alike]
-        return np.concatenate([blind[:1], indices[~alike]]), blind
-
-
-def straight_chart(centre: float, unit: float, second: str | None = None) -> Chart:
-    """The chart of (y − centre) / unit, and perhaps of a positive column called `second`."""
-    return Chart(
-        ("line", "ratio"),
-        lambda rows: (
-            Scaled(rows.y, centre, 1 / unit),
-            getattr(rows, second) if second else np.ones(1),
-        ),
-        lambda u, v: {"y": centre + unit * u} | ({second: v} if second else {}),
-    )
+__all__ = ["Chart", "Scaled", "straight_chart"]

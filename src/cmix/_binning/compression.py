@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from cmix._binning.axes import legendre_powers
-from cmix._binning.charts import Chart
+from cmix._binning.coordinates import BinCoordinates
 from cmix._binning.mesh import Mesh
 from cmix._data.summaries import Summary
 from cmix._typing import Array
@@ -19,12 +19,17 @@ Terms = Callable[[Mapping[str, Array]], Array]
 class Compression:
     """One sequence's rows as nodes of a mesh, and as themselves in cells that are too rough."""
 
-    def __init__(self, chart: Chart, rows: Summary, tol: float) -> None:
-        self.chart, self.rows, self.tol, self.levels = chart, rows, tol, np.zeros(2, int)
+    def __init__(self, coordinates: BinCoordinates, rows: Summary, tol: float) -> None:
+        self.coordinates, self.rows, self.tol, self.levels = (
+            coordinates,
+            rows,
+            tol,
+            np.zeros(2, int),
+        )
         self._build()
 
     def _build(self) -> None:
-        self.mesh = Mesh(self.chart, self.rows.rows, self.levels.tolist())
+        self.mesh = Mesh(self.coordinates, self.rows.rows, self.levels.tolist())
         self.trusted = np.zeros(self.mesh.shape[0], bool)
         if self.trusted.size:
             self.moments, self.loose = self.mesh.moments(self.rows.counts[0])
@@ -64,7 +69,7 @@ class Compression:
         values[0] *= (len(values) == 1) / self.rows.size.item() ** 0.5
         # Rivals lie about three standard errors out, so a third of this would shift a mean.
         roughness = mesh.roughness(mesh.polynomials(values)).max(axis=1) / 3
-        roughness *= 0.1 if self.chart.analytic else 4
+        roughness *= 0.1 if self.coordinates.analytic else 4
         # The rows' last Legendre moments suggest the size of the next, which were not kept.
         last = legendre_powers()[0][-2:].T
         moments = np.abs(self.moments[:, 0] @ last).max(axis=1)
@@ -83,7 +88,7 @@ class Compression:
         # Counts that never occur get a weight of rounding errors.
         used = np.flatnonzero(np.abs(weights) > 1e-12 * self.moments[:, :1, :1])
         loose = self.loose if self.trusted.all() else mesh.rows_outside(self.trusted)
-        loose, blind = self.chart.split_blind(self.rows.rows, loose)
+        loose, blind = self.coordinates.split_blind(self.rows.rows, loose)
         columns = {}
         for name, column in self.rows.rows.items():
             if column.size > 1:

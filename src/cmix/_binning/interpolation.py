@@ -4,29 +4,23 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from cmix._binning.charts import Chart
+from cmix._binning.coordinates import BinCoordinates
 from cmix._binning.mesh import Mesh
 from cmix._data.summaries import pick
 from cmix._typing import Array
 
-FEW_ROWS = 4096  # are cheaper to treat one by one
 _FINEST = 7
 
 Function = Callable[[Mapping[str, Array]], Array]  # from rows to (1, R) values
 
 
-def few_rows(members: int) -> int:
-    """The most rows that are cheaper one by one, if each is an average over so many members."""
-    return min(FEW_ROWS, max(1024, 2**20 // members))
-
-
 def interpolated(
-    chart: Chart,
+    coordinates: BinCoordinates,
     rows: Mapping[str, Array],
     function: Function,
     unit: Function | None,
     tol: float,
-    few: int = FEW_ROWS,
+    few: float = 4096,
     density: bool = False,
     level: int | None = None,
 ) -> Array:
@@ -37,10 +31,10 @@ def interpolated(
     """
     size = max(column.size for column in rows.values())
     if level is None:  # finer cells seldom need a second pass, but have four times the nodes
-        level = int(size > 8 * FEW_ROWS and few == FEW_ROWS)
+        level = int(size > 8 * few and few >= 4096)
     if size <= few or level > _FINEST:
         return function(rows)
-    mesh = Mesh(chart, rows, (level, level))
+    mesh = Mesh(coordinates, rows, (level, level))
     if not mesh.shape[0]:
         return function(rows)
     values = function(mesh.nodes).reshape(mesh.shape)
@@ -63,13 +57,15 @@ def interpolated(
     elif rounding := _rounding_at_zero(values[trusted]):
         results[abs(results) <= rounding] = 0
     if rest.size:
-        rest, blind = chart.split_blind(rows, rest)
+        rest, blind = coordinates.split_blind(rows, rest)
         rough = mesh.population[~trusted]
         crowded = rough[rough > 16 * values[0].size].sum() > rest.size / 2
         finer = level + 2 if crowded else _FINEST + 1
         del mesh
         others = pick(rows, slice(1), rest)
-        results[rest] = interpolated(chart, others, function, unit, tol, few, density, finer)[0]
+        results[rest] = interpolated(coordinates, others, function, unit, tol, few, density, finer)[
+            0
+        ]
         results[blind] = results[rest[0]]
     return results[None]
 

@@ -1,4 +1,4 @@
-"""Rows sorted into the cells of a chart."""
+"""Rows sorted into the cells of a coordinates."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from cmix._binning.axes import ORDER, Nodes, axis_for, legendre_powers
-from cmix._binning.charts import Chart, Scaled
+from cmix._binning.coordinates import BinCoordinates, Scaled
 from cmix._core import mesh as kernels
 from cmix._data.summaries import scattered
 from cmix._lazy import once
@@ -30,9 +30,11 @@ class Mesh:
         population: About the number of rows in each cell.
     """
 
-    def __init__(self, chart: Chart, rows: Mapping[str, Array], levels: Sequence[int]) -> None:
-        self.chart, self.rows = chart, rows
-        u, v = chart.forward(SimpleNamespace(**{name: c[0] for name, c in rows.items()}))
+    def __init__(
+        self, coordinates: BinCoordinates, rows: Mapping[str, Array], levels: Sequence[int]
+    ) -> None:
+        self.coordinates, self.rows = coordinates, rows
+        u, v = coordinates.forward(SimpleNamespace(**{name: c[0] for name, c in rows.items()}))
         u = u if isinstance(u, Scaled) else Scaled(u)
         self.size = max(np.size(u.values), v.size)
         self.v = None if v.size == 1 else self._column(v)
@@ -42,11 +44,11 @@ class Mesh:
 
         some = scattered(self.size, _SAMPLE)
         sample = (self.u.values[some] - u.centre) / (v[some] if u.relative else 1) * u.gain
-        self.along = axis_for(chart.kinds[0], sample, levels[0] + chart.levels[0])
+        self.along = axis_for(coordinates.kinds[0], sample, levels[0] + coordinates.levels[0])
         self.across = (
             None
             if self.v is None
-            else axis_for(chart.kinds[1], self.v[some], levels[1] + chart.levels[1])
+            else axis_for(coordinates.kinds[1], self.v[some], levels[1] + coordinates.levels[1])
         )
         grid = np.zeros((self.along.cells + 1, self.across.cells + 1 if self.across else 1))
         kernels.census(self, min(1 + self.size // _CENSUS, 32), grid.ravel())
@@ -75,7 +77,7 @@ class Mesh:
         u = along.points.repeat(across.points.shape[1], axis=0).ravel()
         v = across.points.repeat(along.points.shape[1]) if self.across else self._constant
         nodes = {name: c if c.size == 1 else np.zeros((1, 1)) for name, c in self.rows.items()}
-        for name, column in self.chart.backward(u, v).items():
+        for name, column in self.coordinates.backward(u, v).items():
             if self.rows[name].size > 1:
                 nodes[name] = column.reshape(1, -1)
         return nodes

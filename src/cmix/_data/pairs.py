@@ -11,10 +11,10 @@ from cmix._core.tally import tally
 from cmix._data.checks import checked_columns
 from cmix._data.readings import Readings, Rule
 from cmix._data.summaries import Summary, scattered
+from cmix._plan import thresholds
 from cmix._typing import Array
 from cmix.domains import Column
 
-_FEW_POSITIONS = 2**12
 _SAMPLE = 512
 _MAX_CODES = 2**20
 
@@ -36,7 +36,7 @@ class PairedCounts(Readings):
     def of(cls, columns: Mapping[str, Array], schema: Mapping[str, Column]) -> "Readings | None":
         """Unchecked columns of shape (1, n) as pairs, if they are valid and repeat often enough."""
         y = columns["y"]
-        if len(columns) != 2 or len(y) != 1 or y.size < _FEW_POSITIONS:
+        if len(columns) != 2 or len(y) != 1 or y.size < thresholds().paired:
             return None
         name = next(name for name in columns if name != "y")
         other = columns[name]

@@ -18,11 +18,12 @@ from cmix._decision.averaging import Members
 from cmix._decision.losses import Function, Loss
 from cmix._errors import ConvergenceError, Impossible
 from cmix._extremes import greatest, least
-from cmix._mixture.mixture import Mixture, Rule
+from cmix._mixture.mixture import Mixture
+from cmix._mixture.rule import Rule
+from cmix._plan import shortcut_for
 from cmix._typing import Array
 from cmix.families.base import Family
 
-_SHORT, _LONG = 2**18, 2**22
 _RUNS, _RUN = 64, 256  # of the sample
 _VALUES = np.arange(256.0)[None]
 _SMALL = 31  # values, so that the rule fits in registers
@@ -32,7 +33,7 @@ def denoised(y: Array, family: Family, loss: Loss, method: str) -> Array | None:
     """The estimates under a family that `tabulates`, or None if this call is not so simple."""
     if not _is_plain(y):
         return None
-    if 0 < y.size <= _SHORT:
+    if shortcut_for(y.size) == "table":
         return _short(y[None], family, loss, method)
     # A guess reaches past the largest reading, where the user's function may not be defined.
     return None if isinstance(loss, Function) else _long(y[None], family, loss, method)
@@ -121,7 +122,7 @@ def _long(counts: Array, family: Family, loss: Loss, method: str) -> Array | Non
 def _sample(counts: Array, family: Family) -> Summary | None:
     """Some runs of the counts, if those are many and wide, and seem to be all small."""
     step, domain = counts.size // _RUNS, family.columns["y"].domain
-    if counts.size < _LONG or counts.itemsize < 4 or domain.low != 0:
+    if shortcut_for(counts.size) != "one pass" or counts.itemsize < 4 or domain.low != 0:
         return None
     sample = counts[0, : _RUNS * step].reshape(_RUNS, step)[:, :_RUN].reshape(1, -1)
     low, high, size, total = survey(sample)

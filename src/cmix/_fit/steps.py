@@ -11,7 +11,8 @@ from cmix._data.positions import Positions
 from cmix._data.summaries import Summary
 from cmix._errors import Impossible
 from cmix._fit import blame
-from cmix._mixture.mixture import METHODS, Mixture, Rule, mixtures
+from cmix._mixture.mixture import METHODS, Mixture, mixtures
+from cmix._mixture.rule import Rule
 from cmix.families.base import Family, check_family
 from cmix.families.recording import keeps_recordings
 

@@ -8,7 +8,8 @@ from cmix._data.summaries import Summary, pick
 from cmix._inference import MAX_CONTINUOUS, integrator
 from cmix._inference.members import QUADRATURE_TOL, Weights, certain
 from cmix._mixture.likelihood import SummaryLikelihood, total_log_likelihood
-from cmix._mixture.probes import FEW, Probes, ranked_rows
+from cmix._mixture.refinement.test_functions import Probes, ranked_rows
+from cmix._plan import thresholds
 from cmix._priors import Continuous
 from cmix._typing import Array
 from cmix.families.base import Family
@@ -36,7 +37,7 @@ def _weigh(
     hints = []
     for place, one in enumerate(each):
         reduced = family.reduce(one)
-        if not (one.counts.size and 0 < reduced.counts.size <= FEW):
+        if not (one.counts.size and 0 < reduced.counts.size <= thresholds().batched):
             continue
         own = family.resolved(one) if family.unknown else family
         if not _alike(own, likelihoods[0].family if likelihoods else own, one):

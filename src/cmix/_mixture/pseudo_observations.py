@@ -7,15 +7,17 @@ from functools import partial
 
 import numpy as np
 
-from cmix._binning.charts import Chart
 from cmix._binning.compression import Compression
+from cmix._binning.coordinates import BinCoordinates
 from cmix._data.summaries import Summary, scattered
 from cmix._decision.averaging import Members
 from cmix._errors import ConvergenceError
-from cmix._inference.members import QUADRATURE_TOL, Weights
+from cmix._inference.members import Weights
+from cmix._mixture.interface import columns_read
 from cmix._mixture.likelihood import SummaryLikelihood, total_log_likelihood
+from cmix._plan import Plan
 from cmix._priors import typical_value
-from cmix._typing import Array
+from cmix._typing import Array, Named
 from cmix.families.anchors import sample_of
 from cmix.families.base import Family
 from cmix.families.protocol import is_built_in
@@ -65,14 +67,14 @@ class _Watched(SummaryLikelihood):
         return result
 
 
-class StandIns:
+class PseudoObservations:
     """Weighs one sequence's `rows`, which are its `readings` as the family reduced them."""
 
     def __init__(
-        self, family: Family, rows: Summary, readings: Summary, weigh: Weigh, tol: float | None
+        self, family: Family, rows: Summary, readings: Summary, plan: Plan, tol: float
     ) -> None:
         self.family, self.rows, self.readings = family, rows, readings
-        self.weigh, self.tol, self.allowance = weigh, tol, tol or QUADRATURE_TOL
+        self.plan, self.tol, self.allowance = plan, tol, tol
         self.hints, self.piloted = family.modes(readings), False
         guess = next(iter(self.hints), {})
         self.guess = {
@@ -80,30 +82,42 @@ class StandIns:
             for name, prior in family.priors.items()
         }
 
-    def weighed(self, mesh: bool, rough: bool) -> Weighed:
-        """By the family's own stand-ins, or else on a `mesh`, or else by the rows themselves.
-
-        If `rough`, the first weighing takes a quarter of the mesh's nodes, and is then corrected.
-        """
-        chart, rows = chart_near(self.family, self.readings, self.guess), self.rows
-        if chart and chart.stand_ins and (own := chart.stand_ins(self.readings, self.allowance)):
-            rows = own
-        elif chart and mesh and (found := self._on_mesh(chart, rough)):
+    def weighed(self, weigh: Weigh) -> Weighed:
+        """By the family's sufficient statistics, or else in bins, or else by the rows."""
+        self.weigh = weigh
+        rows, coordinates = self._route(self.guess)
+        if coordinates and (found := self._on_mesh(coordinates, self.plan.engine == "quadrature")):
             return found
+        self.plan = self.plan._replace(compression="none" if rows is self.rows else "statistics")
         likelihood = self._likelihood(rows)
-        return likelihood, self.weigh(likelihood, self.tol)
+        return likelihood, weigh(likelihood, self.tol)
+
+    def likelihood_near(self, posterior: Weights) -> SummaryLikelihood:
+        """A likelihood that is right where a posterior, found before, has its weight."""
+        members = heaviest(posterior, True)
+        rows, coordinates = self._route(members)
+        return self._likelihood(self._near(coordinates, members).summary() if coordinates else rows)
+
+    def _route(self, members: Values) -> tuple[Summary, BinCoordinates | None]:
+        """The fewest rows that serve all members; and coordinates, if bins should replace those."""
+        coordinates = coordinates_near(self.family, self.readings, members, self.rows.rows)
+        if coordinates is None or not coordinates.covers(columns_read(self.family, self.rows.rows)):
+            return self.rows, None
+        if coordinates.stand_ins and (own := coordinates.stand_ins(self.readings, self.tol)):
+            return own, None
+        return self.rows, coordinates if self.plan.compression == "bins" else None
 
     def _likelihood(self, rows: Summary) -> _Watched:
         likelihood = _Watched(self.family, rows, self.readings)
         likelihood.hints = self.hints
         return likelihood
 
-    def _on_mesh(self, chart: Chart, rough: bool) -> Weighed | None:
+    def _on_mesh(self, coordinates: BinCoordinates, rough: bool) -> Weighed | None:
         """Weighs stand-ins until their posterior confirms that they were enough."""
-        compression = Compression(chart, self.rows, self.allowance)
+        compression = Compression(coordinates, self.rows, self.allowance)
         if not compression.adapt(partial(self._terms, self.guess), most_levels=2):
-            compression = self._afresh(chart, self.guess)
-        rough = rough and chart.kinds != ("count", "count")  # which have no rough nodes
+            compression = self._afresh(coordinates, self.guess)
+        rough = rough and coordinates.kinds != ("count", "count")  # which have no rough nodes
         for attempt in range(_ATTEMPTS):
             likelihood, posterior = self._try(compression, rough)
             members = heaviest(posterior, True) if posterior else likelihood.best or self.guess
@@ -111,12 +125,12 @@ class StandIns:
             if posterior and error <= self.allowance and not rough:
                 return likelihood, posterior
             if not (posterior and error <= _ASTRAY):
-                compression = self._afresh(chart, members)
+                compression = self._afresh(coordinates, members)
             else:
-                # If finer cells do not help, the chart may be the trouble.
+                # If finer cells do not help, the coordinates may be the trouble.
                 terms = partial(self._terms, members)
                 if error > self.allowance and (attempt % 2 or not compression.adapt(terms)):
-                    compression = self._near(chart, members)
+                    compression = self._near(coordinates, members)
                 better = self._likelihood(compression.summary())
                 if posterior.weights.size > 1 and (corrected := _reweighed(posterior, better)):
                     return better, corrected
@@ -150,7 +164,7 @@ class StandIns:
         errors = np.where(real == found, 0, real - found)
         return not abs(errors[0] - errors[1]) <= _ASTRAY
 
-    def _afresh(self, chart: Chart, members: Values) -> Compression:
+    def _afresh(self, coordinates: BinCoordinates, members: Values) -> Compression:
         """Stand-ins near these members; or, the first time, near a fit of some rows.
 
         Those rows are real, and so make no false peak.
@@ -161,11 +175,14 @@ class StandIns:
             with suppress(ConvergenceError):  # all the rows may yet be easier
                 members = heaviest(self.weigh(self._likelihood(some), _PILOT_TOL))
                 self.hints = [{name: at.item() for name, at in members.items()}, *self.hints]
-        return self._near(chart, members)
+        return self._near(coordinates, members)
 
-    def _near(self, chart: Chart, members: Values) -> Compression:
-        self.guess, chart = members, chart_near(self.family, self.readings, members) or chart
-        compression = Compression(chart, self.rows, self.allowance)
+    def _near(self, coordinates: BinCoordinates, members: Values) -> Compression:
+        self.guess = members
+        coordinates = (
+            coordinates_near(self.family, self.readings, members, self.rows.rows) or coordinates
+        )
+        compression = Compression(coordinates, self.rows, self.allowance)
         compression.adapt(partial(self._terms, members))
         return compression
 
@@ -204,12 +221,16 @@ def heaviest(posterior: Weights, with_rivals: bool = False) -> Values:
     return {name: values[0].take(chosen) for name, values in members.items()}
 
 
-def chart_near(family: Family, readings: Summary, members: Values) -> Chart | None:
-    """The family's chart of one sequence's rows, near the first of these members."""
+def coordinates_near(
+    family: Family, readings: Summary, members: Values, rows: Named
+) -> BinCoordinates | None:
+    """The family's coordinates of one sequence's rows, near the first of these members."""
     theta = family.complete({name: values[0] for name, values in members.items()})
     y = readings.column("y")
     sample = y[scattered(y.size, _CHART_SAMPLE)]
-    chart = family.chart(theta, sample) if sample.size else None
-    if chart and not is_built_in(family):  # these two hold only for the formulas they were made for
-        return chart._replace(stand_ins=None, of_means=None)
-    return chart
+    coordinates = family.chart(theta, sample) if sample.size else None
+    if coordinates and not is_built_in(
+        family
+    ):  # these two hold only for the formulas they were made for
+        return coordinates._replace(stand_ins=None, of_means=None)
+    return coordinates

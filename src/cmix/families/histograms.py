@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cmix._binning.charts import Chart
+from cmix._binning.coordinates import BinCoordinates
 from cmix._binning.mesh import Mesh
 from cmix._core.tally import tally
 from cmix._data.summaries import Summary
@@ -19,14 +19,14 @@ _ROUNDING = 4e-14  # of the log-likelihood for each event or trial, with room to
 _MOST_BINS = 2**20
 
 # X's mean is linear in the count too. Cells are cheap then, and each must serve every count.
-BY_EXPOSURE = Chart(
+BY_EXPOSURE = BinCoordinates(
     ("ratio", "linear"),
     lambda rows: (rows.exposure, rows.y),
     lambda exposure, y: {"y": y, "exposure": exposure},
     levels=(2, 0),
     blind=("exposure", 0),
 )
-BY_TRIALS = Chart(
+BY_TRIALS = BinCoordinates(
     ("count", "linear"),
     lambda rows: (rows.trials, rows.y / np.maximum(rows.trials, 1)),
     lambda trials, share: {"y": share * trials, "trials": trials},

@@ -1,17 +1,17 @@
 """What a worker needs to treat one chunk as readings of its own."""
 
 import copy
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from cmix._binning.interpolation import FEW_ROWS
 from cmix._data.containers import Container, opened
 from cmix._data.containers.base import Axis, Opened
 from cmix._data.positions import Positions, Schema
 from cmix._decision.averaging import Members, Need
+from cmix._mixture.interface import Query
 from cmix._mixture.mixture import Mixture
 from cmix._typing import Array
 from cmix.families.anchors import sample_of
@@ -68,20 +68,21 @@ class _Portable(Mixture):
 
     def __init__(self, mixture: Mixture, members: Members) -> None:
         self.family, self.tol, self.members = mixture.family, mixture.tol, members
+        self.plan = mixture.plan
         if not mixture.family.countable:
             self.summary, self.posterior = sample_of(mixture.summary).detached(), mixture.posterior
 
-    def members_for(self, rows: Mapping[str, Array], need: Need) -> Members:
+    def refine(self, query: Query) -> Members:
         return self.members
 
 
 def _members_ahead(mixture: Mixture, need: Need) -> Members | None:
     """The members for every chunk; None if the fitted rows are too few to stand for the chunks'."""
-    if mixture.family.countable or mixture.method == "plugin":
+    if mixture.exact:
         return Members.of(mixture.family, mixture.posterior)
-    if mixture.summary.counts.size <= FEW_ROWS:
+    if mixture.summary.counts.size <= mixture.plan.limits.binned:
         return None
-    return mixture.members_for(mixture.summary.rows, need)
+    return mixture.refine(Query(mixture.summary.rows, need))
 
 
 class Rulebook:
@@ -90,7 +91,7 @@ class Rulebook:
     def __init__(self, rules: Iterable[tuple[slice, Any]]) -> None:
         self.rules = list(rules)
         self.starts = np.array([slices.start for slices, _ in self.rules], int)
-        self.members = [_members_ahead(rule.mixture, rule.need) for _, rule in self.rules]
+        self.members = [_members_ahead(rule.inference, rule.need) for _, rule in self.rules]
 
     def __call__(self, places: Array) -> Rules:
         """The rules of some slices, given in rising order, renumbered from 0."""
@@ -104,6 +105,6 @@ class Rulebook:
             if rule.which is not None:
                 sequences, rule.which = np.unique(rule.which[sequences], return_inverse=True)
             if (members := self.members[group]) is not None:
-                rule.mixture = _Portable(rule.mixture, members.take(sequences))
+                rule.inference = _Portable(rule.inference, members.take(sequences))
             taken.append((slice(first, end), rule))
         return taken

@@ -7,40 +7,78 @@ nodes gives well.
 
 import warnings
 from functools import partial
+from typing import Protocol
 
 import numpy as np
 
+from cmix._data.summaries import CLEAN
 from cmix._decision.averaging import Members, Need
 from cmix._decision.laws.smear import Curves, MovingAtom, split_atom
 from cmix._errors import ConvergenceError
 from cmix._inference import integrator
-from cmix._inference.members import Probe, Weights
+from cmix._inference.members import Likelihood, Probe, Weights
 from cmix._lazy import once
-from cmix._mixture.error_scales import Gauge, Values
-from cmix._mixture.likelihood import SummaryLikelihood
-from cmix._mixture.probes import Probes, telling_rows
-from cmix._typing import Array
+from cmix._mixture.refinement.error_scales import ErrorScale, Values
+from cmix._mixture.refinement.test_functions import Probes, among, row_count, telling_rows
+from cmix._typing import Array, Named
+from cmix.families.base import Family
 
+_ROWS, _SAMPLED = 256, 4096  # that stand for a query's; and that a sample of it would miss
 _FEW = 512  # members; with more, the posterior is too wide for cdfs to vary little
 _SPREAD_ROWS, _SENSITIVE_ROWS, _CDFS = 6, 42, 60
 _NEAR_MISS = 10
 _RARE = 100  # one over the share of the members that explain a reading
 
 
-class Tailor:
-    """Adapts one sequence's posterior to the rows that `rows`, of (P,) columns, stand for."""
+class SpannedLikelihood(Likelihood, Protocol):
+    @property
+    def typical_rows(self) -> Named:
+        """Rows that span the readings."""
+
+
+class Refinement:
+    """One sequence's members for each query, from the `posterior` given the `fitted` rows."""
 
     def __init__(
-        self, likelihood: SummaryLikelihood, posterior: Weights, tol: float, rows: Values
+        self,
+        family: Family,
+        fitted: Named,
+        posterior: Weights,
+        likelihood: SpannedLikelihood,
+        tol: float,
     ) -> None:
-        self.likelihood, self.posterior, self.tol, self.rows = likelihood, posterior, tol, rows
-        self.family = likelihood.family
-        self.fitted = Members(self.family, posterior.members, posterior.weights)
+        self.family, self.fitted, self.posterior = family, fitted, posterior
+        self.likelihood, self.tol = likelihood, tol
+        self._last: dict[Need, tuple[object, Members]] = {}  # an interval, for one, asks twice
+
+    def __call__(self, rows: Named, need: Need) -> Members:
+        family, rows = self.family, {name: row for name, row in rows.items() if name != CLEAN}
+        new = not among(rows, self.fitted, family.columns["y"].domain.whole)
+        if not new and (need is Need.MEANS or (need is Need.CDFS and family.alphabet is not None)):
+            return Members.of(family, self.posterior)
+        sources: list[Named] = [rows]
+        if row_count(rows) > _SAMPLED:  # the fitted bins have rows like the rare ones
+            same = all(column is self.fitted.get(name) for name, column in rows.items())
+            sources = [self.likelihood.typical_rows, *([] if same else sources)]
+        some = telling_rows(family, sources, _ROWS)
+        key, last = (new, *(column.tobytes() for column in some.values())), self._last.get(need)
+        if last is None or last[0] != key:
+            last = self._last[need] = key, _AtRows(self, some).members(need, new)
+        return last[1]
+
+
+class _AtRows:
+    """Adapts the posterior to the rows that `rows`, of (P,) columns, stand for."""
+
+    def __init__(self, whole: Refinement, rows: Values) -> None:
+        self.family, self.likelihood, self.tol = whole.family, whole.likelihood, whole.tol
+        self.posterior, self.rows = whole.posterior, rows
+        self.fitted = Members(self.family, self.posterior.members, self.posterior.weights)
 
     @once
-    def gauge(self) -> Gauge:
+    def scale(self) -> ErrorScale:
         """At a few of the rows. Only cdfs need it."""
-        return Gauge(self.fitted, self._spread(self.rows))
+        return ErrorScale(self.fitted, self._spread(self.rows))
 
     def members(self, need: Need, new: bool) -> Members:
         """The members for a need. The rows are `new` if they are unlike the fitted ones."""
@@ -72,10 +110,10 @@ class Tailor:
         return posterior
 
     def _for_cdfs(self) -> list[Probe]:
-        points = self.gauge.points(_CDFS // self.gauge.probes.size)
+        points = self.scale.points(_CDFS // self.scale.probes.size)
 
         def probe(members: Values) -> tuple[Array, Array]:
-            cdfs = self.gauge.cdfs(members, points)
+            cdfs = self.scale.cdfs(members, points)
             return cdfs, np.ones_like(cdfs)
 
         return [] if self.posterior.weights.size <= _FEW and self._steady(probe) else [probe]
@@ -84,18 +122,18 @@ class Tailor:
         rows = self.rows
         if need is Need.PREDICTIONS:  # an integral would chase readings that few members explain
             some, shares = integrator().wide_sample(self.posterior.weights[0])
-            densities = Gauge(self.fitted, rows).densities(self._nodes(some))
+            densities = ErrorScale(self.fitted, rows).densities(self._nodes(some))
             first, second = (np.einsum("fk,k->f", densities**n, shares**2) for n in (1, 2))
             usual = (second <= _RARE * first**2) & (first < _RARE)
             if not usual.any():
                 return []
             rows = {name: row[usual] for name, row in rows.items()}
         if len(rows["y"]) > _SPREAD_ROWS + _SENSITIVE_ROWS:
-            every = Gauge(self.fitted, rows)
+            every = ErrorScale(self.fitted, rows)
             swings = _swings(_probe(every, need)(every.typical)[0], every.shares)
             worst, spread = np.argsort(-swings, kind="stable")[:_SENSITIVE_ROWS], self._spread(rows)
             rows = {name: np.append(row, rows[name][worst]) for name, row in spread.items()}
-        probe = _probe(Gauge(self.fitted, rows), need)
+        probe = _probe(ErrorScale(self.fitted, rows), need)
         return [] if self._steady(probe) else [probe]
 
     def _spread(self, rows: Values) -> Values:
@@ -110,7 +148,7 @@ class Tailor:
         return bool(_swings(values, self.posterior.weights[0]).max() <= self.tol)
 
     def _moving_atom(self) -> MovingAtom | None:
-        if (name := self.gauge.place) is None:
+        if (name := self.scale.place) is None:
             return None
         chosen, root = integrator().wide_sample(self.posterior.weights[0])
         members = self._nodes(chosen)
@@ -130,12 +168,12 @@ def _masses(probes: Probes, name: str, members: Values) -> Array:
     return probes.table(members, split_atom(probes.pieces(members), members[name][None, None])[0])
 
 
-def _probe(gauge: Gauge, need: Need) -> Probe:
+def _probe(scale: ErrorScale, need: Need) -> Probe:
     def densities(members: Values) -> tuple[Array, Array]:
-        found = gauge.densities(members)
+        found = scale.densities(members)
         return found, np.ones_like(found)
 
-    return densities if need is Need.PREDICTIONS else gauge.moments
+    return densities if need is Need.PREDICTIONS else scale.moments
 
 
 def _swings(values: Array, weights: Array) -> Array:

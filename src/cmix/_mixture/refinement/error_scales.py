@@ -9,7 +9,7 @@ from cmix import pieces as all_pieces
 from cmix._decision.averaging import Members, Need
 from cmix._decision.laws.smear import split_atom
 from cmix._inference import integrator
-from cmix._mixture.probes import Probes
+from cmix._mixture.refinement.test_functions import Probes
 from cmix._priors import Continuous
 from cmix._typing import Array
 from cmix.families.base import Family
@@ -19,7 +19,7 @@ Values = Mapping[str, Array]  # of K members, for each parameter
 Terms = Callable[[Values], Array]  # F functions at K members, as (F, K)
 
 _TYPICAL = 128  # members that set the units of error
-_POINTS = 10  # at which each row's cdf is gauged
+_POINTS = 10  # at which each row's cdf is checked
 
 
 def least_unit(family: Family) -> float:
@@ -27,7 +27,7 @@ def least_unit(family: Family) -> float:
     return 0.0 if family.alphabet is None else float(np.ptp(family.alphabet.astype(float))) / 20
 
 
-class Gauge:
+class ErrorScale:
     """One sequence's members, seen at `rows` of (P,) columns. Terms are in units of error."""
 
     def __init__(self, members: Members, rows: Values, least: float | None = None) -> None:

@@ -1,0 +1,74 @@
+"""Step 3: a function of X's law, as a rule that step 4 applies."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from cmix._binning.interpolation import interpolated
+from cmix._data.summaries import pick
+from cmix._decision.averaging import Members, Need, Statistic
+from cmix._decision.laws import Kind
+from cmix._mixture.interface import Inference, Laws, Query, columns_read
+from cmix._mixture.refinement.node_reduction import Reduced
+from cmix._typing import Array, Named
+
+
+class Rule:
+    """A decision rule, or any other `function` of step 2's result and a row."""
+
+    def __init__(
+        self,
+        inference: Inference,
+        function: Callable[[Laws, Named], Array],
+        kind: Kind,
+        need: Need | None = None,
+    ) -> None:
+        self.inference, self.function, self.kind = inference, function, kind
+        self.which, self.need = inference.which, need or Need.of(kind)
+
+    @classmethod
+    def of_law(
+        cls, inference: Inference, statistic: Statistic, kind: Kind, need: Need | None = None
+    ) -> "Rule":
+        return cls(inference, lambda laws, rows: laws.evaluate(statistic, rows), kind, need)
+
+    @classmethod
+    def of_predictive(cls, inference: Inference) -> "Rule":
+        return cls(inference, lambda laws, rows: laws.predictive(rows), "size", Need.PREDICTIONS)
+
+    def on_shared(self, rows: dict[str, Array]) -> Array:
+        inference, query, size = self.inference, Query(rows, self.need), rows["y"].size
+        laws, plan = inference.refine(query), inference.plan
+        if not plan.smooth or size <= plan.limits.reduced:
+            return self.function(laws, rows)
+        closed_form = self.kind != "root" and inference.family.alphabet is None
+        few = plan.direct_rows(laws.weights.size)
+        direct = size <= plan.direct_rows(laws.weights.size, closed_form)
+        if direct and laws.weights.size == 1:
+            return self.function(laws, rows)
+        coordinates, tol = inference.bin_coordinates(query), inference.accuracy
+        function: Callable[[Named], Array] = partial(self.function, laws)
+        std: Callable[[Named], Array] = partial(laws.evaluate, lambda law: law.std())
+        if isinstance(laws, Members):
+            # All sets of few members would miss a kink that only light members have near a row.
+            analytic = coordinates is not None and coordinates.analytic
+            function = Reduced(laws, self.function, self.kind, self.need, tol, plan, analytic)
+            std = function.std
+        density = self.need is Need.PREDICTIONS
+        columns = rows if density else columns_read(inference.family, rows)
+        if direct or coordinates is None or not coordinates.covers(columns):
+            return function(rows)
+        unit = std if self.kind in ("mean", "root") else None
+        return interpolated(coordinates, rows, function, unit, tol / 2, few, density)
+
+    def on_positions(self, rows: dict[str, Array]) -> Array:
+        if self.which is None:
+            return self.on_shared(rows)
+        laws = self.inference.refine(Query(rows, self.need))
+        step = math.ceil(2**20 / laws.weights.shape[1])
+        parts = [slice(start, start + step) for start in range(0, self.which.size, step)]
+        return np.vstack(
+            [self.function(laws.take(self.which[part]), pick(rows, part)) for part in parts]
+        )
