@@ -37,6 +37,8 @@ class Mixture:
         posterior: The members, weights and errors of the U different sequences.
     """
 
+    _limits = thresholds()
+
     def __init__(
         self,
         family: Family,
