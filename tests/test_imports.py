@@ -12,7 +12,7 @@ ROOT = Path(cmix.__file__).parent
 
 # No module may reach one in a later layer, even by way of modules that are not listed.
 LAYERS = [
-    {"_core"},
+    {"_core", "_plan"},
     {"special", "backend", "domains"},
     {"_data", "_priors", "pieces"},
     {"_binning", "_inference"},

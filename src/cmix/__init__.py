@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from cmix.diagnostics import check_consistency as check_consistency
     from cmix.families.base import Family as Family
     from cmix.families.beta_binomial import BetaBinomial as BetaBinomial
+    from cmix.families.compound import Compound as Compound
     from cmix.families.custom import Custom as Custom
     from cmix.families.finite import Finite as Finite
     from cmix.families.gamma_poisson import GammaPoisson as GammaPoisson
@@ -38,6 +39,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "BetaBinomial": "families.beta_binomial",
     "Choice": "_priors",
+    "Compound": "families.compound",
     "Custom": "families.custom",
     "Family": "families.base",
     "Finite": "families.finite",
@@ -59,7 +61,7 @@ _HOMES = {
 # Threads that enter a package's imports from different ends can be left with half a module.
 _LOADING = threading.RLock()
 
-__all__ = ["ConvergenceError", "domains", "pieces", "special", "threads"]
+__all__ = ["ConvergenceError", "channels", "domains", "pieces", "sources", "special", "threads"]
 __all__ += _HOMES
 
 

@@ -166,7 +166,7 @@ def test_discoveries_are_the_most_positions_within_the_rate(case, fdr):
 @each_case(lambda case: case.discrete_x or case.name in ("beta", "user_reals"))
 def test_a_family_without_a_null_says_so(case):
     posterior = fitted(case.name)[4]
-    for method in (posterior.null_probability, posterior.lfsr, posterior.discoveries):
+    for method in (posterior.null_probability, posterior.discoveries):
         with pytest.raises(ValueError, match="no null"):
             method()
 

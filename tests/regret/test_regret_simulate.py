@@ -20,7 +20,7 @@ import cmix
 from cmix import Choice, paper, regret
 from cmix._decision.losses import as_loss
 from cmix._mixture.mixture import Mixture
-from cmix.families import source_bounds
+from cmix.sources import _bounds as source_bounds
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

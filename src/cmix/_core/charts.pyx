@@ -3,7 +3,7 @@
 from libc.math cimport INFINITY, exp, expm1, fabs, log, log1p
 
 cdef enum:  # as `cmix._priors.continuous.Formula` numbers them
-    UNKNOWN, CAUCHY, LOG_NORMAL, BETA, BETA_PRIME
+    UNKNOWN, CAUCHY, LOG_NORMAL, BETA, BETA_PRIME, LOGIT_LOGISTIC
 
 cdef struct Formula:
     double kind, first, second, constant
@@ -52,6 +52,8 @@ cdef inline double log_density(const Formula* law, double x) noexcept nogil:
     if law.kind == BETA:
         z = law.first * log(x) if law.first != 0 else 0 * x
         return law.constant + z + (law.second * log1p(-x) if law.second != 0 else 0)
+    if law.kind == LOGIT_LOGISTIC:
+        return law.constant - 2 * log(law.first * (1 - x) + x)
     return law.constant - 2 * log(law.first + x) if law.kind == BETA_PRIME else 0
 
 

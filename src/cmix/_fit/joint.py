@@ -73,7 +73,7 @@ class Paired(Family):
         at_atom = np.isin(rows[CLEAN], places)
         return at_atom | (rows[CLEAN] == rows["y"]) if on_reading else at_atom
 
-    def chart(self, theta: Any, sample: Array) -> None:
+    def bin_coordinates(self, theta: Any, sample: Array) -> None:
         return None
 
     def modes(self, summary: Summary) -> Sequence[Mapping[str, float]]:

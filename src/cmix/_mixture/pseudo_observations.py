@@ -9,6 +9,7 @@ import numpy as np
 
 from cmix._binning.compression import Compression
 from cmix._binning.coordinates import BinCoordinates
+from cmix._data.moments import sample_of
 from cmix._data.summaries import Summary, scattered
 from cmix._decision.averaging import Members
 from cmix._errors import ConvergenceError
@@ -18,7 +19,6 @@ from cmix._mixture.likelihood import SummaryLikelihood, total_log_likelihood
 from cmix._plan import Plan
 from cmix._priors import typical_value
 from cmix._typing import Array, Named
-from cmix.families.anchors import sample_of
 from cmix.families.base import Family
 from cmix.families.protocol import is_built_in
 
@@ -228,7 +228,7 @@ def coordinates_near(
     theta = family.complete({name: values[0] for name, values in members.items()})
     y = readings.column("y")
     sample = y[scattered(y.size, _CHART_SAMPLE)]
-    coordinates = family.chart(theta, sample) if sample.size else None
+    coordinates = family.bin_coordinates(theta, sample) if sample.size else None
     if coordinates and not is_built_in(
         family
     ):  # these two hold only for the formulas they were made for

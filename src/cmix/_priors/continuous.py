@@ -13,7 +13,7 @@ from cmix._priors.breaks import smooth_intervals
 from cmix._priors.scipy_laws import ScipyLaw
 from cmix._typing import Array
 
-_CAUCHY, _LOG_NORMAL, _BETA, _BETA_PRIME = 1, 2, 3, 4
+_CAUCHY, _LOG_NORMAL, _BETA, _BETA_PRIME, _LOGIT_LOGISTIC = 1, 2, 3, 4, 5
 _REMOTE = 50.0  # −ln of a mass
 
 
@@ -320,3 +320,52 @@ class BetaPrime(ClosedForm):
 
     def _ppf(self, q: Array) -> Array:
         return self.scale * q / (1 - q)
+
+
+class LogitLogistic(ClosedForm):
+    """The law on [0, 1] whose logit is logistic about ln `odds`. At even odds it is uniform."""
+
+    odds: float
+    high, variance_depth = 1.0, 0.0
+
+    def __init__(self, odds: float) -> None:
+        self._define(odds=odds)
+
+    @once
+    def formula(self) -> Formula:
+        return Formula(_LOGIT_LOGISTIC, self.odds, 0, math.log(self.odds))
+
+    def middle(self) -> tuple[float, float]:
+        odds = self.odds
+        return odds / (1 + odds), 4 * odds / ((1 + 3 * odds) * (3 + odds))
+
+    def _cdf(self, x: Array) -> Array:
+        return x / (x + self.odds * (1 - x))
+
+    def _ppf(self, q: Array) -> Array:
+        return self.odds * q / (self.odds * q + (1 - q))
+
+
+class Truncated(ClosedForm):
+    """The law `whole`, given that it lies between `low` and `high`."""
+
+    whole: ClosedForm
+    _below: float
+    _mass: float
+
+    def __init__(self, whole: ClosedForm, low: float, high: float = math.inf) -> None:
+        below, above = whole.cdf([low, high]).tolist()
+        self._set(whole=whole, low=low, high=high, arguments=(whole, low, high))
+        self._set(_below=below, _mass=above - below)
+        self._set(variance_depth=whole.variance_depth if high == math.inf else 0.0)
+
+    @once
+    def formula(self) -> Formula:
+        formula = self.whole.formula
+        return formula._replace(constant=formula.constant - math.log(self._mass))
+
+    def _cdf(self, x: Array) -> Array:
+        return (self.whole.cdf(x) - self._below) / self._mass
+
+    def _ppf(self, q: Array) -> Array:
+        return np.clip(self.whole.ppf(self._below + self._mass * q), self.low, self.high)

@@ -32,13 +32,13 @@ def _logistic(y: Array, loc: Any = 0.0, scale: Any = 1.0) -> Array:
     return terms[()]
 
 
-def _t(y: Array, df: Any, loc: Any = 0.0, scale: Any = 1.0) -> Array:
+def student_t(y: Array, df: Any, loc: Any = 0.0, scale: Any = 1.0) -> Array:
     top = np.log(scipy_special.poch(df / 2, 0.5) / np.sqrt(df * math.pi)) - np.log(scale)
     return np.log1p(((y - loc) / (scale * np.sqrt(df))) ** 2) * (-(df + 1) / 2) + top
 
 
 def _cauchy(y: Array, loc: Any = 0.0, scale: Any = 1.0) -> Array:
-    return _t(y, 1.0, loc, scale)
+    return student_t(y, 1.0, loc, scale)
 
 
 def _uniform(y: Array, loc: Any = 0.0, scale: Any = 1.0) -> Array:
@@ -59,7 +59,7 @@ _FORMULAS: dict[str, Callable[..., Array]] = {
     "norm_gen": _norm,
     "laplace_gen": _laplace,
     "logistic_gen": _logistic,
-    "t_gen": _t,
+    "t_gen": student_t,
     "cauchy_gen": _cauchy,
     "uniform_gen": _uniform,
     "expon_gen": _expon,

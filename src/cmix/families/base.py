@@ -1,6 +1,5 @@
 """The `Family` protocol: what a set of signal-and-noise laws must say about itself."""
 
-import copy
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from types import SimpleNamespace
@@ -8,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from cmix._binning.charts import Chart, straight_chart
+from cmix._binning.coordinates import BinCoordinates, straight
 from cmix._data.checks import checked_columns, complete_columns
 from cmix._data.containers import as_numbers
 from cmix._data.layout import sample_shape
@@ -16,10 +15,10 @@ from cmix._data.outputs import narrowest_for
 from cmix._data.summaries import Summary
 from cmix._extremes import greatest, least
 from cmix._inference.members import Box, Weights
-from cmix._priors import UNKNOWN, Discrete, allowed_value, checked_prior
+from cmix._priors import Discrete
+from cmix._priors.parametrised import Parametrised, Value, check_columns_declared
 from cmix._typing import Array, Generator
-from cmix.domains import Column, Domain
-from cmix.families.protocol import check_declarations
+from cmix.domains import Column
 from cmix.pieces import Piece
 
 
@@ -30,7 +29,7 @@ class OnlySum(NamedTuple):
     second: str
 
 
-class Family:
+class Family(Parametrised):
     """A set of joint laws of a clean value X and its noisy reading Y.
 
     A subclass declares `parameters` and `columns`, and writes `log_likelihood`, `conditional` and
@@ -44,20 +43,23 @@ class Family:
         known: The values of the others.
     """
 
-    parameters: Mapping[str, Domain]
     columns: Mapping[str, Column]
     default_loss: Any = "squared"
     alphabet: Array | None = None  # X's values, if they are finitely many
     replicates: int | None = None
-    settings: tuple[str, ...] = ()  # the attributes, beyond parameters, that define a family
+    _rests_on = {
+        **dict.fromkeys(
+            ("reduce", "enumerate", "likelihood_bound", "maximise", "rivals"), ("log_likelihood",)
+        ),
+        **dict.fromkeys(
+            ("bin_coordinates", "source_bound", "channel_bound", "factorise", "separate"),
+            ("log_likelihood", "conditional"),
+        ),
+    }
 
-    priors: dict[str, Any]
-    known: dict[str, Any]
-
-    def __init__(self, /, **values: Any) -> None:
-        check_declarations(self)
-        self._check_names(values)
-        self._assign({name: values.get(name, UNKNOWN) for name in self.parameters})
+    def __init__(self, /, **values: Value) -> None:
+        super().__init__(**values)
+        check_columns_declared(self)
 
     # What a family must supply.
 
@@ -107,7 +109,7 @@ class Family:
         """Guesses at the peaks of one sequence's likelihood, best first."""
         return ()
 
-    def chart(self, theta: Any, sample: Array) -> Chart | None:
+    def bin_coordinates(self, theta: Any, sample: Array) -> BinCoordinates | None:
         """Coordinates in which the formulas near θ are smooth, given a sample of the readings.
 
         With one, the cost of many distinct rows no longer multiplies that of many members.
@@ -115,7 +117,7 @@ class Family:
         if len(self.columns) > 1 or self.columns["y"].domain.whole:
             return None
         low, middle, high = np.quantile(sample, [0.1, 0.5, 0.9])
-        return straight_chart(middle, (high - low) / 8 or 1.0)._replace(analytic=False)
+        return straight(middle, (high - low) / 8 or 1.0)._replace(analytic=False)
 
     def rivals(self, summary: Summary) -> Sequence[Any] | None:
         """The pairs of members that are hardest to separate, given a summary's per-position data.
@@ -147,10 +149,6 @@ class Family:
             return np.dtype(float if reading.kind == "f" else np.int64)
         return narrowest_for(greatest(alphabet), reading)
 
-    def coordinates(self, name: str, value: Any) -> Mapping[str, Any]:
-        """The real numbers or priors that stand for a parameter: itself, unless it is a vector."""
-        return {name: checked_prior(name, value, self.parameters[name])}
-
     def named(self, members: Mapping[str, Array]) -> dict[str, Array]:
         """The inverse of `coordinates`: members as the user's parameters."""
         return dict(members)
@@ -160,11 +158,6 @@ class Family:
         return self, name
 
     # What every family offers.
-
-    def given(self, /, **values: Any) -> Self:
-        """This family with some parameters fixed, each at a value that its prior allows."""
-        self._check_names(values)
-        return self._with({name: self._allowed(name, value) for name, value in values.items()})
 
     def sample(self, size: Any, rng: Any = None, **per_position: Any) -> tuple[Array, Array]:
         """Draws clean values and their readings, `(x, y)`. Every parameter must be known."""
@@ -203,16 +196,6 @@ class Family:
         return self._with({name: defaults[name] for name in self.unknown})
 
     @cached_property
-    def free(self) -> tuple[str, ...]:
-        """The parameters that are not known."""
-        return tuple(name for name, part in self._parts.items() if part.keys() & self.priors.keys())
-
-    @cached_property
-    def unknown(self) -> tuple[str, ...]:
-        """The parameters that are UNKNOWN."""
-        return tuple(name for name, value in self._values.items() if value is UNKNOWN)
-
-    @cached_property
     def countable(self) -> bool:
         """Whether every prior is finite or countably infinite."""
         return all(isinstance(prior, Discrete) for prior in self.priors.values())
@@ -223,78 +206,9 @@ class Family:
         alone = len(self.columns) == 1 and not self.replicates
         return alone and self.columns["y"].domain.whole and self.countable
 
-    def _assign(self, values: Mapping[str, Any]) -> None:
-        state = self.__dict__
-        parts = dict(state.get("_parts", {}))
-        parts.update({name: self.coordinates(name, value) for name, value in values.items()})
-        flat = {key: value for part in parts.values() for key, value in part.items()}
-        state["priors"] = {k: v for k, v in flat.items() if not isinstance(v, int | float)}
-        state["known"] = {k: np.array(v)[()] for k, v in flat.items() if k not in self.priors}
-        state["_parts"], state["_values"] = parts, {**state.get("_values", {}), **values}
-
-    def _with(self, values: Mapping[str, Any]) -> Self:
-        family = copy.copy(self)
-        for name in list(vars(family)):
-            if isinstance(getattr(type(self), name, None), cached_property):
-                del vars(family)[name]
-        family._assign(values)
-        return family
-
-    def _allowed(self, name: str, value: Any) -> Any:
-        return allowed_value(name, value, self._parts[name][name])
-
-    def _check_names(self, values: Mapping[str, Any]) -> None:
-        for name in values:
-            if name not in self.parameters:
-                raise TypeError(
-                    f"{name} is no parameter of {type(self).__name__}; "
-                    f"its parameters are {', '.join(self.parameters)}"
-                )
-
-    def __getattr__(self, name: str) -> Any:
-        if name in self.__dict__.get("_values", ()):
-            return self._values[name]
-        raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if "_values" in self.__dict__:
-            raise AttributeError(f"a family cannot be changed; use given({name}=…) or make another")
-        self.__dict__[name] = value
-
-    def __delattr__(self, name: str) -> None:
-        self.__setattr__(name, None)
-
-    def _arguments(self) -> dict[str, Any]:
-        """The keywords of the call that makes this family."""
-        shown = {name: self._parts[name].get(name, value) for name, value in self._values.items()}
-        settings = {name: getattr(self, name) for name in self.settings}
-        return {name: value for name, value in settings.items() if value is not None} | shown
-
-    def __repr__(self) -> str:
-        arguments = (f"{name}={show(value)}" for name, value in self._arguments().items())
-        return f"{type(self).__name__}({', '.join(arguments)})"
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Family) or type(other) is not type(self):
-            return NotImplemented
-        mine, theirs = self._arguments(), other._arguments()
-        return mine.keys() == theirs.keys() and all(
-            np.array_equal(mine[name], theirs[name]) for name in mine
-        )
-
-    def __hash__(self) -> int:
-        return hash((type(self), *self.known.items(), *self.priors))
-
 
 def check_family(family: Any, mend: str) -> None:
     """Refuses what is not a family. `mend` is the advice, unless it is a class."""
     if not isinstance(family, Family):
         mend = "call it with its parameters" if isinstance(family, type) else mend
         raise TypeError(f"family must be a cmix.Family, not {type(family).__name__}; {mend}")
-
-
-def show(value: Any) -> str:
-    """A value as it reads in a call; a large array is named by its shape."""
-    if isinstance(value, np.ndarray):
-        return repr(value.tolist()) if value.size <= 32 else f"<array of shape {value.shape}>"
-    return getattr(value, "__name__", None) or repr(value)

@@ -9,9 +9,10 @@ import numpy as np
 from cmix._data.containers import as_numbers
 from cmix._data.layout import first_place
 from cmix._priors import UNKNOWN, Choice, typical_value
+from cmix._priors.parametrised import show
 from cmix._typing import Array, Generator
 from cmix.domains import REALS, Column, letters
-from cmix.families.base import Family, show
+from cmix.families.base import Family
 from cmix.pieces import Atoms, Piece
 
 _SUM_TOLERANCE = 1e-6  # lets float32 tables through; they are then rescaled

@@ -10,9 +10,9 @@ import numpy as np
 from cmix._binning.coordinates import BinCoordinates
 from cmix._binning.mesh import Mesh
 from cmix._core.tally import tally
+from cmix._data.moments import sample_of, spread_about
 from cmix._data.summaries import Summary
 from cmix._typing import Array
-from cmix.families.anchors import sample_of, spread_about
 from cmix.special import log_rising
 
 _ROUNDING = 4e-14  # of the log-likelihood for each event or trial, with room to spare

@@ -8,24 +8,25 @@ from typing import Any
 
 import numpy as np
 
-from cmix._binning.charts import Chart, straight_chart
+from cmix import channels
+from cmix._binning.coordinates import BinCoordinates, straight
 from cmix._core import normal
 from cmix._data.containers import as_numbers
+from cmix._data.moments import root_mean_square, sample_of
 from cmix._data.summaries import Summary
 from cmix._inference.members import Box
 from cmix._priors import UNKNOWN
 from cmix._priors.continuous import LogNormal
 from cmix._priors.simplex import Dirichlet, Listed, simplex_prior
 from cmix._typing import Array, Generator
-from cmix.domains import NON_NEGATIVE, NON_NEGATIVE_OR_INFINITE, PROBABILITIES, REALS, Column
-from cmix.families.anchors import root_mean_square, sample_of
+from cmix.channels._anchors import informative
+from cmix.domains import NON_NEGATIVE, PROBABILITIES
 from cmix.families.base import Family
-from cmix.families.normal_anchors import informative
-from cmix.families.normal_means import add_normal_noise
 from cmix.pieces import Atoms, Piece
 from cmix.special import logsumexp
 
 MAX_UNKNOWN_LEVELS = 4
+_NOISE = channels.Normal()
 _BLOCK = 2**13  # readings at a time, so that temporaries stay in the cache
 _FEW_LEVELS = 16  # a pass for each is quicker than a search for each reading
 
@@ -44,7 +45,7 @@ class Levels(Family):
     """
 
     parameters = {"noise": NON_NEGATIVE, "probabilities": PROBABILITIES}
-    columns = {"y": Column(REALS), "se": Column(NON_NEGATIVE_OR_INFINITE, default=1.0)}
+    columns = _NOISE.columns
     settings = ("levels",)
     alphabet: Array
 
@@ -60,7 +61,7 @@ class Levels(Family):
         shares, gain = np.log(shares, order="C"), math.sqrt(0.5) / (theta.noise * rows.se)
         log_peak = np.log(gain / math.sqrt(math.pi))
         if not math.isfinite(log_peak.sum()):  # some readings are exact, or say nothing
-            return shares + normal.log_density(rows.y, rows.se, levels, 0.0, theta.noise, 0.0)
+            return shares + _NOISE.log_likelihood(theta, rows, levels)
         tops, offsets = shares + log_peak, rows.y - levels
         # In one array, as a second of this size would fault in fresh pages.
         terms = np.multiply(offsets, gain, out=np.empty(np.broadcast(tops, offsets).shape))
@@ -74,11 +75,11 @@ class Levels(Family):
 
     def draw(self, theta: Any, size: Any, rng: Generator, **columns: Any) -> Any:
         x = rng.choice(self.levels, size, p=theta.probabilities)
-        return x, add_normal_noise(x, theta.noise, columns["se"], rng)
+        return x, _NOISE.draw(theta, x, rng, **columns)
 
-    def chart(self, theta: Any, sample: Array) -> Chart:
+    def bin_coordinates(self, theta: Any, sample: Array) -> BinCoordinates:
         low, high = np.quantile(sample, [0.01, 0.99])
-        return straight_chart((low + high) / 2, (high - low) / 12 or 1.0, "se")
+        return straight((low + high) / 2, (high - low) / 12 or 1.0, "se")
 
     def default_priors(self, summary: Summary) -> Mapping[str, Any]:
         return {

@@ -1,36 +1,15 @@
 """Checks of a user's own family, whose slips would give obscure errors or wrong numbers."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from cmix.domains import Column, Domain
 from cmix.pieces import Atoms, Piece, scalar_pieces
 
 
 def is_built_in(family: Any) -> bool:
     """Whether its formulas are cmix's own, which those of a user's subclass may not be."""
     return type(family).__module__.startswith("cmix.")
-
-
-def check_declarations(family: Any) -> None:
-    """Refuses `parameters` and `columns` that are not as `Family` describes them."""
-    name = type(family).__name__
-    if not _maps_to(getattr(family, "parameters", None), Domain):
-        raise TypeError(
-            f"{name}.parameters must map each name to a domain from cmix.domains, as in "
-            '{"rate": POSITIVE}'
-        )
-    if not (_maps_to(getattr(family, "columns", None), Column) and "y" in family.columns):
-        raise TypeError(
-            f'{name}.columns must map "y", and any per-position data, to a cmix.domains.Column, as '
-            'in {"y": Column(COUNTS)}'
-        )
-
-
-def _maps_to(declared: Any, kind: type) -> bool:
-    return isinstance(declared, Mapping) and all(isinstance(v, kind) for v in declared.values())
 
 
 def check_formulas(family: Any, theta: Any, rows: Any) -> None:

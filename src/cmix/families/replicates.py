@@ -1,6 +1,7 @@
 """Several normal readings of one value, as their weighted mean and their scatter about it."""
 
 import math
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -95,6 +96,14 @@ def log_scatter_density(noise: Any, rows: Any) -> Array:
         limit = np.where(rows.scatter > 0, math.inf, np.where(rows.spare > 0, -math.inf, 0))
         spread = np.where(noise > 0, spread, limit)
     return -spread - rows.offset
+
+
+def scatter_bound(summary: Summary, least_noise: float, most_noise: float) -> Array:
+    """The most that each sequence's `log_scatter_density` can sum to."""
+    rows = SimpleNamespace(**summary.rows)
+    best = np.clip(rows.scatter / np.sqrt(rows.spare).clip(1), least_noise, most_noise)
+    terms = summary.counts * log_scatter_density(best, rows)
+    return np.where(summary.counts > 0, terms, 0).sum(axis=1)
 
 
 class Scatter(Family):

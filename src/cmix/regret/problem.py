@@ -12,9 +12,10 @@ from cmix._data.containers import as_numbers
 from cmix._decision.losses import NAMED, Loss, Matrix, as_loss
 from cmix._fit.steps import check_call
 from cmix._priors import Prior
+from cmix._priors.parametrised import show
 from cmix._studies import check_lengths
 from cmix._typing import Array
-from cmix.families.base import Family, check_family, show
+from cmix.families.base import Family, check_family
 from cmix.families.poisson_background import PoissonBackground
 from cmix.regret.identity import identify
 from cmix.regret.oracle import Oracle

@@ -9,12 +9,12 @@ import numpy as np
 
 from cmix._data.containers import Container, opened
 from cmix._data.containers.base import Axis, Opened
+from cmix._data.moments import sample_of
 from cmix._data.positions import Positions, Schema
 from cmix._decision.averaging import Members, Need
 from cmix._mixture.interface import Query
 from cmix._mixture.mixture import Mixture
 from cmix._typing import Array
-from cmix.families.anchors import sample_of
 
 Rules = list[tuple[slice, Any]]
 

@@ -10,32 +10,17 @@ import numpy as np
 from cmix._core.splits import log_add, log_sum_of_splits, moment_of_splits, near_peak, sum_of_gammas
 from cmix._errors import ConvergenceError
 from cmix._typing import Array, Generator
+from cmix.channels.negative_binomial import HUGE_COUNT, log_negative_binomial
 from cmix.pieces import Gamma, Piece
 from cmix.pieces.continuous import Surveyed
-from cmix.special import log_poisson, log_rising
+from cmix.special import log_poisson
 
-HUGE_COUNT = 2**16  # beyond this, differences of log-gammas lose more than 1e-10
 MAX_SPLITS = 2**15  # of one count; enough for a background of about three million counts
 _MAX_RARE_SPLITS = 2**20
 _TOO_MANY = (
     f"a count splits into signal and background in more than {MAX_SPLITS} ways; counts this large "
     "are nearly normal, so subtract the background and use NormalMeans with se=√y"
 )
-
-
-def log_negative_binomial(k: Any, shape: Any, mean: Any) -> Array:
-    """The log-pmf, which passes smoothly into the Poisson law's as `shape` grows."""
-    ratio = mean / shape
-    damped = mean / (1 + ratio)
-    result = log_poisson(k, damped) + log_rising(shape, k) + (damped - shape * np.log1p(ratio))
-    if not np.any(k > HUGE_COUNT):
-        return result
-    # Those terms grow like k ln k and cancel. These three stay as small as their sum.
-    total = shape + k
-    ratio = total / (shape + mean)
-    saddle = log_poisson(k, mean * ratio) + log_poisson(shape, shape * ratio)
-    saddle += np.log(shape / total) - log_poisson(total, total)
-    return np.where((k > HUGE_COUNT) & (shape < 1e3 * k), saddle, result)
 
 
 class Splits:
@@ -57,7 +42,7 @@ class Splits:
         self.log_some = log_peak + self.log_total
         self.log_probability = log_add(self.log_none, self.log_some)
 
-    def rates(self, scale: Any, weight: Any) -> list[Piece]:
+    def rates(self, scale: Any) -> list[Piece]:
         """The law of the signal's rate, which given j is gamma with the shape `shape` + j."""
         none, some = (
             np.nan_to_num(np.exp(log_part - self.log_probability))
@@ -68,7 +53,7 @@ class Splits:
         signal = self.peak + offset  # the mean of j, given that it is not 0
         variance = self.shape + some * (signal + (square - offset**2) + none * signal**2)
         sd = scale * np.sqrt(variance)
-        weight = weight * (none + some > 0)
+        weight = 1.0 * (none + some > 0)
         return [_Gammas(*splits, none, some, some * at_peak, signal, scale, sd, weight)]
 
 

@@ -5,36 +5,65 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from cmix._data.moments import sample_of, spread_about
 from cmix._data.summaries import Summary
-from cmix._priors import Continuous
-from cmix.families.anchors import sample_of, spread_about
-from cmix.families.base import Family
-from cmix.families.normal_anchors import discounted, informative, sizes
+from cmix._priors import Continuous, typical_value
+from cmix.channels._anchors import informative
+from cmix.families.pairs.base import Pair
 
 _FEW_EFFECTS = 0.03  # as a share of all X
+_IMPRECISE = 8  # times the geometric mean of se
 
 
-def modes(family: Family, summary: Summary) -> Sequence[Mapping[str, float]]:
-    """A guess from the moments, and then the places where other peaks may stand."""
+def modes(family: Pair, summary: Summary) -> Sequence[Mapping[str, float]]:
+    """A guess from the moments, and then the places where other modes may stand."""
     sample = informative(sample_of(summary))
-    centre, spread, noise, se = sizes(family, sample)
+    centre, spread, noise, se = _sizes(family, sample)
     if not se:
         return ()
-    guesses = [_from_moments(family, discounted(sample))]
+    guesses = [_from_moments(family, _discounted(sample))]
     few = summary.counts.size <= (4096 if "mean" in family.known else 512)
     if guesses[0]["sparsity"] and not few and not family.replicates:
         guesses[0] |= _bulk(family, sample, guesses[0]["noise"])
     if guesses[0]["sparsity"] and "mean" in family.priors:
         places = _places_of_null(summary, sample, se / 4, spread / (noise or 1.0), spread)
         guesses += [guesses[0] | {"mean": float(place)} for place in places]
-    # Such narrow peaks are within reach only while the rows are weighed as they are.
+    # Such narrow modes are within reach only while the rows are weighed as they are.
     if {"noise", "sparsity"} <= family.priors.keys() and not family.replicates and few:
         guesses += [guesses[0] | split for split in _splits_by_size(sample, centre)]
     return [{name: guess[name] for name in family.priors} for guess in guesses]
 
 
-def _from_moments(family: Family, sample: Summary) -> dict[str, float]:
-    centre, spread, noise, se = sizes(family, sample)
+def _sizes(family: Pair, summary: Summary) -> tuple[float, float, float, float]:
+    """The readings' centre, their spread about it, a guess at `noise`, and the mean `se`."""
+    se = summary.mean_of("se")
+    centre = float(family.known["mean"]) if "mean" in family.known else summary.mean_of("y")
+    spread = spread_about(summary, "y", centre)
+    if family.replicates and "noise" in family.priors and summary.rows["spare"].any():
+        scatter = spread_about(summary, "scatter")
+        noise = scatter / summary.mean_of("spare") ** 0.5
+    elif "noise" in family.unknown:
+        noise = spread / (se or 1.0) / 2**0.5
+    else:
+        noise = typical_value(family.priors.get("noise", family.known.get("noise")))
+    return centre, spread, float(noise), se
+
+
+def _discounted(summary: Summary) -> Summary:
+    """Counts a reading for less if it is so imprecise that its noise would swamp the moments."""
+    found = summary.extent("se")
+    if found.high <= _IMPRECISE * found.low:
+        return summary
+    se = summary.column("se")
+    noisy = summary if found.low else summary.where(se > 0)
+    limit = _IMPRECISE * math.exp(noisy.mean(np.log(noisy.column("se"))))
+    shares = np.maximum(se, limit)[None]
+    np.square(np.divide(limit, shares, out=shares), out=shares)
+    return Summary(summary.rows, np.multiply(shares, summary.counts, out=shares))
+
+
+def _from_moments(family: Pair, sample: Summary) -> dict[str, float]:
+    centre, spread, noise, se = _sizes(family, sample)
     sparsity = float(family.known.get("sparsity", 0.5))
     error = noise * spread_about(sample, "se") / (spread or 1.0)
     scale = (spread or noise * se) * (max(1 - error**2, 0.05) / max(1 - sparsity, 0.01)) ** 0.5
@@ -75,7 +104,7 @@ def _places_of_null(
     return [*places, *np.unique(y[np.union1d(precise, spikes)])]
 
 
-def _bulk(family: Family, sample: Summary, noise: float) -> dict[str, float]:
+def _bulk(family: Pair, sample: Summary, noise: float) -> dict[str, float]:
     """The centre and the noise of the densest readings, which large effects do not disturb."""
     y, se = sample.column("y"), sample.column("se")
     centre = float(family.known["mean"] if "mean" in family.known else np.median(y))
@@ -100,7 +129,7 @@ def _splits_by_size(sample: Summary, centre: float) -> list[dict[str, float]]:
     return guesses
 
 
-def refuse_unbounded(family: Family, summary: Summary) -> None:
+def refuse_unbounded(family: Pair, summary: Summary) -> None:
     """Raises if the null can sit on one reading while the noise sinks to 0."""
     mean, noise = family.priors.get("mean"), family.priors.get("noise")
     if not (isinstance(mean, Continuous) and isinstance(noise, Continuous) and noise.low == 0):

@@ -1,0 +1,28 @@
+"""The formulas that a source and a channel give together: in closed form, or by integration."""
+
+from cmix import channels, sources
+from cmix.families.base import Family
+from cmix.families.pairs.base import Pair
+from cmix.families.pairs.beta_binomial import BetaBinomial
+from cmix.families.pairs.gamma_poisson import GammaPoisson
+from cmix.families.pairs.normal_normal import NormalNormal
+from cmix.families.pairs.numerical import Numerical
+from cmix.families.pairs.sparse import WithNull
+
+# By exact type, since a subclass may have other formulas.
+CONJUGATE: dict[tuple[type[sources.Source], type[channels.Channel]], type[Pair]] = {
+    (sources.Normal, channels.Normal): NormalNormal,
+    (sources.Gamma, channels.Poisson): GammaPoisson,
+    (sources.Beta, channels.Binomial): BetaBinomial,
+}
+
+
+def pair_of(family: Family, source: sources.Source, channel: channels.Channel) -> Pair:
+    """The formulas of the compound `family`, which has this source and this channel."""
+    slab = source._slab if isinstance(source, sources.Sparse) else source
+    pair = CONJUGATE.get((type(slab), type(channel)), Numerical)(family, slab, channel)
+    if not isinstance(source, sources.Sparse) or family.known.get("sparsity") == 0:
+        return pair
+    if isinstance(pair, NormalNormal) and source.null in ("centre", family.known.get("mean")):
+        return pair  # its kernels take such a null
+    return WithNull(family, source, channel, pair)

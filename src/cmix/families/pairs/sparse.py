@@ -1,0 +1,65 @@
+"""Any pair, with a null added to its source."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from cmix._binning.coordinates import BinCoordinates
+from cmix._core.splits import log_add
+from cmix._data.summaries import Summary
+from cmix._typing import Array, Rows, Theta
+from cmix.channels import Channel
+from cmix.families.base import Family
+from cmix.families.pairs.base import Pair
+from cmix.pieces import Piece, Point
+from cmix.sources import Sparse
+
+
+class WithNull(Pair):
+    """`slab` is the pair of those X that are not null."""
+
+    source: Sparse
+
+    def __init__(self, family: Family, source: Sparse, channel: Channel, slab: Pair) -> None:
+        super().__init__(family, source, channel)
+        self.slab = slab
+
+    def log_likelihood(self, theta: Theta, rows: Rows) -> Array:
+        return log_add(*self._log_parts(theta, rows))
+
+    def conditional(self, theta: Theta, rows: Rows) -> list[Piece]:
+        parts = self._log_parts(theta, rows)
+        total = log_add(*parts)
+        null, rest = (np.minimum(np.nan_to_num(np.exp(part - total)), 1) for part in parts)
+        slab = self.slab.conditional(theta, rows)
+        for piece in slab:
+            piece.weight = piece.weight * rest
+        return [Point(self.source.null_at(self.split(theta)[0]), null), *slab]
+
+    def _log_parts(self, theta: Theta, rows: Rows) -> tuple[Array, Array]:
+        """ln P(y and X is null), and ln P(y and it is not)."""
+        own, of_channel = self.split(theta)
+        at = np.asarray(self.source.null_at(own))
+        null = np.log(own.sparsity) + self.channel.log_likelihood(of_channel, rows, at)
+        slab = np.log1p(-own.sparsity) + self.slab.log_likelihood(theta, rows)
+        if np.any(exact := self.channel.is_exact(of_channel, rows)):  # a mass outweighs a density
+            slab = np.where(exact & (null > -math.inf), -math.inf, slab)
+        return null, slab
+
+    def check_identified(self, summary: Summary) -> None:
+        self.slab.check_identified(summary)
+
+    def modes(self, summary: Summary) -> Sequence[Mapping[str, float]]:
+        return self.slab.modes(summary)
+
+    def bin_coordinates(self, theta: Theta, sample: Array) -> BinCoordinates | None:
+        # A slab's coordinates for real readings lie about its own centre, not about the null.
+        return (
+            self.slab.bin_coordinates(theta, sample)
+            if self.channel.columns["y"].domain.whole
+            else None
+        )
+
+    def rivals(self, summary: Summary) -> tuple[()] | None:
+        return self.slab.rivals(summary)
