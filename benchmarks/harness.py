@@ -1,104 +1,118 @@
 """Times cmix beside its peers, after checking that their answers agree."""
 
-import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import math
+import tracemalloc
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-Call = Callable[[], Any]
+from benchmarks.timing import Call, best_time, milliseconds, wait_for_idle_threads
+
+Agree = Callable[[Any, Any], None]
+
+TURNS = 3  # machines drift, so the contenders alternate
+MEMORY_TARGET = 2
+HEADER = "| job | peer, ms | cmix, ms | ratio | target | result |\n|---|---|--:|---|---|---|"
 
 
-@dataclass
+def equal(ours, theirs) -> None:
+    np.testing.assert_allclose(ours, theirs, rtol=1e-9)
+
+
+@dataclass(frozen=True)
 class Job:
-    """One row of the benchmark.
+    """Something that a user waits for.
 
     Attributes:
         name: What is timed.
         cmix: The whole public call.
-        peers: Other ways to the same answer, by name.
-        limits: Work that no method can avoid, such as a copy. Its result is not compared.
-        target: The name of a peer or limit ("best" is the fastest peer), and the least wanted
-            ratio of its time to cmix's. "Within 1.25× of the copy" is ("copy", 1 / 1.25),
-            and ("goal", 2) is that, for the first limit, or twice the fastest peer, whichever asks
-            less.
+        peers: What it is timed against, by name. The fastest counts.
+        target: The least wanted ratio of that peer's time to cmix's; see `within`.
         agree: Raises unless cmix's answer and a peer's agree.
-        rounds: How many turns each contender gets. Close races need several, as machines drift.
+        reference: Gives `agree` its second argument, where the peers do another job.
+        inputs: If given, the call's extra memory must stay under `MEMORY_TARGET` times theirs.
+        part: `cmix` does one in this many of the job's groups, and its time is scaled up.
     """
 
     name: str
     cmix: Call
-    peers: dict[str, Call] = field(default_factory=dict)
-    limits: dict[str, Call] = field(default_factory=dict)
-    target: tuple[str, float] | None = None
-    agree: Callable[[Any, Any], None] = lambda ours, theirs: np.testing.assert_allclose(
-        ours, theirs, rtol=1e-9
-    )
-    rounds: int = 1
+    peers: dict[str, Call]
+    target: float
+    agree: Agree = equal
+    reference: Call | None = None
+    inputs: Sequence[np.ndarray] = ()
+    part: int = 1
 
 
-def best_time(call: Call, seconds: float) -> float:
-    """The shortest wall time of `call`: over at least three runs, unless one takes seconds."""
-    runs, spent, best = 0, 0.0, np.inf
-    while spent < seconds or (runs < 3 and spent < 2):
-        start = time.perf_counter()
-        call()
-        took = time.perf_counter() - start
-        runs, spent, best = runs + 1, spent + took, min(best, took)
-    return best
+def within(times: float) -> float:
+    """The target of taking at most this many times the peer's time."""
+    return 1 / times
 
 
-def wait_for_idle_threads() -> None:
-    """The last contender's threads spin for a while: BLAS's for about 0.1 s."""
-    for _ in range(50):
-        start = time.process_time()
-        time.sleep(0.01)
-        if time.process_time() - start < 0.002:
-            return
+def close(rms: float) -> Agree:
+    """Estimates agree if their root-mean-square distance is at most this."""
+
+    def agree(ours, theirs):
+        distance = np.sqrt(np.mean((ours - theirs) ** 2))
+        assert distance <= rms, f"the answers are {distance:.3g} apart, and {rms:.3g} is allowed"
+
+    return agree
 
 
-def measure(job: Job, seconds: float) -> dict[str, float]:
-    """Each contender's time in seconds."""
+def check(job: Job) -> None:
+    """Compares the answers, which also warms up every contender."""
     ours = job.cmix()
-    for peer in job.peers.values():
-        job.agree(ours, peer())
-    for limit in job.limits.values():
-        limit()
-    del ours
-    times: dict[str, float] = {}
-    for name, call in job.rounds * [*{"cmix": job.cmix, **job.peers, **job.limits}.items()]:
-        wait_for_idle_threads()
-        # BLAS's spinning threads would rob Numba's of their cores.
-        with threadpool_limits(1 if "Numba" in name else None, "blas"):
-            times[name] = min(times.get(name, np.inf), best_time(call, seconds / job.rounds))
-    return times
+    answers = [peer() for peer in job.peers.values()]
+    for theirs in [job.reference()] if job.reference else answers:
+        job.agree(ours, theirs)
 
 
-HEADER = "| job | cmix, ms | others, ms | speed-up | target | met |\n|---|--:|---|--:|---|---|"
+def measure(job: Job, seconds: float) -> tuple[float, dict[str, float]]:
+    """The seconds that cmix takes, and each peer."""
+    calls = {"cmix": job.cmix, **job.peers}
+    times = dict.fromkeys(calls, math.inf)
+    for turn in range(TURNS):
+        for name, call in calls.items():
+            if turn and times[name] > 2:
+                continue
+            wait_for_idle_threads()
+            # BLAS's spinning threads would rob Numba's of their cores.
+            with threadpool_limits(1 if "Numba" in name else None, "blas"):
+                times[name] = min(times[name], best_time(call, seconds / TURNS))
+    return job.part * times.pop("cmix"), times
 
 
-def row(job: Job, times: dict[str, float]) -> str:
-    """A line of the Markdown table."""
-    others = ", ".join(f"{name} {_ms(t)}" for name, t in times.items() if name != "cmix")
-    cells = [job.name, _ms(times["cmix"]), others, "", "", ""]
-    if job.target:
-        against, wanted = job.target
-        fastest = min(job.peers, key=times.__getitem__, default=None)
-        if against == "goal":
-            limit = next(iter(job.limits))
-            easier = fastest and times[fastest] / wanted > 1.25 * times[limit]
-            against, wanted = ("best", wanted) if easier else (limit, 1 / 1.25)
-        against = fastest if against == "best" else against
-        ratio = times[against] / times["cmix"]
-        cells[3:] = (
-            f"{ratio:.3g}×",
-            f"{wanted:.3g}× {against}",
-            "yes" if ratio >= wanted else "**no**",
-        )
+def extra_memory(job: Job) -> float:
+    """The peak of what NumPy and Python allocate, less the result, over the inputs' size."""
+    tracemalloc.start()
+    try:
+        result = np.asarray(job.cmix())
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    return (peak - result.nbytes) / sum(array.nbytes for array in job.inputs)
+
+
+def row(job: Job, seconds: float) -> str:
+    """Checks and times the job, and gives its line of the Markdown table."""
+    check(job)
+    ours, theirs = measure(job, seconds)
+    speed_up = min(theirs.values()) / ours
+    met = speed_up >= job.target
+    ratio = f"{_figure(speed_up)}× faster" if speed_up >= 1 else f"{_figure(1 / speed_up)}× slower"
+    target = f"{job.target:g}× faster" if job.target > 1 else f"within {1 / job.target:g}×"
+    if job.inputs:
+        memory = extra_memory(job)
+        met = met and memory < MEMORY_TARGET
+        ratio, target = f"{ratio}; memory {memory:.2f}×", f"{target}; under {MEMORY_TARGET}×"
+    name = job.name + f" (timed on 1/{job.part})" * (job.part > 1)
+    peers = ", ".join(f"{peer} {milliseconds(took)}" for peer, took in theirs.items())
+    cells = name, peers, milliseconds(ours), ratio, target, "met" if met else "**missed**"
     return f"| {' | '.join(cells)} |"
 
 
-def _ms(seconds: float) -> str:
-    return f"{1e3 * seconds:.3g}" if seconds < 0.1 else f"{1e3 * seconds:,.0f}"
+def _figure(ratio: float) -> str:
+    return f"{ratio:.3g}" if ratio < 100 else f"{ratio:,.0f}"

@@ -1,9 +1,8 @@
 """What a skilled person would write instead of using cmix: the speed baselines.
 
-Each job has a NumPy/SciPy version and a threaded Numba version. They use the obvious
-shortcuts (sufficient statistics, look-up tables, pruning) and check nothing. The Poisson
-ones sum over a fixed GRID x GRID corner of the infinite family, so they are right only
-for small rates.
+They are in NumPy or in threaded Numba, use the obvious shortcuts (sufficient statistics, look-up
+tables, pruning) and check nothing. The Poisson ones sum over a fixed GRID x GRID corner of the
+infinite family, so they are right only for small rates.
 """
 
 import math
@@ -35,6 +34,12 @@ def _median_table_numpy(total, length, top):
 
 def poisson_numpy(y):
     return _median_table_numpy(int(y.sum()), y.size, int(y.max())).astype(y.dtype).take(y)
+
+
+def poisson_floats_numpy(y):
+    """Gives float64, as cmix does."""
+    counts = y.astype(np.intp)
+    return _median_table_numpy(int(counts.sum()), y.size, int(y.max())).astype(float).take(counts)
 
 
 @numba.njit(cache=False)
@@ -83,11 +88,11 @@ def _poisson_into(y, out):
         top = max(top, np.int64(y[t]))
     table = _median_table_numba(total, y.size, top)
     for t in numba.prange(y.size):
-        out[t] = table[y[t]]
+        out[t] = table[np.int64(y[t])]
 
 
 def poisson_numba(y):
-    out = np.empty_like(y)
+    out = np.empty(y.shape, float if y.dtype.kind == "f" else y.dtype)
     _poisson_into(y, out)
     return out
 
@@ -111,18 +116,6 @@ def poisson_rows_numba(rows):
 
 
 # Monte Carlo per-component regret of that denoiser: (mean, standard error).
-
-
-def regret_numpy(signal, background, length, runs, seed=0):
-    rng = np.random.default_rng(seed)
-    share = np.array([signal / (signal + background)])
-    oracle = _medians(_binomial_mixture(np.ones(1), share, 200))
-    regrets = np.empty(runs)
-    for r in range(runs):
-        x = rng.poisson(signal, length)
-        y = x + rng.poisson(background, length)
-        regrets[r] = np.mean(np.abs(poisson_numpy(y) - x) - np.abs(oracle[y] - x))
-    return regrets.mean(), regrets.std(ddof=1) / math.sqrt(runs)
 
 
 @numba.njit(parallel=True, cache=False)
@@ -227,12 +220,6 @@ def normal_means_numba(y, se):
 # Prequential ML Poisson code length in nats, with one fake first outcome x0 = 1.
 
 
-def prequential_numpy(x):
-    mean = (1.0 + np.cumsum(x) - x) / np.arange(1, x.size + 1)
-    counts = np.bincount(x)
-    return mean.sum() - x @ np.log(mean) + counts @ special.gammaln(np.arange(counts.size) + 1)
-
-
 @numba.njit(parallel=True, fastmath=True, cache=False)
 def prequential_numba(x):
     parts = 64
@@ -254,6 +241,58 @@ def prequential_numba(x):
     return nats
 
 
+# Many short groups of normal means: each group's posterior means under the default priors of
+# NormalMeans, by one fixed quadrature rule in the scale and the mean. It is good to about 1e-2.
+
+_SCALE_STEPS, _MEAN_NODES = np.arange(-24, 16) / 8, np.arange(-4.0, 5.0)
+_SCALES = np.exp(0.6 * np.sinh(_SCALE_STEPS))  # in units of the readings' spread
+_SCALE_WEIGHTS = _SCALES * np.cosh(_SCALE_STEPS) / (4 + _SCALES**2)  # Jacobian × half-Cauchy(2)
+_MEAN_WEIGHTS = np.exp(-(_MEAN_NODES**2) / 2)
+
+
+@numba.njit(fastmath=True, cache=False)
+def _group_into(y, variances, out):
+    centre = y.mean()
+    spread2 = y.var() + variances.mean()
+    precisions = np.empty(y.size)
+    evidence, peak = 0.0, -1e300
+    for node in range(_SCALES.size):
+        scale2 = spread2 * _SCALES[node] ** 2
+        information = pooled = log_likelihood = 0.0
+        for t in range(y.size):
+            precisions[t] = 1 / (variances[t] + scale2)
+            information += precisions[t]
+            pooled += precisions[t] * y[t]
+        pooled /= information
+        for t in range(y.size):
+            log_likelihood += (math.log(precisions[t]) - precisions[t] * (y[t] - pooled) ** 2) / 2
+        if log_likelihood > peak:
+            rescale, peak = math.exp(peak - log_likelihood), log_likelihood
+            evidence *= rescale
+            out *= rescale
+        # Given the scale, the mean's likelihood is normal, and its Cauchy prior tilts it.
+        error, prior_mass, mean = 1 / math.sqrt(information), 0.0, 0.0
+        for k in range(_MEAN_NODES.size):
+            at = pooled + error * _MEAN_NODES[k]
+            prior = _MEAN_WEIGHTS[k] / (spread2 + (at - centre) ** 2)
+            prior_mass += prior
+            mean += prior * at
+        mean /= prior_mass
+        weight = _SCALE_WEIGHTS[node] * math.exp(log_likelihood - peak) * error * prior_mass
+        evidence += weight
+        for t in range(y.size):
+            out[t] += weight * (mean + (y[t] - mean) * scale2 * precisions[t])
+    out /= evidence
+
+
+@numba.njit(parallel=True, cache=False)
+def groups_numba(y, se):
+    out = np.zeros(y.shape)
+    for group in numba.prange(len(y)):
+        _group_into(y[group], se[group] ** 2, out[group])
+    return out
+
+
 # The machine's limit for a job that reads an array and returns a new one.
 
 
@@ -263,7 +302,7 @@ def _copy_into(y, out):
         out[t] = y[t]
 
 
-def threaded_copy(y, dtype=None):
-    out = np.empty(y.shape, dtype or y.dtype)
-    _copy_into(y.reshape(-1), out.reshape(-1))
+def threaded_copy(y):
+    out = np.empty_like(y)
+    _copy_into(y, out)
     return out

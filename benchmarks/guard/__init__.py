@@ -1,0 +1,1 @@
+"""Compares cmix's speed with that of another commit."""

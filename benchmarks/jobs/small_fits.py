@@ -1,0 +1,96 @@
+"""Many small fits, timed against one unit: a Numba loop over 5,000 groups of 10 normal means."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+import cmix
+from benchmarks import peers
+from benchmarks.harness import Job, close, within
+
+GROUPS = 5000
+
+
+def normal_groups(rng, length):
+    """Standard normal values x, and their readings y with errors se."""
+    x, se = rng.normal(size=(GROUPS, length)), rng.uniform(0.5, 2, (GROUPS, length))
+    return x, rng.normal(x, se), se
+
+
+def with_intervals(y, family, axis=None, **columns):
+    law = cmix.fit(y, family, axis=axis, **columns).posterior(y, **columns)
+    return law.mean(), *law.interval(0.95)
+
+
+def cover(answer, x):
+    _, low, high = answer
+    share = np.mean((low <= x) & (x <= high))
+    assert 0.9 <= share <= 0.99, f"the 95% intervals hold {share:.1%} of the values"
+
+
+def same_regret(curve, regrets):
+    error = math.hypot(curve.stderr.item(), regrets.std() / math.sqrt(regrets.size))
+    assert abs(curve.mean.item() - regrets.mean()) <= 5 * error
+
+
+def regrets_of_peer(rng, length):
+    """Each run's squared distance from the oracle, for standard normal values in unit noise."""
+    y = rng.normal(0, math.sqrt(2), (GROUPS, length))
+    return np.mean((peers.groups_numba(y, np.ones_like(y)) - y / 2) ** 2, axis=1)
+
+
+def jobs():
+    rng = np.random.default_rng(0)
+    normal = cmix.NormalMeans(noise=1)
+    x, y, se = normal_groups(rng, 10)
+    unit = {"Numba unit": partial(peers.groups_numba, y, se)}
+    means = partial(cmix.denoise, y, normal, axis=1, se=se)
+    yield Job("5,000 groups of 10 normal means", means, unit, within(2), close(1e-2))
+
+    part = 50
+    some = slice(GROUPS // part)
+    call = partial(with_intervals, y[some], normal, 1, se=se[some])
+    name = "the same, with intervals"
+    yield Job(name, call, unit, within(20), cover, x[some].copy, part=part)
+
+    rates = rng.beta(10, 190, (GROUPS, 4))
+    trials = rng.integers(200, 2000, rates.shape)
+    clicks = rng.binomial(trials, rates)
+    call = partial(with_intervals, clicks[some], cmix.BetaBinomial(), 1, trials=trials[some])
+    name = "5,000 beta-binomial tests of 4 arms, with intervals"
+    yield Job(name, call, unit, within(100), cover, rates[some].copy, part=part)
+
+    part = 10
+    level, depth = rng.lognormal(0, 1, (2000 // part, 1)), rng.lognormal(0, 0.5, 3000)
+    counts = rng.poisson(depth * rng.gamma(2, level / 2, (level.size, depth.size)))
+    yield Job(
+        "2,000 genes × 3,000 cells, gamma-Poisson with exposures",
+        partial(cmix.denoise, counts, cmix.GammaPoisson(), axis=1, exposure=depth),
+        unit,
+        within(40),
+        lambda ours, oracle: close(0.06)(ours / level, oracle / level),
+        lambda: (counts + 2) / (depth + 2 / level),
+        part=part,
+    )
+
+    part, truth = 5, normal.given(mean=0, scale=1)
+    yield Job(
+        "regret of normal means, 5,000 runs of T = 20",
+        partial(cmix.regret.simulate, normal, truth, 20, runs=5000 // part, rng=0, progress=False),
+        unit,
+        within(5),
+        same_regret,
+        partial(regrets_of_peer, rng, 20),
+        part=part,
+    )
+
+    schools = cmix.datasets.eight_schools()
+    yield Job(
+        "eight schools, with intervals",
+        partial(with_intervals, schools.y, normal, se=schools.se),
+        unit,
+        10,
+        lambda ours, means: close(0.1)(ours[0], means),
+        lambda: peers.groups_numba(schools.y[None], schools.se[None])[0],
+    )
