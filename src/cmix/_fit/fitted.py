@@ -1,23 +1,26 @@
 """A family's members, weighted by readings."""
 
+import copyreg
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cmix import _plan
 from cmix._data.containers import SliceLabels
 from cmix._data.positions import Positions
 from cmix._data.summaries import CLEAN, Summary
-from cmix._decision.averaging import Need
 from cmix._decision.losses import Function, as_loss, check_level
 from cmix._errors import Impossible
-from cmix._fit import blame, joint, shortcut
+from cmix._fit import blame, joint, record, shortcut
 from cmix._fit.parameters import ParameterPosterior, describe
 from cmix._fit.posterior import Posterior, singles
 from cmix._fit.steps import chunked, estimate, read, weigh
-from cmix._mixture.mixture import Members, Mixture, Rule
+from cmix._mixture.mixture import Mixture
+from cmix._mixture.rule import Rule
+from cmix._stored import Fields, Reduced, Stored
 from cmix._typing import Array
 from cmix.families.base import Family
 
@@ -25,7 +28,7 @@ if TYPE_CHECKING:
     from cmix.diagnostics import Diagnosis
 
 
-class Fit:
+class Fit(Stored):
     """A family's members, weighted by readings. `cmix.fit` makes one; it cannot be changed.
 
     Methods that take readings apply the fitted weights to them; only `update` reweighs. With
@@ -44,7 +47,9 @@ class Fit:
     _required: tuple[str, ...]
     _summary: Summary
     _mixtures: list[tuple[slice, Mixture]]
-    _labels: SliceLabels | None = None
+    _labels: SliceLabels | None
+    _units: Mapping[str, str]
+    _stored_plan: str = ""
 
     def __init__(
         self,
@@ -57,11 +62,11 @@ class Fit:
         summary: Summary,
         weighed: list[tuple[slice, Mixture]],
         labels: SliceLabels | None = None,
+        units: Mapping[str, str] | None = None,
     ) -> None:
         vars(self).update(_declared=family, method=method, _tol=tol, axis=axis, _summary=summary)
         vars(self).update(_batch_shape=batch_shape, _required=required, _mixtures=weighed)
-        if labels is not None:
-            vars(self)["_labels"] = labels
+        vars(self).update(_labels=labels, _units=dict(units or {}))
 
     @np.errstate(all="ignore")
     def denoise(self, y: Any, loss: Any = None, *, out: Any = None, **per_position: Any) -> Any:
@@ -85,10 +90,7 @@ class Fit:
     @np.errstate(all="ignore")
     def predictive(self, y: Any, **per_position: Any) -> Any:
         """The probability, or the density, of each entry of `y` as one further reading."""
-        rules = [
-            (slices, Rule(mixture, Members.predictive, "size", Need.PREDICTIONS))
-            for slices, mixture in self._mixtures
-        ]
+        rules = [(slices, Rule.of_predictive(mixture)) for slices, mixture in self._mixtures]
         if self._is_one_table(y, per_position):
             found = shortcut.applied(y, self._declared, rules[0][1], np.dtype(float))
             if found is not None:
@@ -148,6 +150,11 @@ class Fit:
     def family(self) -> Family:
         """The family, with UNKNOWN's resolved priors. With `axis`, each `fit[i]` has its own."""
         return self._declared if self._batch_shape else self._mixtures[0][1].family
+
+    @property
+    def plan(self) -> str:
+        """Which engine and accelerations ran, in one line."""
+        return self._stored_plan or _plan.describe(m.plan for _, m in self._mixtures)
 
     @property
     def members(self) -> dict[str, Array]:
@@ -240,7 +247,32 @@ class Fit:
         labels: SliceLabels | None,
     ) -> "Fit":
         call = self._declared, self.method, self._tol
-        return Fit(*call, axis, batch_shape, self._required, summary, weighed, labels)
+        return Fit(*call, axis, batch_shape, self._required, summary, weighed, labels, self._units)
+
+    def _fields(self) -> Fields:
+        return {
+            "family": self._declared,
+            "method": self.method,
+            "tol": self._tol,
+            "axis": self.axis,
+            "batch_shape": self._batch_shape,
+            "required": self._required,
+            "summary": record.summary_fields(self._summary),
+            "groups": record.group_fields(self._declared, self._mixtures, summaries=False),
+            "labels": record.label_fields(self._labels),
+            "units": self._units,
+            "plan": self.plan,
+        }
+
+    @classmethod
+    def _restored(cls, fields: Fields) -> "Fit":
+        summary = record.restored_summary(**fields["summary"])
+        groups = record.restored_groups(fields["family"], fields["groups"], summary)
+        labels = fields["labels"] and record.restored_labels(**fields["labels"])
+        call = [fields[n] for n in ("family", "method", "tol", "axis", "batch_shape", "required")]
+        fit = cls(*call, summary, groups, labels, fields["units"])
+        vars(fit)["_stored_plan"] = fields["plan"]
+        return fit
 
     def __getitem__(self, index: Any) -> "Fit":
         if not self._batch_shape:
@@ -278,3 +310,22 @@ class Fit:
         for name in self._declared.free:
             lines.append(f"  {name} = {describe(self, name)}")
         return "\n".join(lines)
+
+
+def restored_posterior(family: Family, groups: list[Fields], positions: Fields) -> Posterior[Any]:
+    """The posterior of a stored record."""
+    readings = record.restored_positions(family, positions)
+    kind = chunked().ChunkedPosterior if readings.lazy else Posterior
+    return kind(family, record.restored_groups(family, groups), readings)
+
+
+def restored_parameter(fit: Fit, name: str) -> ParameterPosterior:
+    """The parameter's posterior of a stored record."""
+    return fit.parameter(name)
+
+
+def _parameter_record(law: Any) -> Reduced:
+    return record.record("ParameterPosterior", fit=law._labelled.__self__, name=law._name)
+
+
+copyreg.pickle(ParameterPosterior, _parameter_record)

@@ -3,7 +3,7 @@
 import enum
 import math
 import numbers
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from cmix._priors.base import Prior
 from cmix._priors.continuous import Continuous, ScipyContinuous
 from cmix._priors.discrete import Choice, Discrete, Multiples, ScipyDiscrete
 from cmix._priors.scipy_laws import ScipyLaw, is_distribution
+from cmix._stored import Reduced, record
 from cmix.domains import Domain
 
 __all__ = ["UNKNOWN", "Choice", "Continuous", "Discrete", "Multiples", "Prior"]
@@ -24,8 +25,16 @@ class Unknown(enum.Enum):
     def __repr__(self) -> str:
         return "UNKNOWN"
 
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Reduced:
+        return record("Unknown")
+
 
 UNKNOWN = Unknown.UNKNOWN
+
+
+def unknown() -> Unknown:
+    """What its stored record makes."""
+    return UNKNOWN
 
 
 def interpret(name: str, value: Any) -> float | Prior | Unknown:

@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from cmix._stored import Stored
 
-class Prior:
+
+class Prior(Stored):
     """A law on the closed interval [low, high]. Priors are immutable values."""
 
     low: float

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from cmix._priors.base import Prior
 from cmix._priors.scipy_laws import ScipyLaw
+from cmix._stored import Fields
 from cmix._typing import Array
 
 _LOG_TINY = -690  # of the least probability that is safely a normal float
@@ -71,7 +72,15 @@ class Choice(Discrete):
             raise ValueError(f"values[{first}] is {values[first]}; give finite numbers")
         weights = normalised_weights(weights, len(values))
         values = values.astype(float if values.dtype.kind == "f" else np.int64)[weights > 0]
-        weights = weights[weights > 0]
+        self._define(values, weights[weights > 0])
+
+    @classmethod
+    def _restored(cls, fields: Fields) -> Self:
+        choice = cls.__new__(cls)  # scaling the weights again could change their last bits
+        choice._define(np.array(fields["values"]), np.array(fields["weights"]))
+        return choice
+
+    def _define(self, values: Array, weights: Array) -> None:
         values.flags.writeable = weights.flags.writeable = False
         self._set(values=values, weights=weights, size=len(values))
         self._set(low=values.min().item(), high=values.max().item())
@@ -131,14 +140,17 @@ class Multiples(Lattice):
 
     Args:
         unit: The value for n = 1, such as the rate of one source.
-        mean_count: The prior mean of n. The default gives n the weight 2^−n.
+        mean_count: The prior mean of n. The default is 2, which gives n the weight 2^−n.
     """
 
+    default_count: bool  # whether `mean_count` was left out
     mean_count: float
     log_first: float
     log_ratio: float
 
-    def __init__(self, unit: float, mean_count: float = 2) -> None:
+    def __init__(self, unit: float, mean_count: float | None = None) -> None:
+        self._set(default_count=mean_count is None)
+        mean_count = 2 if mean_count is None else mean_count
         for name, value, least in (("unit", unit, 0), ("mean_count", mean_count, 1)):
             if not (hasattr(value, "__float__") and least < value < math.inf):
                 raise ValueError(f"{name} must be a finite number above {least}, not {value!r}")
@@ -151,6 +163,9 @@ class Multiples(Lattice):
         steps = np.arange(reach)
         tail = Tail((reach + 1) * self.unit, math.inf, reach * self.log_ratio)
         return Window((steps + 1) * self.unit, self.log_first + steps * self.log_ratio, (tail,))
+
+    def _fields(self) -> Fields:
+        return {"unit": self.unit, "mean_count": None if self.default_count else self.mean_count}
 
     def _identity(self) -> tuple[Any, ...]:
         return (self.unit,) if self.mean_count == 2 else (self.unit, self.mean_count)

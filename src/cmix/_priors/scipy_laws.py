@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from cmix._priors import densities
+from cmix._stored import Stored
 from cmix._typing import Array, Generator
 
 _NEW_STYLE_NAMES = {"ppf": "icdf", "isf": "iccdf", "sf": "ccdf", "logsf": "logccdf"}
@@ -17,7 +18,7 @@ def is_distribution(value: Any) -> bool:
     return hasattr(value, "support") and hasattr(value, "cdf")
 
 
-class ScipyLaw:
+class ScipyLaw(Stored):
     """A scipy distribution of either style, answering to the frozen style's method names."""
 
     def __init__(self, distribution: Any) -> None:

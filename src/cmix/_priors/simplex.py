@@ -8,11 +8,12 @@ import numpy as np
 
 from cmix._priors import Choice
 from cmix._priors.continuous import Beta
+from cmix._stored import Stored
 from cmix._typing import Array
 
 
 @dataclass(frozen=True)
-class Dirichlet:
+class Dirichlet(Stored):
     """A Dirichlet law. Its coordinates are each entry's share of what the earlier ones left."""
 
     alpha: tuple[float, ...]

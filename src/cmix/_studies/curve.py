@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from cmix._optional import require
+from cmix._stored import Fields, Stored
 from cmix._studies.moments import Moments
 from cmix._typing import Array
 
@@ -37,7 +38,7 @@ def table(lengths: Array, columns: Mapping[str, list[str]]) -> str:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Curve:
+class Curve(Stored):
     """An expected value at each of several lengths. It prints as a table.
 
     Attributes:
@@ -58,6 +59,19 @@ class Curve:
     description: Mapping[str, str] = field(default_factory=dict)
     seeds: tuple[str, ...] = ()
     _moments: Moments | None = None
+    _reference: Moments | None = None  # of a few runs whose seed all studies share
+
+    def _fields(self) -> Fields:
+        fields = super()._fields()
+        for name in "moments", "reference":
+            fields[name] = (moments := fields.pop(f"_{name}")) and moments._asdict()
+        return fields
+
+    @classmethod
+    def _restored(cls, fields: Fields) -> "Curve":
+        for name in "moments", "reference":
+            fields[f"_{name}"] = (moments := fields.pop(name)) and Moments(**moments)
+        return cls(**fields)
 
     @classmethod
     def exact(
@@ -121,13 +135,15 @@ class Curve:
         scale = lengths if total else 1
         values, errors = self.mean[order] * scale, 2 * self.stderr[order] * scale
         values, errors = (np.where(np.isfinite(a), a, np.nan) for a in (values, errors))
+        if isinstance(style.get("label"), str):  # a user's text is not TeX
+            style["label"] = style["label"].replace("$", r"\$")
         if self.runs.any():
             ax.errorbar(lengths, values, errors, **{"fmt": "o", "capsize": 2, **style})
         else:
             ax.plot(lengths, values, **style)
         quantity = self.description.get("quantity", "value")
         ax.set(xscale="log", xlabel="length")
-        ax.set_ylabel(quantity if total else f"{quantity} per component")
+        ax.set_ylabel(quantity if total else f"{quantity} per component", parse_math=False)
         return ax
 
 

@@ -9,6 +9,7 @@ from cmix._data.summaries import CLEAN, Summary, pick
 from cmix._decision.averaging import Members, Need
 from cmix._errors import Impossible
 from cmix._fit.joint import Paired
+from cmix._mixture.interface import Query
 from cmix._mixture.likelihood import total_log_likelihood
 from cmix._mixture.mixture import Mixture, mixtures
 from cmix._studies import interruptible
@@ -55,7 +56,7 @@ def excess_risk(problem: Problem, statistic: Statistic, outcomes: Array) -> Arra
         if not (reached := statistic.reached(some)).size:
             continue
         rows = pick(statistic.cells.rows, slice(None), reached)
-        members, which = _distinct(mixture.members_for(rows, Need.of(oracle.loss.kind)))
+        members, which = _distinct(mixture.refine(Query(rows, Need.of(oracle.loss.kind))))
         rule = mixture.for_each_sequence(members.evaluate(oracle.loss.decide, rows)[which])
         sequences, columns = np.nonzero(rule != oracle.best[reached])
         shares = statistic.shares(some, sequences, reached[columns])

@@ -1,0 +1,184 @@
+"""The parts of a stored fit or posterior, as plain arrays and settings, and the way back.
+
+Nothing else knows both the stored fields and the classes that they stand for.
+"""
+
+import importlib
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from cmix._data.containers import PLAIN, Container, SliceLabels, as_numbers
+from cmix._data.containers.base import Axis, Masked, Opened
+from cmix._data.positions import Positions
+from cmix._data.summaries import Summary
+from cmix._fit.steps import chunked
+from cmix._inference.members import Weights
+from cmix._mixture.mixture import Mixture
+from cmix._optional import require
+from cmix._stored import Fields, Reduced, portable, record
+from cmix.domains import Column, Domain
+from cmix.families.base import Family
+
+Groups = Sequence[tuple[slice, Mixture]]
+
+_ANY_NUMBER = Column(Domain(-np.inf, np.inf, "a number"))
+
+
+def of_posterior(family: Family, groups: Groups, positions: Positions) -> Reduced:
+    """The record of a posterior."""
+    return record(
+        "Posterior",
+        family=family,
+        groups=portable(group_fields(family, groups, summaries=True)),
+        positions=position_fields(positions, family),
+    )
+
+
+def summary_fields(summary: Summary) -> Fields:
+    counts = summary.counts
+    alike = counts.strides[1] == 0  # then one count for each sequence is enough
+    return {
+        "rows": summary.rows,
+        "counts": counts[:, :1] if alike else counts,
+        "shape": counts.shape,
+    }
+
+
+def restored_summary(rows: Fields, counts: Any, shape: tuple[int, int]) -> Summary:
+    return Summary(rows, counts if counts.shape == shape else np.broadcast_to(counts, shape))
+
+
+def group_fields(family: Family, groups: Groups, summaries: bool) -> list[Fields]:
+    """For each group of slices: the priors that it resolved, its members and their weights."""
+    return [
+        {
+            "slices": (int(slices.start), int(slices.stop)),
+            "method": mixture.method,
+            "tol": mixture.tol,
+            "priors": {name: getattr(mixture.family, name) for name in family.unknown},
+            "which": mixture.which,
+            "members": mixture.posterior.members,
+            "weights": mixture.posterior.weights,
+            "log_prior": mixture.posterior.log_prior,
+            "dropped_mass": mixture.posterior.dropped_mass,
+            "quadrature_error": mixture.posterior.quadrature_error,
+            "summary": summary_fields(mixture.summary) if summaries else None,
+        }
+        for slices, mixture in groups
+    ]
+
+
+def restored_groups(
+    family: Family, groups: list[Fields], whole: Summary | None = None
+) -> list[tuple[slice, Mixture]]:
+    """A group without a summary of its own has its slices of the `whole`."""
+    restored = []
+    for group in groups:
+        slices = slice(*group["slices"])
+        if whole is None:
+            summary = restored_summary(**group["summary"])
+        else:
+            summary = whole if len(groups) == 1 else whole.take(slices)
+        weights = Weights(
+            members=group["members"],
+            weights=group["weights"],
+            log_prior=group["log_prior"],
+            dropped_mass=group["dropped_mass"],
+            quadrature_error=group["quadrature_error"],
+        )
+        resolved = family._with(group["priors"]) if group["priors"] else family
+        settings = group["method"], group["tol"]
+        restored.append((slices, Mixture(resolved, summary, *settings, weights, group["which"])))
+    return restored
+
+
+def label_fields(labels: SliceLabels | None) -> Fields | None:
+    if labels is None:
+        return None
+    container = container_fields(labels.container)
+    return {"container": container, "numbers": labels.numbers, "names": labels.names}
+
+
+def restored_labels(container: Fields, numbers: Any, names: tuple[Any, ...]) -> SliceLabels:
+    return SliceLabels(restored_container(**container), numbers, names)
+
+
+def container_fields(container: Any) -> Fields:
+    axes = [(axis.name, axis.size, axis.labels) for axis in container.axes]
+    match type(container).__name__:
+        case "Frame":
+            own = {"storage": container.storage, "name": container.name, "attrs": container.attrs}
+            return {"kind": "pandas", "axes": axes, **own}
+        case "Dimensions":
+            like = container.empty
+            coords = {n: (c.dims, c.data, c.attrs, c.encoding) for n, c in like.coords.items()}
+            own = {"coords": coords, "name": like.name, "attrs": like.attrs}
+            return {"kind": "xarray", "axes": axes, **own}
+    return {"kind": "masked" if isinstance(container, Masked) else "plain", "axes": axes}
+
+
+def restored_container(kind: str, axes: list[tuple[Any, int, Any]], **own: Any) -> Container:
+    labelled = tuple(Axis(*axis) for axis in axes)
+    if kind == "pandas":
+        return _containers("frames").Frame(labelled, **own)
+    if kind == "xarray":
+        return _containers("data_arrays").Dimensions(labelled, _data_array(labelled, **own))
+    return Masked() if kind == "masked" else PLAIN
+
+
+def _containers(name: str) -> Any:
+    return importlib.import_module(f"cmix._data.containers.{name}")
+
+
+def _data_array(axes: Sequence[Axis], coords: Fields, **own: Any) -> Any:
+    """A DataArray with all but the values."""
+    xr = require("xarray", "xarray")
+    nothing = np.broadcast_to(False, [axis.size for axis in axes])
+    like = xr.DataArray(nothing, dims=[axis.name for axis in axes], **own)
+    for name, _, labels in axes:
+        if hasattr(labels, "levels"):
+            like = like.assign_coords(xr.Coordinates.from_pandas_multiindex(labels, name))
+    return like.assign_coords({n: c for n, c in coords.items() if n not in like.coords})
+
+
+def position_fields(positions: Any, family: Family) -> Fields:
+    """The readings, with NaN for missing ones. Replicates in memory are stored `condensed`."""
+    condensed = bool(family.replicates) and not positions.lazy
+    if positions.lazy:
+        y, reader = positions.y, positions._reader
+        columns = reader.constants | dict(zip(reader.names, positions._arrays[1:], strict=True))
+    else:
+        readings, layout = positions.readings.by_position(), positions.layout
+        columns = {
+            name: flat.reshape(()) if flat.size == 1 else layout.restore(flat)
+            for name, flat in readings.columns.items()
+            if name != "y"
+        }
+        y = layout.restore(readings.columns["y"]) if condensed else as_numbers("y", positions.y)
+        if readings.missing is not None:
+            y = np.where(layout.restore(readings.missing), np.nan, y)
+    return {
+        "y": y,
+        "columns": columns,
+        "condensed": condensed,
+        "dtype": positions.dtype.str,
+        "axis": positions.axis,
+        "container": container_fields(positions.container),
+        "units": {},
+    }
+
+
+def restored_positions(family: Family, stored: Fields) -> Positions:
+    y, columns, axis = stored["y"], stored["columns"], stored["axis"]
+    readings = Opened(y, np.dtype(stored["dtype"]), restored_container(**stored["container"]))
+    if not isinstance(y, np.ndarray):
+        return chunked().ChunkedPositions(readings, columns, family, axis)
+    schema: Any = family
+    if stored["condensed"]:
+        schema = SimpleNamespace(
+            columns=dict.fromkeys(["y", *columns], _ANY_NUMBER), replicates=None
+        )
+    return Positions(readings, columns, schema, axis)
