@@ -298,3 +298,30 @@ def test_a_sample_of_a_long_sequence_stands_for_it(monkeypatch):
     whole = fit.diagnose()
     for name in "expected_regret", "regret_bound", "readings_needed":
         assert getattr(sampled, name) == pytest.approx(getattr(whole, name), rel=0.1)
+
+
+@pytest.mark.parametrize("sparsity", [0, cmix.UNKNOWN])
+@pytest.mark.parametrize(("factor", "direction"), [(0.1, "more spread"), (5, "less spread")])
+def test_wrong_errors_are_reported_first_and_without_regrets(sparsity, factor, direction):
+    rng = np.random.default_rng(0)
+    se = np.exp(rng.uniform(-2, 1, 400))
+    y = np.hypot(0.3, se) * rng.normal(size=400)
+    family = cmix.NormalMeans(noise=1, mean=0, sparsity=sparsity)
+    found = cmix.fit(y, family, se=factor * se).diagnose()
+    assert found.fit_pvalue < 1e-6 and direction in found.symptom
+    assert str(found).splitlines()[1].startswith("  The family does not fit")
+    assert "lose" not in str(found) and "worst case" not in str(found)
+
+
+@pytest.mark.parametrize("tails", [2.5, 3, 4])
+def test_heavy_tails_are_not_called_a_lack_of_spread(tails):
+    y = np.random.default_rng(0).standard_t(tails, 2000)
+    found = cmix.fit(y, cmix.NormalMeans(noise=1), se=0.01).diagnose()
+    assert "heavier tails" in found.symptom or "too far out" in found.symptom
+
+
+def test_slices_that_do_not_fit_have_no_say_in_the_regrets():
+    y = np.random.default_rng(0).normal(size=(2, 300)) * [[2], [0.1]]
+    found = cmix.fit(y, cmix.NormalMeans(noise=1, mean=0), axis=1).diagnose()
+    said = " ".join(str(found).split())
+    assert "1 of 2 slices fail" in said and f"averages {found.expected_regret[0]:.3g}," in said

@@ -10,6 +10,7 @@ import numpy as np
 from cmix._decision.losses import Loss
 from cmix._information.reading_law import Member, separate_parts
 from cmix._mixture.mixture import Mixture
+from cmix._typing import Array
 from cmix.diagnostics.boundary import BoundarySearch
 from cmix.diagnostics.confidence import ConfidenceSet
 from cmix.diagnostics.consistency import paragraphs
@@ -24,6 +25,7 @@ class Diagnosis:
     """What `Fit.diagnose` found. With `axis`, all but `loss` and `level` have an entry per slice.
 
     Regrets are per position: the estimates' expected loss given the readings, less the oracle's.
+    They assume that the family holds the truth, so the report omits them where it does not fit.
 
     Attributes:
         positions: How many were fitted.
@@ -62,17 +64,29 @@ class Diagnosis:
             )
         if not self.positions:
             return paragraphs(headline, ["There are no readings, so nothing was estimated."])
-        return paragraphs(headline, [self._on_regret(), self._on_rivals(), self._on_fit()])
+        if self._misfits():
+            return paragraphs(headline, [self._on_fit()])
+        return paragraphs(headline, [self._on_fit(), self._on_regret(), self._on_rivals()])
+
+    def _misfits(self) -> Array:
+        return np.less(self.fit_pvalue, 1 - self.level)
 
     def _all(self) -> list[str]:
         if not self.regret_bound.size:
             return []
-        worst = np.unravel_index(self.regret_bound.argmax(), self.regret_bound.shape)
+        fits = ~self._misfits()
+        check = (
+            f"{(~fits).sum()} of {fits.size} slices fail the check of fit at {1 - self.level:.3g}. "
+            "Index this report to read one slice's."
+        )
+        if not fits.any():
+            return [check]
+        worst = np.unravel_index(np.where(fits, self.regret_bound, -1).argmax(), fits.shape)
         return [
-            f"The expected regret per position averages {self.expected_regret.mean():.3g}.",
-            f"Slice {list(map(int, worst))} has the largest bound, {self.regret_bound[worst]:.3g}.",
-            f"{(self.fit_pvalue < 1 - self.level).sum()} of {self.fit_pvalue.size} slices fail the "
-            f"check of fit at {1 - self.level:.3g}. Index this report to read one slice's.",
+            check,
+            f"Among those that pass, the expected regret per position averages "
+            f"{self.expected_regret[fits].mean():.3g}, and slice {list(map(int, worst))} has the "
+            f"largest bound, {self.regret_bound[worst]:.3g}.",
         ]
 
     def _on_regret(self) -> str:
@@ -97,14 +111,14 @@ class Diagnosis:
     def _on_fit(self) -> str:
         if math.isnan(self.fit_pvalue):
             return f"The fit was not checked: {self.symptom}."
-        if self.fit_pvalue >= 1 - self.level:
+        if not self._misfits():
             return (
                 f"The readings show no sign that the family is wrong (p = {self.fit_pvalue:.2g})."
             )
         p = "p < 1e-10" if self.fit_pvalue < 1e-10 else f"p = {self.fit_pvalue:.2g}"
         return (
-            f"The family does not fit ({p}): {self.symptom}. The regrets above assume that it "
-            "does, so do not rely on them."
+            f"The family does not fit ({p}): {self.symptom}. Check the per-position data, or "
+            "choose a wider family; only one that fits can say what its estimates cost."
         )
 
 

@@ -1,8 +1,8 @@
 """Whether the readings look like one member's: six tests, joined by Bonferroni's rule.
 
 Four are Neyman's smooth tests on the readings' places in their own laws, for location, spread, skew
-and tails. One looks for an outlier, and one is Pearson's. Fitting the member to the same readings
-makes them conservative.
+and tails. One looks for an outlier. The last is Pearson's or, where per-position data vary, one of
+the spread where they are largest. Fitting the member to the same readings makes them conservative.
 """
 
 import math
@@ -25,6 +25,8 @@ _SYMPTOMS = (
     ("are more skewed to the left", "are more skewed to the right"),
     ("have lighter tails", "have heavier tails"),
 )
+_NARROWER, _WIDER = (f"{words} than the family allows" for words in _SYMPTOMS[1])
+_HEAVIER = f"{_SYMPTOMS[3][1]} than the family allows"
 _FAR_OUT = "which is too far out"
 _UNEVEN = "take some values more often than the family allows"
 _MOST_RANKED = 2**17  # positions
@@ -63,6 +65,8 @@ def _vagueness(finding: Finding) -> float:
     """Orders the symptoms. A gross outlier trips every test, and Pearson's names no cause."""
     if finding.symptom.endswith(_FAR_OUT) and finding.pvalue < 1e-30:
         return -1.0
+    if f"{_WIDER} where" in finding.symptom and finding.pvalue < 1e-6:  # it explains the others
+        return -0.5
     return max(finding.pvalue, 1e-300) ** (0.25 if finding.symptom.endswith(_UNEVEN) else 1)
 
 
@@ -75,16 +79,27 @@ def _tests(family: Family, part: Family, member: Member, readings: Summary) -> I
         chosen = {name: c[rows if name in varying else 0] for name, c in columns.items()}
         return Design(family, part, chosen)
 
+    rows = _some_positions(counts)
     law = None if varying else reading_law(design_at(0), member)
     if law is not None and law.is_complete(_COMPLETE):
         masses = np.bincount(law.panel, law.mass, law.starts.size)
         panels = np.maximum(np.searchsorted(law.starts, y, "right") - 1, 0)
         seen = np.bincount(panels, counts, masses.size)
-        yield from _smooth_tests(*_moments_of_panels(masses / masses.sum(), seen))
+        smooth = _smooth_tests(*_moments_of_panels(masses / masses.sum(), seen))
         yield _pearson_test(masses * seen.sum(), seen)
     else:
-        rows = _some_positions(counts)
-        yield from _smooth_tests(*_moments_of_ranks(design_at(rows), member, y[rows]))
+        smooth = _smooth_tests(*_moments_of_ranks(design_at(rows), member, y[rows]))
+        for name in sorted(varying):
+            column = columns[name][rows]
+            top = rows[(column >= np.quantile(column, 0.75)) & (column > column.min())]
+            moments = _moments_of_ranks(design_at(top), member, y[top]) if top.size else None
+            for pvalue, what in _smooth_tests(*moments) if moments else ():
+                if what in (_NARROWER, _WIDER):
+                    yield Finding(pvalue * len(varying), f"{what} where {name} is large")
+    for pvalue, what in smooth:
+        # A member that is stretched to reach heavy tails is too wide for the bulk.
+        stretched = what == _NARROWER and not _are_too_likely(design_at(rows), member, y[rows])
+        yield Finding(pvalue, _HEAVIER if stretched else what)
 
     everywhere = design_at(slice(None))
     log_density = everywhere.log_density(member, y)[0]
@@ -96,6 +111,17 @@ def _tests(family: Family, part: Family, member: Member, readings: Summary) -> I
     for row in sorted(suspects):
         tail = _tail_mass(reading_law(design_at(row), member, [y[row]]), log_density[row])
         yield Finding(tail * counts.sum(), f"include {y[row]:.6g}, {_FAR_OUT}")
+
+
+def _are_too_likely(design: Design, member: Member, y: Array) -> bool:
+    """Whether the readings' densities are clearly higher than those of the member's own draws."""
+    rng = np.random.default_rng(1)
+    ours, first, second = (
+        design.log_density(member, values)[0]
+        for values in (y, design.draw(member, y.shape, rng), design.draw(member, y.shape, rng))
+    )
+    error = (first - second).std() / math.sqrt(y.size)
+    return bool((ours - (first + second) / 2).mean() > 2 * error)
 
 
 def _some_positions(counts: Array) -> Array:
