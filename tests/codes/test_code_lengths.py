@@ -100,7 +100,7 @@ def test_jeffreys_bayes_is_its_integral(model, source, prior, ends):
 
     given = x[: 0 if isinstance(model, codes.Binomial) else 1]
     whole, head = (oracle.mixture(model, part, density, points) for part in (x, given))
-    assert_allclose(length(x, model), float(whole - head), rtol=1e-8)
+    assert_allclose(length(x, model) - length(given, model), float(whole - head), rtol=1e-8)
 
 
 class Disguised(stats.rv_continuous):
@@ -217,7 +217,36 @@ def test_kraft_sums_over_counts(model, prior):
 
 def test_jeffreys_given_the_first_outcome_is_a_code_for_the_rest():
     x = np.insert(sequences(200, 2), 0, 3, axis=1)
-    assert_allclose(np.exp(-length(x, codes.Poisson(), axis=1)).sum(), 1, rtol=1e-12)
+    assert_allclose(np.exp(-length(x, codes.Poisson(), axis=1)).sum(), 1 / (4 * 5), rtol=1e-12)
+
+
+@pytest.mark.parametrize("code", [Bayes(), Bayes(asymptotic=True)], ids=name)
+@pytest.mark.parametrize(("model", "source", "prior", "ends"), CASES[2:], ids=name)
+def test_the_first_outcome_has_a_proper_law(model, source, prior, ends, code):
+    if model.outcomes.whole:
+        total, expected = np.exp(-length(np.arange(9999)[:, None], model, code, 1)).sum(), 0.9999
+    else:
+        low = model.outcomes.low if model.outcomes.low >= 0 else -np.inf
+        total = integrate.quad(lambda z: math.exp(-length([z], model, code)), low, np.inf)[0]
+        expected = 1 / 3 if isinstance(model, codes.Pareto) else 1  # the rest lies below its scale
+    assert_allclose(total, expected, rtol=1e-8)
+
+
+def test_lengths_under_proper_and_improper_priors_compare():
+    x = np.random.default_rng(0).binomial(10, 0.5, (4000, 10))
+    right, wrong = (length(x, model, axis=1) for model in (codes.Binomial(10), codes.Poisson()))
+    assert (wrong < right).mean() < 0.1
+    assert_allclose(wrong[:5], [length(row, codes.Poisson()) for row in x[:5]], rtol=1e-12)
+
+
+@pytest.mark.parametrize(("model", "source", "prior", "ends"), CASES[5:], ids=name)
+def test_the_default_start_of_real_outcomes_is_the_first(model, source, prior, ends):
+    x = source.rvs((3, 12), random_state=0)
+    expected = [
+        oracle.prequential(model, row, oracle.average(model, row[:1]), 2.5, skip=1) for row in x
+    ]
+    found = length(np.insert(x, 0, np.nan, axis=1), model, Prequential(n0=2.5), axis=1)
+    assert_allclose(found - length(x[:, :1], model, axis=1), np.array(expected, float), rtol=1e-12)
 
 
 @pytest.mark.parametrize(("model", "source", "prior", "ends"), CASES[5:], ids=name)
@@ -381,7 +410,7 @@ def test_a_faint_fake_outcome_still_allows_a_surprise():
 
 def test_all_zero_data():
     zeros = np.zeros(10**5, int)
-    assert_allclose(length(zeros, codes.Poisson()), math.log(zeros.size) / 2, rtol=1e-13)
+    assert_allclose(length(zeros, codes.Poisson()), math.log(4 * zeros.size) / 2, rtol=1e-13)
     assert_allclose(length(zeros, codes.Geometric(), BIC()), math.log(zeros.size) / 2, rtol=1e-15)
     model = codes.Exponential()
     assert_allclose(length([0, 0], model, Prequential()), math.log(1 / 2))

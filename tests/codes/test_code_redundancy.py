@@ -113,7 +113,8 @@ def test_exact_sums_equal_enumeration(model, code):
         if kind == "regret":
             penalty = model.dimension * math.log(size - uncoded) / 2
             rival = length(x[:, uncoded:], model, BIC(), axis=1) - penalty
-        return shares[x].prod(axis=1) @ (length(x, model, code, axis=1) - rival)
+        first = length(x[:, :1], model, code, axis=1) if code.needs_first(model) else 0
+        return shares[x].prod(axis=1) @ (length(x, model, code, axis=1) - first - rival)
 
     for kind in "redundancy", "regret":
         exact = redundancy(model, code, source, [6, 3], kind)
@@ -132,12 +133,18 @@ def test_exact_sums_equal_the_average_of_lengths(model, source, prior, ends):
     x = source.rvs((20_000, 12), random_state=0)
     mean = {codes.NormalVariance: 9, codes.Pareto: 1 / 3}.get(type(model), source.mean())
     nearest = length(x, model, Bayes(mean), axis=1)
-    for code in Prequential(), Bayes(prior), NML(ends), TwoPart(), BIC():
+    for code in Prequential(0.7), Bayes(prior), NML(ends), TwoPart(), BIC():
         excess = length(x, model, code, axis=1) - nearest
         exact = redundancy(model, code, source, 12).total
         assert abs(exact - excess.mean()) < 4 * stats.sem(excess)
         sampled = redundancy(model, code, source, 12, runs=5000, rng=1)
         assert abs(exact - sampled.total) < 4 * 12 * sampled.stderr
+
+
+@pytest.mark.parametrize("code", [Prequential(), Bayes()], ids=name)
+def test_redundancy_does_not_depend_on_the_unit(code):
+    days, hours = (redundancy(codes.Gamma(2), code, stats.expon(0, u), 50) for u in (1, 24))
+    assert_allclose(days.total, hours.total, rtol=1e-9)
 
 
 def test_closed_forms():

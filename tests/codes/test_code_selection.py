@@ -48,6 +48,10 @@ ERRORS = {
 }
 
 
+def rest(x, model, *code):
+    return length(x, model, *code) - length(x[:1], model, *code)
+
+
 @pytest.mark.parametrize("truth", [0, 1])
 def test_poisson_against_geometric(truth):
     runs = 100_000
@@ -88,8 +92,33 @@ def test_all_lengths_cover_the_same_outcomes():
     assert_allclose(chosen.lengths, [length(x, m) - length(x[:1], m) for m in models])
     assert_allclose(select(x, models[1:]).lengths, [length(x, m) for m in models[1:]])
     prior = Bayes(stats.gamma(2))
-    expected = [length(x, POISSON, prior) - length(x[:1], POISSON, prior), length(x, GEOMETRIC)]
+    expected = [length(x, POISSON, prior) - length(x[:1], POISSON, prior), rest(x, GEOMETRIC)]
     assert_allclose(select(x, RIVALS, [prior, Bayes()]).lengths, expected)
+
+
+def test_codes_that_cannot_be_given_an_outcome_compete_on_all():
+    x, two = [2, 0, 1, 7], [NML((0, 9)), Bayes()]
+    chosen = select(x, RIVALS, two)
+    assert chosen.uncoded == 0
+    assert_allclose(chosen.lengths, [length(x, m, c) for m, c in zip(RIVALS, two, strict=True)])
+
+
+@pytest.mark.parametrize(
+    "code", [Bayes(), Prequential(), Prequential(n0=3, skip=2), TwoPart(), BIC()], ids=name
+)
+@pytest.mark.parametrize("first", [None, 0])
+def test_the_choice_does_not_depend_on_the_unit(code, first):
+    x = np.random.default_rng(0).gamma(2, size=(30, 15)) + 0.01
+    x[:, 0] = x[:, 0] if first is None else first
+
+    def leads(unit):
+        models = [codes.Exponential(), codes.NormalVariance(0), codes.NormalMean(2 * unit**2)]
+        models += [codes.Gamma(2), codes.Pareto(0.01 * unit)] if first is None else []
+        lengths = select(x * unit, models, code, axis=1).lengths
+        return lengths - lengths[:, :1]
+
+    for unit in 2.0**-30, 24, 1e9:
+        assert_allclose(leads(unit), leads(1), rtol=1e-9, atol=1e-9)
 
 
 def test_a_model_that_lacks_an_outcome_loses():
@@ -112,10 +141,7 @@ def test_all_compete_when_the_first_outcome_leaves_a_prior_improper(code):
     given = [[0, 1, np.nan, 3, 0], [1, 1, 2, 5, 9], [4, 0, 1, 2, 2], [0, -2, 1, 3, 1]]
     moved = [[3, 0, 1, np.nan, 0], [2, 1, 1, 5, 9], [4, 0, 1, 2, 2], [0, -2, 1, 3, 1]]
     expected = [
-        [
-            np.inf if model.outcomes.low > np.nanmin(x) else length(x, model, code)
-            for model in models
-        ]
+        [np.inf if model.outcomes.low > np.nanmin(x) else rest(x, model, code) for model in models]
         for x in moved
     ]
     assert_allclose(select(given, models, code, axis=1).lengths, expected, rtol=1e-12)
@@ -211,7 +237,8 @@ def test_outcomes_outside_the_support(model, bad, code, size):
         (lambda: select([-1], RIVALS), "impossible under every model"),
         (lambda: select([1], []), "models holds 0"),
         (lambda: select([1], RIVALS, [BIC()]), "one for each"),
-        (lambda: select([1, 2], RIVALS, [BIC(), Bayes()]), "cannot be compared"),
+        (lambda: select([1, 2], RIVALS, [BIC(), Prequential(skip=1)]), "cannot be compared"),
+        (lambda: select([1, 2], RIVALS, [Bayes(), Prequential(skip=2)]), "cannot be compared"),
         (lambda: select([1, 2], [POISSON, codes.Exponential()]), "probability .* density"),
         (lambda: codes.Binomial(2.5), "trials must be a whole number"),
         (lambda: codes.Gamma(0), "shape must be"),

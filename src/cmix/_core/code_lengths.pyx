@@ -33,7 +33,7 @@ cdef struct Job:
     Tiling tiling
     int family
     bint running
-    double fixed, low, high, fake_size, fake_total, skip
+    double fixed, low, high, fake_size, skip
     double* sizes
     double* totals
     double* out
@@ -172,9 +172,7 @@ cdef inline void append(const Job* job, Block* block, Py_ssize_t n, Py_ssize_t s
     to_statistics(job, x, n)
     if job.running:
         size = job.sizes[slot]
-        job.totals[slot] += fill_running_means(
-            x, n, size + job.fake_size, total + job.fake_total, means
-        )
+        job.totals[slot] += fill_running_means(x, n, size + job.fake_size, total, means)
         job.sizes[slot] += n
         skipped = <Py_ssize_t>min(max(job.skip - size, 0.0), <double>n)
     else:
@@ -192,7 +190,7 @@ cdef inline bint score_steady(
     """Tries the quick way with a full block, and tells whether it served."""
     cdef int64_t buffer[BLOCK]
     cdef double size = job.sizes[slot] + job.fake_size, nats
-    cdef double total = job.totals[slot] + job.fake_total
+    cdef double total = job.totals[slot]
     if job.family > NEGATIVE_BINOMIAL or job.sizes[slot] < max(job.skip, 8.0 * BLOCK):
         return False
     cdef const int64_t* x = load(&job.grid, b, start, BLOCK, buffer)
@@ -273,11 +271,15 @@ def fixed_lengths(z, int family, double fixed, means):
     return sums[2].sum(axis=0)
 
 
-def running_lengths(z, int family, double fixed, stretches, double x0, double n0, double skip):
-    """The prequential lengths of all but the first `skip` outcomes, given `stretch_sums`."""
+def running_lengths(z, int family, double fixed, stretches, x0, double n0, double skip):
+    """The prequential lengths of all but the first `skip` outcomes, given `stretch_sums`.
+
+    `x0` is a number, or has one for each sequence.
+    """
     cdef Job job = job_of(z, family, fixed)
-    job.running, job.fake_size, job.fake_total, job.skip = True, n0, n0 * x0, skip
+    job.running, job.fake_size, job.skip = True, n0, skip
     sums = np.zeros_like(stretches)
     np.cumsum(stretches[:2, :job.tiling.parts - 1], axis=1, out=sums[:2, 1:])
+    sums[1] += n0 * x0
     launch(&job, True, sums)
     return sums[2].sum(axis=0)

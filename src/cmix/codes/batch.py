@@ -9,6 +9,7 @@ from cmix._data.containers import Container, as_numbers, opened
 from cmix._data.layout import Layout
 from cmix.codes.bayes import with_proper_start
 from cmix.codes.code import Code
+from cmix.codes.first_outcome import first_length
 from cmix.codes.model import Model, Singular
 from cmix.codes.real_models import GammaStatistic
 from cmix.codes.sequences import Sequences
@@ -18,24 +19,28 @@ _CELLS = 2**16  # sequences times parameters in one piece of a batch, which boun
 
 
 class Batch:
-    """The (B, M) `lengths` of a call, and the `best` model for each slice, or −1 if none."""
+    """The (B, M) `lengths` of a call, and the `best` model for each slice, or −1 if none.
+
+    All lengths are of the outcomes after the first `given`.
+    """
 
     def __init__(
         self,
         x: Any,
         axis: Any,
         pairs: Sequence[tuple[Model, Code]],
-        uncoded: int,
+        given: int,
         may_move_start: bool = False,
     ) -> None:
         values, _, self.container = opened("x", x)
         self.x, axis = as_numbers("x", values), self.container.numbered(axis)
-        self.pairs, self.uncoded = pairs, uncoded
+        self.pairs, self.given = pairs, given
+        self.uncoded = max(given, *(code.uncoded(model) for model, code in pairs))
         self.layout = Layout(self.x.shape, axis, self.x.flags.fnc and self._any_order_serves())
         outcomes = self.layout.flatten(self.x)
         slices, step = len(outcomes), 1 + _CELLS // max(model.dimension for model, _ in pairs)
         pieces: list[Any] = []
-        if tabulated := tabulated_lengths(outcomes, pairs, uncoded):
+        if tabulated := tabulated_lengths(outcomes, pairs, given):
             self.lengths, self.best = tabulated
             if self.best.min() < 0:
                 left = np.flatnonzero(self.best < 0)
@@ -61,15 +66,18 @@ class Batch:
 
     def _measure(self, sequences: Sequences, rows: Any) -> None:
         for column, (model, code) in enumerate(self.pairs):
+            uncoded = max(self.given, code.uncoded(model))
             try:
                 with np.errstate(over="ignore", invalid="ignore"):
-                    lengths, possible = code.lengths(model, sequences, self.uncoded)
+                    lengths, possible = code.lengths(model, sequences, uncoded)
                 if (lost := possible & np.isnan(lengths)).any():
                     raise Singular(f"{model!r} overflows on these outcomes; rescale them", lost)
             except Singular as error:
                 where = np.zeros(len(self.best), bool)
                 where[rows] = error.where
                 raise ValueError(f"{self.name(where)} has no length: {error}") from None
+            if uncoded > self.given:
+                lengths += first_length(model, sequences.head(1).outcomes[:, 0])
             self.lengths[rows, column] = np.where(possible, lengths, np.inf)
         lengths = self.lengths[rows]
         self.best[rows] = np.where((lengths < np.inf).any(axis=1), lengths.argmin(axis=1), -1)

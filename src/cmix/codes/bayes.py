@@ -43,13 +43,15 @@ class Bayes(Code):
             integrated. For `Binomial`, a density on exactly [0, 1] is on the probability of
             success. For `Geometric` and `NegativeBinomial`, a plain `stats.beta` is on
             mean / (mean + r). For `Categorical`, give `stats.dirichlet`. The default is Jeffreys'
-            prior. Where that is improper, the first outcome makes it proper and is not coded.
+            prior. Where that is improper, the first outcome makes it proper, and is itself coded
+            by a heavy-tailed law that all models share.
         asymptotic: Replace the integral by Laplace's approximation.
     """
 
     prior: Any = None
     _: KW_ONLY
     asymptotic: bool = False
+    predicts = True
 
     def __repr__(self) -> str:
         prior = [] if self.prior is None else [f"prior={describe(self.prior)}"]
@@ -90,8 +92,8 @@ class Bayes(Code):
     def check(self, model: Model) -> None:
         self.resolve(model)
 
-    def uncoded(self, model: Model) -> int:
-        return int(self.prior is None and model.log_volume == math.inf)
+    def needs_first(self, model: Model) -> bool:
+        return self.prior is None and model.log_volume == math.inf
 
     def is_cheap(self, model: Model) -> bool:
         if self.prior is None:
@@ -118,7 +120,7 @@ class Bayes(Code):
             return self.head_excess(model, size, total)
         model.require_maximum(total)
         if self.prior is None:
-            return laplace_term(model, size) + (0 if self.uncoded(model) else model.log_volume)
+            return laplace_term(model, size) + (0 if self.needs_first(model) else model.log_volume)
         with np.errstate(divide="ignore", invalid="ignore"):
             surprise = self._log_root_information_over_prior(model, size, total)
         if not np.isfinite(surprise).all():
@@ -145,7 +147,7 @@ def with_proper_start(sequences: Sequences, pairs: Sequence[tuple[Model, Code]])
     """
     if not all(isinstance(code, Bayes) for _, code in pairs):
         return sequences
-    models = [m for m, code in pairs if isinstance(m, GammaStatistic) and code.uncoded(m)]
+    models = [m for m, code in pairs if isinstance(m, GammaStatistic) and code.needs_first(m)]
     origins = [model.origin for model in models]
     if not models or not np.isin(sequences.head(1).outcomes, origins).any():
         return sequences

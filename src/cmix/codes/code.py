@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -14,12 +14,23 @@ from cmix.codes.sequences import Sequences
 class Code:
     """A way to give each sequence a length, given a model. Codes are immutable values."""
 
+    skip: int = 0  # first outcomes that the user wants left out
+    predicts: ClassVar[bool] = False  # whether it has a length for outcomes given earlier ones
+
     def check(self, model: Model) -> None:
         """Refuses a model for which this code does not exist."""
 
+    def needs_first(self, model: Model) -> bool:
+        """Whether the code can start only once it has seen an outcome."""
+        return False
+
     def uncoded(self, model: Model) -> int:
-        """How many first outcomes the length leaves out."""
-        return 0
+        """How many first outcomes the code itself gives no length."""
+        return max(self.skip, int(self.needs_first(model)))
+
+    def among_peers(self) -> "Code":
+        """The form of this code by which models compete when all of them have it."""
+        return self
 
     def ignores_order(self, model: Model) -> bool:
         """Whether `excess` exists."""

@@ -4,7 +4,7 @@ import functools
 import os
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -78,7 +78,9 @@ def redundancy(
 ) -> _studies.Curve:
     """The expected excess length of a code, when outcomes are drawn independently from `source`.
 
-    Outcomes that the code leaves out are left out of what it is compared with, too.
+    Outcomes that the code skips, or that Jeffreys' prior needs in order to start, are left out on
+    both sides, so that the result does not depend on the unit. For the same reason the default
+    `x0` of real outcomes is the mean of the source's statistic.
 
     Args:
         model: An exponential family.
@@ -97,7 +99,11 @@ def redundancy(
     check_pair(model, code)
     if kind not in KINDS:
         raise ValueError(f"kind must be one of {', '.join(map(repr, KINDS))}, not {kind!r}")
-    study = _Study(model, code, Source(model, source), _studies.check_lengths(lengths), kind)
+    truth, started = Source(model, source), code
+    if isinstance(code, Prequential) and code.needs_first(model):
+        # An x0 that follows the first outcome costs infinitely much on average, if that nears 0.
+        started = replace(code, x0=truth.mean)
+    study = _Study(model, started, truth, _studies.check_lengths(lengths), kind)
     study.check()
     description = {
         "quantity": kind,

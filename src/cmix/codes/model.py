@@ -159,9 +159,14 @@ class OneParameter(Model):
         if x0 is not None and not (np.ndim(x0) == 0 and low < x0 < high):
             raise ValueError(
                 f"x0 is {x0!r}, but for {self!r} it must be a mean strictly between {low:g} and "
-                f"{high:g}, or some first outcome would have no length; the default is {self.x0:g}"
+                f"{high:g}, or some first outcome would have no length; or leave it out"
             )
         return self.x0 if x0 is None else float(x0)
+
+    def first_mean(self, sequences: Sequences) -> Array:
+        """For each sequence, the first statistic that is a mean inside the range; or else `x0`."""
+        first = self.statistic(sequences.head(1).outcomes[:, 0].astype(float))
+        return np.where(first > self.means[0], first, self.x0)
 
     def divergence(self, mean: Any, other: Any) -> Array:
         """The Kullback–Leibler divergence D(M_mean ‖ M_other)."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cmix._typing import Array
+from cmix._typing import Array, Real
 from cmix.codes.code import Code, laplace_term
 from cmix.codes.model import Model, OneParameter, checked_number
 from cmix.domains import Domain
@@ -91,6 +91,12 @@ class TwoPart(Code):
     1 / (k·(k + 1)). A bounded model needs no octave, and gets exact NML.
     """
 
+    def among_peers(self) -> Code:
+        return _UnrankedTwoPart()
+
+    def _name_length(self, model: Model, rank: Array) -> Real:
+        return np.log(rank * (rank + 1.0))
+
     def kinks(self, model: Model) -> Array:
         powers = 2.0 ** np.arange(-200, 201)
         return np.append(-powers, powers) * _unit(model)
@@ -114,7 +120,14 @@ class TwoPart(Code):
             rank = octave + 1
             low, high = np.where(octave > 0, np.ldexp(0.5, octave), 0), np.ldexp(1.0, octave)
         volume = _arc(model, high * unit) - _arc(model, low * unit)
-        return laplace_term(model, size) + np.log(volume * rank * (rank + 1))
+        return laplace_term(model, size) + np.log(volume) + self._name_length(model, rank)
+
+
+class _UnrankedTwoPart(TwoPart):
+    """Real outcomes' octaves all cost the same, since their ranks depend on the unit."""
+
+    def _name_length(self, model: Model, rank: Array) -> Real:
+        return super()._name_length(model, rank) if model.outcomes.whole else 0.0
 
 
 @functools.lru_cache(4096)

@@ -21,7 +21,9 @@ class Prequential(Code):
 
     Args:
         x0: The statistic of a fake first outcome, strictly inside the model's range of means.
-            For `Categorical` it is a vector of probabilities. Each model documents its default.
+            For `Categorical` it is a vector of probabilities. Each model of counts documents its
+            default. For real outcomes no number suits every unit, so the default is the first
+            outcome's statistic, and that outcome is coded by a law that all models share.
         n0: How many outcomes the fake one counts for.
         skip: How many first outcomes only train the mean, and add nothing to the length.
     """
@@ -29,6 +31,7 @@ class Prequential(Code):
     x0: Any = None
     n0: float = 1
     skip: int = 0
+    predicts = True
 
     def __post_init__(self) -> None:
         check_field(self, "n0", POSITIVE)
@@ -41,8 +44,8 @@ class Prequential(Code):
     def check(self, model: Model) -> None:
         model.checked_x0(self.x0)
 
-    def uncoded(self, model: Model) -> int:
-        return self.skip
+    def needs_first(self, model: Model) -> bool:
+        return self.x0 is None and not model.outcomes.whole
 
     def ignores_order(self, model: Model) -> bool:
         return not isinstance(model, OneParameter) or model.outcomes.high == 1
@@ -63,7 +66,8 @@ class Prequential(Code):
         stretches = model.stretch_sums(sequences)
         _, total, outside = stretches.sum(axis=1)
         refuse_overflow(outside == 0, total)
-        x0 = model.checked_x0(self.x0)
+        follows = self.needs_first(model)
+        x0 = model.first_mean(sequences) if follows else model.checked_x0(self.x0)
         lengths = running_lengths(
             sequences.outcomes, *model.kernel, stretches, x0, self.n0, uncoded
         )

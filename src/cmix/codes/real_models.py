@@ -46,6 +46,10 @@ class GammaStatistic(OneParameter):
     def divergence(self, mean: Any, other: Any) -> Array:
         return kernel_divergence(Kernel.GAMMA, self.shape, mean, other)
 
+    def first_mean(self, sequences: Sequences) -> Array:
+        barred = np.full((len(sequences.outcomes), 1), self.origin)
+        return super().first_mean(Sequences(sequences.outcomes, barred))
+
     def best_mean(self, size: Array, total: Array) -> Array:
         return np.where(total == 0, 1, super().best_mean(size, total))
 
@@ -102,10 +106,7 @@ class GammaStatistic(OneParameter):
 
 @dataclass(frozen=True)
 class Gamma(GammaStatistic):
-    """Positive numbers with a gamma law of known shape.
-
-    The default `x0` is 1, and `stats.invgamma` is a conjugate prior.
-    """
+    """Positive numbers with a gamma law of known shape. `stats.invgamma` is a conjugate prior."""
 
     shape: float
 
@@ -128,7 +129,7 @@ class Gamma(GammaStatistic):
 
 @dataclass(frozen=True)
 class Exponential(Gamma):
-    """Waiting times. The default `x0` is 1, and `stats.invgamma` is a conjugate prior."""
+    """Waiting times. `stats.invgamma` is a conjugate prior."""
 
     shape: float = field(default=1, init=False, repr=False)
 
@@ -137,7 +138,7 @@ class Exponential(Gamma):
 class NormalVariance(GammaStatistic):
     """Normal numbers with a known mean. The statistic is (z − mean)², whose mean is the variance.
 
-    The default `x0` is a variance of 1, and `stats.invgamma` is a conjugate prior.
+    `stats.invgamma` is a conjugate prior.
     """
 
     mean: float
@@ -166,7 +167,7 @@ class NormalVariance(GammaStatistic):
 class Pareto(GammaStatistic):
     """A power law from `scale` up. The statistic is ln(z / scale), whose mean is 1 / tail index.
 
-    The default `x0` is 1, and `stats.invgamma` is a conjugate prior.
+    `stats.invgamma` is a conjugate prior.
     """
 
     scale: float
@@ -188,7 +189,7 @@ class Pareto(GammaStatistic):
         return self.scale
 
     def statistic(self, outcomes: Any) -> Any:
-        return np.log(outcomes / self.scale)
+        return np.log1p((outcomes - self.scale) / self.scale)
 
     def base_length(self, size: Array, total: Array) -> Any:
         return total + size * math.log(self.scale)
@@ -196,10 +197,7 @@ class Pareto(GammaStatistic):
 
 @dataclass(frozen=True)
 class NormalMean(OneParameter):
-    """Normal numbers with a known variance.
-
-    The default `x0` is 0, and `stats.norm` is a conjugate prior.
-    """
+    """Normal numbers with a known variance. `stats.norm` is a conjugate prior."""
 
     variance: float
     outcomes = REALS

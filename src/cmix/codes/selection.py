@@ -22,6 +22,9 @@ _DEFAULT = Bayes()
 def length(x: Any, model: Model, code: Code = _DEFAULT, axis: Any = None) -> Any:
     """The length of `x` in nats: −ln of the probability, or density, that a code gives it.
 
+    Lengths under different models and codes compare, since each covers every outcome. A code that
+    needs the first outcome to start codes it by one heavy-tailed law, the same for all models.
+
     Args:
         x: The outcomes. NaN and masked ones are left out. No outcomes have length 0.
         model: An exponential family, such as `Poisson()`.
@@ -36,7 +39,7 @@ def length(x: Any, model: Model, code: Code = _DEFAULT, axis: Any = None) -> Any
             this model or these data.
     """
     check_pair(model, code)
-    batch = Batch(x, axis, [(model, code)], code.uncoded(model))
+    batch = Batch(x, axis, [(model, code)], code.skip)
     if batch.best.min(initial=0) < 0:
         check_column("x", batch.x, model.outcomes, batch.container.locate)
     lengths = batch.lengths.reshape(batch.layout.batch_shape)
@@ -94,9 +97,10 @@ def select(
 ) -> Selection:
     """Chooses the model under which `x` has the shortest length.
 
-    All lengths are of the same outcomes: if Jeffreys' prior needs the first outcome for one model,
-    every Bayes code is given it. If it leaves a prior improper, as 0 does for `Exponential`, all
-    are given the first that does not. A model whose support lacks an outcome has infinite length.
+    All lengths are of the same outcomes: if one code needs the first outcome to start, and all are
+    `Bayes` or `Prequential`, all are given it. If it leaves Jeffreys' prior improper, as 0 does for
+    `Exponential`, all are given the first that does not. A model whose support lacks an outcome has
+    infinite length.
 
     Args:
         x: The outcomes, as in `length`.
@@ -121,6 +125,8 @@ def select(
     for pair in pairs:
         check_pair(*pair)
     uncoded = _common_start(pairs)
+    if len({*map(type, codes)}) == 1:
+        pairs = [(model, code.among_peers()) for model, code in pairs]
     batch = Batch(x, axis, pairs, uncoded, may_move_start=True)
     shape = batch.layout.batch_shape
     if batch.best.min(initial=0) < 0:
@@ -134,17 +140,15 @@ def select(
 
 
 def _common_start(pairs: Sequence[tuple[Model, Code]]) -> int:
-    starts = [code.uncoded(model) for model, code in pairs]
-    most = max(starts)
-    for (model, code), start in zip(pairs, starts, strict=True):
-        if start < most and not (isinstance(code, Bayes) and most == 1):
-            other_model, other = pairs[starts.index(most)]
-            raise ValueError(
-                f"{other!r} leaves out the first {most} outcome(s) for {other_model!r}, and "
-                f"{code!r} leaves out {start} for {model!r}, so their lengths cannot be compared; "
-                "use one kind of code, with one `skip`"
-            )
-    return most
+    """How many first outcomes all the codes are given."""
+    skips = {code.skip for _, code in pairs if not isinstance(code, Bayes)}
+    most = max(code.uncoded(model) for model, code in pairs)
+    if len(skips) > 1 or (most > 1 and any(code.skip != most for _, code in pairs)):
+        raise ValueError(
+            f"one code skips the first {max(skips)} outcome(s) and another does not, so their "
+            "lengths cannot be compared; use one kind of code, with one `skip`"
+        )
+    return most if all(code.predicts for _, code in pairs) else 0
 
 
 def _refuse_mixed_kinds(batch: Batch, models: Sequence[Model]) -> None:

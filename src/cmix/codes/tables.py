@@ -10,6 +10,7 @@ from cmix._core.tally import survey
 from cmix._typing import Array
 from cmix.codes.code import Code
 from cmix.codes.count_models import CountModel
+from cmix.codes.first_outcome import first_length
 from cmix.codes.model import Model
 
 _MAX_LENGTH = 1024  # of a sequence, in the kernel
@@ -18,14 +19,14 @@ _SAMPLE = 256  # sequences that are read to guess the largest count
 
 
 def tabulated_lengths(
-    outcomes: Array, pairs: Sequence[tuple[Model, Code]], uncoded: int
+    outcomes: Array, pairs: Sequence[tuple[Model, Code]], given: int
 ) -> tuple[Array, Array] | None:
     """The (B, M) lengths and each row's shortest, which is −1 in rows that the tables lack.
 
     None if tables would not pay.
     """
     slices, size = outcomes.shape
-    if uncoded > 1 or not (uncoded < size <= _MAX_LENGTH and slices >= 16 * size + _SAMPLE):
+    if given > 1 or not (1 < size <= _MAX_LENGTH and slices >= 16 * size + _SAMPLE):
         return None
     if not all(isinstance(model, CountModel) and code.is_cheap(model) for model, code in pairs):
         return None
@@ -36,9 +37,7 @@ def tabulated_lengths(
     by_first = np.zeros((span, len(pairs)))
     by_total = np.zeros(((span - 1) * size + 1, len(pairs)))
     for column, (model, code) in enumerate(pairs):
-        _fill(
-            model, code, size, uncoded, by_count[column], by_first[:, column], by_total[:, column]
-        )
+        _fill(model, code, size, given, by_count[column], by_first[:, column], by_total[:, column])
     lengths, best = np.empty((slices, len(pairs))), np.empty(slices, np.int16)
     look_up(outcomes, by_count, by_first, by_total, lengths, best)
     return lengths, best
@@ -48,7 +47,7 @@ def _fill(
     model: Any,
     code: Code,
     size: int,
-    uncoded: int,
+    given: int,
     by_count: Array,
     by_first: Array,
     by_total: Array,
@@ -60,6 +59,7 @@ def _fill(
     by_count[: top + 1] = model.lengths_at(counts[:, None], mean)
     by_count[top + 1 :] = np.inf
     by_total[: totals.size] = code.excess(model, size, totals) - model.excess(size, totals, mean)
-    if uncoded:
+    if given or code.needs_first(model):
         first = code.head_excess(model, 1, counts) - model.excess(1, counts, mean)
         by_first[: top + 1] = -(by_count[: top + 1] + first)
+        by_first[: top + 1] += 0 if given else first_length(model, counts)
