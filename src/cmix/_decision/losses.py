@@ -162,7 +162,7 @@ class Matrix(Loss):
 
 @dataclass(frozen=True, repr=False)
 class Function(Loss):
-    """A vectorised callable `function(estimate, x)`, minimised over the values that X can take."""
+    """A vectorised callable `function(estimate, x)`, minimised over the range of X."""
 
     function: Callable[[Array, Array], Array]
 
@@ -173,7 +173,10 @@ class Function(Loss):
         return self.function(*np.broadcast_arrays(estimate, x))
 
     def decide(self, law: Law) -> Array:
-        return law.discrete(self).best_value(self.function)
+        return law.best_value(self.function)
+
+    def risk(self, law: Law, estimate: Array) -> Array:
+        return law.risk(self, estimate)
 
     def __repr__(self) -> str:
         return getattr(self.function, "__name__", repr(self.function))

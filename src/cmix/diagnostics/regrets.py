@@ -6,14 +6,14 @@ from cmix._data.summaries import CLEAN, Summary, pick
 from cmix._decision.averaging import Need
 from cmix._decision.laws import Law
 from cmix._decision.laws.binomial import BinomialMixture
-from cmix._decision.losses import Loss
+from cmix._decision.losses import Function, Loss
 from cmix._information.reading_law import thinned
 from cmix._mixture.mixture import Members, Mixture
 from cmix._typing import Array
 from cmix.diagnostics.members import MemberSet, count, evenly, take
 
 _MOST_ROWS = 1024  # beyond these, strata of the readings stand for the rest
-_MOST_PLAIN_ROWS = 256  # the same where the reading is all that varies
+_MOST_PLAIN_ROWS = 256  # the same where the reading is all that varies, or each row takes a search
 _FEWEST_MEMBERS = 32
 _TERMS = 2**18  # members times rows that one average or one search may take
 
@@ -23,10 +23,11 @@ class Regrets:
 
     def __init__(self, mixture: Mixture, loss: Loss) -> None:
         self.family, self.loss = mixture.family, loss
-        rows, self.shares = _strata(mixture.summary)
+        costly = isinstance(loss, Function) and self.family.alphabet is None
+        rows, self.shares = _strata(mixture.summary, costly)
         fitted = mixture.members_for(rows, Need.of(loss.kind))
         self.rows = rows | {CLEAN: fitted.evaluate(loss.decide, rows)}
-        terms = self.shares.size
+        terms = self.shares.size * (16 if costly else 1)
         if isinstance(fitted.law(pick(rows, slice(None), slice(1)), 1), BinomialMixture):
             terms *= 1 + int(rows["y"].max() ** 0.5) // 8  # each law is a table about this wide
         self.budget = max(_TERMS // terms, _FEWEST_MEMBERS)
@@ -75,14 +76,14 @@ class Regrets:
             start, stop = max(best - reach, 0), min(best + reach + 1, size)
 
 
-def _strata(summary: Summary) -> tuple[dict[str, Array], Array]:
+def _strata(summary: Summary, costly: bool) -> tuple[dict[str, Array], Array]:
     """Rows, (1, R), and their shares of the positions. Strata are finest at the extremes."""
     summary = thinned(summary, "y")
     summary = summary.where(summary.counts[0] > 0)
     counts = summary.counts[0] / summary.size.item()
     rows = summary.rows | {"y": summary.column("y")[None]}
     plain = all(column.size == 1 for name, column in rows.items() if name != "y")
-    most = _MOST_PLAIN_ROWS if plain else _MOST_ROWS
+    most = _MOST_PLAIN_ROWS if plain or costly else _MOST_ROWS
     if counts.size <= most:
         return rows, counts
     order = np.argsort(rows["y"][0])

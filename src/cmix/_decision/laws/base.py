@@ -13,6 +13,8 @@ TIE = 1e-12  # relative; see the kernels in _core/ordered.pyx
 # its standard deviation ("spread"), or a probability or density ("size").
 Kind = Literal["mean", "root", "spread", "size"]
 
+LossFunction = Callable[[Array, Array], Array]  # of estimates and values of X, of one shape
+
 
 class Law:
     """The laws of X for U sets of weights and R rows.
@@ -48,7 +50,15 @@ class Law:
         """The smallest minimiser of E min(|x − X|, limit)."""
         raise NotImplementedError
 
-    def discrete(self, loss: Any) -> "DiscreteLaw":
+    def best_value(self, loss: LossFunction) -> Array:
+        """The estimate of least risk: a value of a discrete X, or any in a continuous X's range."""
+        raise NotImplementedError
+
+    def risk(self, loss: LossFunction, estimate: Array) -> Array:
+        """E loss(estimate, X)."""
+        return self.discrete(loss).expect(loss, estimate)
+
+    def discrete(self, loss: object) -> "DiscreteLaw":
         """This law as a discrete one, which `loss` needs."""
         raise NotImplementedError
 
@@ -68,7 +78,7 @@ class Law:
 class DiscreteLaw(Law):
     """Laws on finitely many values, to which every loss applies."""
 
-    def discrete(self, loss: Any) -> "DiscreteLaw":
+    def discrete(self, loss: object) -> "DiscreteLaw":
         return self
 
     def mode(self) -> Array:
@@ -76,10 +86,6 @@ class DiscreteLaw(Law):
 
     def best_row(self, loss: Array) -> Array:
         """The row of `loss[estimate, x]` with the least risk."""
-        raise NotImplementedError
-
-    def best_value(self, loss: Callable[[Array, Array], Array]) -> Array:
-        """The value of X with the least risk under `loss(estimate, x)`."""
         raise NotImplementedError
 
     def expect(self, term: Callable[[Array, Array], Array], x: Any, index: bool = False) -> Array:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from cmix._core.binomial import add_binomial_mixture
-from cmix._decision.laws.base import TIE, DiscreteLaw
+from cmix._decision.laws.base import TIE, DiscreteLaw, LossFunction
 from cmix._decision.laws.blend import Blend
 from cmix._decision.laws.table import Table
 from cmix._errors import ConvergenceError
@@ -102,7 +102,7 @@ class BinomialMixture(DiscreteLaw):
             lambda table: table.best_row(loss[:, : table.values.size]), from_zero=top
         )
 
-    def best_value(self, loss: Callable[[Array, Array], Array]) -> Array:
+    def best_value(self, loss: LossFunction) -> Array:
         def on_table(table: Table, trials: Array) -> Array:
             first = np.zeros(trials.shape) if table.first is None else table.first
             if table.first is None and table.values.size <= 256:
@@ -220,9 +220,7 @@ def _blocks(widths: Array) -> Iterator[tuple[slice, slice]]:
             yield slice(start, start + sets), slice(row, row := row + max(1, int(fitting)))
 
 
-def _best_in_window(
-    loss: Callable[[Array, Array], Array], masses: Array, values: Array, reading: float
-) -> Array:
+def _best_in_window(loss: LossFunction, masses: Array, values: Array, reading: float) -> Array:
     inside = values <= reading
     if inside.sum() > MAX_CALLABLE_SPREAD:
         raise ConvergenceError(_too_wide(reading, MAX_CALLABLE_SPREAD))

@@ -7,7 +7,8 @@ import numpy as np
 
 from cmix._core.normal_tails import add_surveys
 from cmix._core.sums import add_weighted_sum
-from cmix._decision.laws.base import TIE, DiscreteLaw, Law
+from cmix._decision.laws import any_loss
+from cmix._decision.laws.base import TIE, DiscreteLaw, Law, LossFunction
 from cmix._decision.laws.humps import best_of_humps
 from cmix._decision.laws.quantiles import quantiles
 from cmix._decision.laws.table import Table
@@ -135,11 +136,27 @@ class Blend(Law):
         above = self._average(self._parts, lambda piece, _: piece.sf(at), None)
         return np.minimum(np.minimum(below, above + self.null_probability()), 1)
 
-    def discrete(self, loss: Any) -> DiscreteLaw:
-        if any(piece.continuous for piece in self.pieces):
+    @property
+    def continuous(self) -> bool:
+        """Whether X has a continuous part."""
+        return any(piece.continuous for piece in self.pieces)
+
+    def best_value(self, loss: LossFunction) -> Array:
+        if not self.continuous:
+            return self.discrete(loss).best_value(loss)
+        return any_loss.least_risk(self, loss).reshape(self.shape)
+
+    def risk(self, loss: LossFunction, estimate: Array) -> Array:
+        if not self.continuous:
+            return super().risk(loss, estimate)
+        estimates = np.broadcast_to(estimate, self.shape).astype(float).ravel()
+        return any_loss.risks(self, loss, estimates).reshape(self.shape)
+
+    def discrete(self, loss: object) -> DiscreteLaw:
+        if self.continuous:
             raise ValueError(
                 f"loss={loss!r} needs a discrete X, and this family's has a continuous part; use "
-                '"squared", "absolute", cmix.Pinball or cmix.TruncatedAbsolute'
+                '"squared", "absolute", cmix.Pinball, cmix.TruncatedAbsolute or a callable'
             )
         places = [
             np.arange(min(np.max(piece.trials), _MAX_VALUES) + 1.0)
@@ -160,16 +177,16 @@ class Blend(Law):
         if not any(piece.continuous or isinstance(piece, Point) for piece in self.pieces):
             return self.discrete("absolute").quantile(q)
         levels = np.broadcast_to(q * (1 - TIE), self.shape).ravel()
-        return quantiles(self._in_one_row(), levels).reshape(self.shape)
+        return quantiles(self.in_one_row(), levels).reshape(self.shape)
 
     def truncated(self, limit: float) -> Array:
-        law = self._in_one_row()
+        law = self.in_one_row()
         best = best_of_humps(law, limit)
         if (rest := np.flatnonzero(np.isnan(best))).size:
             best[rest] = least_truncated_risk(law.take(rest), limit)
         return best.reshape(self.shape)
 
-    def _in_one_row(self) -> "Blend":
+    def in_one_row(self) -> "Blend":
         """The same laws with U = 1, so that any of them can be picked out."""
         if self.shape[0] == 1:
             return self._of_parts(self._parts, self.weights, self.shape[1])

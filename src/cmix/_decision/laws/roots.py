@@ -1,13 +1,14 @@
-"""Roots of many functions at once."""
+"""Roots and minima of many functions at once."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from cmix._typing import Array
+from cmix._typing import Array, Real
 
 _NEWTON_STEPS = 12
+_GOLDEN = (3 - 5**0.5) / 2
+_MOST_STEPS = 100
 _SIGN = np.int64(-(2**63))
 
 
@@ -16,7 +17,7 @@ def rising_root(
     low: Array,
     high: Array,
     guess: Array,
-    small: Any,
+    small: Real,
 ) -> Array:
     """Where each function, negative just above `low` and not at `high`, stops being negative.
 
@@ -42,6 +43,44 @@ def rising_root(
             root[which], going = np.where(converged, x, high), np.flatnonzero(going)
             which, low, high, x, small = (a[going] for a in (which, low, high, x, small))
     return root
+
+
+def bracketed_minimum(
+    function: Callable[[Array, Array], Array], which: Array, points: Array, step: float
+) -> tuple[Array, Array]:
+    """The place, within about `step`, and the value of a minimum of each `function(which, x)`.
+
+    `points`, (3, N), are the ends of each search and a start between them. This is Brent's method:
+    a parabola through the three best points while that closes in fast, and else a golden section.
+    """
+    places, least = points[1].copy(), np.empty(which.size)
+    values = function(np.tile(which, 3), points.ravel()).reshape(3, -1)
+    low, high, left = points[0], points[2], np.arange(which.size)
+    order = np.argsort(values[[1, 0, 2]], axis=0, kind="stable")
+    x, f = (np.take_along_axis(a[[1, 0, 2]], order, axis=0) for a in (points, values))
+    last = before = high - low
+    for _ in range(_MOST_STEPS):
+        places[left], least[left] = x[0], f[0]
+        going = np.maximum(x[0] - low, high - x[0]) > 2 * step
+        if not going.any():
+            break
+        left, low, high, last, before, x, f = (
+            a[..., going] for a in (left, low, high, last, before, x, f)
+        )
+        r, q = (x[0] - x[1]) * (f[0] - f[2]), (x[0] - x[2]) * (f[0] - f[1])
+        move = ((x[0] - x[1]) * r - (x[0] - x[2]) * q) / (2 * (q - r))
+        wider = np.where(x[0] - low > high - x[0], low, high) - x[0]
+        trusted = (abs(move) < abs(before) / 2) & (low < x[0] + move) & (x[0] + move < high)
+        before, last = np.where(trusted, last, wider), np.where(trusted, move, _GOLDEN * wider)
+        new = x[0] + np.where(abs(last) < step, np.copysign(step, wider), last)
+        value = function(which[left], new)
+        better = value < f[0]
+        end, rises = np.where(better, x[0], new), better == (new > x[0])
+        low, high = np.where(rises, end, low), np.where(rises, high, end)
+        x, f = np.vstack([x, new]), np.vstack([f, value])
+        order = np.argsort(f, axis=0, kind="stable")[:3]
+        x, f = np.take_along_axis(x, order, axis=0), np.take_along_axis(f, order, axis=0)
+    return places, least
 
 
 def _midway(low: Array, high: Array) -> Array:

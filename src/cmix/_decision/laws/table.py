@@ -7,7 +7,7 @@ import numpy as np
 
 from cmix._core.actions import least_risk
 from cmix._core.ordered import best_values
-from cmix._decision.laws.base import DiscreteLaw
+from cmix._decision.laws.base import DiscreteLaw, LossFunction
 from cmix._extremes import least
 from cmix._typing import Array
 
@@ -61,9 +61,15 @@ class Table(DiscreteLaw):
             )
         return _least_risk(self.masses, loss, np.arange(len(loss)))
 
-    def best_value(self, loss: Callable[[Array, Array], Array]) -> Array:
+    def best_value(self, loss: LossFunction) -> Array:
         masses, values = (self.masses, self.values) if self.rising else self._sorted()
-        return _least_risk(masses, loss_matrix(loss, values), values)
+        clean = values[None].repeat(values.size, axis=0)
+        matrix = losses_at(loss, clean.T.copy(), clean)
+        if not least(matrix) > -np.inf:
+            bad = np.argwhere(~(matrix > -np.inf))
+            estimate, x = values[bad[0]]
+            raise ValueError(f"loss({estimate}, {x}) is {matrix[*bad[0]]}; return a number or +inf")
+        return _least_risk(masses, matrix, values)
 
 
 def _least_risk(masses: Array, loss: Array, estimates: Array) -> Array:
@@ -73,23 +79,18 @@ def _least_risk(masses: Array, loss: Array, estimates: Array) -> Array:
     return np.where(masses.any(axis=-1), estimates[best], np.nan)
 
 
-def loss_matrix(loss: Callable[[Array, Array], Array], values: Array) -> Array:
-    """A callable loss on all pairs of values, as [estimate, x]."""
-    clean = values[None].repeat(values.size, axis=0)
+def losses_at(loss: LossFunction, estimates: Array, clean: Array) -> Array:
+    """A user's loss on arrays of one shape."""
     try:
-        matrix = np.asarray(loss(clean.T.copy(), clean), float)
+        losses = np.asarray(loss(estimates, clean), float)
     except (TypeError, ValueError) as error:
         raise TypeError(
             f"loss(estimate, x) must take two arrays and return one of their shape, but: {error}. "
             "Write it with NumPy's functions, or wrap it in np.vectorize"
         ) from error
-    if matrix.shape != clean.shape:
+    if losses.shape != clean.shape:
         raise ValueError(
-            f"loss(estimate, x) gave shape {matrix.shape} for arrays of shape {clean.shape}; "
+            f"loss(estimate, x) gave shape {losses.shape} for arrays of shape {clean.shape}; "
             "return each pair's own loss, with no sum or mean"
         )
-    if not least(matrix) > -np.inf:
-        bad = np.argwhere(~(matrix > -np.inf))
-        estimate, x = values[bad[0]]
-        raise ValueError(f"loss({estimate}, {x}) is {matrix[*bad[0]]}; return a number or +inf")
-    return matrix
+    return losses
