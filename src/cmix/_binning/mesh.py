@@ -31,7 +31,7 @@ class Mesh:
     """
 
     def __init__(
-        self, coordinates: BinCoordinates, rows: Mapping[str, Array], levels: Sequence[int]
+        self, coordinates: BinCoordinates, rows: Mapping[str, Array], levels: Sequence[int], least: int | None = None
     ) -> None:
         self.coordinates, self.rows = coordinates, rows
         u, v = coordinates.forward(SimpleNamespace(**{name: c[0] for name, c in rows.items()}))
@@ -54,7 +54,7 @@ class Mesh:
         kernels.census(self, min(1 + self.size // _CENSUS, 32), grid.ravel())
         order = self.across.fine.points.shape[1] if self.across else 1
         on_axes = grid[:-1, :-1] if self.across else grid[:-1]
-        self._i, self._j = i, j = np.nonzero(on_axes > 1.5 * ORDER * order - 1)
+        self._i, self._j = i, j = np.nonzero(on_axes >= (least or 1.5 * ORDER * order))
         self._grid_shape, self.population = grid.shape, grid[i, j]
         self.shape = (i.size, order, ORDER)
         self._fine = self._nodes_of("fine")

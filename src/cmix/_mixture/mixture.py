@@ -16,8 +16,9 @@ from cmix._lazy import once
 from cmix._mixture.batches import weighed_together
 from cmix._mixture.interface import Query
 from cmix._mixture.likelihood import SummaryLikelihood, total_log_likelihood
-from cmix._mixture.pseudo_observations import PseudoObservations, coordinates_near, heaviest
+from cmix._mixture.pseudo_observations import PseudoObservations, coordinates_near
 from cmix._mixture.refinement.members import Refinement
+from cmix._mixture.refinement.test_functions import heaviest
 from cmix._mixture.rule import Rule
 from cmix._plan import Plan, choose, thresholds
 from cmix._typing import Array, Named, Real

@@ -9,6 +9,7 @@ import numpy as np
 
 from cmix._binning.compression import Compression
 from cmix._binning.coordinates import BinCoordinates
+from cmix._binning.derived import derived
 from cmix._data.moments import sample_of
 from cmix._data.summaries import Summary, scattered
 from cmix._decision.averaging import Members
@@ -16,6 +17,8 @@ from cmix._errors import ConvergenceError
 from cmix._inference.members import Weights
 from cmix._mixture.interface import columns_read
 from cmix._mixture.likelihood import SummaryLikelihood, total_log_likelihood
+from cmix._mixture.refinement.error_scales import least_unit
+from cmix._mixture.refinement.test_functions import heaviest, row_count
 from cmix._plan import Plan
 from cmix._priors import typical_value
 from cmix._typing import Array, Named
@@ -210,15 +213,14 @@ def _reweighed(posterior: Weights, likelihood: SummaryLikelihood) -> Weights | N
     return posterior._replace(weights=weights)
 
 
-def heaviest(posterior: Weights, with_rivals: bool = False) -> Values:
-    """One sequence's heaviest member; then the most extreme of the plausible ones."""
-    members, weights = posterior.members, posterior.weights[0]
-    chosen = [weights.argmax()]
-    if with_rivals and (plausible := (weights > 0.02 * weights[chosen]).nonzero()[0]).size > 1:
-        for values in members.values():
-            some = values[0, plausible]
-            chosen += [plausible[some.argmin()], plausible[some.argmax()]]
-    return {name: values[0].take(chosen) for name, values in members.items()}
+def _formulas(family: Family, members: Values, rows: Named) -> tuple[Array, Array]:
+    """The first member's log-likelihood and mean of X, (2, R); and their units of error."""
+    first = Members(family, {name: v[None, :1] for name, v in members.items()}, np.ones((1, 1)))
+    size = row_count(rows)
+    law, terms = first.law(rows, size), family.log_likelihood(*first.arguments(rows))
+    sds = np.maximum(law.std(), least_unit(family) + 1e-300)
+    found = np.vstack([np.broadcast_to(terms, (1, 1, size))[0], law.mean()])
+    return found, np.vstack([np.ones(size), sds])
 
 
 def coordinates_near(
@@ -229,8 +231,7 @@ def coordinates_near(
     y = readings.column("y")
     sample = y[scattered(y.size, _CHART_SAMPLE)]
     coordinates = family.bin_coordinates(theta, sample) if sample.size else None
-    if coordinates and not is_built_in(
-        family
-    ):  # these two hold only for the formulas they were made for
-        return coordinates._replace(stand_ins=None, of_means=None)
-    return coordinates
+    if coordinates is None:
+        return derived(family.columns, rows, partial(_formulas, family, members))
+    # Sufficient statistics hold only for the formulas that they were made for.
+    return coordinates if is_built_in(family) else coordinates._replace(stand_ins=None)

@@ -1,7 +1,7 @@
 """Members made to measure for one question about some rows, where priors are continuous.
 
-The fitted nodes are accurate for means at the fitted rows. Other rows, and cdfs and predictions,
-may need more. An atom at a continuous parameter needs that parameter's own cdf, which no number of
+Step 2 checks its nodes on the means at a few of the fitted rows. Other rows, and cdfs and
+predictions, may need more. An atom at a continuous parameter needs that parameter's own cdf, which no number of
 nodes gives well.
 """
 
@@ -18,14 +18,16 @@ from cmix._errors import ConvergenceError
 from cmix._inference import integrator
 from cmix._inference.members import Likelihood, Probe, Weights
 from cmix._lazy import once
-from cmix._mixture.refinement.error_scales import ErrorScale, Values
-from cmix._mixture.refinement.test_functions import Probes, among, row_count, telling_rows
+from cmix._mixture.refinement.error_scales import ErrorScale, Values, least_unit
+from cmix._mixture.refinement.test_functions import Probes, among, heaviest, row_count, telling_rows
 from cmix._typing import Array, Named
 from cmix.families.base import Family
 
 _ROWS, _SAMPLED = 256, 4096  # that stand for a query's; and that a sample of it would miss
 _FEW = 512  # members; with more, the posterior is too wide for cdfs to vary little
 _SPREAD_ROWS, _SENSITIVE_ROWS, _CDFS = 6, 42, 60
+_SPANNED = 32  # fitted rows, among which step 2's own test functions leave no gap
+_SLIGHT, _NEARLY_QUADRATIC = 0.05, 0.005  # in X's standard deviations
 _NEAR_MISS = 10
 _RARE = 100  # one over the share of the members that explain a reading
 
@@ -54,8 +56,9 @@ class Refinement:
     def __call__(self, rows: Named, need: Need) -> Members:
         family, rows = self.family, {name: row for name, row in rows.items() if name != CLEAN}
         new = not among(rows, self.fitted, family.columns["y"].domain.whole)
-        if not new and (need is Need.MEANS or (need is Need.CDFS and family.alphabet is not None)):
-            return Members.of(family, self.posterior)
+        means = not new and (need is Need.MEANS or (need is Need.CDFS and family.alphabet is not None))
+        if means:
+            return self._for_fitted_means
         sources: list[Named] = [rows]
         if row_count(rows) > _SAMPLED:  # the fitted bins have rows like the rare ones
             same = all(column is self.fitted.get(name) for name, column in rows.items())
@@ -65,6 +68,27 @@ class Refinement:
         if last is None or last[0] != key:
             last = self._last[need] = key, _AtRows(self, some).members(need, new)
         return last[1]
+
+    @once
+    def _for_fitted_means(self) -> Members:
+        """Refined if some fitted row follows the parameters less smoothly than step 2's few did."""
+        if row_count(self.fitted) <= _SPANNED:
+            return Members.of(self.family, self.posterior)
+        fitted = Members(self.family, self.posterior.members, self.posterior.weights)
+        rows = self.fitted if row_count(self.fitted) <= _SAMPLED else self.likelihood.typical_rows
+        rows = _most_moved(self.family, rows, heaviest(self.posterior, True))
+        if rows["y"].size:
+            scale = ErrorScale(fitted, rows)
+            chosen, root = integrator().wide_sample(fitted.weights[0])
+            nodes = {name: column[0, chosen] for name, column in fitted.values.items()}
+            ours, checked = (
+                _beyond_quadratic(probe, nodes, root**2)
+                for probe in (scale.moments, self.likelihood.probe)
+            )
+            if ours > max(_NEARLY_QUADRATIC, 2 * checked):
+                probe = partial(_joined, [scale.moments, self.likelihood.probe])
+                return Members.of(self.family, _AtRows(self, rows).integrated(probe, False))
+        return Members.of(self.family, self.posterior)
 
 
 class _AtRows:
@@ -91,10 +115,10 @@ class _AtRows:
         if probes and new:  # a rule coarser than the fitted one may agree with its half by chance
             probes.append(self.likelihood.probe)
         if probes:
-            posterior = self._integrated(partial(_joined, probes), new)
+            posterior = self.integrated(partial(_joined, probes), new)
         return Members(self.family, posterior.members, posterior.weights, atom)
 
-    def _integrated(self, probe: Probe, new: bool) -> Weights:
+    def integrated(self, probe: Probe, new: bool) -> Weights:
         integrate = partial(integrator().integrate, self.likelihood, self.family.priors)
         try:
             return integrate(self.tol, probe)
@@ -161,6 +185,34 @@ class _AtRows:
         heights = np.linalg.lstsq(sample[np.ix_(rows, few)], cdfs[1:, first])[0]
         skeleton = {key: column[None, few] for key, column in members.items()}
         return MovingAtom(name, skeleton, Curves(knots, heights))
+
+
+def _most_moved(family: Family, rows: Named, members: Values) -> dict[str, Array]:
+    """The rows, as (P,) columns, at which X's law differs most from that under the first member."""
+    shape = 1, row_count(rows)
+    probes = Probes(family, {n: np.broadcast_to(c, shape)[0] for n, c in rows.items()})
+    means, variances = probes.moments(members)
+    sds = np.sqrt(variances)
+    unit = np.maximum(sds[:, :1], least_unit(family) / probes.unit + 1e-11 * abs(means[:, :1]))
+    moves = np.nan_to_num((abs(means - means[:, :1]) + abs(sds - sds[:, :1])) / unit).max(axis=1)
+    moved = np.flatnonzero(moves > _SLIGHT)
+    chosen = moved[np.argsort(-moves[moved], kind="stable")[:_SENSITIVE_ROWS]]
+    return {name: column[0].take(chosen, mode="clip") for name, column in rows.items()}
+
+
+def _beyond_quadratic(probe: Probe, nodes: Values, weights: Array) -> float:
+    """The most that a quadratic in the parameters leaves of a standardised moment of X, as rms."""
+    means, variances = probe(nodes)
+    means = means - np.einsum("pk,k->p", means, weights)[:, None]
+    spreads = np.einsum("pk,k->p", means**2 + variances, weights)[:, None] + 1e-300
+    terms = np.vstack([means / np.sqrt(spreads), variances / spreads / 2]) * np.sqrt(weights)
+    table = np.array([*nodes.values()], float)
+    table -= np.einsum("pk,k->p", table, weights)[:, None]
+    table = np.vstack([np.ones(len(weights)), table / (abs(table).max(axis=1)[:, None] + 1e-300)])
+    first, second = np.triu_indices(len(table))
+    basis = np.linalg.qr((table[first] * table[second] * np.sqrt(weights)).T)[0]
+    fitted = np.einsum("pj,kj->pk", np.einsum("pk,kj->pj", terms, basis), basis)
+    return float(np.linalg.norm(terms - fitted, axis=1).max())
 
 
 def _masses(probes: Probes, name: str, members: Values) -> Array:

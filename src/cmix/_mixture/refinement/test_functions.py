@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from cmix._data.summaries import Summary
+from cmix._inference.members import Weights
 from cmix._typing import Array
 from cmix.families.base import Family
 from cmix.pieces import Atoms, Piece
@@ -25,6 +26,17 @@ _CELL = 0.15  # the side of a cell of rows, on a logarithmic scale
 def row_count(rows: Rows) -> int:
     """R."""
     return max(column.shape[1] for column in rows.values())
+
+
+def heaviest(posterior: Weights, with_rivals: bool = False) -> dict[str, Array]:
+    """One sequence's heaviest member; then the most extreme of the plausible ones."""
+    members, weights = posterior.members, posterior.weights[0]
+    chosen = [weights.argmax()]
+    if with_rivals and (plausible := (weights > 0.02 * weights[chosen]).nonzero()[0]).size > 1:
+        for values in members.values():
+            some = values[0, plausible]
+            chosen += [plausible[some.argmin()], plausible[some.argmax()]]
+    return {name: values[0].take(chosen) for name, values in members.items()}
 
 
 def among(rows: Rows, fitted: Rows, whole: bool) -> bool:
