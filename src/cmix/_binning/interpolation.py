@@ -22,7 +22,7 @@ def interpolated(
     tol: float,
     few: float = 4096,
     density: bool = False,
-    level: int | None = None,
+    level: int = 0,
 ) -> Array:
     """`function` at each row, within tol · `unit`; with no unit, within a relative tol.
 
@@ -30,8 +30,6 @@ def interpolated(
     do `few` rows or fewer. A `density` may peak between nodes at which it has all underflowed.
     """
     size = max(column.size for column in rows.values())
-    if level is None:  # finer cells seldom need a second pass, but have four times the nodes
-        level = int(size > 8 * few and few >= 4096)
     if size <= few or level > _FINEST:
         return function(rows)
     mesh = Mesh(coordinates, rows, (level, level))
@@ -47,8 +45,13 @@ def interpolated(
         # A jump must fail however small it is, as between two rows of a loss matrix.
         allowance = np.minimum(tol * units, 1e-2 * np.ptp(values, axis=(1, 2)))
     polynomials = mesh.polynomials(values)
-    trusted = 4 * mesh.roughness(polynomials).sum(axis=0) <= allowance
+    errors = mesh.roughness(polynomials).sum(axis=0) * (0.5 if coordinates.analytic else 4)
+    trusted = errors <= allowance
     trusted &= np.isfinite(values).all(axis=(1, 2))
+    rough = mesh.population[~trusted]
+    crowded = rough[rough > 16 * values[0].size].sum()  # rows that finer cells may serve
+    if crowded > size / 4 and level == 0:  # then those of all rows cost less than picking them out
+        return interpolated(coordinates, rows, function, unit, tol, few, density, 1)
     results, rest = mesh.interpolate(polynomials, trusted)
     if unit is None:
         # A probability next to 1 must not overshoot it.
@@ -58,9 +61,7 @@ def interpolated(
         results[abs(results) <= rounding] = 0
     if rest.size:
         rest, blind = coordinates.split_blind(rows, rest)
-        rough = mesh.population[~trusted]
-        crowded = rough[rough > 16 * values[0].size].sum() > rest.size / 2
-        finer = level + 2 if crowded else _FINEST + 1
+        finer = level + 1 + (level > 0) if crowded > rest.size / 2 else _FINEST + 1
         del mesh
         others = pick(rows, slice(1), rest)
         results[rest] = interpolated(coordinates, others, function, unit, tol, few, density, finer)[
