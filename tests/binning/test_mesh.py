@@ -77,7 +77,9 @@ def test_results_equal_those_without_a_mesh(case):
 
     fit, *meshed = results()
     likelihood = fit._mixtures[0][1].likelihood
-    assert likelihood.reduced.counts.size < likelihood.readings.counts.size, "it needs stand-ins"
+    assert likelihood.reduced.counts.size < likelihood.readings.counts.size, (
+        "it needs pseudo-observations"
+    )
     with planning(PLAIN):
         exact_fit, mean, std, low, above = results()
     for found, wanted in zip(meshed[:3], (mean, std, low), strict=True):
@@ -107,7 +109,7 @@ def test_nodes_sum_polynomials_as_the_rows_do(kinds):
     mesh = Mesh(coordinates, {"y": u[None], "v": v[None]}, (0, 0))
     counts = rng.random(T)
     moments, loose = mesh.moments(counts)
-    weights = mesh.stand_ins(moments)[1].ravel()
+    weights = mesh.pseudo_observations(moments)[1].ravel()
     np.testing.assert_array_equal(loose, mesh.rows_outside(np.ones(mesh.shape[0], bool)))
     assert loose.size < T / 4
 
@@ -165,7 +167,7 @@ def test_imprecise_readings_do_not_lead_the_first_guess_astray(family, name, tru
 
 
 @pytest.mark.parametrize(("scale", "sparsity"), [(3, 0.8), (300, 0.8), (300, 0.2)])
-def test_stand_ins_give_an_unknown_null_no_false_peak(scale, sparsity):
+def test_pseudo_observations_give_an_unknown_null_no_false_peak(scale, sparsity):
     family = cmix.NormalMeans(noise=UNKNOWN, sparsity=UNKNOWN)
     truth, errors = {"noise": 1, "mean": 3, "scale": scale, "sparsity": sparsity}, np.tile(se, 10)
     fit = cmix.fit(family.given(**truth).sample(errors.size, 0, se=errors)[1], family, se=errors)

@@ -7,7 +7,7 @@ import numpy as np
 from cmix._binning.axes import legendre_powers
 from cmix._binning.coordinates import BinCoordinates
 from cmix._binning.mesh import Mesh
-from cmix._data.summaries import Summary
+from cmix._data.summaries import Summary, pick
 from cmix._typing import Array
 
 _FINEST, _FINEST_ON_LINE = 5, 9
@@ -82,23 +82,24 @@ class Compression:
         return np.where(np.isfinite(values).all(axis=(0, 2, 3)), roughness * moments, np.inf)
 
     def summary(self, rough: bool = False) -> Summary:
-        """The rows' stand-ins, whose counts may be fractional or negative."""
+        """The rows' pseudo-observations, whose counts may be fractional or negative."""
         mesh = self.mesh
         if not self.trusted.any():
             return self.rows
-        nodes, weights = mesh.stand_ins(self.moments, rough)
+        nodes, weights = mesh.pseudo_observations(self.moments, rough)
         weights *= self.trusted[:, None, None]
         # Counts that never occur get a weight of rounding errors.
         used = np.flatnonzero(np.abs(weights) > 1e-12 * self.moments[:, :1, :1])
         loose = self.loose if self.trusted.all() else mesh.rows_outside(self.trusted)
         loose, blind = self.coordinates.split_blind(self.rows.rows, loose)
-        columns = {}
-        for name, column in self.rows.rows.items():
-            if column.size > 1:
-                own = nodes[name].take(used, axis=1, mode="clip")
-                column = np.concatenate([own, column[0][loose][None]], axis=1)
-            columns[name] = column
-        counts = np.concatenate([weights.ravel()[used], self.rows.counts[0][loose]])
+        counts = self.rows.counts[0][loose]
         if blind.size:
-            counts[used.size] = self.rows.counts[0][blind].sum()
+            counts[0] = self.rows.counts[0][blind].sum()
+        rest = Summary(pick(self.rows.rows, slice(1), loose), counts[None])
+        rest = rest.counted() if loose.size > used.size else rest
+        columns = dict(self.rows.rows)
+        for name in [name for name, column in columns.items() if column.size > 1]:
+            own = nodes[name].take(used, axis=1, mode="clip")
+            columns[name] = np.concatenate([own, rest.rows[name]], axis=1)
+        counts = np.concatenate([weights.ravel()[used], rest.counts[0]])
         return Summary(columns, counts[None], signed=True)

@@ -1,4 +1,4 @@
-"""How a family lays its rows out on a line or a plane."""
+"""Bin coordinates: a layout of rows on a line or a plane."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
@@ -33,11 +33,11 @@ class BinCoordinates(NamedTuple):
             may be "linear", if it is not negative and they are linear in it.
         forward: From a namespace of columns to the coordinates. The first may be `Scaled`, and
             the second constant.
-        backward: From the two coordinates to a dict of columns. Other columns are taken as 0.
+        backward: From the two coordinates to a dict of columns.
         analytic: Whether the log-likelihood is known to have no kinks, so that cells may be wider,
-            and members thinned.
+            and nodes reduced.
         levels: How often to halve each coordinate's cells from the start.
-        stand_ins: From one sequence and a tolerance to a few rows that serve all members in its
+        statistics: From one sequence and a tolerance to a few rows that serve all members in its
             place, or to None. The mesh then has no part in step 2.
         blind: A column, and its value in rows that say nothing. They lie in no cell, and are alike.
     """
@@ -47,8 +47,7 @@ class BinCoordinates(NamedTuple):
     backward: Callable[[Array, Array], Mapping[str, Array]]
     analytic: bool = True
     levels: tuple[int, int] = (0, 0)
-    stand_ins: Callable[[Summary, float], Summary | None] | None = None
-    of_means: "BinCoordinates | None" = None
+    statistics: Callable[[Summary, float], Summary | None] | None = None
     blind: tuple[str, float] | None = None
 
     def covers(self, rows: Mapping[str, Array]) -> bool:

@@ -47,7 +47,9 @@ class _Axis(NamedTuple):
         return (self.centre + self.unit * coordinate).clip(low, high)
 
 
-def derived(columns: Mapping[str, Column], rows: Named, formulas: Formulas) -> BinCoordinates | None:
+def derived(
+    columns: Mapping[str, Column], rows: Named, formulas: Formulas
+) -> BinCoordinates | None:
     """Coordinates of rows in which the reading and at most one other column vary; else None."""
     varying = [name for name, column in rows.items() if column.size > 1]
     if not (0 < len(varying) <= 2 and set(varying) <= columns.keys()):
@@ -71,7 +73,11 @@ def derived(columns: Mapping[str, Column], rows: Named, formulas: Formulas) -> B
     if first.domain.low > -1e300 or second.kind != "ratio" or second.odds or first.atoms:
         return found
     # The other column may be the reading's scale. Few nodes, and few rows left over, decide.
-    return min(found, _relative(first, second, sample, found.blind), key=lambda c: _cost(c, sample, formulas))
+    return min(
+        found,
+        _relative(first, second, sample, found.blind),
+        key=lambda c: _cost(c, sample, formulas),
+    )
 
 
 def _axis(name: str, domain: Domain, sample: Array) -> _Axis:
@@ -110,7 +116,10 @@ def _jumps(axis: _Axis, column: Array, sample: Named, formulas: Formulas) -> Arr
         steps, inside = np.ones(values.size), values - axis.centre >= _EXACT_COUNTS
     else:
         unit = axis.unit if axis.kind == "line" else 0
-        steps, inside = 1e-8 * unit + 1e-13 * abs(values) * (1 if unit else 1e4), np.isfinite(values)
+        steps, inside = (
+            1e-8 * unit + 1e-13 * abs(values) * (1 if unit else 1e4),
+            np.isfinite(values),
+        )
     inside &= (values - 2 * steps > axis.domain.low) & (values + 2 * steps < axis.domain.high)
     if not inside.any():
         return values[:0]

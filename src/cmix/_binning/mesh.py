@@ -1,4 +1,4 @@
-"""Rows sorted into the cells of a coordinates."""
+"""Rows sorted into the cells of their bin coordinates."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -31,7 +31,11 @@ class Mesh:
     """
 
     def __init__(
-        self, coordinates: BinCoordinates, rows: Mapping[str, Array], levels: Sequence[int], least: int | None = None
+        self,
+        coordinates: BinCoordinates,
+        rows: Mapping[str, Array],
+        levels: Sequence[int],
+        least: int | None = None,
     ) -> None:
         self.coordinates, self.rows = coordinates, rows
         u, v = coordinates.forward(SimpleNamespace(**{name: c[0] for name, c in rows.items()}))
@@ -93,7 +97,9 @@ class Mesh:
         loose = kernels.spread(self, self._slots(np.ones(self.shape[0], bool)), counts, parts)
         return parts[:, :-1].sum(axis=0), loose
 
-    def stand_ins(self, moments: Array, rough: bool = False) -> tuple[dict[str, Array], Array]:
+    def pseudo_observations(
+        self, moments: Array, rough: bool = False
+    ) -> tuple[dict[str, Array], Array]:
         """Nodes, and weights, some negative, under which they sum any polynomial as the rows do."""
         along, across = self._nodes_of("rough") if rough else self._fine
         kept = moments[:, : across.points.shape[1], : along.points.shape[1]]

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from cmix._data.counting import counted
 from cmix._extremes import Extent, extent
 from cmix._lazy import once
 from cmix._typing import Array
 
 CLEAN = "clean value"  # a column of values of X; no keyword of a family can have this name
-_MAX_SORTED = 2**18  # rows of several columns that are worth searching for repeats
 
 
 def pick(arrays: Mapping[str, Array], *index: Any) -> dict[str, Array]:
@@ -42,8 +42,8 @@ class Summary:
     Attributes:
         rows: One float array per column, each broadcasting to (B, R).
         counts: (B, R) floats. A row of count 0 is ignored.
-        signed: Whether the rows are stand-ins, whose counts may be negative.
-        formula: For stand-ins with columns of their own, what replaces a family's `log_likelihood`.
+        signed: Whether the rows are pseudo-observations, whose counts may be negative.
+        formula: For statistics with columns of their own, what replaces a family's `log_likelihood`.
     """
 
     signed = False
@@ -126,16 +126,12 @@ class Summary:
             rows[name] = np.hstack(
                 [np.broadcast_to(part.rows[name], (sets, part.counts.shape[1])) for part in both]
             )
-        counts = np.hstack([self.counts, other.counts])
-        whole = all(len(column) == 1 and not (column[0, :64] % 1).any() for column in rows.values())
-        if not (whole and counts.size) or (len(rows) > 1 and counts.shape[1] > _MAX_SORTED):
-            return Summary(rows | constants, counts)
-        table = np.vstack(list(rows.values()))
-        order = np.lexsort(table)
-        table = table[:, order]
-        starts = np.flatnonzero(np.r_[True, (table[:, 1:] != table[:, :-1]).any(axis=0)])
-        rows = {name: column[None, starts] for name, column in zip(rows, table, strict=True)}
-        return Summary(rows | constants, np.add.reduceat(counts[:, order], starts, axis=1))
+        return Summary(rows | constants, np.hstack([self.counts, other.counts])).counted()
+
+    def counted(self) -> "Summary":
+        """The same sequences with each repeated row held once, unless repeats are rare."""
+        rows, counts = counted(self.rows, self.counts)
+        return self if counts is self.counts else Summary(rows, counts)
 
     def distinct(self) -> tuple["Summary", Array | None]:
         """The different sequences, and which of them each sequence is; None if all differ."""
@@ -158,6 +154,6 @@ class Tally(Summary):
     def __getattr__(self, name: str) -> Any:
         if name not in ("rows", "counts"):
             raise AttributeError(name)
-        counted = self._count()
-        self.rows, self.counts = counted.rows, counted.counts
+        summary = self._count()
+        self.rows, self.counts = summary.rows, summary.counts
         return getattr(self, name)

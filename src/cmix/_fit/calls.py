@@ -1,29 +1,60 @@
 """The four steps, wired together: summarise, weigh, decide, apply."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
 from cmix._data.containers import is_chunked, opened
 from cmix._data.positions import Positions
-from cmix._decision.losses import as_loss, check_level
+from cmix._decision.losses import Loss, as_loss, check_level
 from cmix._fit import shortcut
 from cmix._fit.fitted import Fit
+from cmix._fit.result_types import Labelled, Readings
 from cmix._fit.steps import check_call, estimate, read, weigh
+from cmix._plan import Method
+from cmix._typing import Array
 from cmix.families.base import Family
-from cmix.families.recording import keeps_recordings
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+
+@overload
+def denoise(
+    y: Readings,
+    family: Family,
+    loss: object = None,
+    *,
+    method: Method = "mixture",
+    axis: object = None,
+    out: None = None,
+    **per_position: object,
+) -> Readings: ...
+
+
+@overload
+def denoise(
+    y: "ArrayLike",
+    family: Family,
+    loss: object = None,
+    *,
+    method: Method = "mixture",
+    axis: object = None,
+    out: Array | None = None,
+    **per_position: object,
+) -> Array: ...
 
 
 @np.errstate(all="ignore")
 def denoise(
     y: Any,
     family: Family,
-    loss: Any = None,
+    loss: object = None,
     *,
-    method: str = "mixture",
-    axis: Any = None,
-    out: Any = None,
-    **per_position: Any,
+    method: Method = "mixture",
+    axis: object = None,
+    out: object = None,
+    **per_position: object,
 ) -> Any:
     """The best estimate of the clean value behind each reading.
 
@@ -42,22 +73,21 @@ def denoise(
         The estimates, in y's shape and container.
     """
     check_call(family, method)
-    loss = as_loss(loss, family)
+    rule = as_loss(loss, family)
     if axis is None and out is None and not per_position and family.tabulates:
         if type(y) is np.ndarray:
-            estimates = shortcut.denoised(y, family, loss, method)
+            estimates = shortcut.denoised(y, family, rule, method)
         elif is_chunked(y):
             estimates = None
         else:
             y = opened("y", y)
-            estimates = shortcut.denoised_in_container(y, family, loss, method)
+            estimates = shortcut.denoised_in_container(y, family, rule, method)
         if estimates is not None:
             return estimates
-    return _denoised(read(y, per_position, family, axis), family, method, loss, out)
+    return _denoised(read(y, per_position, family, axis), family, method, rule, out)
 
 
-@keeps_recordings
-def _denoised(positions: Any, family: Family, method: str, loss: Any, out: Any) -> Any:
+def _denoised(positions: Any, family: Family, method: str, loss: Loss, out: object) -> Any:
     if positions.lazy:
         if out is not None:
             positions.check_out(out, positions.dtype)
@@ -70,13 +100,13 @@ def _denoised(positions: Any, family: Family, method: str, loss: Any, out: Any) 
 
 @np.errstate(all="ignore")
 def fit(
-    y: Any,
+    y: "ArrayLike | Labelled",
     family: Family,
     *,
-    method: str = "mixture",
-    axis: Any = None,
+    method: Method = "mixture",
+    axis: object = None,
     tol: float | None = None,
-    **per_position: Any,
+    **per_position: object,
 ) -> Fit:
     """Weighs a family's members by the readings.
 
@@ -95,9 +125,13 @@ def fit(
     return fit_with_positions(y, family, method, axis, tol, per_position)[0]
 
 
-@keeps_recordings
 def fit_with_positions(
-    y: Any, family: Family, method: str, axis: Any, tol: float | None, per_position: dict[str, Any]
+    y: object,
+    family: Family,
+    method: str,
+    axis: object,
+    tol: float | None,
+    per_position: dict[str, object],
 ) -> tuple[Fit, Positions]:
     """`fit`, and the checked readings, which `estimate` can use without another pass."""
     check_call(family, method)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from cmix._core.tally import survey, tally
 from cmix._data.positions import Positions
 from cmix._data.summaries import CLEAN, Summary
 from cmix._errors import Impossible
@@ -73,9 +72,6 @@ class Paired(Family):
         at_atom = np.isin(rows[CLEAN], places)
         return at_atom | (rows[CLEAN] == rows["y"]) if on_reading else at_atom
 
-    def bin_coordinates(self, theta: Any, sample: Array) -> None:
-        return None
-
     def modes(self, summary: Summary) -> Sequence[Mapping[str, float]]:
         return self.base.modes(summary)
 
@@ -83,7 +79,7 @@ class Paired(Family):
 def self_information(mixture: Mixture, x: Array, readings: Summary) -> float:
     """−ln Q(x | y) for one sequence, which has a row for each of the clean values `x`, (1, n)."""
     family = mixture.family
-    pairs = _counted(Summary(readings.rows | {CLEAN: x}, readings.counts))
+    pairs = Summary(readings.rows | {CLEAN: x}, readings.counts).counted()
     if not x.size:
         return 0.0
     if mixture.method == "plugin":
@@ -93,7 +89,7 @@ def self_information(mixture: Mixture, x: Array, readings: Summary) -> float:
         return (log_likelihood - total_log_likelihood(Paired(family), pairs, members)).item()
     if pairs.counts is not readings.counts:
         readings = Summary({name: pairs.rows[name] for name in readings.rows}, pairs.counts)
-    log_evidence = Mixture(family, _counted(readings), "mixture", mixture.tol).log_evidence.item()
+    log_evidence = Mixture(family, readings.counted(), "mixture", mixture.tol).log_evidence.item()
     try:
         return log_evidence - _log_joint_evidence(family, pairs, mixture.tol)
     except Impossible:
@@ -117,28 +113,6 @@ def _log_joint_evidence(family: Family, pairs: Summary, tol: float | None) -> fl
             summary = Summary(rows.by_position().columns, pairs.counts)
         total += Mixture(factor, summary, "mixture", tol).log_evidence.item()
     return total
-
-
-def _counted(summary: Summary) -> Summary:
-    """Counts equal rows of small whole numbers, which makes the rest independent of T."""
-    varying = {name: row for name, row in summary.rows.items() if row.size > 1}
-    extents = [survey(row)[:2] for row in varying.values()]
-    sizes = [high + 1 for _, high in extents]
-    span = math.prod(sizes)
-    if not varying or min(extents)[0] < 0 or span > 2**53:
-        return summary
-    if summary.counts.strides[1] and (summary.counts != 1).any():
-        return summary
-    keys, *others = varying.values()
-    for row, size in zip(others, sizes[1:], strict=True):
-        keys = keys * size + row
-    if span <= keys.size:
-        counts = tally(keys, 0, span)[0]
-        keys, counts = np.flatnonzero(counts), counts[counts > 0]
-    else:
-        keys, counts = np.unique(keys.astype(np.int64), return_counts=True)
-    rows = zip(varying, np.unravel_index(keys, sizes), strict=True)
-    return Summary(summary.rows | {name: 1.0 * row[None] for name, row in rows}, 1.0 * counts[None])
 
 
 def _atoms(family: Family, rows: Mapping[str, Array]) -> tuple[Array, bool]:

@@ -19,7 +19,6 @@ from cmix._inference.members import Weights
 from cmix._mixture.mixture import Members, Mixture, Rule, Statistic
 from cmix._typing import Array, Generator, Real
 from cmix.families.base import Family
-from cmix.families.recording import keeps_recordings
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -141,12 +140,10 @@ class Posterior(Generic[Result_co]):
         return self._applied(self._rules(statistic, kind), dtype)
 
     @np.errstate(all="ignore")
-    @keeps_recordings
     def _applied(self, rules: list[tuple[slice, Rule]], dtype: np.dtype[Any] = _FLOAT) -> Result_co:
         return self._positions.apply(rules, dtype)
 
     @np.errstate(all="ignore")
-    @keeps_recordings
     def _at(self, statistic: Callable[[Law, Real], Array], x: "ArrayLike") -> Result_co:
         values, positions = self._positions.beside("x", x, widen=True)
         values = (values if values.ndim else np.asarray(values)).astype(float)
@@ -189,7 +186,6 @@ def last_discovery(ranked: Array, masses: Array, numbers: Array, fdr: float) -> 
     return ranked.max(axis=1, keepdims=True, where=within, initial=-1)
 
 
-@keeps_recordings
 def draw_sequences(
     positions: Positions,
     sources: Iterable[Source],

@@ -1,24 +1,28 @@
 """The steps that `denoise`, `fit` and a fit's methods share."""
 
 import importlib
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, get_args
 
 import numpy as np
 
 from cmix._data.containers import is_chunked
 from cmix._data.positions import Positions
 from cmix._data.summaries import Summary
+from cmix._decision.losses import Loss
 from cmix._errors import Impossible
 from cmix._fit import blame
-from cmix._mixture.mixture import METHODS, Mixture, mixtures
+from cmix._mixture.interface import Inference
+from cmix._mixture.mixture import Mixture, mixtures
 from cmix._mixture.rule import Rule
+from cmix._plan import Method
 from cmix.families.base import Family, check_family
-from cmix.families.recording import keeps_recordings
+
+_METHODS = get_args(Method)
 
 
 def read(
-    y: Any, per_position: dict[str, Any], family: Family, axis: Any, keep: bool = False
+    y: object, per_position: dict[str, object], family: Family, axis: object, keep: bool = False
 ) -> Positions:
     """Checks a call's data; step 1's summary then comes from its `readings`."""
     if type(y) is np.ndarray or not is_chunked(y):
@@ -31,10 +35,10 @@ def chunked() -> Any:
     return importlib.import_module("cmix._fit.chunked")
 
 
-def check_call(family: Any, method: Any) -> None:
+def check_call(family: object, method: object) -> None:
     """Refuses what is not a family, or not a method."""
     check_family(family, "give y first")
-    if not isinstance(method, str) or method not in METHODS:
+    if not isinstance(method, str) or method not in _METHODS:
         raise ValueError(
             f'method={method!r} is unknown; use "mixture" or "plugin", or for the oracle a '
             "family with no unknowns, from family.given(…)"
@@ -51,8 +55,13 @@ def weigh(
         blame.refuse(error, positions, error.slice_index)
 
 
-@keeps_recordings
-def estimate(positions: Positions, weighed: Any, family: Family, loss: Any, out: Any) -> Any:
+def estimate(
+    positions: Positions,
+    weighed: Iterable[tuple[slice, Inference]],
+    family: Family,
+    loss: Loss,
+    out: object,
+) -> Any:
     """Steps 3 and 4."""
     dtype = loss.dtype(family, positions.dtype)
     if out is not None:

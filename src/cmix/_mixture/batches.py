@@ -4,13 +4,14 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from cmix._data.stacking import stacked
 from cmix._data.summaries import Summary, pick
 from cmix._inference import MAX_CONTINUOUS, integrator
 from cmix._inference.members import QUADRATURE_TOL, Weights, certain
 from cmix._mixture.likelihood import SummaryLikelihood, total_log_likelihood
 from cmix._mixture.refinement.test_functions import Probes, ranked_rows
 from cmix._plan import thresholds
-from cmix._priors import Continuous
+from cmix._priors import Continuous, typical_value
 from cmix._typing import Array
 from cmix.families.base import Family
 
@@ -73,8 +74,15 @@ def _alike(family: Family, first: Family, readings: Summary) -> bool:
             prior.formula.kind and type(prior) is type(other)
         ):
             return False
-    # What stands in for an exact reading's error depends on the priors.
-    return "se" not in readings.rows or readings.extent("se").low > 0
+    # At an end of a column's domain, such as an error of 0, the formulas may follow the priors.
+    columns = [name for name in family.columns if name != "y"]
+    if family is first or all(
+        readings.extent(n).low > family.columns[n].domain.low for n in columns
+    ):
+        return True
+    member = {name: np.full((1, 1), typical_value(prior)) for name, prior in family.priors.items()}
+    ours, theirs = (total_log_likelihood(own, readings, member) for own in (family, first))
+    return bool(ours == theirs)
 
 
 class _Sequences:
@@ -82,9 +90,9 @@ class _Sequences:
 
     def __init__(self, likelihoods: list[SummaryLikelihood]) -> None:
         self.family = likelihoods[0].family
-        self.reduced = _stacked([likelihood.reduced for likelihood in likelihoods])
+        self.reduced = stacked([likelihood.reduced for likelihood in likelihoods])
         same = all(each.reduced is each.readings for each in likelihoods)
-        readings = self.reduced if same else _stacked([each.readings for each in likelihoods])
+        readings = self.reduced if same else stacked([each.readings for each in likelihoods])
         self.telling = ranked_rows(self.family, readings)
         self.constants = {name: row for name, row in readings.rows.items() if row.size == 1}
 
@@ -95,17 +103,3 @@ class _Sequences:
     def probe(self, chosen: Array, members: Mapping[str, Array]) -> tuple[Array, Array]:
         rows = {name: column[:, chosen] for name, column in self.telling.items()}
         return Probes(self.family, rows | self.constants).moments(members)
-
-
-def _stacked(each: list[Summary]) -> Summary:
-    """Sequences as one batch. A short one is padded with its last row, at a count of 0."""
-    lengths = np.array([one.counts.shape[1] for one in each])[:, None]
-    steps = np.arange(lengths.max())
-    places = lengths.cumsum()[:, None] - lengths + np.minimum(steps, lengths - 1)
-    rows = {}
-    for name in each[0].rows:
-        column = np.concatenate([one.column(name) for one in each])
-        constant = name != "y" and (column == column[0]).all()  # spares the formulas an axis
-        rows[name] = column[None, :1] if constant else column[places]
-    counts = np.concatenate([one.counts[0] for one in each])[places] * (steps < lengths)
-    return Summary(rows, counts)

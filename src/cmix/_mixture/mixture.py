@@ -24,9 +24,7 @@ from cmix._plan import Plan, choose, thresholds
 from cmix._typing import Array, Named, Real
 from cmix.families.base import Family
 
-__all__ = ["METHODS", "Members", "Mixture", "Rule", "Statistic", "mixtures"]
-
-METHODS = ("mixture", "plugin")
+__all__ = ["Members", "Mixture", "Rule", "Statistic", "mixtures"]
 
 
 class Mixture:

@@ -11,7 +11,7 @@ from cmix._binning.compression import Compression
 from cmix._binning.coordinates import BinCoordinates
 from cmix._binning.derived import derived
 from cmix._data.moments import sample_of
-from cmix._data.summaries import Summary, scattered
+from cmix._data.summaries import CLEAN, Summary, scattered
 from cmix._decision.averaging import Members
 from cmix._errors import ConvergenceError
 from cmix._inference.members import Weights
@@ -106,7 +106,7 @@ class PseudoObservations:
         coordinates = coordinates_near(self.family, self.readings, members, self.rows.rows)
         if coordinates is None or not coordinates.covers(columns_read(self.family, self.rows.rows)):
             return self.rows, None
-        if coordinates.stand_ins and (own := coordinates.stand_ins(self.readings, self.tol)):
+        if coordinates.statistics and (own := coordinates.statistics(self.readings, self.tol)):
             return own, None
         return self.rows, coordinates if self.plan.compression == "bins" else None
 
@@ -231,7 +231,9 @@ def coordinates_near(
     y = readings.column("y")
     sample = y[scattered(y.size, _CHART_SAMPLE)]
     coordinates = family.bin_coordinates(theta, sample) if sample.size else None
+    if CLEAN in rows:  # atoms of X may lie anywhere
+        return coordinates
     if coordinates is None:
         return derived(family.columns, rows, partial(_formulas, family, members))
     # Sufficient statistics hold only for the formulas that they were made for.
-    return coordinates if is_built_in(family) else coordinates._replace(stand_ins=None)
+    return coordinates if is_built_in(family) else coordinates._replace(statistics=None)

@@ -14,13 +14,11 @@ from cmix.domains import COUNTS, REALS, Column, Domain
 from cmix.families.base import Family
 from cmix.families.finite import each_member, typical_member
 from cmix.families.levels import atoms_of, checked_alphabet
-from cmix.families.recording import recorded
 from cmix.pieces import Piece
 from cmix.special import logsumexp
 
 _INTEGERS = Domain(-COUNTS.high, COUNTS.high, "a whole number", whole=True)
-# Of calling a channel with arrays of parameters: by its recording, on all x, and on each x in turn.
-_WAYS = ("recording", "arrays", "each x")
+_WAYS = ("arrays", "each x")  # of calling a channel with arrays of parameters
 
 
 class Custom(Family):
@@ -105,8 +103,6 @@ class Custom(Family):
         if way == "each x":
             terms = [self._channel(one, own()).log_density(y) for one in self.support.tolist()]
             log_channel = np.array(np.broadcast_arrays(*terms, x[0])[:-1])
-        elif way == "recording" and (recording := recorded(self.channel, self.parameters)):
-            log_channel = recording(y, x, vars(theta))
         else:
             log_channel = self._channel(x.copy(), own()).log_density(y)
         log_source = log_source.reshape((1,) * (axes + 1 - log_source.ndim) + log_source.shape)
@@ -139,8 +135,6 @@ class Custom(Family):
         theta = self.complete({name: trials[name][None, :, None] for name in self.priors})
         expected = self._on_numbers(theta, readings[None, None])
         for way in _WAYS:
-            if way == "recording" and not recorded(self.channel, self.parameters):
-                continue
             with suppress(TypeError, ValueError, LookupError, AttributeError):
                 found = self._on_arrays(theta, readings[None, None], way)
                 if np.allclose(np.broadcast_to(found, expected.shape), expected, 1e-10, 1e-10):

@@ -1,4 +1,4 @@
-"""Stand-ins for many rows, where the log-likelihood needs only a few histograms or moments.
+"""Sufficient statistics of many rows, where the log-likelihood needs only a few histograms or moments.
 
 Its terms are then large and cancel, so each function gives None if rounding would come near `tol`.
 """
@@ -18,19 +18,12 @@ from cmix.special import log_rising
 _ROUNDING = 4e-14  # of the log-likelihood for each event or trial, with room to spare
 _MOST_BINS = 2**20
 
-# X's mean is linear in the count too. Cells are cheap then, and each must serve every count.
-BY_EXPOSURE = BinCoordinates(
+# The log-likelihood is linear in the count, but for a term in the count alone.
+_BY_EXPOSURE = BinCoordinates(
     ("ratio", "linear"),
     lambda rows: (rows.exposure, rows.y),
     lambda exposure, y: {"y": y, "exposure": exposure},
-    levels=(2, 0),
     blind=("exposure", 0),
-)
-BY_TRIALS = BinCoordinates(
-    ("count", "linear"),
-    lambda rows: (rows.trials, rows.y / np.maximum(rows.trials, 1)),
-    lambda trials, share: {"y": share * trials, "trials": trials},
-    levels=(2, 0),
 )
 
 
@@ -49,9 +42,9 @@ def of_proportions(summary: Summary, tol: float) -> Summary | None:
         return None
     rows = {"y": 1.0 * values, "successes": successes, "failures": failures, "tried": tried}
     rows["log_ways"] = (tried - successes - failures) * log_rising(1, values)
-    stand_ins = Summary(rows, np.ones(values.shape))
-    stand_ins.formula = _proportion_terms
-    return stand_ins
+    statistics = Summary(rows, np.ones(values.shape))
+    statistics.formula = _proportion_terms
+    return statistics
 
 
 def _proportion_terms(theta: Any, rows: Any) -> Array:
@@ -85,14 +78,14 @@ def of_rates(summary: Summary, tol: float) -> Summary | None:
     some = sample_of(summary)
     telling = max(some.mean(some.column("y") > 0) * summary.size.item(), 1)
     level = int((30 * errors * events / telling**0.5 > tol).sum())
-    mesh = Mesh(BY_EXPOSURE._replace(levels=(level, 0)), summary.rows, (0, 0))
+    mesh = Mesh(_BY_EXPOSURE._replace(levels=(level, 0)), summary.rows, (0, 0))
     if not mesh.shape[0] or (top := int(mesh.nodes["y"].max())) > min(counts.size, _MOST_BINS):
         return None
     moments, loose = mesh.moments(counts)
-    nodes, weights = mesh.stand_ins(moments)
+    nodes, weights = mesh.pseudo_observations(moments)
     rest = _histogram(y, counts, 2 * top) - _histogram(y[loose], counts[loose], 2 * top)
     rest[[0, top]] -= weights.sum(axis=(0, 2))
-    loose = BY_EXPOSURE.split_blind(summary.rows, loose)[0]
+    loose = _BY_EXPOSURE.split_blind(summary.rows, loose)[0]
     values = rest.nonzero()[0]
     typical = nodes["exposure"][0, weights[0].size * mesh.population.argmax()]
     rows = {

@@ -18,9 +18,9 @@ from cmix._data.containers.base import Axis, Masked
 from cmix._data.layout import Layout
 from cmix._data.positions import Positions, Schema
 from cmix._data.readings import Readings
+from cmix._data.stacking import stacked
 from cmix._data.summaries import Summary
 from cmix._fit.chunked.blocks import Reader, Rulebook
-from cmix._fit.chunked.merging import compact, merged, stacked
 from cmix._optional import require
 from cmix._typing import Array
 
@@ -163,14 +163,18 @@ class ChunkedPositions(Positions):
         }
 
     def _summarise(self) -> Summary:
-        parts = self._one_for_each_chunk(lambda block: compact(block.readings.summary().detached()))
+        parts = self._one_for_each_chunk(
+            lambda block: block.readings.summary().detached().counted()
+        )
         if not self.whole_slices and parts.size > _FAN_IN:  # a few are sooner merged here
             parts = da.reduction(
                 parts, _merge, _merge, self._along, True, object, _FAN_IN, meta=parts._meta
             )
         places = list(self._slices_by_chunk().values())
         pieces = parts.compute().transpose(*self.layout.batch_axes, *self._along)
-        summary = stacked([merged(list(row)) for row in pieces.reshape(len(places), -1)], places)
+        summary = stacked(
+            [_merged(list(row)) for row in pieces.reshape(len(places), -1)], np.concatenate(places)
+        )
         if (summary.counts == 1).all():  # as readings in memory have it, which is faster to weigh
             return Summary(summary.rows, np.broadcast_to(1.0, summary.counts.shape))
         return summary
@@ -227,6 +231,12 @@ def _on_chunk(
     return result[..., None] if reader.schema.replicates else result
 
 
+def _merged(parts: list[Summary]) -> Summary:
+    """The summary of several pieces of the same sequences."""
+    half = len(parts) // 2
+    return _merged(parts[:half]).merged(_merged(parts[half:])) if half else parts[0]
+
+
 def _boxed(item: Any, ndim: int) -> Array:
     box = np.empty((1,) * ndim, object)
     box.fill(item)
@@ -235,7 +245,7 @@ def _boxed(item: Any, ndim: int) -> Array:
 
 def _merge(parts: Array, **_: Any) -> Array:
     """Merges a block of summaries, which are all of the same sequences."""
-    return _boxed(merged(list(parts.flat)), parts.ndim)
+    return _boxed(_merged(list(parts.flat)), parts.ndim)
 
 
 def _in_step(array: Any, chunks: tuple[tuple[int, ...], ...]) -> Any:

@@ -56,7 +56,9 @@ class Refinement:
     def __call__(self, rows: Named, need: Need) -> Members:
         family, rows = self.family, {name: row for name, row in rows.items() if name != CLEAN}
         new = not among(rows, self.fitted, family.columns["y"].domain.whole)
-        means = not new and (need is Need.MEANS or (need is Need.CDFS and family.alphabet is not None))
+        means = not new and (
+            need is Need.MEANS or (need is Need.CDFS and family.alphabet is not None)
+        )
         if means:
             return self._for_fitted_means
         sources: list[Named] = [rows]

@@ -53,7 +53,7 @@ class BetaBinomial(Pair):
             ("count", "count"),
             lambda rows: (rows.y, rows.trials - rows.y),
             lambda y, failures: {"y": y, "trials": y + failures},
-            stand_ins=histograms.of_proportions if dense else None,
+            statistics=histograms.of_proportions if dense else None,
         )
 
     def rivals(self, summary: Summary) -> tuple[()] | None:

@@ -37,7 +37,7 @@ class GammaPoisson(Pair):
             lambda y, exposure: {"y": y, "exposure": exposure},
             levels=(0, 1),
             blind=("exposure", 0),
-            stand_ins=histograms.of_rates if plain else None,
+            statistics=histograms.of_rates if plain else None,
         )
 
     def rivals(self, summary: Summary) -> tuple[()] | None:

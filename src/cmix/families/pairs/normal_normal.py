@@ -88,7 +88,7 @@ class NormalNormal(Pair):
             unit = min(distances.max() / 2, 30 * np.median(distances) or math.inf)
             return straight(centre, unit or 1.0, "se")._replace(
                 levels=(0, 1),
-                stand_ins=histograms.of_normals if self._dense else None,
+                statistics=histograms.of_normals if self._dense else None,
                 blind=blind,
             )
         # A node on the null would look like many exact readings of it, were the noise to shrink.
