@@ -68,11 +68,8 @@ class Compression:
         # With no rivals at hand: those a standard error away differ by about this share.
         values[0] *= (len(values) == 1) / self.rows.size.item() ** 0.5
         # Rivals lie about three standard errors out, so a third of this would shift a mean.
-        polynomials = mesh.polynomials(values)
-        last_terms, decay = mesh.roughness(polynomials), np.zeros(1)
-        if not self.coordinates.analytic:  # a kink's terms hardly fall with their degree
-            decay = last_terms / (mesh.roughness(polynomials, 4) + 1e-300)
-        roughness = (last_terms * np.clip(100 * decay**2, 0.1, 4)).max(axis=1) / 3
+        roughness = mesh.roughness(mesh.polynomials(values)).max(axis=1) / 3
+        roughness *= 0.1 if self.coordinates.analytic else 4
         # The rows' last Legendre moments suggest the size of the next, which were not kept.
         last = legendre_powers()[0][-2:].T
         moments = np.abs(self.moments[:, 0] @ last).max(axis=1)

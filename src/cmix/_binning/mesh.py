@@ -113,21 +113,21 @@ class Mesh:
         coefficients[..., :1, :1] += corner
         return coefficients
 
-    def roughness(self, polynomials: Array, degree: int = ORDER - 2) -> Array:
-        """For u and for v: the size of each cell's Legendre terms of this degree and the next.
+    def roughness(self, polynomials: Array) -> Array:
+        """For u and for v: the size of each cell's last two Legendre terms.
 
-        The polynomial errs by about a tenth of the last two if the function is analytic, and by
-        up to four times them if it has a kink.
+        The polynomial errs by about a tenth of that if the function is analytic, and by
+        up to four times that if it has a kink.
         """
         to_legendre = legendre_powers()[1]
         terms = polynomials @ to_legendre.T
         if self.shape[1] == ORDER:
             terms = to_legendre @ terms
-        terms, two = np.abs(terms), slice(degree, degree + 2)
+        terms = np.abs(terms)
         sizes = np.zeros((2, *terms.shape[:-2]))
-        sizes[0] = self.u_open * terms[..., two].sum(axis=(-1, -2))
+        sizes[0] = self.u_open * terms[..., -2:].sum(axis=(-1, -2))
         if self.shape[1] == ORDER:
-            sizes[1] = self.v_open * terms[..., two, :].sum(axis=(-1, -2))
+            sizes[1] = self.v_open * terms[..., -2:, :].sum(axis=(-1, -2))
         return sizes
 
     def interpolate(self, polynomials: Array, trusted: Array) -> tuple[Array, Array]:

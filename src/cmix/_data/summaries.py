@@ -43,7 +43,7 @@ class Summary:
         rows: One float array per column, each broadcasting to (B, R).
         counts: (B, R) floats. A row of count 0 is ignored.
         signed: Whether the rows are pseudo-observations, whose counts may be negative.
-        formula: For statistics with columns of their own, what replaces a family's `log_likelihood`.
+        formula: For statistics with their own columns, what replaces a family's `log_likelihood`.
     """
 
     signed = False

@@ -1,4 +1,4 @@
-"""Sufficient statistics of many rows, where the log-likelihood needs only a few histograms or moments.
+"""Sufficient statistics of many rows, for likelihoods that need only histograms or moments.
 
 Its terms are then large and cancel, so each function gives None if rounding would come near `tol`.
 """

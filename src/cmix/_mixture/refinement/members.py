@@ -1,8 +1,8 @@
 """Members made to measure for one question about some rows, where priors are continuous.
 
 Step 2 checks its nodes on the means at a few of the fitted rows. Other rows, and cdfs and
-predictions, may need more. An atom at a continuous parameter needs that parameter's own cdf, which no number of
-nodes gives well.
+predictions, may need more. An atom at a continuous parameter needs that parameter's own cdf, which
+no number of nodes gives well.
 """
 
 import warnings
