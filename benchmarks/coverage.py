@@ -1,7 +1,8 @@
-"""How often 95% intervals hold the clean value: `python -m benchmarks.coverage`.
+"""How often 95% intervals hold under the default priors: `python -m benchmarks.coverage [seed]`.
 
-The readings are normal means with unequal standard errors, and the priors are the defaults. The
-run fails if the mixture covers less than 92% at some length.
+For each named family and length it gives the share of clean values, and of each unknown parameter,
+that their intervals held, and the mean squared error. The run fails if X's coverage is under 93%
+by more than two standard errors.
 """
 
 import sys
@@ -9,40 +10,80 @@ import sys
 import numpy as np
 
 import cmix
+from cmix import UNKNOWN
 
-LEVEL, TARGET = 0.95, 0.92
-RUNS = {8: 600, 20: 300, 100: 100}  # by length
-METHODS = ("mixture", "plugin")
+LEVEL, TARGET = 0.95, 0.93
+RUNS = {2: 400, 3: 400, 5: 400, 8: 400, 20: 200, 100: 100}  # by length
+
+# A family, its truth, and the range of its per-position data.
+STUDIES = {
+    "studies": (cmix.NormalMeans(noise=1), {"mean": 0.3, "scale": 0.5}, {"se": (0.1, 0.2)}),
+    "noisy means": (cmix.NormalMeans(noise=1), {"mean": 0, "scale": 1}, {"se": (0.5, 1.5)}),
+    "sparse means": (
+        cmix.NormalMeans(noise=1, mean=0, sparsity=UNKNOWN),
+        {"scale": 3, "sparsity": 0.7},
+        {"se": (0.5, 1.5)},
+    ),
+    "replicates": (
+        cmix.NormalMeans(noise=UNKNOWN, replicates=3),
+        {"noise": 1.5, "mean": 10, "scale": 1},
+        {},
+    ),
+    "rates": (cmix.GammaPoisson(), {"shape": 3, "mean": 0.01}, {"exposure": (200, 2000)}),
+    "rare rates": (cmix.GammaPoisson(), {"shape": 1, "mean": 0.001}, {"exposure": (200, 2000)}),
+    "proportions": (cmix.BetaBinomial(), {"mean": 0.27, "concentration": 30}, {"trials": (10, 80)}),
+    "rare events": (
+        cmix.BetaBinomial(),
+        {"mean": 3e-4, "concentration": 3e4},
+        {"trials": (1e4, 2e5)},
+    ),
+    "background": (cmix.PoissonBackground(UNKNOWN, 2), {"signal": 3}, {}),
+    "levels": (
+        cmix.Levels([-1, 1], noise=UNKNOWN, probabilities=[0.3, 0.7]),
+        {"noise": 0.7},
+        {},
+    ),
+}
 
 
-def study(length, runs):
-    """Each run's share of values covered and its mean squared error, as (runs, methods) arrays."""
-    rng = np.random.default_rng(length)
-    family = cmix.NormalMeans(noise=1)
-    covered, errors = np.empty((2, runs, len(METHODS)))
-    for run in range(runs):
-        se = rng.uniform(0.5, 1.5, length)
-        x, y = family.given(mean=0, scale=1).sample(length, rng, se=se)
-        for column, method in enumerate(METHODS):
-            posterior = cmix.fit(y, family, method=method, se=se).posterior(y, se=se)
-            low, high = posterior.interval(LEVEL)
-            covered[run, column] = np.mean((low <= x) & (x <= high))
-            errors[run, column] = np.mean((posterior.mean() - x) ** 2)
-    return covered, errors
+def one_run(name, length, rng, method="mixture"):
+    """The share of X covered, the mean squared error, and whether each parameter was covered."""
+    family, truth, ranges = STUDIES[name]
+    data = {key: rng.uniform(*ends, length) for key, ends in ranges.items()}
+    data = {key: column.round() if key == "trials" else column for key, column in data.items()}
+    x, y = family.given(**truth).sample(length, rng, **data)
+    fit = cmix.fit(y, family, method=method, **data)
+    law = fit.posterior(y, **data)
+    low, high = law.interval(LEVEL)
+    ends = {key: fit.parameter(key).interval(LEVEL) for key in truth}
+    held = [ends[key][0] <= value <= ends[key][1] for key, value in truth.items()]
+    return np.mean((low <= x) & (x <= high)), np.mean((law.mean() - x) ** 2), *held
 
 
-def main():
-    print("length  method   coverage        squared error")
-    lowest = 1.0
-    for length, runs in RUNS.items():
-        covered, errors = study(length, runs)
-        lowest = min(lowest, covered[:, 0].mean())
-        for method, shares, squares in zip(METHODS, covered.T, errors.T, strict=True):
-            coverage = f"{shares.mean():.1%} ± {shares.std() / runs**0.5:.1%}"
-            print(f"{length:6}  {method:8} {coverage:15} {squares.mean():.3f}")
-    if lowest < TARGET:
-        sys.exit(f"the mixture's coverage fell to {lowest:.1%}; the target is {TARGET:.0%}")
+def main(seed):
+    print("| data | T | X held | the plug-in's | squared error | parameters held |")
+    print("|---|--:|--:|--:|--:|---|")
+    short = []
+    for name, (_, truth, _) in STUDIES.items():
+        for length, runs in RUNS.items():
+            mixture, plugin = (
+                np.array(
+                    [
+                        one_run(name, length, np.random.default_rng([seed, length, run]), method)
+                        for run in range(runs)
+                    ]
+                )
+                for method in ("mixture", "plugin")
+            )
+            covered, error, *held = mixture.mean(axis=0)
+            if covered + 2 * mixture[:, 0].std() / runs**0.5 < TARGET:
+                short.append(f"{name} at T = {length}")
+            parameters = ", ".join(f"{key} {h:.0%}" for key, h in zip(truth, held, strict=True))
+            shares = f"{covered:.1%} | {plugin[:, 0].mean():.1%}"
+            print(f"| {name} | {length} | {shares} | {error:.4g} | {parameters} |", flush=True)
+    if short:
+        sys.exit(f"X's coverage fell short of {TARGET:.0%} for {', '.join(short)}")
 
 
 if __name__ == "__main__":
-    main()
+    main(int(sys.argv[1]) if sys.argv[1:] else 0)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Protocol, Self, SupportsFloat, TypeAlias
 import numpy as np
 
 from cmix._priors import UNKNOWN, Prior, Unknown, allowed_value, checked_prior
+from cmix._stored.parametrised import StoredLaws
 from cmix.domains import Column, Domain
 
 
@@ -20,7 +21,7 @@ class Distribution(Protocol):
 Value: TypeAlias = SupportsFloat | Prior | Unknown | Distribution  # of a parameter
 
 
-class Parametrised:
+class Parametrised(StoredLaws):
     """An immutable set of laws.
 
     Attributes:

@@ -14,7 +14,8 @@ from cmix.domains import (
 )
 
 _VAGUE = 8  # times the spread that the other readings show
-_PRECISE = 3  # readings, which are the fewest that show a spread
+_PRECISE = 2  # the rank of the third reading: fewer show no spread
+_EXACT = 1e-6  # of the spread
 _STEP = 0.02  # decades
 
 
@@ -32,13 +33,13 @@ def anchor_of(summary: Summary, centre: float | None, sparse: bool, noise: float
     anchor = Anchor(middle, unit, margin, noise or unit / (se or 1.0))
     if not summary.counts.size:
         return anchor._replace(empty=True)
-    value = None if sparse else _repeated_exactly(summary, centre, noise)
+    value = None if sparse else _repeated_exactly(summary, centre, noise, _EXACT * unit)
     if value is None:
         return anchor
-    if (summary.rows["y"] == value).all():
-        return anchor._replace(centre=value, least_spread=1e-8 * unit, constant=True)
+    if (summary.rows["y"] == value).all() and not noise * summary.extent("se").low:
+        anchor = anchor._replace(centre=value, constant=True)
     # Under a density such ties cannot occur, so they must not outweigh readings that differ.
-    least = max(_unexplained(summary, value, noise) / 10, 1e-8 * unit)
+    least = max(_unexplained(summary, value, noise) / 10, unit / 1000)
     return anchor._replace(least_spread=min(least, unit))
 
 
@@ -54,26 +55,20 @@ def discounted(summary: Summary, centre: float | None, sparse: bool, noise: floa
     found = summary.extent("se")
     if found.high <= _VAGUE * found.low or not noise:
         return summary
-    typical = _precise_se(summary)
+    # A few precise readings show the spread, unless they may all be the null.
+    least, typical = _ranked_se(summary, summary.size.item() / 2 if sparse else _PRECISE)
     if centre is None:
-        centre = _fading(summary, typical).mean_of("y")
-    typical = max(typical, _unexplained(summary, centre, noise) / noise)
-    if sparse:  # precise readings may be the null, and then say nothing of the rest
-        usual = float(np.median(np.repeat(summary.column("se"), _whole(summary.counts[0]))))
-        typical = max(typical, min(usual, spread_about(summary, "y", centre) / noise))
-    return _fading(summary, typical)
+        centre = _fading(summary, least).mean_of("y")
+    typical = min(typical, spread_about(summary, "y", centre) / noise)
+    return _fading(summary, max(least, typical, _unexplained(summary, centre, noise) / noise))
 
 
-def _whole(counts: Array) -> Array | int:
-    return 1 if counts.strides[0] == 0 else counts.astype(np.intp)
-
-
-def _precise_se(summary: Summary) -> float:
-    """The `se` of the third most precise reading that is not exact."""
-    se = np.repeat(summary.column("se"), np.minimum(_whole(summary.counts[0]), _PRECISE))
-    se = se[se > 0]
-    rank = min(_PRECISE, se.size) - 1
-    return float(np.partition(se, rank)[rank])
+def _ranked_se(summary: Summary, rank: float) -> tuple[float, float]:
+    """Among the readings that are not exact: the least `se`, and the one of this rank."""
+    se, counts = summary.column("se"), summary.counts[0]
+    se = se[se > 0] if counts.strides[0] == 0 else se.repeat(counts.astype(np.intp) * (se > 0))
+    place = min(int(rank), se.size - 1)
+    return float(se.min()), float(np.partition(se, place)[place])
 
 
 def _fading(summary: Summary, typical_se: float) -> Summary:
@@ -93,13 +88,15 @@ def _unexplained(summary: Summary, centre: float, noise: float) -> float:
     return root_mean_square(summary, np.maximum(beyond, 0, out=beyond))
 
 
-def _repeated_exactly(summary: Summary, centre: float | None, noise: float) -> float | None:
+def _repeated_exactly(
+    summary: Summary, centre: float | None, noise: float, within: float
+) -> float | None:
     """The one value that the exact readings, and any known centre, repeat."""
-    if noise and summary.extent("se").low:
+    if noise * summary.extent("se").low > within:
         return None
-    exact = summary.where(summary.column("se") == 0) if noise else summary
+    exact = summary.where(noise * summary.column("se") <= within)
     values = np.append(exact.column("y"), [] if centre is None else centre)
-    repeated = exact.size.item() + (centre is not None) > 1 and not np.ptp(values)
+    repeated = exact.size.item() + (centre is not None) > 1 and np.ptp(values) <= within
     return float(values[0]) if repeated else None
 
 

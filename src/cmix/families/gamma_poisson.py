@@ -31,3 +31,6 @@ class GammaPoisson(Compound):
         background: Value = 0,
     ) -> None:
         Family.__init__(self, shape=shape, mean=mean, sparsity=sparsity, background=background)
+
+
+_most_counts = GammaPoisson.columns["exposure"].ceiling  # pickles of format 0 name it here
