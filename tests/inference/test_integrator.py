@@ -10,7 +10,13 @@ from scipy import integrate as quadrature
 from scipy import special, stats
 
 from cmix._errors import ConvergenceError
-from cmix._inference.continuous import Marginal, integrate, marginal_quantiles, maximise, thin
+from cmix._inference.continuous import (
+    Marginal,
+    integrate,
+    marginal_quantiles,
+    maximise,
+    reduce_nodes,
+)
 from cmix._priors import Choice, Multiples, interpret
 from cmix._priors.continuous import Beta, BetaPrime, Cauchy, HalfCauchy
 
@@ -22,8 +28,8 @@ class Model:
 
     batch = 1
 
-    def __init__(self, function, hints=(), ceiling=np.inf):
-        self.function, self.hints, self.ceiling, self.evaluations = function, hints, ceiling, 0
+    def __init__(self, function, guesses=(), ceiling=np.inf):
+        self.function, self.guesses, self.ceiling, self.evaluations = function, guesses, ceiling, 0
 
     def __call__(self, members):
         with np.errstate(all="ignore"):
@@ -39,7 +45,7 @@ class Model:
         return means, np.full_like(means, 1e-4)
 
     def modes(self):
-        return self.hints
+        return self.guesses
 
 
 def priors_of(**laws):
@@ -94,7 +100,7 @@ def test_four_parameters_coupled_by_stick_breaking(size):
     check(Model(log_likelihood), dict.fromkeys("abcd", Beta(0.5, 1)), evidence, **laws)
 
 
-@pytest.mark.parametrize("hinted", [False, True])
+@pytest.mark.parametrize("guessed", [False, True])
 @pytest.mark.parametrize(
     ("centre", "sd", "law"),
     [
@@ -106,8 +112,8 @@ def test_four_parameters_coupled_by_stick_breaking(size):
         (-7.0, 1e-3, stats.norm(3e11, 1e15)),
     ],
 )
-def test_any_scale_and_offset(centre, sd, law, hinted):
-    model = Model(lambda m: stats.norm.logpdf(m, centre, sd), [{"m": centre + sd}] * hinted)
+def test_any_scale_and_offset(centre, sd, law, guessed):
+    model = Model(lambda m: stats.norm.logpdf(m, centre, sd), [{"m": centre + sd}] * guessed)
     check(model, priors_of(m=law), law.logpdf(centre), m=(centre, sd))
     assert abs(maximise(model, priors_of(m=law))["m"] - centre) <= 1e-4 * sd
 
@@ -171,7 +177,7 @@ def test_the_maximum_stays_out_of_a_gap():
 
 PLATEAUS = {
     "none": lambda s: 0 * s,
-    "beside a narrow peak": lambda s: np.logaddexp(-20, -50 * np.log(s) ** 2),
+    "beside a narrow mode": lambda s: np.logaddexp(-20, -50 * np.log(s) ** 2),
     "high": lambda s: -10 * (1 - 1 / s) ** 2,
     "low": lambda s: -18 * (1 - 1 / s) ** 2,
 }
@@ -211,21 +217,21 @@ def test_ridge_where_only_a_sum_is_seen(size):
 
 
 @pytest.mark.parametrize(
-    ("centres", "sds", "hinted"),
+    ("centres", "sds", "guessed"),
     [
         ([(0, 0), (0.7, 0.2), (-1.1, 0)], [(1, 1), (1e-6, 0.8), (1e-3, 1)], True),
         ([(-2, -2), (3, 1)], [(0.01, 0.02), (0.03, 0.01)], False),
     ],
-    ids=["spikes", "separate peaks"],
+    ids=["spikes", "separate modes"],
 )
-def test_several_peaks(centres, sds, hinted):
+def test_several_modes(centres, sds, guessed):
     centres, sds = np.array(centres), np.array(sds)
 
     def log_likelihood(a, b):
         parts = stats.norm.logpdf(np.c_[a, b][:, None], centres, sds).sum(axis=2)
         return special.logsumexp(parts, axis=1)
 
-    model = Model(log_likelihood, [{"a": a} for a, _ in centres] * hinted)
+    model = Model(log_likelihood, [{"a": a} for a, _ in centres] * guessed)
     a = centres[:, 0].mean(), np.sqrt(centres[:, 0].var() + np.mean(sds[:, 0] ** 2))
     box = stats.uniform(-10, 20)
     check(model, priors_of(a=box, b=box), np.log(len(sds) / 400), a=a)
@@ -291,7 +297,7 @@ def test_a_bell_takes_few_slices_unless_it_hides_a_spike(spike):
     bell, narrow = stats.norm(0, 0.01), stats.norm(0.0042, 1e-5)
     model = Model(
         lambda m, n: np.log((1 - spike) * bell.pdf(m) + spike * narrow.pdf(m)) + bell.logpdf(n - m),
-        hints=[{"m": 0.0, "n": 0.0}, {"m": 0.0042, "n": 0.0042}],
+        guesses=[{"m": 0.0, "n": 0.0}, {"m": 0.0042, "n": 0.0042}],
     )
     priors = {"m": Cauchy(0, 100), "n": Cauchy(0, 100)}
     marginal = Marginal(model, priors, integrate(model, priors, TOL), "m")
@@ -312,12 +318,14 @@ def test_a_marginal_survives_a_rule_whose_evidence_is_slightly_off():
     assert stats.beta(3, 6).cdf(median) == pytest.approx(0.5, abs=TOL)
 
 
-def test_thinning_keeps_averages_that_it_was_not_shown():
+def test_node_reduction_keeps_averages_that_it_was_not_shown():
     model = Model(lambda p, q: binomial(20, 30)(p) + binomial(3, 40)(q))
     full = integrate(model, {"p": Beta(1, 1), "q": Beta(1, 1)}, TOL)
     slopes = np.linspace(-3, 3, 40)[:, None]
     at, mass = {name: values[0] for name, values in full.members.items()}, full.weights[0]
-    rules = thin(lambda at: np.exp(slopes * at["p"] + np.cos(9 * slopes) * at["q"]), at, mass, TOL)
+    rules = reduce_nodes(
+        lambda at: np.exp(slopes * at["p"] + np.cos(9 * slopes) * at["q"]), at, mass, TOL
+    )
     assert len({tuple(kept) for kept, _ in rules}) == 3
     for kept, weights in rules:
         assert kept.size <= mass.size / 4

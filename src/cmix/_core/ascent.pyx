@@ -255,12 +255,14 @@ def climb(
 
     `evaluate(points, owners)` gives the function at points of shape (d, K), which belong in equal
     runs to the starts numbered `owners`. Each `group` starts in a row share one function. No frame
-    reaches beyond `widest` along an axis. Returns the points (d, S), their values (−inf for one
-    that met another), their frames (S, direction, axis) with their log volumes, and whether each
-    came to rest.
+    reaches beyond `widest` along an axis; it holds d limits, or d for each start. Returns the
+    points (d, S), their values (−inf for one that met another), their frames (S, direction, axis)
+    with their log volumes, and whether each came to rest.
     """
     cdef int d = starts.shape[0], size = 1 + d * (d + 1), a, i, _round
     cdef Py_ssize_t count = starts.shape[1], active = count, k, s
+    cdef Py_ssize_t stride = d if widest.shape[0] > d else 0
+    cdef double first
     cdef unsigned char[::1] memory = np.zeros(count * sizeof(Climber), np.uint8)
     cdef Climber* climbers = <Climber*>&memory[0]
     cdef double[:, ::1] points
@@ -269,10 +271,11 @@ def climb(
     cdef Py_ssize_t[::1] owners = owners_array
     for s in range(count):
         for a in range(d):
+            first = min(widest[s * stride + a], 0.25)
             climbers[s].best.point[a] = starts[a, s]
-            climbers[s].best.frame[a][a] = min(widest[a], 0.25)
-            climbers[s].best.dual[a][a] = 1 / min(widest[a], 0.25)
-            climbers[s].best.log_volume += log(min(widest[a], 0.25))
+            climbers[s].best.frame[a][a] = first
+            climbers[s].best.dual[a][a] = 1 / first
+            climbers[s].best.log_volume += log(first)
         climbers[s].best.value, climbers[s].radius, climbers[s].boost = -INFINITY, INFINITY, 1
         climbers[s].trial = climbers[s].best
     for _round in range(rounds):
@@ -283,7 +286,8 @@ def climb(
         if values.shape[0] != active * size:
             raise ValueError("evaluate must return one value for each point")
         for k in range(active):
-            advance(&climbers[owners[k]], &values[k * size], &widest[0], d, enough)
+            s = owners[k]
+            advance(&climbers[s], &values[k * size], &widest[s * stride], d, enough)
         active = 0
         for s in range(count):
             if climbers[s].state != MERGED:

@@ -19,11 +19,15 @@ from cmix._inference.countable import (
     sum_windows,
     truncate,
 )
-from cmix._inference.members import DROPPED_MASS, QUADRATURE_TOL, Likelihood, Weights
+from cmix._inference.members import (
+    DROPPED_MASS,
+    MAX_CONTINUOUS,
+    QUADRATURE_TOL,
+    Likelihood,
+    Weights,
+)
 from cmix._priors import Discrete, Prior
 from cmix._typing import Array
-
-MAX_CONTINUOUS = 4
 
 
 def weigh(likelihood: Likelihood, priors: Mapping[str, Prior], tol: float | None) -> Weights:

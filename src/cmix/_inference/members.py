@@ -8,15 +8,21 @@ import numpy as np
 from cmix._typing import Array
 
 MAX_MEMBERS = 2**22  # of one sequence's posterior
+MAX_CONTINUOUS = 4  # parameters; `_core/ascent.pyx` and the lattices' tables are sized for it
 DROPPED_MASS = 1e-12
 QUADRATURE_TOL = 1e-4
 
 Box = Mapping[str, tuple[float, float]]
+Guesses = Sequence[Mapping[str, float]]  # of members; each may omit parameters
 Probe = Callable[[Mapping[str, Array]], tuple[Array, Array]]  # as `Likelihood.probe`
 
 
 class Likelihood(Protocol):
-    """A batch of B sequences, as step 2 sees them. `members` holds K values per parameter."""
+    """A batch of B sequences, as step 2 sees them. `members` holds K values per parameter.
+
+    It may also have `landmarks`, which maps each location parameter to values at which narrow modes
+    may stand; and `located`, which says that `modes` lists all, so that no search is needed.
+    """
 
     batch: int
 
@@ -29,12 +35,15 @@ class Likelihood(Protocol):
     def probe(self, members: Mapping[str, Array]) -> tuple[Array, Array]:
         """X's conditional means and variances, (P, K) each, at a few telling positions (B = 1)."""
 
-    def modes(self) -> Sequence[Mapping[str, float]]:
-        """Guesses at the likelihood's peaks, best first; each may omit parameters (B = 1)."""
+    def modes(self) -> Guesses:
+        """Guesses at the likelihood's modes, best first (B = 1)."""
 
 
 class Sequences(Protocol):
-    """Sequences that each have members of their own: (n, K) per parameter, for the n `chosen`."""
+    """Sequences that each have members of their own: (n, K) per parameter, for the n `chosen`.
+
+    They may also have `landmarks`, a list of each one's.
+    """
 
     def __call__(self, chosen: Array, members: Mapping[str, Array]) -> Array:
         """As a `Likelihood`, of shape (n, K)."""

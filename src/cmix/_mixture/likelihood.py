@@ -1,25 +1,25 @@
 """A family's likelihood of summarised readings, as step 2 needs it."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 
 from cmix._core.sums import add_weighted_sum
-from cmix._data.summaries import CLEAN, Summary, pick
+from cmix._data.summaries import CLEAN, Summary, pick, scattered
 from cmix._extremes import greatest
-from cmix._inference.members import Box
+from cmix._inference.members import Box, Guesses
 from cmix._mixture.probes import FEW, Probes, ranked_rows, telling_rows
 from cmix._priors import typical_value
-from cmix._typing import Array
+from cmix._typing import Array, Rows, Theta
 from cmix.families.base import Family
 from cmix.families.protocol import check_formulas, is_built_in
 
 _BLOCK = 2**17  # terms at a time: enough for two threads, and few enough to stay in cache
 _PROBES = 7
+_QUANTILES, _EXTREMES = 16, 4  # landmarks
 _LAST, _MIDDLE = np.s_[..., None], np.s_[:, None]  # where an array gains an axis
 
 
@@ -52,7 +52,7 @@ def total_log_likelihood(family: Family, summary: Summary, members: Mapping[str,
                 pick(members, sets, some),
                 total[sets, some].shape[1],
             )
-    if summary.signed:  # where a member rules out some stand-ins, −inf meets counts of both signs
+    if summary.signed:  # where a member rules out some rows, −inf meets counts of both signs
         total[~(total < math.inf)] = -math.inf
     elif math.isnan(greatest(total)):
         b, k = np.argwhere(np.isnan(total))[0]
@@ -66,7 +66,7 @@ def total_log_likelihood(family: Family, summary: Summary, members: Mapping[str,
 
 def _block(
     family: Family,
-    formula: Callable[[Any, Any], Array],
+    formula: Callable[[Theta, Rows], Array],
     rows: Mapping[str, Array],
     counts: Array,
     members: Mapping[str, Array],
@@ -96,9 +96,15 @@ def _block(
 
 
 class SummaryLikelihood:
-    """The `Likelihood` of a `reduced` summary. `readings` is the summary before it was reduced."""
+    """The `Likelihood` of a `reduced` summary. `readings` is the summary before it was reduced.
 
-    def __init__(self, family: Family, reduced: Summary, readings: Summary) -> None:
+    `modes`, if given, are all that matter, and no others are sought.
+    """
+
+    def __init__(
+        self, family: Family, reduced: Summary, readings: Summary, modes: Guesses = ()
+    ) -> None:
+        self._modes, self.located = modes, bool(modes)
         self.family, self.reduced, self.readings = family, reduced, readings
         self.batch = reduced.batch
         if not is_built_in(family) and readings.counts.size:
@@ -149,5 +155,27 @@ class SummaryLikelihood:
             return {name: np.ones((1, 1)) for name in self.readings.rows}
         return (self.reduced if self.reduced.signed else self.readings).rows
 
-    def modes(self) -> Sequence[Mapping[str, float]]:
-        return self.family.modes(self.readings)
+    def modes(self) -> Guesses:
+        return self._modes or self.family.modes(self.readings)
+
+    @property
+    def landmarks(self) -> dict[str, Array]:
+        """For each parameter that may be a location, readings at which it may have a mode.
+
+        They are all, or else quantiles and those at the ends of each other column's range.
+        """
+        family, rows = self.family, self.readings
+        names = [name for name, domain in family.parameters.items() if domain.low < 0]
+        names = [name for name in names if name in family.priors]
+        if not (names and rows.counts.size) or family.columns["y"].domain.whole:
+            return {}
+        y = rows.column("y")
+        if y.size > _QUANTILES + 2 * _EXTREMES:
+            some = np.sort(y[scattered(y.size, 4096)])
+            marks = [some[np.arange(_QUANTILES) * (some.size - 1) // (_QUANTILES - 1)]]
+            for name, column in rows.rows.items():
+                if name != "y" and column.size > 1:
+                    order = column[0].argpartition([_EXTREMES, -_EXTREMES])
+                    marks += [y[order[:_EXTREMES]], y[order[-_EXTREMES:]]]
+            y = np.concatenate(marks)
+        return dict.fromkeys(names, np.unique(y))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cmix._core import charts
+from cmix._core import transforms
 from cmix._lazy import once
 from cmix._priors.base import Prior
 from cmix._priors.breaks import smooth_intervals
@@ -18,7 +18,7 @@ _REMOTE = 50.0  # −ln of a mass
 
 
 class Formula(NamedTuple):
-    """A log density that `_core/charts.pyx` can compute. The kind 0 stands for any other."""
+    """A log density that `_core/transforms.pyx` can compute. The kind 0 stands for any other."""
 
     kind: int = 0
     first: float = 0.0
@@ -163,7 +163,7 @@ class ClosedForm(Continuous):
     def logpdf(self, x: Any) -> Array:
         x = np.asarray(x, dtype=float)
         inside = np.empty(x.shape)
-        charts.log_densities(np.array(self.formula), x.ravel(), inside.reshape(-1))
+        transforms.log_densities(np.array(self.formula), x.ravel(), inside.reshape(-1))
         return np.where((x < self.low) | (x > self.high), -np.inf, inside)[()]
 
     def cdf(self, x: Any) -> Array:

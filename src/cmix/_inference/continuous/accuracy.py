@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cmix._core import quadrature
-from cmix._inference.continuous.chart import ONE_CELL
 from cmix._inference.continuous.target import Target
+from cmix._inference.continuous.transform import ONE_CELL
 from cmix._typing import Array
 
 BLOCK = 2**13  # nodes at a time, so that temporaries stay in the cache
@@ -33,7 +33,7 @@ class Nodes(NamedTuple):
         return cls(*(np.concatenate(fields, axis=-1) for fields in zip(*parts, strict=True)))
 
 
-Rule = tuple[Nodes, float]  # with its estimated error
+QuadratureRule = tuple[Nodes, float]  # with its estimated error
 
 
 def assess(

@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cmix._core.quadrature import distances
-from cmix._inference.continuous.accuracy import Nodes, Rule, assess
-from cmix._inference.continuous.peaks import Peaks
+from cmix._inference.continuous.accuracy import Nodes, QuadratureRule, assess
+from cmix._inference.continuous.modes import Modes
 from cmix._inference.continuous.points import neighbours
 from cmix._inference.continuous.target import Target
 from cmix._typing import Array
 
 _ORDERS = (4, 5, 6, 7, 9, 11)
 _FINER = 5  # the further orders of the rule that integrates the interpolant
-_NARROW = 0.2  # of the longest step: a wider peak is hardly ever nearly normal
+_NARROW = 0.2  # of the longest step: a wider mode is hardly ever nearly normal
 _SENTRY_RADIUS = 7.0  # in standard deviations
 
 
@@ -29,7 +29,7 @@ class _Product(NamedTuple):
     inward: Array  # its transpose, times the finer rule's weights
 
     def masses(self, heights: Array) -> Array:
-        """From the log densities at the nodes, by peak."""
+        """From the log densities at the nodes, by mode."""
         fine = np.exp(self._along_axes(self.outward, heights + self.bell))
         return self._along_axes(self.inward, fine).clip(0)
 
@@ -57,15 +57,15 @@ def _first_points(axes: int) -> Array:
     return np.hstack([*(_product(axes, order).points for order in _ORDERS[:2]), sentries])
 
 
-def integrate_normal(target: Target, peaks: Peaks, tols: Array) -> dict[int, Rule]:
-    """For each cell in which two rules in a row agree, one of them. A cell has one peak."""
-    narrow: Any = (abs(peaks.frames) < _NARROW * target.chart.widest).all(axis=(1, 2))
+def integrate_normal(target: Target, modes: Modes, tols: Array) -> dict[int, QuadratureRule]:
+    """For each cell in which two rules in a row agree, one of them. A cell has one mode."""
+    narrow: Any = (abs(modes.frames) < _NARROW * target.transform.widest).all(axis=(1, 2))
     if not narrow.any():
         return {}
-    peaks, axes = peaks if narrow.all() else peaks.take(narrow), len(peaks.points)
-    values, log_prior, heights = _weigh(target, peaks, _first_points(axes))
+    modes, axes = modes if narrow.all() else modes.take(narrow), len(modes.points)
+    values, log_prior, heights = _weigh(target, modes, _first_points(axes))
     ends = np.cumsum([order**axes for order in _ORDERS[:2]]).tolist()
-    sentries, tol = np.exp(heights[:, ends[1] :]), tols[peaks.cells]
+    sentries, tol = np.exp(heights[:, ends[1] :]), tols[modes.cells]
     hopeful = (sentries.max(axis=1) < tol / 300) & (sentries.min(axis=1) > 0)
     if not hopeful.any():
         return {}
@@ -73,44 +73,44 @@ def integrate_normal(target: Target, peaks: Peaks, tols: Array) -> dict[int, Rul
     for mass, order, own in zip(masses, _ORDERS, (np.s_[: ends[0]], slice(*ends)), strict=False):
         mass[:, own] = _product(axes, order).masses(heights[:, own])
         rules.append((values, log_prior - heights, mass))
-    flat, shifts = values.reshape(axes, -1), peaks.heights
-    (coarse, fine), _ = assess(target, flat, masses.reshape(2, -1), shifts, peaks.cells)
+    flat, shifts = values.reshape(axes, -1), modes.heights
+    (coarse, fine), _ = assess(target, flat, masses.reshape(2, -1), shifts, modes.cells)
     smaller, larger = rules
     found = {}
     for order in (*_ORDERS[2:], 0):
         errors = np.where(hopeful, distances(fine, coarse).max(axis=1), np.inf)
         for run in (errors <= tol / 2).nonzero()[0].tolist():
             rule = smaller if errors[run] <= tol[run] / 8 else larger
-            found[int(peaks.cells[run])] = _nodes(peaks, run, *rule), float(errors[run])
+            found[int(modes.cells[run])] = _nodes(modes, run, *rule), float(errors[run])
         going = (tol / 2 < errors) & (errors < 300 * tol)
         if not order or not going.any():
             break
-        peaks, tol, coarse, hopeful = peaks.take(going), tol[going], fine[going], hopeful[going]
+        modes, tol, coarse, hopeful = modes.take(going), tol[going], fine[going], hopeful[going]
         product = _product(axes, order)
-        values, log_prior, heights = _weigh(target, peaks, product.points)
+        values, log_prior, heights = _weigh(target, modes, product.points)
         smaller = larger[0][:, going], larger[1][going], larger[2][going]
         larger = values, log_prior - heights, product.masses(heights)
         flat, masses = values.reshape(axes, -1), larger[2].reshape(1, -1)
-        fine = assess(target, flat, masses, peaks.heights, peaks.cells)[0][0]
+        fine = assess(target, flat, masses, modes.heights, modes.cells)[0][0]
     return found
 
 
-def _weigh(target: Target, peaks: Peaks, standard: Array) -> tuple[Array, Array, Array]:
-    """Around each peak: the parameters, the log prior, and the log posterior less the peak's."""
-    points = np.einsum("nia,ik->ank", peaks.frames, standard, order="C") + peaks.points[..., None]
-    values, log_prior = target.place(points.reshape(len(points), -1), peaks.cells)
-    heights = target.weigh(values, log_prior, peaks.cells).reshape(points.shape[1:])
+def _weigh(target: Target, modes: Modes, standard: Array) -> tuple[Array, Array, Array]:
+    """Around each mode: the parameters, the log prior, and the log posterior less the mode's."""
+    points = np.einsum("nia,ik->ank", modes.frames, standard, order="C") + modes.points[..., None]
+    values, log_prior = target.place(points.reshape(len(points), -1), modes.cells)
+    heights = target.weigh(values, log_prior, modes.cells).reshape(points.shape[1:])
     return (
         values.reshape(points.shape),
         log_prior.reshape(heights.shape),
-        heights - peaks.heights[:, None],
+        heights - modes.heights[:, None],
     )
 
 
-def _nodes(peaks: Peaks, run: int, values: Array, log_odds: Array, masses: Array) -> Nodes:
-    """One peak's nodes of positive mass. `log_odds` are the log prior less the log posterior."""
+def _nodes(modes: Modes, run: int, values: Array, log_odds: Array, masses: Array) -> Nodes:
+    """One mode's nodes of positive mass. `log_odds` are the log prior less the log posterior."""
     kept = masses[run].nonzero()[0]
-    log_masses = np.log(masses[run, kept]) + peaks.log_volumes[run]
+    log_masses = np.log(masses[run, kept]) + modes.log_volumes[run]
     return Nodes(
-        values[:, run, kept], log_odds[run, kept] + log_masses, log_masses + peaks.heights[run]
+        values[:, run, kept], log_odds[run, kept] + log_masses, log_masses + modes.heights[run]
     )

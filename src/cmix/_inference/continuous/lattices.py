@@ -6,9 +6,15 @@ import numpy as np
 
 from cmix._core.quadrature import distances
 from cmix._errors import ConvergenceError
-from cmix._inference.continuous.accuracy import Nodes, Rule, assess, influences, worth_keeping
-from cmix._inference.continuous.humps import Draw, Humps
-from cmix._inference.continuous.peaks import Peaks
+from cmix._inference.continuous.accuracy import (
+    Nodes,
+    QuadratureRule,
+    assess,
+    influences,
+    worth_keeping,
+)
+from cmix._inference.continuous.modes import Modes
+from cmix._inference.continuous.proposals import Draw, Proposal
 from cmix._inference.continuous.target import Target
 from cmix._inference.members import MAX_MEMBERS
 from cmix._typing import Array
@@ -19,17 +25,17 @@ _FAR = 1e3  # a squared distance, in X's posterior standard deviations
 _LIGHT = 1e-3  # times tol: the most mass that the lightest nodes hold together
 
 
-def integrate_humps(target: Target, peaks: Peaks, tol: float) -> Rule:
+def integrate_lattices(target: Target, modes: Modes, tol: float) -> QuadratureRule:
     """The first rule that agrees with the one before and with its own half, and its error."""
-    first = _FIRST_LEVEL[len(peaks.points)]
-    humps = Humps(target, peaks, tol)
+    first = _FIRST_LEVEL[len(modes.points)]
+    proposal = Proposal(target, modes, tol)
     before: Array | None = None
     history = [math.inf]
-    axes, heavy = len(peaks.points), target.heavy_tailed()[:, 0]
-    long = ~heavy & [prior.variance_depth > _LONG for prior in target.chart.priors.values()]
+    axes, heavy = len(modes.points), target.heavy_tailed()[:, 0]
+    long = ~heavy & [prior.variance_depth > _LONG for prior in target.transform.priors.values()]
     error, exempt = math.inf, np.array(False)
     for level in range(first, MAX_MEMBERS.bit_length()):
-        draw = humps.draw(level)
+        draw = proposal.draw(level)
         nodes, kept = _weigh(target, draw, tol)
         if len(kept) > MAX_MEMBERS:
             break
@@ -63,10 +69,11 @@ def integrate_humps(target: Target, peaks: Peaks, tol: float) -> Rule:
         if before is not None:  # the map must reach the nodes that variances hang on
             mass = influences(nodes.values, mass[None], whole, leverage, ~long[None])[0]
         before = whole
-        humps.refit(draw.points[:, kept], mass * draw.claims[kept], history)
+        proposal.refit(draw.points[:, kept], mass * draw.claims[kept], history)
     raise ConvergenceError(
-        f"the integral over {', '.join(target.chart.priors)} reached an error of {error:.3g}, not "
-        f"{tol:.1g}, within {MAX_MEMBERS} members; raise tol, fix a parameter or narrow its prior"
+        f"the integral over {', '.join(target.transform.priors)} reached an error of {error:.3g}, "
+        f"not {tol:.1g}, within {MAX_MEMBERS} members; raise tol, fix a parameter or narrow its "
+        "prior"
     )
 
 

@@ -16,16 +16,17 @@ from numpy.polynomial import chebyshev, hermite_e
 from cmix._errors import ConvergenceError, Impossible
 from cmix._inference import weigh
 from cmix._inference.continuous.accuracy import resample
-from cmix._inference.continuous.chart import Chart
 from cmix._inference.continuous.mixture import integrate
-from cmix._inference.continuous.peaks import Hints
-from cmix._inference.continuous.thinning import Terms, averages
-from cmix._inference.members import Likelihood, Weights
+from cmix._inference.continuous.node_reduction import Terms, averages
+from cmix._inference.continuous.search import locate
+from cmix._inference.continuous.transform import Transform
+from cmix._inference.members import Guesses, Likelihood, Weights
 from cmix._priors import Choice, Continuous, Prior
 from cmix._typing import Array
 
 _DEGREE = 10
-_MOST_PANELS = 2000
+_MOST_PANELS, _MOST_MODES = 2000, 512
+_DEPTH = 30  # in nats: a lower mode needs no panel's edge
 # Next to both ends, so that a spike on an edge is seen, but not the far side of a prior's jump.
 _NODES = chebyshev.chebpts2(_DEGREE + 1) * (1 - 1e-9)
 _KNOTS = np.linspace(-1, 1, 257)[1:]
@@ -35,7 +36,7 @@ _BELL_ORDERS = (9, 15)
 _BELL_REACH = 6.5  # in standard deviations
 _BELL_SKEW, _BELL_EXCESS = 0.3, 0.3  # beyond which one polynomial hardly ever does
 _BELL_SAMPLE = 2**12
-_PLAIN = 2**10  # members; a posterior that needs no more is likely to have one peak
+_PLAIN = 2**10  # members; a posterior that needs no more is likely to have one mode
 
 
 def marginal_quantiles(
@@ -57,7 +58,7 @@ def marginal_quantiles(
 
 
 class Marginal:
-    """Works in z = asinh(the chart's coordinate over the posterior's spread), 0 at the median."""
+    """Works in z = asinh(the coordinate over the posterior's spread), 0 at the median."""
 
     def __init__(
         self, likelihood: Likelihood, priors: Mapping[str, Prior], weights: Weights, name: str
@@ -71,19 +72,29 @@ class Marginal:
         mass = np.bincount(index, weights.weights[0])
         self.steps, self.staircase = (values, mass), (values, mass.cumsum() - mass / 2)
         marks = np.interp([1e-3, 0.1, 0.5, 0.9, 0.999], *self.staircase[::-1]).tolist()
-        self.chart = Chart({name: prior}, {name: marks[2]})
-        (self.axis,) = self.chart.axes
+        self.transform = Transform({name: prior}, {name: marks[2]})
+        (self.axis,) = self.transform.axes
         self.spread = max(self.axis.coordinate(marks[3]) - self.axis.coordinate(marks[1]), 1e-300)
-        guesses = {hint[name] for hint in likelihood.modes() if name in hint}
-        inner = marks[::2] + [x for x in guesses if prior.low < x < prior.high and len(guesses) > 1]
+        self.marks = marks[::2]
+
+    def _edges(self) -> Array:
+        """Of the first panels, in z: some quantiles, the modes, and the ends of smooth parts."""
+        likelihood, (prior,) = self.likelihood, self.transform.priors.values()
+        guesses = likelihood.modes()
+        inner = [guess[self.name] for guess in guesses if self.name in guess]
+        inner = inner if len(set(inner)) > 1 else []
+        if not getattr(likelihood, "located", False):
+            modes, heights = locate(likelihood, self.priors, guesses, plugin=False, scan=True)
+            rivals = [mode[self.name] for mode in modes[: (heights > heights[0] - _DEPTH).sum()]]
+            inner = (inner if len(rivals) < 2 else rivals)[:_MOST_MODES]
         if len(parts := prior.parts()) > 1:
-            ends = {end for part in parts for end in (part.low, part.high)}
-            inner += [x for x in ends if prior.low < x < prior.high]
-        self.edges = np.unique([math.asinh(self.axis.coordinate(x) / self.spread) for x in inner])
+            inner += [end for part in parts for end in (part.low, part.high)]
+        inner = self.marks + [x for x in inner if prior.low < x < prior.high]
+        return np.unique([math.asinh(self.axis.coordinate(x) / self.spread) for x in inner])
 
     def values(self, z: Array) -> Array:
         """The parameter at z."""
-        return self.chart.values(self.spread * np.sinh(z)[None])[0]
+        return self.transform.values(self.spread * np.sinh(z)[None])[0]
 
     @np.errstate(all="ignore")
     def cumulative(
@@ -112,7 +123,7 @@ class Marginal:
             if not (densities[0] > 0).all():
                 return None
             sums, error, rim = _bell_sums(nodes, densities, u)
-            # The rule has seen every spike and far peak, so what the slices miss is missing here.
+            # The rule has seen every spike and far mode, so what the slices miss is missing here.
             missing = abs(sums[:, -1] - wanted)
             error = max(error + missing[0], missing.max() / 2)
             if error <= tol and rim <= min(tol / 30, least_tail):
@@ -133,8 +144,9 @@ class Marginal:
         return (centre, math.sqrt(variance)) if near else None
 
     def _by_panels(self, tol: float, terms: Terms | None, least_tail: float) -> tuple[Array, Array]:
-        first, last = self.edges[0] - 1, self.edges[-1] + 1
-        pending = list(pairwise([first, *self.edges, last]))
+        edges = self._edges()
+        first, last = edges[0] - 1, edges[-1] + 1
+        pending = list(pairwise([first, *edges, last]))
         done: dict[tuple[float, float], Array] = {}
         while pending and len(done) < _MOST_PANELS:
             low, high = pending.pop()
@@ -173,10 +185,10 @@ class Marginal:
         finer = _log_evidence(self.likelihood, weigh(self.likelihood, self.priors, tol / 4))
         return abs(total * math.exp(self.log_evidence - finer) - 1) <= 2 * tol
 
-    def _densities(self, z: Array, tol: float, terms: Terms | None, starts: Hints = ()) -> Array:
+    def _densities(self, z: Array, tol: float, terms: Terms | None, starts: Guesses = ()) -> Array:
         """The posterior density of z, then that times each term's conditional mean."""
         points, values = self.spread * np.sinh(z)[None], self.values(z)
-        log_prior = self.chart.place(points)[1][0] + np.log(self.spread * np.cosh(z))
+        log_prior = self.transform.place(points)[1][0] + np.log(self.spread * np.cosh(z))
         log_prior[~np.isfinite(log_prior)] = -np.inf  # a pole holds no mass
         distinct, which = np.unique(values, return_inverse=True)
         shares = np.bincount(which, np.exp(log_prior - log_prior.max()))

@@ -5,30 +5,22 @@ from functools import partial
 
 import numpy as np
 
-from cmix._errors import ConvergenceError
-from cmix._inference.continuous.accuracy import Nodes, Rule, normalise
-from cmix._inference.continuous.chart import Chart
+from cmix._inference.continuous.accuracy import Nodes, QuadratureRule, normalise
 from cmix._inference.continuous.grids import integrate_grids
 from cmix._inference.continuous.hermite import integrate_normal
-from cmix._inference.continuous.lattices import integrate_humps
-from cmix._inference.continuous.peaks import (
-    Hints,
-    Peaks,
-    climb,
-    hinted_starts,
-    scanned_starts,
-    search,
-)
-from cmix._inference.continuous.remote import remote_humps
+from cmix._inference.continuous.lattices import integrate_lattices
+from cmix._inference.continuous.modes import Modes
+from cmix._inference.continuous.partition import divide
+from cmix._inference.continuous.remote import remote_modes
+from cmix._inference.continuous.search import search, search_each
 from cmix._inference.continuous.spikes import stretch_spikes
-from cmix._inference.continuous.target import Target, Targets
+from cmix._inference.continuous.target import Target
 from cmix._inference.countable import truncate
-from cmix._inference.members import Likelihood, Probe, Sequences, Weights
+from cmix._inference.members import Guesses, Likelihood, Probe, Sequences, Weights
 from cmix._priors import Continuous, Prior
 from cmix._priors.discrete import Window
 from cmix._typing import Array
 
-_MOST_HINTS = 512
 _NEGLIGIBLE = 1e-4  # times tol²: a share of the posterior, by Laplace's approximation
 
 
@@ -37,11 +29,11 @@ def integrate(
     priors: Mapping[str, Prior],
     tol: float,
     probe: Probe | None = None,
-    starts: Hints = (),
+    starts: Guesses = (),
 ) -> Weights:
     """The posterior of one sequence, to within `tol` at the likelihood's probe or at another.
 
-    Given `starts`, peaks are sought from those alone.
+    Given `starts`, modes are sought from those alone.
 
     Raises:
         ConvergenceError: If that takes more than MAX_MEMBERS nodes.
@@ -56,33 +48,20 @@ def integrate(
 def integrate_each(
     sequences: Sequences,
     priors: Sequence[Mapping[str, Continuous]],
-    hints: Sequence[Hints],
+    guesses: Sequence[Guesses],
     tol: float,
 ) -> dict[int, Weights]:
     """What `integrate` would give, for those of many sequences that product rules can serve.
 
     Their priors differ only in their formulas.
     """
-    charts = [Chart(own, some[0] if some else {}) for own, some in zip(priors, hints, strict=True)]
-    target = Targets(sequences, charts)
-    most = max(map(len, hints))  # a repeated start costs one round
-    starts = [
-        [chart.point(hint) for hint in (*some, *[_medians(chart)] * (1 + most - len(some)))]
-        for chart, some in zip(charts, hints, strict=True)
-    ]
-    peaks = _climb(target, np.array(starts, float).transpose(2, 0, 1), all(hints))
-    log_masses = peaks.log_masses().reshape(target.cells, -1)
-    matter = log_masses - log_masses.max(axis=1, keepdims=True) > np.log(_NEGLIGIBLE * tol**2)
-    peaks = peaks.take(
-        (matter & (matter.sum(axis=1, keepdims=True) == 1)).ravel() & peaks.resolved()
-    )
-    if not peaks.cells.size:
+    target, modes = search_each(sequences, priors, guesses)
+    tops = modes.highest()
+    modes = modes.take((tops.resolved() & (tops.heights > -np.inf))[modes.cells])
+    if not modes.cells.size:
         return {}
-    target.least_log_prior[peaks.cells] = _least_log_priors(target, peaks)
-    tols = np.full(target.cells, tol)
-    remote = None if target.chart.defaults else remote_humps(target, peaks, tols)
-    rules = _product_rules(target, peaks, remote, tols)
-    return {cell: _posterior(target, {cell: rule})[0] for cell, rule in rules.items()}
+    found = _posteriors(target, modes, np.arange(target.cells), tol, lattices=False)
+    return {sequence: weights for sequence, (weights, _) in found.items()}
 
 
 @np.errstate(all="ignore")
@@ -91,60 +70,88 @@ def _integrate_windows(
     priors: Mapping[str, Continuous],
     tol: float,
     probe: Probe | None,
-    starts: Hints,
+    starts: Guesses,
     windows: Mapping[str, Window],
 ) -> tuple[Weights, Array]:
     """The posterior given finitely many values of the discrete parameters, and its log evidence."""
-    find = _climb_from if starts else _find_peaks
-    target, peaks = search(likelihood, priors, windows, find, starts)
-    if peaks.heights.max() == -np.inf:
-        none = np.zeros((1, len(peaks.cells)))
-        return Weights(peaks.members(target), none, none), np.array([-np.inf])
+    target, modes = search(likelihood, priors, windows, starts=starts)
+    if modes.heights.max() == -np.inf:
+        none = np.zeros((1, len(modes.cells)))
+        return Weights(modes.members(target), none, none), np.array([-np.inf])
     target.member_probe = probe or target.member_probe
-    shares = normalise(peaks.log_masses())[0]
-    matter = shares > _NEGLIGIBLE * tol**2
-    peaks = peaks.take(matter)
-    target.least_log_prior[:] = _least_log_priors(target, peaks).min()
-    tols, cells = np.full(target.cells, tol), sorted(set(peaks.cells.tolist()))
-    if len(cells) > 1:  # by Cauchy and Schwarz, errors may grow as one over the roots of the shares
-        tols /= np.sqrt(len(cells) * np.bincount(peaks.cells, shares[matter], target.cells))
+    return _posteriors(target, modes, np.zeros(target.cells, np.intp), tol, lattices=True)[0]
+
+
+def _posteriors(
+    target: Target, modes: Modes, owners: Array, tol: float, lattices: bool
+) -> dict[int, tuple[Weights, Array]]:
+    """Each sequence's posterior and log evidence. `owners` says whose each cell is.
+
+    Without `lattices`, a sequence that needs one is left out.
+    """
+    log_masses, own = modes.log_masses(), owners[modes.cells]
+    shares = np.exp(log_masses + _least_by(own, -log_masses)[own])
+    shares /= np.bincount(own, shares)[own]
+    if not (matter := shares > _NEGLIGIBLE * tol**2).all():
+        modes, shares, own = modes.take(matter), shares[matter], own[matter]
+    floors = _least_by(own, _least_log_priors(target, modes))
+    target.least_log_prior[:] = floors.take(owners, mode="clip")
+    tols = np.full(target.cells, tol)
+    if len(own) > 1 and np.bincount(own).max() > 1:
+        target, modes, origins = divide(target, modes)
+        owners = owners[origins]
+        # By Cauchy and Schwarz, errors may grow as one over the roots of the shares.
+        by_cell = np.bincount(modes.cells, shares, target.cells)
+        tols = tol / np.sqrt(np.bincount(owners, by_cell > 0)[owners] * by_cell)
         tols = tols.clip(tol, max(tol, 0.03))
-    remote = None if target.chart.defaults else remote_humps(target, peaks, tols)
-    rules = _product_rules(target, peaks, remote, tols)
-    peaks = peaks if remote is None else peaks.joined(remote)
-    for cell in cells:
-        if cell not in rules:
-            own = stretch_spikes(target.only(cell), peaks.take(peaks.cells == cell))
-            rules[cell] = integrate_humps(*own, tols[cell])
-    return _posterior(target, {cell: rules[cell] for cell in cells})
+    remote = None if target.transform.defaults else remote_modes(target, modes, tols)
+    rules = _product_rules(target, modes, remote, tols)
+    modes = modes if remote is None else modes.joined(remote)
+    cells: dict[int, list[int]] = {}
+    for cell in sorted(set(modes.cells.tolist())):
+        cells.setdefault(int(owners[cell]), []).append(cell)
+        if lattices and cell not in rules:
+            alone = stretch_spikes(target.only(cell), modes.take(modes.cells == cell))
+            rules[cell] = integrate_lattices(*alone, tols[cell])
+    return {
+        sequence: _posterior(target, {cell: rules[cell] for cell in some})
+        for sequence, some in cells.items()
+        if all(cell in rules for cell in some)
+    }
 
 
-def _least_log_priors(target: Target, peaks: Peaks) -> Array:
-    """Far less than the prior mass under each peak; most so where the prior is low, and steep."""
-    at_peaks = target.place(peaks.points, peaks.cells)[1]
-    at_peaks += np.minimum(at_peaks, 0) + target.cell_log_prior[peaks.cells]
-    priors = target.chart.priors.values()
+def _least_by(groups: Array, values: Array) -> Array:
+    least = np.full(groups.max() + 1, np.inf)
+    np.minimum.at(least, groups, values)
+    return least
+
+
+def _least_log_priors(target: Target, modes: Modes) -> Array:
+    """Far less than the prior mass under each mode; most so where the prior is low, and steep."""
+    at_modes = target.place(modes.points, modes.cells)[1]
+    at_modes += np.minimum(at_modes, 0) + target.cell_log_prior[modes.cells]
+    priors = target.transform.priors.values()
     depth = max([40, *(prior.variance_depth for prior in priors if not prior.heavy_tailed())])
-    return at_peaks + peaks.log_volumes - depth - 5
+    return at_modes + modes.log_volumes - depth - 5
 
 
 def _product_rules(
-    target: Target, peaks: Peaks, remote: Peaks | None, tols: Array
-) -> dict[int, Rule]:
-    """For the cells that have one peak each, as far as these rules succeed."""
-    left = np.bincount(peaks.cells, minlength=target.cells) == 1
+    target: Target, modes: Modes, remote: Modes | None, tols: Array
+) -> dict[int, QuadratureRule]:
+    """For the cells that have one mode each, as far as these rules succeed."""
+    left = np.bincount(modes.cells, minlength=target.cells) == 1
     normal = left.copy()
     if remote is not None:
         normal[remote.cells] = False
-    rules: dict[int, Rule] = {}
+    rules: dict[int, QuadratureRule] = {}
     for method, wanted in ((integrate_normal, normal), (integrate_grids, left)):
-        if (chosen := wanted[peaks.cells]).any():
-            rules |= method(target, peaks if chosen.all() else peaks.take(chosen), tols)
+        if (chosen := wanted[modes.cells]).any():
+            rules |= method(target, modes if chosen.all() else modes.take(chosen), tols)
             left[list(rules)] = False
     return rules
 
 
-def _posterior(target: Target, rules: Mapping[int, Rule]) -> tuple[Weights, Array]:
+def _posterior(target: Target, rules: Mapping[int, QuadratureRule]) -> tuple[Weights, Array]:
     """The cells' rules as one, and its log evidence."""
     parts, errors = zip(*rules.values(), strict=True)
     nodes, cells, error = Nodes.join(parts), np.array(list(rules)), errors[0]
@@ -155,25 +162,3 @@ def _posterior(target: Target, rules: Mapping[int, Rule]) -> tuple[Weights, Arra
     batch = {name: column[None] for name, column in target.members(nodes.values, cells).items()}
     posterior = Weights(batch, weights[None], nodes.log_prior[None], 0.0, float(error))
     return posterior, np.array([log_evidence])
-
-
-def _find_peaks(target: Target, hints: Hints) -> Peaks:
-    if len(hints) > _MOST_HINTS:
-        raise ConvergenceError(
-            f"the likelihood may have {len(hints)} separate peaks, and the limit is {_MOST_HINTS}; "
-            f"fix one of {', '.join(target.chart.priors)}"
-        )
-    return _climb(target, hinted_starts(target, [*hints, _medians(target.chart)]), bool(hints))
-
-
-def _climb_from(target: Target, hints: Hints) -> Peaks:
-    return climb(target, target.log_posterior, hinted_starts(target, hints), 1e-2, 100)
-
-
-def _medians(chart: Chart) -> dict[str, float]:
-    return {name: prior.middle()[0] for name, prior in chart.priors.items()}
-
-
-def _climb(target: Target, starts: Array, hinted: bool) -> Peaks:
-    scanned = scanned_starts(target, target.log_posterior, 1 if hinted else 8)
-    return climb(target, target.log_posterior, np.concatenate([starts, scanned], axis=2), 1e-2, 100)

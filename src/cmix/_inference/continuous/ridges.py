@@ -39,7 +39,7 @@ class Ridge(NamedTuple):
         return log_logistic(standard) - log_jacobian - np.log(widths)
 
     def _crests(self, standard: Array) -> tuple[Array, Array]:
-        """The peak and its width along the last standard variable. A poor one costs no bias."""
+        """The mode and its width along the last standard variable. A poor one costs no bias."""
 
         def height(last: Array, owners: Array) -> Array:
             lines = standard[:, owners.repeat(last.shape[1] // len(owners))]
@@ -63,7 +63,7 @@ def crossing(target: Target, points: Array, weights: Array, thin: float) -> Arra
     def height(stencils: Array, owners: Array) -> Array:
         return target.log_posterior(stencils)
 
-    linear = np.array([axis.linear for axis in target.chart.axes])[:, None]
+    linear = np.array([axis.linear for axis in target.transform.axes])[:, None]
     # A linear axis may have heavy tails, which would pass for the length of a ridge.
     held = np.where(
         linear, points.clip(*np.quantile(points, [0.2, 0.8], axis=1)[..., None]), points
@@ -74,7 +74,7 @@ def crossing(target: Target, points: Array, weights: Array, thin: float) -> Arra
     if len(points) == 1 or not sds.all():
         return None
     precision = np.linalg.pinv(covariance / np.outer(sds, sds), hermitian=True)
-    duals = np.linalg.inv(ascent.climb(height, points, target.chart.widest, 1, 0, 1)[2] / sds)
+    duals = np.linalg.inv(ascent.climb(height, points, target.transform.widest, 1, 0, 1)[2] / sds)
     units = np.where(linear, 1, 1 / sds[:, None])
     stiffest = np.linalg.eigh(precision)[1][:, -1:]
     directions = np.hstack(

@@ -1,6 +1,6 @@
-"""Peaks that are narrow along one axis, such as at a precise reading that may be the mean.
+"""Modes that are narrow along one axis, such as at a precise reading that may be the mean.
 
-Such a peak is a thin slab across the rest of the posterior. Stretching the axis around it makes it
+Such a mode is a thin slab across the rest of the posterior. Stretching the axis around it makes it
 an ordinary bump, which one lattice resolves together with all else.
 """
 
@@ -8,9 +8,9 @@ import copy
 
 import numpy as np
 
-from cmix._inference.continuous.chart import ONE_CELL, Chart
-from cmix._inference.continuous.peaks import Peaks
+from cmix._inference.continuous.modes import Modes
 from cmix._inference.continuous.target import Target
+from cmix._inference.continuous.transform import ONE_CELL, Transform
 from cmix._typing import Array
 
 _NARROW = 5  # a ratio of widths
@@ -19,14 +19,14 @@ _SHOULDERS = np.array([-1e3, -30, 30, 1e3])  # in widths
 _KNOTS = np.sinh(np.arange(-300, 301) / 5)  # around each spike, in its widths
 
 
-class Stretched(Chart):
-    """A chart with one coordinate y replaced by Σ asinh((y − centre) / width)."""
+class Stretched(Transform):
+    """A transform with one coordinate y replaced by Σ asinh((y − centre) / width)."""
 
-    def __init__(self, chart: Chart, axis: int, centres: Array, widths: Array) -> None:
+    def __init__(self, transform: Transform, axis: int, centres: Array, widths: Array) -> None:
         from scipy.interpolate import CubicHermiteSpline
 
-        vars(self).update(vars(chart))
-        self.plain, self.stretched, self.centres, self.widths = chart, axis, centres, widths
+        vars(self).update(vars(transform))
+        self.plain, self.stretched, self.centres, self.widths = transform, axis, centres, widths
         knots = centres[:, None] + widths[:, None] * _KNOTS
         nearest = np.hypot(knots[..., None] - centres, widths).argmin(axis=-1)
         knots = np.unique(knots[nearest == np.arange(len(centres))[:, None]])
@@ -57,39 +57,39 @@ class Stretched(Chart):
         return plain, held
 
 
-def _on_shoulders(target: Target, peaks: Peaks, widths: Array) -> Array:
-    """By axis and peak, whether the highest has mass far to its sides, though no other peak."""
-    best, found = peaks.heights.argmax(), np.zeros(widths.shape, bool)
-    for index, axis in enumerate(target.chart.axes):
+def _on_shoulders(target: Target, modes: Modes, widths: Array) -> Array:
+    """By axis and mode, whether the highest has mass far to its sides, though no other mode."""
+    best, found = modes.heights.argmax(), np.zeros(widths.shape, bool)
+    for index, axis in enumerate(target.transform.axes):
         if axis.linear or widths[index, best] < 0.01:
-            points = peaks.points[:, [best] * len(_SHOULDERS)].copy()
+            points = modes.points[:, [best] * len(_SHOULDERS)].copy()
             points[index] += widths[index, best] * _SHOULDERS
-            drops = target.log_posterior(points) - peaks.heights[best]
+            drops = target.log_posterior(points) - modes.heights[best]
             found[index, best] = (np.exp(drops) * abs(_SHOULDERS)).max() > 1e-5
     return found
 
 
-def stretch_spikes(target: Target, peaks: Peaks) -> tuple[Target, Peaks]:
-    """The same posterior and peaks, in a chart that widens the spikes if there are any."""
-    widths = np.sqrt((peaks.frames**2).sum(axis=1)).T
-    own, other = widths[:, :, None], widths[:, None]  # by axis, peak and other peak
-    gaps = abs(peaks.points[:, :, None] - peaks.points[:, None])
+def stretch_spikes(target: Target, modes: Modes) -> tuple[Target, Modes]:
+    """The same posterior and modes, in a transform that widens the spikes if there are any."""
+    widths = modes.sds()
+    own, other = widths[:, :, None], widths[:, None]  # by axis, mode and other mode
+    gaps = abs(modes.points[:, :, None] - modes.points[:, None])
     alike = (np.maximum(own / other, other / own) < _NARROW) & (gaps < _APART * (own + other))
     alike_elsewhere = alike.sum(axis=0) - alike == len(widths) - 1
     surroundings = np.where(alike_elsewhere, np.maximum(other, gaps / 2), 0).max(axis=2)
-    surroundings[_on_shoulders(target, peaks, widths)] = np.inf
-    upright = (np.linalg.inv(peaks.frames) ** 2).sum(axis=2).T * widths**2 < 4  # unlike a ridge
+    surroundings[_on_shoulders(target, modes, widths)] = np.inf
+    upright = (np.linalg.inv(modes.frames) ** 2).sum(axis=2).T * widths**2 < 4  # unlike a ridge
     spikes = upright & (surroundings > _NARROW * widths)
     if not spikes.any():
-        return target, peaks
+        return target, modes
     axis = spikes.sum(axis=1).argmax()
-    centres, narrow = peaks.points[axis, spikes[axis]], widths[axis, spikes[axis]]
+    centres, narrow = modes.points[axis, spikes[axis]], widths[axis, spikes[axis]]
     target = copy.copy(target)
-    target.chart = chart = Stretched(target.chart, axis, centres, narrow)
-    points, frames = peaks.points.copy(), peaks.frames.copy()
-    points[axis], slopes = chart.stretch(points[axis])
+    target.transform = transform = Stretched(target.transform, axis, centres, narrow)
+    points, frames = modes.points.copy(), modes.frames.copy()
+    points[axis], slopes = transform.stretch(points[axis])
     frames[:, :, axis] *= slopes[:, None]
-    heights, log_volumes = peaks.heights - np.log(slopes), peaks.log_volumes + np.log(slopes)
-    return target, peaks._replace(
+    heights, log_volumes = modes.heights - np.log(slopes), modes.log_volumes + np.log(slopes)
+    return target, modes._replace(
         points=points, frames=frames, heights=heights, log_volumes=log_volumes
     )

@@ -1,4 +1,4 @@
-"""Smooth maps from the unit cube onto a hump of the posterior.
+"""Smooth maps from the unit cube onto a mode of the posterior.
 
 Each axis gets one of Johnson's sinh laws, for its skew and its tails. On that scale each axis in
 turn is normal given those before it, with a mean and a log standard deviation that are polynomials

@@ -26,7 +26,8 @@ def modes(family: Pair, summary: Summary) -> Sequence[Mapping[str, float]]:
     if guesses[0]["sparsity"] and not few and not family.replicates:
         guesses[0] |= _bulk(family, sample, guesses[0]["noise"])
     if guesses[0]["sparsity"] and "mean" in family.priors:
-        places = _places_of_null(summary, sample, se / 4, spread / (noise or 1.0), spread)
+        known = noise if "noise" in family.known else 0.0
+        places = _places_of_null(summary, sample, se / 4, spread / (noise or 1.0), spread, known)
         guesses += [guesses[0] | {"mean": float(place)} for place in places]
     # Such narrow modes are within reach only while the rows are weighed as they are.
     if {"noise", "sparsity"} <= family.priors.keys() and not family.replicates and few:
@@ -81,7 +82,12 @@ def _from_moments(family: Pair, sample: Summary) -> dict[str, float]:
 
 
 def _places_of_null(
-    summary: Summary, sample: Summary, small_se: float, spread_in_se: float, spread: float
+    summary: Summary,
+    sample: Summary,
+    small_se: float,
+    spread_in_se: float,
+    spread: float,
+    noise: float,
 ) -> list[float]:
     """Where the likelihood may peak in `mean`: on a cluster of readings, or on any precise one."""
     ordered = np.sort(sample.column("y"))
@@ -101,7 +107,15 @@ def _places_of_null(
     if spikes.size:
         centre = summary.mean(np.where(se < math.inf, y, places[0]))
         spikes = spikes[abs(y[spikes] - centre) < 6 * spread / size**0.5 * (1 + 30 / size)]
-    return [*places, *np.unique(y[np.union1d(precise, spikes)])]
+    chosen = np.union1d(precise, spikes)
+    chosen = chosen[np.lexsort((y[chosen], powers := np.frexp(se[chosen])[1]))]
+    # Readings of like precision that lie within their errors of each other share a mode.
+    last = (-math.inf, 0)
+    for place, error, power in zip(y[chosen], se[chosen], np.sort(powers), strict=True):
+        if power != last[1] or place > last[0] + noise * error:
+            places.append(place)
+            last = place, power
+    return places
 
 
 def _bulk(family: Pair, sample: Summary, noise: float) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""Where a lattice rule puts its nodes: one main map, and one more for each peak that it misses."""
+"""Where a lattice rule puts its nodes: one main map, and one more for each mode that it misses."""
 
 import math
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cmix._inference.continuous.accuracy import BLOCK, normalise, resample
-from cmix._inference.continuous.peaks import Peaks
+from cmix._inference.continuous.modes import Modes
 from cmix._inference.continuous.points import FEWEST, lattice
 from cmix._inference.continuous.ridges import ACROSS, Ridge, crossing
 from cmix._inference.continuous.target import Target
@@ -27,28 +27,28 @@ class Draw(NamedTuple):
     claims: Array  # the main map's part of the density of nodes
 
 
-class Humps:
+class Proposal:
     """The maps for one cell. They improve with each rule that they are shown."""
 
-    def __init__(self, target: Target, peaks: Peaks, tol: float) -> None:
-        self.target, self.peaks, self.tol = target, peaks, tol
-        self.shares = normalise(peaks.log_masses())[0]
+    def __init__(self, target: Target, modes: Modes, tol: float) -> None:
+        self.target, self.modes, self.tol = target, modes, tol
+        self.shares = normalise(modes.log_masses())[0]
         self.log_needed = np.log(np.minimum(_RESOLVED, 30 * self.shares / tol))
-        self.normals = list(map(Transport.normal, peaks.points.T, peaks.frames))
+        self.normals = list(map(Transport.normal, modes.points.T, modes.frames))
         self.main: Transport | Ridge = self.normals[self.shares.argmax()]
         self.direction: Array | None = None  # across the ridge that is being followed
-        self.may_follow, self.plain_error = target.chart.stretched is None, math.inf
+        self.may_follow, self.plain_error = target.transform.stretched is None, math.inf
 
     def draw(self, level: int) -> Draw:
         """A lattice for each map. A node's volume is one over the density of all their nodes."""
         maps = [(self.main, level)]
-        for peak in self._missed(level):
-            fewer = min(max(-round(math.log2(self.shares[peak]) / 2), 1), 7)
-            maps.append((self.normals[peak], max(FEWEST, level - fewer)))
+        for mode in self._missed(level):
+            fewer = min(max(-round(math.log2(self.shares[mode]) / 2), 1), 7)
+            maps.append((self.normals[mode], max(FEWEST, level - fewer)))
         blocks = []
         for index, (transport, own) in enumerate(maps):
             run = ACROSS if isinstance(transport, Ridge) else 1
-            cube = lattice(len(self.peaks.points), own - int(math.log2(run)))
+            cube = lattice(len(self.modes.points), own - int(math.log2(run)))
             for start in range(0, cube.shape[1], BLOCK):
                 points, log_density = transport.draw(cube[:, start : start + BLOCK])
                 main = total = log_density + own * math.log(2)
@@ -61,11 +61,11 @@ class Humps:
         return Draw(*(np.concatenate(parts, axis=-1) for parts in zip(*blocks, strict=True)))
 
     def _missed(self, level: int) -> Array:
-        """The peaks on which the main map puts too few nodes, and far fewer than their own."""
+        """The modes on which the main map puts too few nodes, and far fewer than their own."""
         if len(self.normals) == 1 and self.direction is None:
             return np.empty(0, int)
-        points = self.peaks.points
-        share = self.main.log_density(points) + self.peaks.log_volumes
+        points = self.modes.points
+        share = self.main.log_density(points) + self.modes.log_volumes
         own = -len(points) * math.log(8 * WIDTH)
         return np.flatnonzero((share + level * math.log(2) < self.log_needed) & (share < own - 3))
 
@@ -80,7 +80,7 @@ class Humps:
         if not effective > 5 * axes:
             return
         basis, degree = np.eye(axes), 0
-        if (len(errors) > 1 or self.target.chart.stretched is not None) and axes > 1:
+        if (len(errors) > 1 or self.target.transform.stretched is not None) and axes > 1:
             degree = 3 if effective > 10 * 3**axes else 1
             self._seek_ridge(sample, tempered, errors)
             basis = self._basis(sample, tempered, len(errors))
@@ -103,9 +103,11 @@ class Humps:
 
     def _bumpy(self) -> Array:
         """By axis, whether it is a location for which the family guesses several places."""
-        chart, hints = self.target.chart, self.target.likelihood.modes()
-        places = [{hint[name] for hint in hints if name in hint} for name in chart.priors]
-        return np.array([a.linear and len(p) > 1 for a, p in zip(chart.axes, places, strict=True)])
+        transform, guesses = self.target.transform, self.target.likelihood.modes()
+        places = [{guess[name] for guess in guesses if name in guess} for name in transform.priors]
+        return np.array(
+            [a.linear and len(p) > 1 for a, p in zip(transform.axes, places, strict=True)]
+        )
 
     def _basis(self, points: Array, weights: Array, rules: int) -> Array:
         """The axes in the order of the links. A location goes late, as its spread varies most."""
@@ -114,10 +116,10 @@ class Humps:
             # What is still wrong lies in bumps, which stay put and narrow as the noise shrinks.
             # The first two links get a lattice's best projection, and families name noise first.
             return axes[:, np.argsort(~bumpy, kind="stable")]
-        chart = self.target.chart
-        lateness = np.array([axis.linear for axis in chart.axes], int)
-        if chart.stretched is not None:
-            lateness[chart.stretched] = -1  # its bumps stay put whatever the other axes do
+        transform = self.target.transform
+        lateness = np.array([axis.linear for axis in transform.axes], int)
+        if transform.stretched is not None:
+            lateness[transform.stretched] = -1  # its bumps stay put whatever the other axes do
         if self.direction is None:
             return axes[:, easy_order(points, weights, lateness)]
         pivot = (abs(self.direction) / points.std(axis=1)).argmax()

@@ -8,7 +8,7 @@ cdef enum:  # as `cmix._priors.continuous.Formula` numbers them
 cdef struct Formula:
     double kind, first, second, constant
 
-cdef struct Axis:  # `cmix._inference.continuous.chart.Axis` explains it
+cdef struct Axis:  # `cmix._inference.continuous.transform.Axis` explains it
     double low, high, anchor, unit, least, most
     Formula prior
 

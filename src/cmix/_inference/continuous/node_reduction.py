@@ -8,7 +8,7 @@ from cmix._inference.continuous.accuracy import resample
 from cmix._typing import Array
 
 Terms = Callable[[Mapping[str, Array]], Array]  # F functions at K members, as (F, K)
-Rule = tuple[Array, Array]  # some of the nodes, and their new weights
+Subset = tuple[Array, Array]  # some of the nodes, and their new weights
 
 _CANDIDATES = 1500
 _INFLUENTIAL = 500
@@ -17,9 +17,9 @@ _FREE_NODES = 10  # cost next to nothing, so they may go well beyond tol
 _BLOCK = 512
 
 
-def thin(
+def reduce_nodes(
     terms: Terms, members: Mapping[str, Array], mass: Array, tol: float, budget: float = np.inf
-) -> list[Rule]:
+) -> list[Subset]:
     """Three small rules with about the whole's averages of `terms`, the finest first; or none.
 
     The terms are samples of a smooth family of functions, so a few combinations span them all, and
@@ -62,7 +62,7 @@ def thin(
     return [(candidates[kept], w) for kept, w in rules] if all(k.size for k, _ in rules) else []
 
 
-def _matching(span: "Span", root: Array, appeal: Array) -> Rule:
+def _matching(span: "Span", root: Array, appeal: Array) -> Subset:
     """Few nodes under which the span averages to 0. Those of more `appeal` are tried first."""
     from scipy.optimize import nnls
 
