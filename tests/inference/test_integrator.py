@@ -246,7 +246,7 @@ def test_prior_in_conflict_with_the_readings():
 def test_a_nearly_normal_posterior_takes_few_evaluations():
     model = Model(lambda p, q: binomial(4e5, 6e5)(p) + binomial(1e5, 9e5)(q), [{"p": 0.5}])
     integrate(model, {"p": Beta(1, 1), "q": Beta(1, 1)}, TOL)
-    assert model.evaluations < 400
+    assert model.evaluations < 500  # of which the profiles take 300
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from cmix._inference.continuous.target import Height, Target
 from cmix._typing import Array
 
 _RESOLUTION = 1e-7  # the least width of a mode, over its distance from the anchor
+_SHARP = 0.25  # of the longest step
 
 
 class Modes(NamedTuple):
@@ -46,6 +47,11 @@ class Modes(NamedTuple):
     def sds(self) -> Array:
         """The standard deviations of the normal laws, as (axes, S)."""
         return np.sqrt(np.einsum("sia,sia->as", self.frames, self.frames))
+
+    def sharp(self, target: Target) -> Array:
+        """Whether each is narrow enough to be clear of plateaus and of the ends of ranges."""
+        narrow = (abs(self.frames) < _SHARP * target.transform.widest).all(axis=(1, 2))
+        return narrow & self.rested & np.isfinite(self.heights)
 
     def highest(self) -> "Modes":
         """The highest of each cell, in the cells' order."""

@@ -16,7 +16,6 @@ from cmix._priors import Continuous, Discrete, Prior
 from cmix._typing import Array, Real
 
 _TIE = 1e-8  # in the log likelihood
-_SHARP = 0.25  # of the longest step: a mode with smaller standard errors is clear of the boundary
 _UNBOUNDED = (
     "the likelihood is unbounded as {0} nears {1:g}, so there is no plug-in; "
     'fix {0}, or use method="mixture"'
@@ -76,7 +75,7 @@ def _settled(target: Target, modes: Modes) -> dict[str, Real]:
     point, target = modes.points[:, best, None].copy(), target.only(modes.cells[best])
     values = target.transform.values(point)
     _refuse_collapsed(target, modes, best)
-    if not _is_sharp(target, modes, best):
+    if not modes.sharp(target)[best]:
         values = _move_to_ends(target, values)
         _refuse_unbounded(target, point, values)
     if not modes.rested[best]:
@@ -93,11 +92,6 @@ def _highest(modes: Modes) -> int:
     heights = modes.heights.tolist()
     least = max(heights) - _TIE / 100
     return next(index for index, height in enumerate(heights) if height >= least)
-
-
-def _is_sharp(target: Target, modes: Modes, index: int) -> bool:
-    widths = abs(modes.frames[index]) / target.transform.widest
-    return modes.rested[index] and widths.max() < _SHARP and math.isfinite(modes.heights[index])
 
 
 def _move_to_ends(target: Target, values: Array) -> Array:

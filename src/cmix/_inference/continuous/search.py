@@ -14,7 +14,7 @@ from cmix._errors import ConvergenceError
 from cmix._inference.continuous.modes import Modes, climb
 from cmix._inference.continuous.points import lattice
 from cmix._inference.continuous.profiles import Candidates, scan_profiles
-from cmix._inference.continuous.target import Target, Targets
+from cmix._inference.continuous.target import Height, Target, Targets
 from cmix._inference.continuous.transform import Transform
 from cmix._inference.members import Guesses, Likelihood, Sequences
 from cmix._priors import Continuous, Discrete, Prior
@@ -119,24 +119,35 @@ def _find(
     cells, guessed = np.arange(target.cells), all(guesses)
     starts = _guessed_starts(target, guesses, medians=scan and not plugin)
     if starts.shape[2] > _MOST_STARTS:
-        starts = _ranked(target, plugin, starts, range(_MOST_STARTS))
+        starts = _ranked(height, starts, cells, range(_MOST_STARTS))
     if scan and not guessed:
-        starts = np.concatenate([starts, _spread_starts(target, plugin, 16 if plugin else 8)], 2)
-    modes, centres = climb(target, height, starts, cells, enough, rounds), None
+        starts = np.concatenate([starts, _spread(target, height, cells, 16 if plugin else 8)], 2)
+    modes = climb(target, height, starts, cells, enough, rounds)
+
+    def extended(modes: Modes, starts: Array, cells: Array) -> Modes:
+        again = climb(target, height, starts, cells, enough, rounds)
+        modes = modes.take(~np.isin(modes.cells, cells)).joined(again)
+        return modes.take(modes.cells.argsort(kind="stable"))
+
+    if plugin and guessed and scan:  # a guess may have led onto a plateau
+        level = np.flatnonzero(~modes.highest().sharp(target))
+        if level.size:
+            ends = modes.points.reshape(starts.shape)[:, level]
+            starts = np.concatenate([ends, _spread(target, height, level, 4)], axis=2)
+            modes = extended(modes, starts, level)
+    scanned = np.full(target.cells, -np.inf)  # the height of the mode that was
     for _ in range(_SCANS if scan else 0):
         tops = modes.highest()
-        tops = tops.take(tops.heights > (-np.inf if centres is None else centres + 0.1))
-        if not tops.cells.size:
-            break
-        centres = modes.highest().heights
+        higher, scanned = tops.heights > scanned + 0.1, tops.heights
+        tops, before = tops if higher.all() else tops.take(higher), modes
         for first in range(0, len(tops.cells), _CELLS):
             some = tops.take(np.s_[first : first + _CELLS])
             at = _off_plateaus(target, some, _OFF_PLATEAU) if plugin else some.points
             found = scan_profiles(target, plugin, at, some.sds(), some.heights, some.cells)
             if found.heights.max() > -np.inf and (more := _unexplained(found, some.cells, modes)):
-                again = climb(target, height, *more, enough, rounds)
-                modes = modes.take(~np.isin(modes.cells, more[1])).joined(again)
-        modes = modes.take(modes.cells.argsort(kind="stable"))
+                modes = extended(modes, *more)
+        if modes is before:
+            break
     return modes
 
 
@@ -180,18 +191,17 @@ def _guessed_starts(target: Target, guesses: Sequence[Guesses], medians: bool) -
     return np.array([points[own] for own in target.transforms], float).transpose(2, 0, 1)
 
 
-def _spread_starts(target: Target, plugin: bool, count: int) -> Array:
-    """`count` high points of a wide lattice, in every cell. Their ranks spread, for variety."""
+def _spread(target: Target, height: Height, cells: Array, count: int) -> Array:
+    """`count` high points of a wide lattice, in each cell. Their ranks spread, for variety."""
     wide = _wide_lattice(len(target.transform.axes), 3 if target.cells < _CELLS else 0)
     ranks = [rank**2 * wide.shape[1] // (2 * count**2) for rank in range(count)]
-    return _ranked(target, plugin, wide[:, None].repeat(target.cells, axis=1), ranks)
+    return _ranked(height, wide[:, None].repeat(len(cells), axis=1), cells, ranks)
 
 
-def _ranked(target: Target, plugin: bool, points: Array, ranks: Sequence[int]) -> Array:
+def _ranked(height: Height, points: Array, cells: Array, ranks: Sequence[int]) -> Array:
     """In each cell, the points that have these ranks, from the highest down."""
-    height = target.likelihood_at if plugin else target.log_posterior
     flat = np.ascontiguousarray(points).reshape(len(points), -1)
-    depths = -height(flat, np.arange(target.cells)).reshape(target.cells, -1)
+    depths = -height(flat, cells).reshape(len(cells), -1)
     return np.take_along_axis(points, depths.argsort(kind="stable")[None, :, ranks], axis=2)
 
 
