@@ -79,23 +79,28 @@ def proportions(p, y, trials):
     return ways - log_rising(p.concentration, trials) + log_rising(a, y) + log_rising(b, trials - y)
 
 
-def measurements(rng, size):
+def measurements(rng, size, positions):
     """Readings and errors, in groups that disagree."""
     group = rng.random(size) < rng.choice([0.05, 0.2, 0.5, 0.8])
-    se = np.where(group, 10 ** rng.uniform(0.5, 3), 1.0) * rng.choice([1, 1.5], size)
+    group[-1], ratio = True, 10 ** rng.uniform(0.7, rng.choice([1.5, 4]))
+    se = np.where(group, ratio, 1.0) * rng.choice([1, 1.5], size)
     y = se * rng.normal(size=size)
-    match rng.choice(["precision", "precision", "clusters", "outliers", "tails", "ties"]):
+    # About the excess at which the imprecise readings' scale is as likely as none.
+    excess = np.sqrt(3 + 2 * np.log(4 * ratio) * (~group).sum() / group.sum())
+    excess *= 10 ** rng.uniform(-0.2, 0.15)
+    match rng.choice(["precision"] * 3 + ["clusters", "outliers", "tails", "ties"]):
         case "precision":
-            y[group] *= rng.uniform(2, 8)
-            y += rng.choice([0, 0, 3]) * rng.normal(size=size)
-            y[group] += rng.choice([0, 0, 5]) * se.max()
+            y[group] *= excess
+            y += rng.choice([0, 0, 2]) * rng.normal(size=size)
+            y[group] += rng.choice([0, 0, 0, 3]) * ratio
         case "clusters":
             se = se if rng.random() < 0.5 else np.ones(size)
             centres = rng.normal(0, 10 ** rng.uniform(0.5, 2), rng.integers(2, 5))
             y = rng.choice(centres, size) + se * rng.normal(size=size)
         case "outliers":
-            se[0] = 10 ** rng.uniform(0, 3)
-            y[0] = se[0] * rng.uniform(4, 30 + 3 * size**0.5)
+            se = np.r_[ratio, np.ones(size - 1)]
+            y = rng.normal(size=size)
+            y[0] = ratio * np.sqrt(2 * positions * np.log(4 * ratio)) * 10 ** rng.uniform(-0.5, 0.1)
         case "tails":
             y = se * rng.standard_t(rng.choice([1, 2]), size)
         case "ties":
@@ -106,10 +111,12 @@ def measurements(rng, size):
 
 def events(rng, size, proportion):
     """Counts: some with huge exposure and one rate, the rest with little and spread rates."""
-    group = rng.random(size) < rng.choice([0.1, 0.3, 0.6, 0.9])
+    group = rng.random(size) < rng.choice([0.1, 0.5, 0.8, 0.9])
     exposure = np.where(group, 10 ** rng.uniform(3, 6), 10 ** rng.uniform(0.5, 2))
     exposure *= rng.choice([1, 1.5], size)
-    logits = np.where(group, rng.choice([0, 0, 0.05]), rng.uniform(0.3, 3)) * rng.normal(size=size)
+    logits = np.where(group, rng.choice([0, 0, 0.05]), rng.uniform(0.3, 1.5)) * rng.normal(
+        size=size
+    )
     logits += rng.uniform(-3, 0) + rng.choice([0, 0, 2]) * group
     logits[0] += rng.choice([0, 0, 4])
     if proportion:
@@ -159,7 +166,7 @@ def draw_case(seed):
     size = int(rng.choice([2, 3, 5, 8, 15, 25, 40, 60, 250, 700, 3000, 6000]))
     rows = min(size, MODELS[name].most_rows)
     if MODELS[name].column == "se":
-        y, column = measurements(rng, rows)
+        y, column = measurements(rng, rows, size)
     else:
         y, column = events(rng, rows, name == "proportions")
     # The first row, which may be an outlier, is never repeated.

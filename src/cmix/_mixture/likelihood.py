@@ -11,7 +11,7 @@ from cmix._core.sums import add_weighted_sum
 from cmix._data.summaries import CLEAN, Summary, pick, scattered
 from cmix._extremes import greatest
 from cmix._inference.members import Box, Guesses
-from cmix._mixture.probes import FEW, Probes, ranked_rows, telling_rows
+from cmix._mixture.refinement.test_functions import FEW, Probes, ranked_rows, telling_rows
 from cmix._priors import typical_value
 from cmix._typing import Array, Rows, Theta
 from cmix.families.base import Family

@@ -7,6 +7,7 @@ from cmix._inference.continuous.target import Cut, Target
 from cmix._typing import Array
 
 _CLEAR = 1.5  # the least distance of a cut from every mode, in that mode's standard deviations
+_REMOTE, _SHARPEST = 30, 10  # a nearer mode may be only so many times as wide as the cut
 _MOST_MODES = 16  # more are spikes, which one lattice resolves together
 
 
@@ -34,10 +35,12 @@ def _clearest(points: Array, sds: Array) -> Cut | None:
     x, s = np.take_along_axis(points, order, 1), np.take_along_axis(sds, order, 1)
     places = x[:, :-1] + np.diff(x) * s[:, :-1] / (s[:, :-1] + s[:, 1:])
     distances = abs(places[..., None] - x[:, None])
-    clearances = (distances / s[:, None]).min(axis=2)
+    sds = s[:, None]
+    # As gentle as it can be without leaving an island of one mode in the other's cell.
+    widths = np.maximum(distances**2 / 40 - sds**2, sds**2 / 2).min(axis=2) ** 0.5
+    harmless = (distances > _REMOTE * sds) | (_SHARPEST * widths[..., None] > sds)
+    clearances = (distances / sds * harmless).min(axis=2)
     axis, gap = np.unravel_index(clearances.argmax(), clearances.shape)
     if not clearances[axis, gap] > _CLEAR:
         return None
-    # As gentle as it can be without leaving an island of one mode in the other's cell.
-    squares = np.maximum(distances[axis, gap] ** 2 / 40 - s[axis] ** 2, s[axis] ** 2 / 2)
-    return Cut(int(axis), float(places[axis, gap]), float(squares.min() ** 0.5))
+    return Cut(int(axis), float(places[axis, gap]), float(widths[axis, gap]))
