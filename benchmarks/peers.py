@@ -248,6 +248,7 @@ _SCALE_STEPS, _MEAN_NODES = np.arange(-24, 16) / 8, np.arange(-4.0, 5.0)
 _SCALES = np.exp(0.6 * np.sinh(_SCALE_STEPS))  # in units of the readings' spread
 _SCALE_WEIGHTS = _SCALES * np.cosh(_SCALE_STEPS) / (4 + _SCALES**2)  # Jacobian × half-Cauchy(2)
 _MEAN_WEIGHTS = np.exp(-(_MEAN_NODES**2) / 2)
+_MEAN_WIDTH = 30  # of its Cauchy prior, in the same units
 
 
 @numba.njit(fastmath=True, cache=False)
@@ -274,7 +275,7 @@ def _group_into(y, variances, out):
         error, prior_mass, mean = 1 / math.sqrt(information), 0.0, 0.0
         for k in range(_MEAN_NODES.size):
             at = pooled + error * _MEAN_NODES[k]
-            prior = _MEAN_WEIGHTS[k] / (spread2 + (at - centre) ** 2)
+            prior = _MEAN_WEIGHTS[k] / (_MEAN_WIDTH**2 * spread2 + (at - centre) ** 2)
             prior_mass += prior
             mean += prior * at
         mean /= prior_mass
