@@ -16,7 +16,7 @@ jobs:
     steps:
       - uses: actions/checkout@v5
       - run: pipx run build --sdist
-      - uses: actions/upload-artifact@v5
+      - uses: actions/upload-artifact@v6
         with:
           name: sdist
           path: dist/*.tar.gz
@@ -35,7 +35,7 @@ jobs:
           python-version: "3.13"
       - run: pip install "cibuildwheel~=4.4"
       - run: cibuildwheel --output-dir wheelhouse
-      - uses: actions/upload-artifact@v5
+      - uses: actions/upload-artifact@v6
         with:
           name: wheels-${{ matrix.runner }}
           path: wheelhouse/*.whl
