@@ -110,6 +110,17 @@ def test_the_environment_and_affinity_limit_threads():
 
 
 @needs_openmp
+@needs_linux
+@pytest.mark.parametrize("binding", [{"OMP_PROC_BIND": "true"}, {"OMP_PLACES": "cores"}], ids=str)
+def test_bound_threads_use_every_cpu_that_the_process_was_given(binding):
+    count = "from cmix._core.parallel import thread_count; print(thread_count())"
+    usable = min(len(os.sched_getaffinity(0)), cpus.cgroup_quota())
+    assert python(count, **binding) == [str(usable)]
+    confined = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); "
+    assert python(confined + count, **binding) == ["1"]
+
+
+@needs_openmp
 @pytest.mark.parametrize("limit", [1, 2])
 def test_threadpoolctl_limits_threads(limit):
     with threadpoolctl.threadpool_limits(limit, "openmp"):

@@ -31,13 +31,15 @@ def threads(n: int) -> Iterator[None]:
         requested.reset(token)
 
 
-def usable(openmp_limit: int) -> int:
-    """The number of threads for a large job, given OpenMP's own limit."""
+def usable(openmp_limit: int, bound_cpus: int = 0) -> int:
+    """The number of threads for a large job, given OpenMP's limit and the CPUs it binds to."""
     # libgomp hangs in a forked child once any library of the parent has used it.
     if os.getpid() != _PID_AT_IMPORT or _imported_after_fork():
         return 1
     if (n := requested.get()) is not None:
         return n
+    if bound_cpus:  # OpenMP has pinned this thread, whose affinity then says nothing of the others
+        return min(openmp_limit, bound_cpus, cgroup_quota())
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else MAX_THREADS
     return min(openmp_limit, allowed, cgroup_quota())
 

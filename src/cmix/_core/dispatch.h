@@ -79,4 +79,15 @@ static inline int cmix_vector_level(void) { return CMIX_BASELINE; }
 #define cmix_seconds() 0.0
 #endif
 
+/* The CPUs in the places that OpenMP binds its threads to; 0 if it binds none. */
+static inline int cmix_bound_cpus(void) {
+    int cpus = 0;
+#if CMIX_OPENMP >= 201511
+    if (omp_get_proc_bind() != omp_proc_bind_false)
+        for (int place = 0; place < omp_get_num_places(); place++)
+            cpus += omp_get_place_num_procs(place);
+#endif
+    return cpus;
+}
+
 #endif

@@ -9,6 +9,7 @@ from cmix._core import cpus
 cdef extern from "dispatch.h" nogil:
     int CMIX_OPENMP
     int cmix_max_threads()
+    int cmix_bound_cpus()
     double cmix_seconds()
 
 cdef double SMALL_JOB = 1e5  # ns; waking a second thread for less gains nothing
@@ -27,7 +28,7 @@ def vector_level():
 
 def thread_count():
     """How many threads a large job would get now."""
-    return cpus.usable(cmix_max_threads()) if CMIX_OPENMP else 1
+    return cpus.usable(cmix_max_threads(), cmix_bound_cpus()) if CMIX_OPENMP else 1
 
 
 cdef int team_size(double nanoseconds) except -1:
