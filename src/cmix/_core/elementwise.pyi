@@ -1,5 +1,5 @@
-from typing import Any
+from numpy.typing import ArrayLike
 
 from cmix._typing import Array
 
-def reals(name: str, values: Any) -> Array: ...
+def reals(name: str, values: ArrayLike) -> Array: ...

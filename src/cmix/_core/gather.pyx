@@ -19,8 +19,11 @@ cdef extern from "shuffle.h":
     """
     void gather_task_vectorised(void*, Py_ssize_t, int) noexcept nogil
     Py_ssize_t cmix_shuffle(const uint8_t*, uint8_t*, Py_ssize_t, uint8_t, uint8_t*, int) nogil
-    Py_ssize_t cmix_permute(const uint32_t*, char*, Py_ssize_t, const char*, int, int) nogil
+    Py_ssize_t cmix_permute(const uint32_t*, char*, Py_ssize_t, const char*, int) nogil
     int CMIX_AVX512
+
+cdef enum:
+    REGISTER_BYTES = 256  # of a rule, which `cmix_permute` reads whole
 
 cdef struct Job:
     Grid counts, rules, out
@@ -60,13 +63,13 @@ cdef inline void find_places(
 
 
 cdef inline void look_up(
-    const uint32_t* places, Py_ssize_t n, const bits* rule, Py_ssize_t entries, char* out,
+    const uint32_t* places, Py_ssize_t n, const bits* rule, bint in_registers, char* out,
     Py_ssize_t step,
 ) noexcept nogil:
     cdef Py_ssize_t i, lane, done = 0
     if step == sizeof(bits):
-        if sizeof(bits) > 1 and entries <= 32 and cmix_vector_level() == CMIX_AVX512:
-            done = cmix_permute(places, out, n, <const char*>rule, <int>entries, sizeof(bits))
+        if sizeof(bits) > 1 and in_registers:
+            done = cmix_permute(places, out, n, <const char*>rule, sizeof(bits))
         while done + 8 <= n:  # unrolled, a look-up takes half a cycle
             for lane in range(8):
                 (<bits*>out)[done + lane] = rule[places[done + lane]]
@@ -100,10 +103,17 @@ cdef void gather_task "gather_task"(void* data, Py_ssize_t index, int _thread) n
     cdef Tile tile = tile_of(&job.counts, &job.tiling, job.tiling.tasks - 1 - index)
     cdef uint32_t places[STRIDE]
     cdef const char* rule
+    cdef const char* copied = NULL
+    cdef char padded[REGISTER_BYTES]
     cdef char* out
     cdef uint32_t block_total, highest = 0
     cdef int64_t total = 0
     cdef Py_ssize_t start = tile.start, step = job.out.step, entries = job.rules.length, b, n, i
+    cdef bint in_registers = (
+        entries <= 32 and 1 < step == job.out.itemsize and cmix_vector_level() == CMIX_AVX512
+    )
+    cdef const char* end_of_rules = address(&job.rules, job.rules.slices - 1, entries)
+    memset(padded, 0, REGISTER_BYTES)
     if is_bytes(&job.counts) and is_bytes(&job.out) and cmix_vector_level():
         start += shuffle_tile(job, &tile)
     while start < tile.stop:
@@ -121,14 +131,19 @@ cdef void gather_task "gather_task"(void* data, Py_ssize_t index, int _thread) n
                     highest = max(highest, places[i])
                 total += block_total
             rule, out = rule_for(job, b), address(&job.out, b, start)
+            if in_registers and end_of_rules - rule < REGISTER_BYTES:
+                if rule != copied:
+                    memcpy(padded, rule, entries * step)
+                copied = rule
+                rule = padded
             if job.out.itemsize == 8:
-                look_up(places, n, <const uint64_t*>rule, entries, out, step)
+                look_up(places, n, <const uint64_t*>rule, in_registers, out, step)
             elif job.out.itemsize == 4:
-                look_up(places, n, <const uint32_t*>rule, entries, out, step)
+                look_up(places, n, <const uint32_t*>rule, in_registers, out, step)
             elif job.out.itemsize == 2:
-                look_up(places, n, <const uint16_t*>rule, entries, out, step)
+                look_up(places, n, <const uint16_t*>rule, in_registers, out, step)
             else:
-                look_up(places, n, <const uint8_t*>rule, entries, out, step)
+                look_up(places, n, <const uint8_t*>rule, in_registers, out, step)
         start += n
     if job.sums:
         job.sums[index] = total if highest < entries - 1 else -1

@@ -24,7 +24,13 @@ cdef inline bint ties(double risk, double least) noexcept nogil:
     return risk <= least * (1 + 1e-12 if least > 0 else 1 - 1e-12)
 
 
-cdef inline double row_risk(const double* p, const double* loss, Py_ssize_t n) noexcept nogil:
+cdef inline double term(double p, double loss, bint hiding) noexcept nogil:
+    return weighted(p, loss) if hiding else p * loss
+
+
+cdef inline double row_risk(
+    const double* p, const double* loss, Py_ssize_t n, bint hiding
+) noexcept nogil:
     cdef double lanes[LANES]
     cdef double risk = 0
     cdef Py_ssize_t i, block, lane
@@ -33,11 +39,11 @@ cdef inline double row_risk(const double* p, const double* loss, Py_ssize_t n) n
             lanes[lane] = 0
         for block in range(n // LANES):
             for lane in range(LANES):
-                lanes[lane] += weighted(p[block * LANES + lane], loss[block * LANES + lane])
+                lanes[lane] += term(p[block * LANES + lane], loss[block * LANES + lane], hiding)
         for lane in range(LANES):
             risk += lanes[lane]
     for i in range(n - n % LANES, n):
-        risk += weighted(p[i], loss[i])
+        risk += term(p[i], loss[i], hiding)
     return risk
 
 
@@ -45,7 +51,9 @@ cdef inline Py_ssize_t decide_row(Loss loss, const double* p) noexcept nogil:
     cdef double least = INFINITY, risk
     cdef Py_ssize_t best = 0, estimate
     for estimate in range(loss.estimates - 1, -1, -1):
-        risk = row_risk(p, loss.table + estimate * loss.letters, loss.letters)
+        risk = row_risk(p, loss.table + estimate * loss.letters, loss.letters, False)
+        if risk != risk:  # a probability of 0 met an infinite loss
+            risk = row_risk(p, loss.table + estimate * loss.letters, loss.letters, True)
         least = risk if risk < least else least
         best = estimate if ties(risk, least) else best
     return best

@@ -30,15 +30,12 @@ __attribute__((target("avx2"))) static Py_ssize_t cmix_shuffle(
     return i;
 }
 
-/* out[i] = table[places[i]], for `count` <= 32 entries of `size` 2, 4 or 8. Returns the same. */
+/* out[i] = table[places[i]], for 256 bytes of entries of `size` 2, 4 or 8, of which the first 32
+   are used. Returns the same. */
 __attribute__((target("avx512f,avx512bw"))) static Py_ssize_t cmix_permute(
-    const uint32_t *places, char *out, Py_ssize_t n, const char *table, int count, int size) {
+    const uint32_t *places, char *out, Py_ssize_t n, const char *table, int size) {
     __m512i part[4];
-    for (int p = 0; p < 4; p++) {
-        int left = count * size - 64 * p;
-        __mmask64 valid = left >= 64 ? ~0ULL : left > 0 ? (1ULL << left) - 1 : 0;
-        part[p] = _mm512_maskz_loadu_epi8(valid, left > 0 ? table + 64 * p : table);
-    }
+    for (int p = 0; p < 4; p++) part[p] = _mm512_loadu_si512(table + 64 * p);
     Py_ssize_t i = 0;
     if (size == 8)
         for (; i + 8 <= n; i += 8) {
@@ -62,7 +59,7 @@ __attribute__((target("avx512f,avx512bw"))) static Py_ssize_t cmix_permute(
 }
 #else
 #define cmix_shuffle(in, out, n, low, table, groups) 0
-#define cmix_permute(places, out, n, table, count, size) 0
+#define cmix_permute(places, out, n, table, size) 0
 #endif
 
 #endif

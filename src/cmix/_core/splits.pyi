@@ -1,13 +1,22 @@
-from typing import Any
+from numpy.typing import ArrayLike
 
 from cmix._typing import Array
 
-def near_peak(y: Any, shape: Any, odds: Any) -> Array: ...
-def log_sum_of_splits(y: Any, shape: Any, odds: Any, peak: Any, terms: float) -> Array: ...
+def near_peak(y: ArrayLike, shape: ArrayLike, odds: ArrayLike) -> Array: ...
+def log_sum_of_splits(
+    y: ArrayLike, shape: ArrayLike, odds: ArrayLike, peak: ArrayLike, terms: float
+) -> Array: ...
 def moment_of_splits(
-    y: Any, shape: Any, odds: Any, peak: Any, power: int, terms: float
+    y: ArrayLike, shape: ArrayLike, odds: ArrayLike, peak: ArrayLike, power: int, terms: float
 ) -> Array: ...
 def sum_of_gammas(
-    factor: str, y: Any, shape: Any, odds: Any, peak: Any, z: Any, log_density: Any, terms: float
+    factor: str,
+    y: ArrayLike,
+    shape: ArrayLike,
+    odds: ArrayLike,
+    peak: ArrayLike,
+    z: ArrayLike,
+    log_density: ArrayLike,
+    terms: float,
 ) -> Array: ...
-def log_add(first: Any, second: Any) -> Array: ...
+def log_add(first: ArrayLike, second: ArrayLike) -> Array: ...

@@ -2,6 +2,7 @@
 
 from libc.math cimport INFINITY
 from libc.stdint cimport int16_t, int64_t, uint64_t
+from libc.string cimport memcpy
 
 from cmix._core.counts cimport BLOCK, Grid, address, grid_of, load
 from cmix._core.parallel cimport cmix_vector_level, run
@@ -64,22 +65,28 @@ cdef inline void add_up(
 cdef inline void look_up_rows(
     Job job, Py_ssize_t models, Py_ssize_t start, Py_ssize_t stop
 ) noexcept nogil:
-    cdef int64_t buffer[BLOCK]
+    cdef int64_t buffer[BLOCK + 8]
     cdef Sums sums[ROWS]
     cdef double least[ROWS]
     cdef const uint64_t* counts
+    cdef const int64_t* source
     cdef const double* table
     cdef Py_ssize_t n = job.grid.length, step, rows, row, pair, model, total, best
     cdef double length
     cdef bint in_place = job.grid.itemsize == 8 and job.grid.step == 8 and not job.grid.floating
     cdef bint in_registers = cmix_vector_level() == CMIX_AVX512
+    # Eight counts are read at once, so the last short rows are copied to where that is safe.
+    cdef Py_ssize_t safe_rows = job.grid.slices - (8 if n < 8 else 0)
+    in_place = in_place and (n >= 8 or job.grid.slice_step >= 8)
     while start < stop:
         rows = min(stop - start, <Py_ssize_t>ROWS)
         counts, step = <const uint64_t*>address(&job.grid, start, 0), job.grid.slice_step // 8
-        if not in_place:
+        if not in_place or start + rows > safe_rows:
             counts, step, rows = <const uint64_t*>buffer, n, min(rows, BLOCK // n)
             for row in range(rows):
-                load(&job.grid, start + row, 0, n, buffer + row * n)
+                source = load(&job.grid, start + row, 0, n, buffer + row * n)
+                if source != buffer + row * n:
+                    memcpy(buffer + row * n, source, n * sizeof(int64_t))
         for pair in range((models + 1) // 2):
             table = job.by_count + 2 * pair * job.span
             if in_registers:

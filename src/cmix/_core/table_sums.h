@@ -20,7 +20,8 @@ CMIX_FOR_AVX512 static inline __m512d cmix_add_pairs(__m512d a, __m512d b) {
 }
 
 /* For each of `rows` rows of n counts, four sums: of table[count], of table[span + count], of the
-   counts, and one that is 0 unless some count is 32 or more, which voids the others. */
+   counts, and one that is 0 unless some count is 32 or more, which voids the others. It reads
+   at least 8 counts from each row's start. */
 CMIX_FOR_AVX512 static void cmix_table_sums(const double *table, Py_ssize_t span,
                                             const uint64_t *counts, Py_ssize_t row_step,
                                             Py_ssize_t n, Py_ssize_t rows, double *sums) {
@@ -30,9 +31,10 @@ CMIX_FOR_AVX512 static void cmix_table_sums(const double *table, Py_ssize_t span
         other[part] = _mm512_loadu_pd(table + span + 8 * part);
     }
     __mmask8 head = (__mmask8)(0xFF >> (-n & 7));
+    __m512i head_bits = _mm512_movm_epi64(head);
     for (Py_ssize_t row = 0; row < rows; row++) {
         const uint64_t *x = counts + row * row_step;
-        __m512i total = _mm512_maskz_loadu_epi64(head, x), bits = total;
+        __m512i total = _mm512_and_si512(head_bits, _mm512_loadu_si512(x)), bits = total;
         __m512d first = _mm512_maskz_mov_pd(head, cmix_entries(one, total));
         __m512d second = _mm512_maskz_mov_pd(head, cmix_entries(other, total));
         cmix_prefetch((const void *)((uintptr_t)x + 4096));

@@ -25,9 +25,10 @@ cdef inline double weighted(double weight, double term) noexcept nogil:
     """weight·term, where a zero weight hides any term.
 
     A choice would make the load of `term` conditional, and in an unrolled loop gcc 12 gives
-    such loads the wrong mask.
+    such loads the wrong mask. For AVX-512 it makes one of a comparison too, so there is none.
     """
-    return weight * from_bits(to_bits(term) & -<uint64_t>(weight != 0))
+    cdef uint64_t magnitude = to_bits(weight) & 0x7FFFFFFFFFFFFFFFULL
+    return weight * from_bits(to_bits(term) & -((magnitude + 0x7FFFFFFFFFFFFFFFULL) >> 63))
 
 
 cdef inline double small_integer(uint64_t n) noexcept nogil:
