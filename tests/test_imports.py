@@ -13,8 +13,10 @@ ROOT = Path(cmix.__file__).parent
 # No module may reach one in a later layer, even by way of modules that are not listed.
 LAYERS = [
     {"_core", "_plan"},
-    {"special", "backend", "domains"},
-    {"_data", "_priors", "pieces"},
+    {"domains"},
+    {"_data"},
+    {"special", "backend"},
+    {"_priors", "pieces"},
     {"_binning", "_inference"},
     {"sources", "channels"},
     {"families"},

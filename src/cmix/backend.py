@@ -1,19 +1,17 @@
 """Weighing and deciding, for callers who have a model of their own."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
 from cmix._core.actions import least_mixed_risk
-from cmix._core.elementwise import reals
 from cmix._core.weights import normalise
+from cmix._data.containers import as_numbers
 from cmix._typing import Array
 
 __all__ = ["bayes_actions", "posterior_weights"]
 
 
-def posterior_weights(log_likelihood: ArrayLike, log_prior: ArrayLike) -> tuple[Array, Any]:
+def posterior_weights(log_likelihood: ArrayLike, log_prior: ArrayLike) -> tuple[Array, Array]:
     """Bayes' rule over finitely many members, without underflow.
 
     Args:
@@ -27,7 +25,10 @@ def posterior_weights(log_likelihood: ArrayLike, log_prior: ArrayLike) -> tuple[
     Raises:
         ValueError: If a value is NaN or +inf, or if no member is possible.
     """
-    likelihood, prior = _numbers("log_likelihood", log_likelihood), _floats("log_prior", log_prior)
+    likelihood, prior = (
+        as_numbers("log_likelihood", log_likelihood),
+        _floats("log_prior", log_prior),
+    )
     if likelihood.ndim == 0 or likelihood.shape[-1] == 0:
         raise ValueError(
             f"log_likelihood has shape {likelihood.shape}; give it a last axis of members"
@@ -73,7 +74,7 @@ def bayes_actions(weights: ArrayLike, conditionals: ArrayLike, loss: ArrayLike) 
             weight is positive, or a loss is NaN or −inf.
     """
     weights, loss = _floats("weights", weights), _floats("loss", loss)
-    conditionals = _numbers("conditionals", conditionals)
+    conditionals = as_numbers("conditionals", conditionals)
     conditionals = np.asarray(conditionals, "f" if conditionals.dtype == "f" else float, "C")
     if (
         conditionals.ndim != 3
@@ -98,14 +99,8 @@ def bayes_actions(weights: ArrayLike, conditionals: ArrayLike, loss: ArrayLike) 
     raise ValueError("weights times conditionals overflows; scale the weights to sum to 1")
 
 
-def _numbers(name: str, values: Any) -> Array:
-    array = reals(name, values)
-    masked = isinstance(values, np.ndarray) and hasattr(values, "mask")
-    return np.where(values.mask, np.nan, array) if masked else array
-
-
 def _floats(name: str, values: ArrayLike) -> Array:
-    return np.asarray(_numbers(name, values), float, "C")
+    return np.asarray(as_numbers(name, values), float, "C")
 
 
 def _add(likelihood: Array, prior: Array) -> Array:

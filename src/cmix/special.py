@@ -5,7 +5,6 @@ The functions broadcast, and answer values outside their domain with −inf or N
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -16,15 +15,17 @@ from cmix._core.elementwise import reals
 from cmix._core.gather import gather
 from cmix._core.tally import survey
 from cmix._core.weights import log_sum_columns, normalise
+from cmix._data.containers import as_numbers
 from cmix._typing import Array
 
 __all__ = ["binomial_logpmf", "log_poisson", "log_rising", "logsumexp", "poisson_logpmf"]
 
+_PLAIN = np.ndarray, float, int, complex, np.float64
 _MIN_COLUMNS = 8  # fewer do not fill a vector, and are better copied into rows
 _MIN_TABULATED = 2**12  # counts
 
 
-def poisson_logpmf(k: ArrayLike, mean: ArrayLike) -> Any:
+def poisson_logpmf(k: ArrayLike, mean: ArrayLike) -> Array:
     """ln P(K = k) for K ~ Poisson(mean), to a relative 1e-13.
 
     Args:
@@ -34,10 +35,10 @@ def poisson_logpmf(k: ArrayLike, mean: ArrayLike) -> Any:
     Returns:
         A float64 array of the broadcast shape, or a scalar for scalars.
     """
-    return _of_counts(log_pmfs.poisson_logpmf, reals("k", k), reals("mean", mean))
+    return _of_counts(log_pmfs.poisson_logpmf, _reals("k", k), _reals("mean", mean))
 
 
-def binomial_logpmf(k: ArrayLike, n: ArrayLike, p: ArrayLike) -> Any:
+def binomial_logpmf(k: ArrayLike, n: ArrayLike, p: ArrayLike) -> Array:
     """ln P(K = k) for K ~ Binomial(n, p), to a relative 1e-13.
 
     Args:
@@ -48,10 +49,10 @@ def binomial_logpmf(k: ArrayLike, n: ArrayLike, p: ArrayLike) -> Any:
     Returns:
         A float64 array of the broadcast shape, or a scalar for scalars.
     """
-    return _of_counts(log_pmfs.binomial_logpmf, reals("k", k), reals("n", n), reals("p", p))
+    return _of_counts(log_pmfs.binomial_logpmf, _reals("k", k), _reals("n", n), _reals("p", p))
 
 
-def log_poisson(k: ArrayLike, mean: ArrayLike) -> Any:
+def log_poisson(k: ArrayLike, mean: ArrayLike) -> Array:
     """k·ln(mean) − mean − lnΓ(k + 1): `poisson_logpmf`, continued to real k ≥ 0.
 
     Args:
@@ -61,10 +62,10 @@ def log_poisson(k: ArrayLike, mean: ArrayLike) -> Any:
     Returns:
         A float64 array of the broadcast shape, or a scalar for scalars.
     """
-    return _of_counts(log_pmfs.log_poisson, reals("k", k), reals("mean", mean))
+    return _of_counts(log_pmfs.log_poisson, _reals("k", k), _reals("mean", mean))
 
 
-def log_rising(a: ArrayLike, k: ArrayLike) -> Any:
+def log_rising(a: ArrayLike, k: ArrayLike) -> Array:
     """lnΓ(a + k) − lnΓ(a) − k·ln a, which keeps its digits as it falls to 0 at a = inf.
 
     With it, negative-binomial and beta-binomial likelihoods pass smoothly into their Poisson and
@@ -77,10 +78,15 @@ def log_rising(a: ArrayLike, k: ArrayLike) -> Any:
     Returns:
         A float64 array of the broadcast shape, or a scalar for scalars.
     """
-    return log_pmfs.log_rising(reals("a", a), reals("k", k))[()]
+    return log_pmfs.log_rising(_reals("a", a), _reals("k", k))[()]
 
 
-def _of_counts(formula: Callable[..., Array], k: Array, *parameters: Array) -> Any:
+def _reals(name: str, values: ArrayLike) -> Array:
+    """Gaps are NaN. Formulas call these functions often, so plain arguments take the short way."""
+    return reals(name, values) if type(values) in _PLAIN else as_numbers(name, values)
+
+
+def _of_counts(formula: Callable[..., Array], k: Array, *parameters: Array) -> Array:
     """Under one law, many counts from a short range look up their values in a table."""
     many = k.size >= _MIN_TABULATED and k.dtype.kind in "iu"
     if many and not any(parameter.ndim for parameter in parameters):
@@ -95,7 +101,7 @@ def _of_counts(formula: Callable[..., Array], k: Array, *parameters: Array) -> A
 
 def logsumexp(
     a: ArrayLike, axis: int | tuple[int, ...] | None = None, *, keepdims: bool = False
-) -> Any:
+) -> Array:
     """ln Σ exp(a), without overflow.
 
     Args:
@@ -106,8 +112,8 @@ def logsumexp(
     Returns:
         An array without those axes, or a scalar. Floats keep their dtype; others give float64.
     """
-    a = np.atleast_1d(a)
-    dtype, a = a.dtype if a.dtype.kind == "f" else float, reals("a", a)
+    given, a = getattr(a, "dtype", None), np.atleast_1d(_reals("a", a))
+    dtype = given if isinstance(given, np.dtype) and given.kind == "f" else np.dtype(float)
     summed = range(a.ndim) if axis is None else sorted(normalize_axis_tuple(axis, a.ndim))
     if a.flags.fnc:
         totals = _log_totals(a.T, [a.ndim - 1 - i for i in reversed(summed)]).T

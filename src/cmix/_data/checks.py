@@ -11,14 +11,14 @@ from cmix._typing import Array
 from cmix.domains import Column, Domain
 
 
-def complete_columns(columns: Mapping[str, Column], given: Mapping[str, Any]) -> dict[str, Any]:
+def complete_columns(columns: Mapping[str, Column], given: Mapping[str, object]) -> dict[str, Any]:
     """The per-position data, with defaults for what is not given."""
     names = [name for name in columns if name != "y"]
     for name in given:
         if name not in names:
             takes = f"only {', '.join(names)}" if names else "none"
             raise TypeError(f"{name}= is unknown; as per-position data this family takes {takes}")
-    complete = {}
+    complete: dict[str, Any] = {}
     for name in names:
         complete[name] = columns[name].default if given.get(name) is None else given[name]
         if complete[name] is None:

@@ -2,13 +2,14 @@
 
 import math
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import SupportsIndex, TypeAlias
 
 import numpy as np
 
 from cmix._typing import Array
 
+AxisLike: TypeAlias = SupportsIndex | str | tuple[SupportsIndex | str, ...] | None
 Locate = Callable[[str, Array], tuple[str, tuple[int, ...]]]  # like `first_place`
 
 
@@ -17,7 +18,7 @@ class Layout:
 
     __slots__ = ("batch_shape", "length", "order", "shape", "slices")
 
-    def __init__(self, shape: tuple[int, ...], axis: Any, fortran: bool = False) -> None:
+    def __init__(self, shape: tuple[int, ...], axis: AxisLike, fortran: bool = False) -> None:
         self.shape = shape
         self.batch_shape: tuple[int, ...] = ()
         self.order: tuple[int, ...] | None = None
@@ -54,9 +55,9 @@ class Layout:
         return arranged.transpose(*range(len(front)), *(len(front) + np.argsort(self.order)))
 
 
-def _axes(axis: Any, dimensions: int) -> tuple[int, ...]:
+def _axes(axis: AxisLike, dimensions: int) -> tuple[int, ...]:
     try:
-        axes = tuple(map(operator.index, axis if isinstance(axis, tuple) else (axis,)))
+        axes = tuple(map(operator.index, axis if isinstance(axis, tuple) else (axis,)))  # type: ignore[arg-type]
     except TypeError:
         raise TypeError(f"axis must be None, an integer or a tuple of them, not {axis!r}") from None
     return np.lib.array_utils.normalize_axis_tuple(axes, dimensions, "axis")
@@ -68,7 +69,7 @@ def first_place(name: str, mask: Array) -> tuple[str, tuple[int, ...]]:
     return f"{name}{list(index)}" if index else name, index
 
 
-def sample_shape(size: Any) -> tuple[int, ...]:
+def sample_shape(size: SupportsIndex | Iterable[SupportsIndex]) -> tuple[int, ...]:
     """Checks a number of draws, or a shape."""
     try:
         shape = tuple(map(operator.index, size if np.iterable(size) else (size,)))

@@ -4,14 +4,17 @@ from typing import Any
 
 import numpy as np
 
+from cmix._data.containers.units import is_instance, split_unit
 from cmix._data.layout import Layout
 from cmix._typing import Array
 
 
-def check(out: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+def check(out: object, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
     """Refuses an `out` that cannot take estimates of this shape and dtype."""
     if not isinstance(out, np.ndarray):
         raise TypeError(f"out must be a NumPy array, not {type(out).__name__}")
+    if split_unit(out)[1] or is_instance(out, "astropy.utils.masked", "Masked"):
+        raise TypeError(f"out must be a plain or a NumPy masked array, not {type(out).__name__}")
     if out.shape != shape:
         raise ValueError(f"out has shape {out.shape}; give one of shape {shape}")
     if not out.flags.writeable:

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -18,7 +18,8 @@ from cmix._data.checks import (
 )
 from cmix._data.containers import Container, SliceLabels, aligned, as_numbers, unwrap
 from cmix._data.containers.packed import Packed
-from cmix._data.layout import Layout
+from cmix._data.containers.units import check_counts, check_same
+from cmix._data.layout import AxisLike, Layout
 from cmix._data.masked import MaskedCounts
 from cmix._data.pairs import PairedCounts
 from cmix._data.readings import Counts, Readings, Rule
@@ -43,7 +44,12 @@ class Positions:
     lazy = False  # whether the readings are a Dask array
 
     def __init__(
-        self, y: Any, per_position: dict[str, Any], schema: Schema, axis: Any, keep: bool = False
+        self,
+        y: Any,
+        per_position: dict[str, Any],
+        schema: Schema,
+        axis: AxisLike,
+        keep: bool = False,
     ) -> None:
         if per_position or len(schema.columns) > 1:
             per_position = complete_columns(schema.columns, per_position)
@@ -53,6 +59,8 @@ class Positions:
         if keep:  # for later, when the user may have changed the arrays
             self.y, columns = self.y.copy("K"), {name: c.copy() for name, c in columns.items()}
         y, domain = self.y, schema.columns["y"].domain
+        if self.container.units and domain.whole:
+            check_counts(self.units)
         self.readings: Readings
         constant = not columns or all(c.size == 1 and c == c for c in columns.values())
         if not (domain.whole and domain.low >= 0 and constant and y.size) or schema.replicates:
@@ -102,17 +110,26 @@ class Positions:
                 missing |= np.isnan(flat[name])
             donor = np.unravel_index(missing.argmin(), shape)
             for name, column in flat.items():
-                stand_in = 1.0 if missing[donor] else np.broadcast_to(column, shape)[donor]
+                filler = 1.0 if missing[donor] else np.broadcast_to(column, shape)[donor]
                 if column.size > 1 or name in gaps:
-                    flat[name] = np.where(missing, stand_in, column)
+                    flat[name] = np.where(missing, filler, column)
         self.readings = Readings(flat, shape, missing)
         self.readings.extents = {n: extents[n] for n in flat if flat[n].size == columns[n].size}
+
+    @property
+    def units(self) -> dict[str, str]:
+        """The units of y and of `exposure`, if they are quantities."""
+        return dict(self.container.units)
+
+    def check_units(self, fitted: Mapping[str, str]) -> None:
+        """Refuses quantities in other units than those that a fit was made in."""
+        check_same(self.container.units, fitted)
 
     def slice_labels(self) -> SliceLabels | None:
         """What a fit along `axis` must remember of the labels, if there are any."""
         return SliceLabels.of(self.container, self.axis, self.layout.batch_axes)
 
-    def beside(self, name: str, data: Any, widen: bool) -> tuple[Array, "Positions"]:
+    def beside(self, name: str, data: object, widen: bool) -> tuple[Array, "Positions"]:
         """Data lined up with the positions, and positions whose results have any axes it adds."""
         values, container = aligned(name, data, self.container, self.lazy, widen)
         return values, self if container is self.container else self.contained(container)
@@ -123,7 +140,7 @@ class Positions:
         other.container = container
         return other
 
-    def with_clean(self, x: Any) -> "Positions":
+    def with_clean(self, x: object) -> "Positions":
         """These positions, with the user's clean values as the column `x`."""
         clean = self.beside("x", x, widen=False)[0]
         check_broadcasts("x", clean, self.layout.shape)
@@ -158,7 +175,7 @@ class Positions:
         self,
         rules: Iterable[tuple[slice, Rule]],
         dtype: np.dtype[Any],
-        out: Any = None,
+        out: Array | None = None,
         masked: bool = False,
     ) -> Array:
         """Each rule's results on its slices, as (slices, positions).
@@ -176,7 +193,7 @@ class Positions:
         return np.empty(readings.shape, working) if flat is None else flat
 
     def apply(
-        self, rules: Iterable[tuple[slice, Rule]], dtype: np.dtype[Any], out: Any = None
+        self, rules: Iterable[tuple[slice, Rule]], dtype: np.dtype[Any], out: Array | None = None
     ) -> Any:
         """Step 4: applies each rule to its slices. `out` is written only once nothing can fail."""
         if type(self.readings) is MaskedCounts and out is None and self.container.takes_masks:
@@ -192,7 +209,7 @@ class Positions:
         """A (slices, positions) result in the shape and the container of the readings."""
         return self.container.wrap(self.layout.restore(flat), dtype)
 
-    def check_out(self, out: Any, dtype: np.dtype[Any]) -> None:
+    def check_out(self, out: object, dtype: np.dtype[Any]) -> None:
         """Refuses an `out` that cannot take estimates of `dtype`."""
         outputs.check(out, self.layout.shape, dtype)
 
@@ -214,10 +231,10 @@ def _as_floats(columns: dict[str, Array]) -> dict[str, Array]:
 class _Vet:
     """The last look at a rule's results before any position is written."""
 
-    def __init__(self, positions: Positions, slices: slice, out: Any) -> None:
+    def __init__(self, positions: Positions, slices: slice, out: Array | None) -> None:
         self.positions, self.slices, self.out = positions, slices, out
 
-    def __call__(self, results: Array, impossible: Any) -> Array | None:
+    def __call__(self, results: Array, impossible: Callable[[], Array]) -> Array | None:
         if math.isnan(least(results)):
             if (mask := impossible()).any():
                 raise ValueError(self.positions.impossible(self.slices, mask))

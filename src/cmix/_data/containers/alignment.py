@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cmix._data.containers.base import Axis, Container, Opened
+from cmix._data.layout import AxisLike
+from cmix._typing import Array
 
 _POSITIONAL = Integral, np.bool_, tuple, range, slice, EllipsisType, NoneType
 
 
-def align(name: str, data: Opened, y: Container, widen: bool) -> tuple[Any, list[Axis]]:
+def align(name: str, data: Opened, y: Container, widen: bool) -> tuple[Array, list[Axis]]:
     """`data`'s values in y's order, with an axis for each of y's, so that the two broadcast.
 
     With `widen`, axes that y lacks are put in front, and returned too.
@@ -33,11 +35,16 @@ def align(name: str, data: Opened, y: Container, widen: bool) -> tuple[Any, list
     shape = [axes[k].size for k in own] + [1] * len(y.axes)
     for k, dim in enumerate(dims):
         if dim is not None:
-            order = _order(name, axes[k], y.axes[dim])
+            order = None if _is_one_row(data.container, k) else _order(name, axes[k], y.axes[dim])
             values = values if order is None else values[(slice(None),) * k + (order,)]
-            shape[len(own) + dim] = y.axes[dim].size
+            shape[len(own) + dim] = values.shape[k]
     arranged = sorted(range(len(dims)), key=lambda k: -1 if (dim := dims[k]) is None else dim)
     return values.transpose(arranged).reshape(shape), [axes[k] for k in own]
+
+
+def _is_one_row(data: Container, dim: int) -> bool:
+    """Whether this is a table's one row, which has no label and so serves every row of y."""
+    return data.axes[dim].size == 1 and data.axes[dim].labels is None and not data.by_name
 
 
 def _partners(name: str, data: Container, y: Container) -> list[int | None]:
@@ -47,7 +54,7 @@ def _partners(name: str, data: Container, y: Container) -> list[int | None]:
     named = [names.index(n) if names.count(n) == own.count(n) == 1 else None for n in own]
     if (data.by_name and y.by_name) or None not in named:
         return named
-    if len(data.axes) == 1 < len(y.axes):
+    if len(data.axes) == 1 < len(y.axes) and not _is_one_row(data, 0):
         return [_partner_of_series(name, data.axes[0], y) if named == [None] else named[0]]
     # The axes that no name has paired pair off from the last, as in broadcasting.
     left = (dim for dim in reversed(range(len(y.axes))) if dim not in named)
@@ -70,7 +77,7 @@ def _partner_of_series(name: str, axis: Axis, y: Container) -> int:
     if fitting:
         raise ValueError(
             f"{name}'s labels fit more than one axis of y ({titles}); give its index and that "
-            "axis alone the same name"
+            "axis alone the same name, or pass a NumPy array to match by position"
         )
     raise ValueError(
         f"{name}'s labels fit no axis of y ({titles}); give it each label of one axis, once, or "
@@ -78,7 +85,7 @@ def _partner_of_series(name: str, axis: Axis, y: Container) -> int:
     )
 
 
-def _order(name: str, axis: Axis, target: Axis) -> Any:
+def _order(name: str, axis: Axis, target: Axis) -> Array | None:
     """Where each of the target's labels is along `axis`; None if they are in step."""
     have, wanted = axis.labels, target.labels
     if have is None or wanted is None:
@@ -88,6 +95,13 @@ def _order(name: str, axis: Axis, target: Axis) -> Any:
                 "give one for each"
             )
         return None
+    if isinstance(have, np.ndarray) or isinstance(wanted, np.ndarray):  # pandas may be absent
+        if _same(have, wanted):
+            return None
+        places = {label: place for place, label in enumerate(have.tolist())}
+        repeated = np.array([places[label] != k for k, label in enumerate(have.tolist())], bool)
+        order = np.array([places.get(label, -1) for label in wanted.tolist()], np.intp)
+        return _checked(name, axis, target, repeated, order)
     if have.names != wanted.names and len({*have.names} - {None}) == have.nlevels:
         if have.nlevels == wanted.nlevels > 1 and {*have.names} == {*wanted.names}:
             have = have.reorder_levels(wanted.names)
@@ -95,21 +109,38 @@ def _order(name: str, axis: Axis, target: Axis) -> Any:
             wanted = wanted.get_level_values(have.name)
     if have.equals(wanted):
         return None
+    comparable = have.is_unique and have.nlevels == wanted.nlevels
+    order = have.get_indexer_for(wanted) if comparable else np.full(len(wanted), -1)
+    return _checked(name, axis, target, have.duplicated(), order)
+
+
+def _same(one: Any, other: Any) -> bool:
+    """Whether two axes' labels are equal."""
+    if isinstance(one, np.ndarray) or isinstance(other, np.ndarray):
+        return bool(one.tolist() == other.tolist())
+    return bool(one.equals(other))
+
+
+def _checked(name: str, axis: Axis, target: Axis, repeated: Array, order: Array) -> Array:
+    """`order`, unless a label is `repeated` or its place is −1."""
     by_position = "pass a NumPy array to match by position"
-    if not have.is_unique:
-        twice = axis.label(int(np.argmax(have.duplicated())))
+    if repeated.any():
+        twice = axis.label(int(np.argmax(repeated)))
         raise ValueError(
             f"{name} has {axis.title} {twice} more than once, so it cannot be aligned with y; "
             f"give it y's labels in y's order, or {by_position}"
         )
-    same_depth = have.nlevels == wanted.nlevels
-    order = have.get_indexer_for(wanted) if same_depth else np.full(len(wanted), -1)
     if (order < 0).any():
         absent = target.label(int(np.argmax(order < 0)))
         raise ValueError(
             f"{name} lacks y's {target.title} {absent}; give it every label of y, or {by_position}"
         )
     return order
+
+
+def _is_label(key: object) -> bool:
+    """Whether NumPy could not index by it."""
+    return isinstance(key, Hashable) and not isinstance(key, _POSITIONAL)
 
 
 class SliceLabels(NamedTuple):
@@ -122,18 +153,18 @@ class SliceLabels(NamedTuple):
     """
 
     container: Container
-    numbers: Any
-    names: tuple[Any, ...]
+    numbers: AxisLike
+    names: tuple[Hashable, ...]
 
     @classmethod
-    def of(cls, y: Container, axis: Any, batch_axes: tuple[int, ...]) -> "SliceLabels | None":
+    def of(cls, y: Container, axis: AxisLike, batch_axes: tuple[int, ...]) -> "SliceLabels | None":
         """The labels of y's slices along `axis`, if it has any."""
         if not y.axes:
             return None
         names = tuple(along.name for dim, along in enumerate(y.axes) if dim not in batch_axes)
         return cls(y.keeping(batch_axes, per_slice=True), axis, names)
 
-    def axis_for(self, y: Any) -> Any:
+    def axis_for(self, y: object) -> Any:
         """The axis along which further readings run."""
         by_name = self.names and self.container.by_name and hasattr(y, "dims")
         return self.names if by_name else self.numbers
@@ -152,7 +183,7 @@ class SliceLabels(NamedTuple):
                 )
             if mine.labels is None or theirs.labels is None or mine.size != theirs.size:
                 continue
-            if mine.labels.equals(theirs.labels):
+            if _same(mine.labels, theirs.labels):
                 continue
             pairs = enumerate(zip(mine.labels, theirs.labels, strict=True))
             at = next((k for k, (one, another) in pairs if one != another), 0)
@@ -163,14 +194,23 @@ class SliceLabels(NamedTuple):
 
     def position(self, label: Any) -> Any:
         """Where a label is along the first axis of the slices. A NumPy index stays as it is."""
-        if isinstance(label, _POSITIONAL) or not isinstance(label, Hashable):
+        axes = self.container.axes
+        if isinstance(label, tuple):
+            too_long = len(label) > len(axes) and all(isinstance(part, Integral) for part in label)
+            if not (too_long or any(map(_is_label, label))):
+                return label
+        elif not _is_label(label):
             return label
-        labels = self.container.axes[0].labels
-        if labels is None or label not in labels:
-            raise KeyError(f"this fit has no slice labelled {label!r}")
-        return labels.get_loc(label)
+        labels = axes[0].labels
+        if isinstance(labels, np.ndarray):
+            if label in labels.tolist():
+                return labels.tolist().index(label)
+        elif labels is not None and label in labels:
+            return labels.get_loc(label)
+        mend = "; select along one axis at a time, as fit[a][b]" if len(axes) > 1 else ""
+        raise KeyError(f"this fit has no slice labelled {label!r}{mend}")
 
-    def chosen(self, flat: Any) -> "SliceLabels | None":
+    def chosen(self, flat: Array) -> "SliceLabels | None":
         """The labels of some slices, given by their flat positions, if they form a grid."""
         axes = self.container.axes
         places = np.unravel_index(flat, [axis.size for axis in axes])

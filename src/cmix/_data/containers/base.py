@@ -1,12 +1,14 @@
 """What a container remembers about an array while cmix works on its values."""
 
-from collections.abc import Hashable, Sequence
+import copy
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cmix._data.containers.plain import split_gaps
-from cmix._data.layout import first_place
+from cmix._data.containers.units import Unit
+from cmix._data.layout import AxisLike, Locate, first_place
 from cmix._typing import Array
 
 
@@ -15,7 +17,7 @@ class Axis(NamedTuple):
 
     name: Hashable  # as `axis=` may give it
     size: int
-    labels: Any = None  # a pandas Index, if it has one
+    labels: Any = None  # a pandas Index, or an array of a table's column names
 
     @property
     def title(self) -> str:
@@ -34,8 +36,15 @@ class Container:
     axes: tuple[Axis, ...] = ()  # empty without labels
     takes_masks = False  # whether `wrap` may be given a masked array in place of NaN
     by_name = False  # whether axes are told apart by their names, rather than by their order
+    units: Mapping[str, str] = {}  # of y and of `exposure`, if they are quantities
 
-    def wrap(self, result: Any, dtype: np.dtype[Any]) -> Any:
+    def with_units(self, units: Mapping[str, str]) -> "Container":
+        """This container, for readings in these units."""
+        other = copy.copy(self)
+        vars(other)["units"] = units
+        return other
+
+    def wrap(self, result: Array, dtype: np.dtype[Any]) -> Any:
         """Contains a result that has NaN where readings were missing, and should end in `dtype`.
 
         The result may have more axes in front than the container knows.
@@ -54,10 +63,10 @@ class Container:
         """The names that `axis=` may use."""
         return {axis.name: dim for dim, axis in enumerate(self.axes) if isinstance(axis.name, str)}
 
-    def numbered(self, axis: Any) -> Any:
+    def numbered(self, axis: AxisLike) -> AxisLike:
         """`axis`, with numbers in place of names."""
         if isinstance(axis, tuple | list) and self.axes:
-            return tuple(map(self.numbered, axis))
+            return tuple(map(self.numbered, axis))  # type: ignore[arg-type]
         if not isinstance(axis, str) or not self.axes:
             return axis
         names = self.axis_names()
@@ -71,6 +80,15 @@ class Container:
         index = first_place(name, mask)[1]
         return self.describe(name, index, np.shape(mask)), index
 
+    def in_column(self, column: int) -> Locate:
+        """`locate`, for one column of a table."""
+
+        def locate(name: str, mask: Array) -> tuple[str, tuple[int, ...]]:
+            index = first_place(name, mask)[1]
+            return self.describe(name, (index[0], column), [a.size for a in self.axes]), index
+
+        return locate
+
     def describe(self, name: str, index: Sequence[int], shape: Sequence[int]) -> str:
         """An entry of an array of `shape`, which broadcasts against this container's axes."""
         labels = [
@@ -81,7 +99,7 @@ class Container:
         place = f"{name}{list(index)}" if index else name
         return f"{place} ({', '.join(labels[::-1])})" if labels else place
 
-    def _extra_axes(self, result: Any) -> list[Axis] | None:
+    def _extra_axes(self, result: Array) -> list[Axis] | None:
         """The result's axes in front of the known ones; None if it has stretched a known one."""
         extra = result.ndim - len(self.axes)
         if result.shape[extra:] != tuple(axis.size for axis in self.axes):
@@ -94,7 +112,7 @@ class Masked(Container):
 
     takes_masks = True
 
-    def wrap(self, result: Any, dtype: np.dtype[Any]) -> Any:
+    def wrap(self, result: Array, dtype: np.dtype[Any]) -> Any:
         values, missing = split_gaps(result, dtype)
         return np.ma.MaskedArray(
             values, np.zeros(values.shape, bool) if missing is None else missing
@@ -107,3 +125,10 @@ class Opened(NamedTuple):
     values: Any  # a plain array with NaN for missing, `Packed` bytes, or a Dask array
     dtype: np.dtype[Any]  # as the user holds them
     container: Container
+
+
+class Measured(NamedTuple):
+    """An array out of its container, and its unit if it is a quantity."""
+
+    opened: Opened
+    unit: Unit | None = None

@@ -1,15 +1,20 @@
 """xarray DataArrays, in memory or backed by Dask."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cmix._data.containers.base import Axis, Container, Opened
-from cmix._data.containers.plain import as_numbers
+from cmix._data.containers.base import Axis, Container, Measured, Opened
+from cmix._data.containers.plain import numbers_and_unit
+from cmix._data.containers.units import split_unit
 from cmix._optional import require
+from cmix._typing import Array
+
+if TYPE_CHECKING:
+    from xarray import Coordinates, DataArray
 
 xr = require("xarray", "xarray")
 
@@ -22,7 +27,7 @@ class Dimensions(Container):
     empty: Any = None  # a DataArray with all but the values
     by_name = True
 
-    def wrap(self, result: Any, dtype: np.dtype[Any]) -> Any:
+    def wrap(self, result: Array, dtype: np.dtype[Any]) -> Any:
         extra = self._extra_axes(result)
         if extra is None:
             return super().wrap(result, dtype)
@@ -46,7 +51,9 @@ class Dimensions(Container):
         coords = self.empty.drop_vars(labels, errors="ignore").coords.assign(labels)
         return self._like((*front, *self.axes), coords, self.empty.attrs)
 
-    def _like(self, axes: tuple[Axis, ...], coords: Any, attrs: Any) -> "Dimensions":
+    def _like(
+        self, axes: tuple[Axis, ...], coords: "Coordinates", attrs: Mapping[str, object]
+    ) -> "Dimensions":
         nothing = np.broadcast_to(False, [axis.size for axis in axes])
         dims = [axis.name for axis in axes]
         empty = xr.DataArray(nothing, dims=dims, name=self.empty.name, attrs=attrs)
@@ -54,12 +61,15 @@ class Dimensions(Container):
         return Dimensions(axes, empty.assign_coords(coords))
 
 
-def opened(name: str, data: Any) -> Opened:
+def opened(name: str, data: "DataArray") -> Measured:
     """The values of a DataArray. If they are a Dask array, they stay one."""
     indexes = data.indexes
     axes = tuple(Axis(dim, size, indexes.get(dim)) for dim, size in data.sizes.items())
     empty = data.copy(deep=False, data=np.broadcast_to(False, data.shape))
     empty.encoding = {}
     container = Dimensions(axes, empty)
-    values = data.data if data.chunks else as_numbers(name, data.data, container.locate)
-    return Opened(values, values.dtype, container)
+    if data.chunks:
+        values, unit = split_unit(data.data)
+    else:
+        values, unit = numbers_and_unit(name, data.data, container.locate)
+    return Measured(Opened(values, values.dtype, container), unit)

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from cmix._data.containers.base import Axis, Container, Opened
+from cmix._data.containers.base import Axis, Container, Measured, Opened
 from cmix._data.containers.packed import any_set, clear_bits
-from cmix._data.containers.plain import as_numbers, joined, split_gaps
+from cmix._data.containers.plain import as_numbers, joined, numbers_and_unit, split_gaps
+from cmix._data.containers.units import Unit
 from cmix._data.layout import Locate
 from cmix._optional import require
 from cmix._typing import Array
@@ -31,7 +32,7 @@ class Frame(Container):
     attrs: dict[Hashable, Any] = field(default_factory=dict)
     takes_masks = True
 
-    def wrap(self, result: Any, dtype: np.dtype[Any]) -> Any:
+    def wrap(self, result: Array, dtype: np.dtype[Any]) -> Any:
         extra = self._extra_axes(result)
         if extra is None or result.ndim not in (1, 2):
             return super().wrap(result, dtype)
@@ -65,7 +66,7 @@ class Frame(Container):
         } | own
 
 
-def opened(name: str, data: Any) -> Opened:
+def opened(name: str, data: Any) -> Measured:
     """The values of a Series or a DataFrame, without a copy where they are one NumPy array."""
     titles = (None,) if data.ndim == 1 else ("row", "column")
     axes = tuple(
@@ -74,32 +75,32 @@ def opened(name: str, data: Any) -> Opened:
     )
     if data.ndim == 1:
         frame = Frame(axes, (_storage(data.dtype),), data.name, dict(data.attrs))
-        values, mask = _column(name, data.array, frame.locate)
-        return Opened(values if mask is None else joined([(values, mask)])[0], values.dtype, frame)
+        values, mask, unit = _column(name, data, frame.locate)
+        whole = values if mask is None else joined([(values, mask)])[0]
+        return Measured(Opened(whole, values.dtype, frame), unit)
     dtypes = set(data.dtypes)
     uniform = {_storage(dtype) for dtype in dtypes} or {"numpy"}
     storage = tuple(uniform if len(uniform) == 1 else map(_storage, data.dtypes))
     frame = Frame(axes, storage, None, dict(data.attrs))
     plain = all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes)
+    plain = plain and all(type(b.values) is np.ndarray for b in data._mgr.blocks)  # no quantity
     if plain and (len(data) < _TALL or not dtypes or _is_one_array(data)):
         values = as_numbers(name, data.to_numpy(np.result_type(*dtypes or [float])))
-        return Opened(values, values.dtype, frame)
-
-    def in_column(j: int) -> Locate:
-        def locate(name: str, mask: Array) -> tuple[str, tuple[int, ...]]:
-            row = int(np.argmax(mask))
-            return frame.describe(name, (row, j), data.shape), (row,)
-
-        return locate
-
-    columns = [_column(name, c.array, in_column(j)) for j, (_, c) in enumerate(data.items())]
-    return Opened(joined(columns).T, np.result_type(*{c.dtype for c, _ in columns}), frame)
+        return Measured(Opened(values, values.dtype, frame))
+    columns = [_column(name, c, frame.in_column(j)) for j, (_, c) in enumerate(data.items())]
+    if len(units := {unit.name if unit else "plain numbers" for _, _, unit in columns}) > 1:
+        mixed = " and ".join(sorted(units))
+        raise ValueError(f"{name} mixes {mixed}; give all of its columns in one unit")
+    values = joined([column[:2] for column in columns]).T
+    dtype = np.result_type(*{column[0].dtype for column in columns})
+    return Measured(Opened(values, dtype, frame), columns[0][2])
 
 
-def _storage(dtype: Any) -> str:
+def _storage(dtype: object) -> str:
     if isinstance(dtype, pd.ArrowDtype):
         return "arrow"
-    return "nullable" if getattr(dtype, "na_value", None) is pd.NA else "numpy"
+    nullable = getattr(dtype, "na_value", None) is pd.NA and hasattr(dtype, "numpy_dtype")
+    return "nullable" if nullable else "numpy"
 
 
 def _is_one_array(data: Any) -> bool:
@@ -107,11 +108,17 @@ def _is_one_array(data: Any) -> bool:
     return bool(data._mgr.is_single_block)  # the public ways take far longer
 
 
-def _column(name: str, array: Any, locate: Locate) -> tuple[Array, Array | None]:
-    """One column's values, and its mask if some are NA. Anything may lie under the mask."""
-    storage = _storage(array.dtype)
-    if storage == "numpy" or array.dtype.kind not in "biuf":
-        return as_numbers(name, np.asarray(array), locate), None
+def _column(name: str, series: Any, locate: Locate) -> tuple[Array, Array | None, Unit | None]:
+    """One column's values, its mask if some are NA, and its unit."""
+    storage = _storage(series.dtype)
+    if storage == "numpy" or series.dtype.kind not in "biuf":
+        values, unit = numbers_and_unit(name, series, locate)
+        return values, None, unit
+    return *_values_and_mask(name, series.array, storage), None
+
+
+def _values_and_mask(name: str, array: Any, storage: str) -> tuple[Array, Array | None]:
+    """Of a nullable or an Arrow column. Anything may lie under the mask."""
     if storage == "nullable":  # pandas has no public way to these without a copy
         return as_numbers(name, array._data), array._mask if any_set(array._mask) else None
     dtype, chunks = array.dtype.numpy_dtype, array.__arrow_array__()

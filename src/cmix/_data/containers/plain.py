@@ -1,5 +1,6 @@
 """Anything like an array, as a plain array of numbers with NaN for missing."""
 
+import itertools
 import numbers
 import sys
 from collections.abc import Sequence
@@ -8,16 +9,129 @@ from typing import Any
 import numpy as np
 
 from cmix._data.containers.packed import GAP, Packed, packed
+from cmix._data.containers.refusals import check_array_like, not_numbers
+from cmix._data.containers.units import Unit, is_instance, pure, split_unit
 from cmix._data.layout import Locate, first_place
 from cmix._typing import Array
 
-_ROWS = list | tuple | np.ndarray
+_SCALARS = numbers.Number, np.generic, str, bytes
+_MISSING = "NoneType", "NAType"  # pandas' NA is matched by name, so that pandas is not imported
 
 
-def as_numbers(name: str, data: Any, locate: Locate = first_place) -> Array:
-    """`data` as an aligned, native array of bools, integers, float32 or float64."""
-    if type(data) is not np.ndarray:
-        data = _as_array(name, data, locate)
+def as_numbers(name: str, data: object, locate: Locate = first_place) -> Array:
+    """`data` as an aligned, native array of bools, integers, float32 or float64.
+
+    A quantity must be a pure number, such as a percentage.
+    """
+    if type(data) is np.ndarray and data.dtype.kind != "O":
+        return _native(name, data, locate)
+    return pure(name, *numbers_and_unit(name, data, locate))
+
+
+def numbers_and_unit(
+    name: str, data: Any, locate: Locate = first_place
+) -> tuple[Array, Unit | None]:
+    """As `as_numbers`, but a quantity's numbers stay in its unit."""
+    if isinstance(data, float | int) or (type(data) is np.ndarray and data.dtype.kind != "O"):
+        return _native(name, np.asarray(data), locate), None
+    if isinstance(data, Packed):
+        return with_gaps(np.asarray(data), np.asarray(data) == GAP), None
+    if is_instance(data, "xarray", "DataArray") or is_instance(data, "xarray", "Variable"):
+        data = data.data
+    elif is_instance(data, "pandas", "Series") or is_instance(data, "pandas", "Index"):
+        data = data.values  # which, unlike np.asarray, keeps a quantity
+    data, unit = split_unit(data)
+    values, mask = _values_and_mask(name, data)
+    if mask is not None:
+        values, under_mask = split_unit(values)
+        values, unit = np.asarray(values), unit or under_mask
+        if values.dtype.kind == "O":  # anything may lie under the mask
+            values = np.where(mask, np.array(None), values)
+    if isinstance(values, Sequence) and not isinstance(values, str | bytes | memoryview):
+        values, of_items = _stacked(name, values)
+        unit = unit or of_items
+    values = np.asarray(values)
+    if values.dtype.kind == "O" and _holds_wrapped(values.ravel().tolist(), nested=False):
+        flat, of_items = _stacked(name, values.ravel().tolist())
+        values, unit = flat.reshape(values.shape + flat.shape[1:]), unit or of_items
+    values = _native(name, values, locate)
+    return values if mask is None or not mask.any() else with_gaps(values, mask), unit
+
+
+def is_masked_array(data: object) -> bool:
+    """As `numpy.ma.isMaskedArray`, without loading that module."""
+    return is_instance(data, "numpy.ma", "MaskedArray")
+
+
+def _values_and_mask(name: str, data: Any) -> tuple[Any, Array | None]:
+    """Takes apart whatever has gaps that `np.asarray` would fill."""
+    if type(data) in (np.ndarray, list, tuple):
+        return data, None
+    check_array_like(name, data)
+    if is_instance(data, "dask.array", "Array"):
+        return as_numbers(name, data.compute()), None
+    if any(is_instance(data, "pyarrow", kind) for kind in ("Array", "ChunkedArray", "Scalar")):
+        return _from_arrow(data), None
+    if is_instance(data, "pandas.arrays", "ArrowExtensionArray"):
+        return _from_arrow(data.__arrow_array__()), None
+    if is_instance(data, "polars", "Series") and data.dtype.is_nested():
+        return data.to_list(), None
+    if hasattr(data, "__array__"):  # a file's variable or an image may hand over a masked array
+        data = np.asanyarray(data)
+    if is_instance(data, "astropy.utils.masked", "Masked"):
+        return data.unmasked, data.mask
+    if is_masked_array(data):
+        return data.data, np.ma.getmaskarray(data) if data.dtype.names is None else None
+    return data, None
+
+
+def _from_arrow(data: Any) -> object:
+    """Arrow's own conversion reads a null in an encoded array as one of the values."""
+    pa = sys.modules["pyarrow"]
+    if isinstance(data, pa.Scalar):
+        return np.nan if data.as_py() is None else data.as_py()
+    if pa.types.is_dictionary(data.type):
+        data = data.cast(data.type.value_type)
+    return data.to_pylist() if data.type.num_fields else data
+
+
+def _stacked(name: str, items: Sequence[object]) -> tuple[Array, Unit | None]:
+    """Nested rows as one array, in the unit of the first that has one."""
+    unit = None
+    if _holds_wrapped(items, nested=True):
+        parts = [numbers_and_unit(name, np.nan if _is_missing(item) else item) for item in items]
+        unit = next((own for _, own in parts if own), None)
+        items = [_in_unit(name, *part, unit) if unit else part[0] for part in parts]
+    try:
+        return np.asarray(items), unit
+    except ValueError:
+        raise ValueError(f"{name} has rows of unequal length; pad them with NaN") from None
+
+
+def _holds_wrapped(items: Sequence[Any], nested: bool) -> bool:
+    """Whether any item may carry a mask or a unit, which `np.asarray` would drop."""
+    kinds = {kind for kind in set(map(type, items)) if not issubclass(kind, _SCALARS)}
+    rows = kinds & {list, tuple}
+    signs = ("__array__", "as_py", "__len__") if nested else ("__array__", "as_py")
+    if any(hasattr(kind, sign) for kind in kinds - rows - {np.ndarray} for sign in signs):
+        return True
+    if not (rows and nested):
+        return False
+    inner = itertools.chain.from_iterable(item for item in items if type(item) in rows)
+    return _holds_wrapped(list(inner), nested)
+
+
+def _in_unit(name: str, values: Array, own: Unit | None, unit: Unit) -> Array:
+    if own is None and (unit.name in ("", "dimensionless") or np.isnan(values).all()):
+        return values
+    converted = None if own is None else own.convert(values, unit.name)
+    if converted is None:
+        other = "plain numbers" if own is None else own.name
+        raise ValueError(f"{name} mixes {unit.name} and {other}; give all of it in one unit")
+    return converted
+
+
+def _native(name: str, data: Array, locate: Locate) -> Array:
     dtype = data.dtype
     if dtype.char in "?bBhHiIlLqQfd":
         if dtype.isnative and data.flags.aligned:
@@ -28,55 +142,14 @@ def as_numbers(name: str, data: Any, locate: Locate = first_place) -> Array:
     if dtype.kind == "O":
         return _from_objects(name, data, locate)
     bad = data.imag != 0 if dtype.kind == "c" else np.ones(data.shape, bool)
-    place = locate(name, bad)[0] if data.size else name
-    kind = {"c": "complex", "U": "text", "S": "text", "T": "text"}.get(dtype.kind, f"a {dtype}")
-    raise TypeError(f"{place} is {kind}; convert {name} to real numbers")
-
-
-def is_masked_array(data: Any) -> bool:
-    """As `numpy.ma.isMaskedArray`, without loading that module."""
-    return "numpy.ma" in sys.modules and np.ma.isMaskedArray(data)
-
-
-def _as_array(name: str, data: Any, locate: Locate) -> Array:
-    if isinstance(data, Packed):
-        return with_gaps(np.asarray(data), np.asarray(data) == GAP)
-    if data is None:
-        raise TypeError(f"{name} is None; give numbers, with NaN for missing ones")
-    if hasattr(data, "tocsr"):
-        raise TypeError(f"{name} is a sparse matrix, whose zeros are readings too; use .toarray()")
-    if is_masked_array(data):
-        if not np.ma.is_masked(data):
-            return np.asarray(data.data)
-        # Anything may lie under the mask of an array of objects.
-        values = data.filled(0) if data.dtype.kind == "O" else data.data
-        return with_gaps(as_numbers(name, values, locate), data.mask)
-    if isinstance(data, list | tuple) and _holds_masks(data):
-        data = [as_numbers(name, row) for row in data]
-    try:
-        return np.asarray(data)
-    except ValueError:
-        raise ValueError(f"{name} has rows of unequal length; pad them with NaN") from None
-
-
-def _holds_masks(rows: Sequence[Any]) -> bool:
-    """Whether there is a masked array among nested rows. `np.asarray` would drop its mask."""
-    if "numpy.ma" not in sys.modules or not rows or not isinstance(rows[0], _ROWS):
-        return False
-    kinds = set(map(type, rows))
-    if any(issubclass(kind, np.ma.MaskedArray) for kind in kinds):
-        return True
-    nested = isinstance(rows[0], list | tuple) and rows[0] and isinstance(rows[0][0], _ROWS)
-    return bool(nested) and any(_holds_masks(row) for row in rows if isinstance(row, list | tuple))
+    raise not_numbers(name, data, bad, locate)
 
 
 def _from_objects(name: str, data: Array, locate: Locate) -> Array:
-    # pandas' NA is matched by name, so that pandas need not be imported.
-    missing = np.vectorize(lambda item: type(item).__name__ in ("NoneType", "NAType"), [bool])(data)
+    missing = np.vectorize(_is_missing, [bool])(data)
     known = np.vectorize(_is_real, [bool])(data)
     if not (missing | known).all():
-        place, index = locate(name, ~(missing | known))
-        raise TypeError(f"{place} is {data[index]!r}; give real numbers, with NaN for missing ones")
+        raise not_numbers(name, data, ~(missing | known), locate)
     if data.size and not missing.any() and (typed := np.array(data.tolist())).dtype.kind != "O":
         return as_numbers(name, typed)
     filled = np.where(missing, 0, data)
@@ -85,11 +158,15 @@ def _from_objects(name: str, data: Array, locate: Locate) -> Array:
     return with_gaps(filled, missing)
 
 
-def _is_real(item: Any) -> bool:
+def _is_missing(item: object) -> bool:
+    return type(item).__name__ in _MISSING
+
+
+def _is_real(item: object) -> bool:
     return isinstance(item, numbers.Number | np.bool_) and not isinstance(item, complex)
 
 
-def with_gaps(values: Array, missing: Any) -> Array:
+def with_gaps(values: Array, missing: Array) -> Array:
     """A copy of `values` as floats, with NaN where `missing`."""
     filled = np.array(values, float)
     if values.dtype.kind in "iuO" and values.itemsize == 8:  # it must not round down to a count
