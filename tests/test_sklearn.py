@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.linear_model import LinearRegression
+from sklearn.model_selection import KFold, cross_val_predict, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks as checks
@@ -83,6 +85,49 @@ def test_a_vector_for_the_columns_is_refused_with_a_mend_that_works():
         Denoiser(NORMAL).fit(X, se=[1, 2])
     wanted = cmix.denoise(X, NORMAL, axis=0, se=[1, 2])
     assert_allclose(Denoiser(NORMAL).fit_transform(X, se=[[1, 2]]), wanted)
+
+
+@pytest.mark.parametrize(
+    ("family", "name"), [(NORMAL, "se"), (cmix.BetaBinomial(mean=0.3, concentration=4), "trials")]
+)
+@pytest.mark.parametrize("way", ["column by name", "column by number", "routed constant"])
+def test_cross_validation_with_per_position_data(family, name, way):
+    rng = np.random.default_rng(0)
+    data = np.full(30, 12) if way == "routed constant" else rng.integers(5, 20, 30)
+    y, target, folds = rng.binomial(data, 0.3), rng.normal(size=30), KFold(3)
+    wanted = np.empty(30)
+    for train, test in folds.split(y):
+        estimates = cmix.fit(y[train], family, **{name: data[train]}).denoise(y, **{name: data})
+        wanted[test] = np.polyval(np.polyfit(estimates[train], target[train], 1), estimates[test])
+    table, options = pd.DataFrame({"other": data, "y": y}), {"cv": folds}
+    with sklearn.config_context(enable_metadata_routing=True):
+        if way == "routed constant":
+            asked = {name: True}
+            denoiser = Denoiser(family).set_fit_request(**asked).set_transform_request(**asked)
+            table, options["params"] = table[["y"]], {name: 12}
+        elif way == "column by name":
+            denoiser = Denoiser(family, per_position={name: "other"})
+        else:
+            denoiser, table = Denoiser(family, per_position={name: [0]}), table.to_numpy()
+        model = make_pipeline(denoiser, LinearRegression())
+        assert_allclose(cross_val_predict(model, table, target, **options), wanted)
+        scores = cross_val_score(model, table, target, scoring="neg_mean_squared_error", **options)
+    assert_allclose(-scores.mean(), np.mean((wanted - target) ** 2))
+
+
+def test_columns_of_per_position_data_leave_the_result():
+    table = X.assign(e1=[1.0, 2, 3, 4], e2=0.5)[["e2", "near", "e1", "far"]]
+    denoiser = Denoiser(NORMAL, per_position={"se": ["e1", "e2"]}).set_output(transform="pandas")
+    wanted = cmix.denoise(X, NORMAL, axis=0, se=table[["e1", "e2"]].to_numpy())
+    pd.testing.assert_frame_equal(denoiser.fit_transform(table), wanted)
+    assert_allclose(denoiser.fit_["far"].weights, cmix.fit(X.far, NORMAL, se=0.5).weights)
+    with pytest.raises(ValueError, match="names 'e3', which is no column"):
+        Denoiser(NORMAL, per_position={"se": "e3"}).fit(table)
+
+
+def test_rows_without_their_data_are_refused_with_the_mend():
+    with pytest.raises(TypeError, match=r"per_position=\{'se': column"):
+        Denoiser(NORMAL).fit(X, se=[1, 2, 3, 4]).transform(X)
 
 
 def test_masked_entries_are_missing():
