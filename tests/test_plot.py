@@ -27,6 +27,15 @@ def bars(ax):
     return np.array([segment[:, 1] for segment in ax.collections[0].get_segments() if len(segment)])
 
 
+def test_a_dollar_in_a_label_stays_text_in_a_legend_that_the_user_draws(ax):
+    curve = cmix.regret.exact(cmix.paper.example1(), cmix.paper.example1().given(member=0), [1, 2])
+    curve.plot(ax, label=r"$\one$")
+    plot.regret({r"$\two$": curve}, ax=ax)
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == [r"$\one$", r"$\two$"]
+    ax.legend()
+    ax.figure.savefig(io.BytesIO())  # matplotlib refuses these labels as mathematics
+
+
 def test_few_estimates_stand_beside_their_readings(ax):
     assert plot.estimates(cmix.fit(Y, KNOWN), Y, level=0.9, ax=ax) is ax
     assert_array_equal(ax.lines[0].get_ydata(), Y)

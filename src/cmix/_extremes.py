@@ -10,12 +10,12 @@ from cmix._typing import Array
 
 
 def least(array: Array) -> Any:
-    """NaN if the array holds one."""
+    """A Python number of the array's kind; NaN if the array holds one."""
     return array.item(array.argmin())
 
 
 def greatest(array: Array) -> Any:
-    """NaN if the array holds one."""
+    """A Python number of the array's kind; NaN if the array holds one."""
     return array.item(array.argmax())
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import warnings
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,9 +11,13 @@ from cmix import regret
 from cmix._decision.laws import Law
 from cmix._decision.losses import Absolute, TruncatedAbsolute
 from cmix._optional import require
-from cmix._typing import Array
+from cmix._typing import Array, Generator
 from cmix.families.base import Family
 from cmix.paper.examples import example2, example3
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 _SOURCES = ((1, 1), (2, 3), (3, 2), (5, 5))
 _PRIOR_WEIGHTS = (0.5, 1e-2, 1e-4, 1e-6)
@@ -26,7 +30,7 @@ class _FlipProbability(Absolute):
         return law.mean()
 
 
-def figure1(runs: int = 3000, rng: Any = 0) -> Any:
+def figure1(runs: int = 3000, rng: "int | Generator | None" = 0) -> "Figure":
     """Example 2 with the truth θ = 0: the mixture learns not to flip, and the plug-in does not.
 
     Args:
@@ -52,7 +56,7 @@ def figure1(runs: int = 3000, rng: Any = 0) -> Any:
     return _finished(figure)
 
 
-def figure2(runs: int = 3000, rng: Any = 0) -> Any:
+def figure2(runs: int = 3000, rng: "int | Generator | None" = 0) -> "Figure":
     """Example 3: the mixture's regret for several numbers of signal and background sources.
 
     Args:
@@ -78,12 +82,12 @@ def figure2(runs: int = 3000, rng: Any = 0) -> Any:
     return _finished(figure)
 
 
-def _panels() -> Any:
+def _panels() -> "tuple[Figure, tuple[Axes, Axes]]":
     pyplot = require("matplotlib.pyplot", "plot")
     return pyplot.subplots(1, 2, figsize=(10, 4), layout="constrained")
 
 
-def _finished(figure: Any) -> Any:
+def _finished(figure: "Figure") -> "Figure":
     for ax in figure.axes:
         ax.set_xlabel("length T")
     handles, labels = figure.axes[-1].get_legend_handles_labels()
@@ -96,7 +100,7 @@ def _lengths(longest: int, count: int) -> Array:
 
 
 def _curves(
-    family: Family, truth: Family, lines: Array, points: Array, runs: int, rng: Any, *how: Any
+    family: Family, truth: Family, lines: Array, points: Array, runs: int, rng: Generator, *how: Any
 ) -> list[regret.Curve]:
     """The exact curve and the simulated one, for a loss and perhaps a method."""
     options: dict[str, Any] = {"runs": runs, "rng": rng, "progress": False}
@@ -106,6 +110,7 @@ def _curves(
     return [regret.exact(family, truth, np.union1d(lines, points), *how), simulated]
 
 
-def _draw(ax: Any, curves: list[regret.Curve], label: str, **style: Any) -> None:
-    curves[0].plot(ax, label=label, **style)
+def _draw(ax: "Axes", curves: list[regret.Curve], label: str, **style: Any) -> None:
+    curves[0].plot(ax, **style)
+    ax.lines[-1].set_label(label)  # as mathematics, where a curve's own label is plain text
     curves[1].plot(ax, markersize=3, **style)

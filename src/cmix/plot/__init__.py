@@ -1,11 +1,11 @@
 """Pictures of fits and of regret. Each draws on `ax`, or on a new figure, and returns the axes."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from cmix._data.containers import opened
+from cmix._data.containers import measured
 from cmix._fit.fitted import Fit
 from cmix._optional import require
 from cmix._priors import Discrete
@@ -20,23 +20,31 @@ from cmix.plot.coordinates import (
     spanning,
 )
 
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
+    from matplotlib.container import Container
+    from numpy.typing import ArrayLike
+
 __all__ = ["estimates", "parameter", "predictive", "regret"]
+
+T = TypeVar("T")
 
 _FEW_POSITIONS = 40  # up to here, each has its own place on the axis
 _GREY = "0.45"
-_PLAIN_TEXT = {"parse_math": False, "usetex": False}
+_PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
 def estimates(
     fits: Fit | Mapping[Any, Fit],
-    y: Any,
+    y: "ArrayLike",
     loss: Any = None,
     *,
     level: float = 0.95,
-    labels: Sequence[Any] | None = None,
-    ax: Any = None,
-    **per_position: Any,
-) -> Any:
+    labels: Sequence[object] | None = None,
+    ax: "Axes | None" = None,
+    **per_position: "ArrayLike",
+) -> "Axes":
     """Readings beside their estimates, with posterior intervals.
 
     Up to 40 positions stand side by side. With more, estimates are drawn against readings, at up
@@ -57,9 +65,9 @@ def estimates(
     for fit in named.values():
         _check_one_sequence(fit)
     family = next(iter(named.values())).family
-    columns = columns_of(family, y, per_position)
+    columns = columns_of(list(named.values()), y, per_position)
     readings = on_the_scale_of_x(columns)
-    axes = opened("y", y).container.axes
+    axes = measured("y", y).opened.container.axes
     title = axes[0].name if len(axes) == 1 + bool(family.replicates) else None
     few = readings.size <= _FEW_POSITIONS or labels is not None
     if few and labels is None and len(axes) == 1 + bool(family.replicates):
@@ -75,33 +83,35 @@ def estimates(
     }
 
     ax = _axes(ax)
+    entries: list[tuple[Artist, object]] = []
     step = 0.6 / (len(named) + 1)
     first = shown - step * len(named) / 2
     if few:
-        entries = [(*ax.plot(first, readings, "x", color=_GREY), "reading")]
+        entries.append((ax.plot(first, readings, "x", color=_GREY)[0], "reading"))
         if labels is None:
             ax.locator_params(axis="x", integer=True)
         else:
             texts = [str(label).removesuffix(" 00:00:00") for label in labels]
-            upright = {"rotation": 90} if len(texts) * max(map(len, texts), default=0) > 60 else {}
-            ax.set_xticks(shown, texts, **upright, **_PLAIN_TEXT)
-        ax.set_xlabel("position" if title is None and labels is None else title, **_PLAIN_TEXT)
+            crowded = len(texts) * max(map(len, texts), default=0) > 60
+            ax.set_xticks(shown, texts, rotation=90 if crowded else 0, **_PLAIN_TEXT)
+        untitled = "position" if labels is None else ""
+        ax.set_xlabel(untitled if title is None else str(title), **_PLAIN_TEXT)
         ax.set_ylabel("value")
     else:
         ends = np.r_[readings[:1], readings[-1:]]
-        entries = [(*ax.plot(ends, ends, ":", color=_GREY), "no denoising")]
+        entries.append((ax.plot(ends, ends, ":", color=_GREY)[0], "no denoising"))
         ax.set(xlabel="reading", ylabel="estimate")
     for k, (name, result) in enumerate(results.items(), 1):
         drawn = np.stack([first + k * step if few else readings, *result])
         at, estimate, low, high = drawn if few else np.unique(drawn, axis=1)
         (points,) = ax.plot(at, estimate, "o", markersize=5 if few else 2.5, zorder=3)
-        faint = {} if at.size < 100 else {"alpha": 0.25, "linewidth": 0.7}
+        faint: dict[str, Any] = {} if at.size < 100 else {"alpha": 0.25, "linewidth": 0.7}
         ax.vlines(at, low, high, color=points.get_color(), **faint)
         entries.append((points, f"estimate, {100 * level:g}% interval" if name is None else name))
     return _legend(ax, entries)
 
 
-def parameter(fit: Fit, name: str, *, ax: Any = None) -> Any:
+def parameter(fit: Fit, name: str, *, ax: "Axes | None" = None) -> "Axes":
     """One parameter's posterior: a density, or stems if it has finitely or countably many values.
 
     A density is drawn through exact quantiles, over its central 99.6%. A vector has a curve for
@@ -138,14 +148,16 @@ def parameter(fit: Fit, name: str, *, ax: Any = None) -> Any:
     return _legend(ax, entries) if values.ndim > 1 else ax
 
 
-def predictive(fit: Fit, y: Any, *, ax: Any = None, **per_position: Any) -> Any:
+def predictive(
+    fit: Fit, y: "ArrayLike", *, ax: "Axes | None" = None, **per_position: "ArrayLike"
+) -> "Axes":
     """The fit to the readings: their histogram, under the law that the fit gives a further one.
 
     With per-position data, that law is averaged over up to 256 positions that span them.
     """
     _check_one_sequence(fit)
     family = fit.family
-    columns = columns_of(family, y, per_position)
+    columns = columns_of([fit], y, per_position)
     present = np.logical_and.reduce([np.isfinite(column) for column in columns.values()])
     if not present.any():
         raise ValueError("y has no readings to draw")
@@ -163,7 +175,9 @@ def predictive(fit: Fit, y: Any, *, ax: Any = None, **per_position: Any) -> Any:
     return _legend(ax, [(bars, "readings"), (line, "fit")])
 
 
-def regret(curves: Curve | Mapping[Any, Curve], *, total: bool = False, ax: Any = None) -> Any:
+def regret(
+    curves: Curve | Mapping[Any, Curve], *, total: bool = False, ax: "Axes | None" = None
+) -> "Axes":
     """Regret against length.
 
     Args:
@@ -180,17 +194,19 @@ def regret(curves: Curve | Mapping[Any, Curve], *, total: bool = False, ax: Any 
     return ax if None in named else _legend(ax, entries)
 
 
-def _axes(ax: Any) -> Any:
+def _axes(ax: "Axes | None") -> "Axes":
     if ax is None:
         return require("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
     return ax
 
 
-def _legend(ax: Any, entries: list[Any]) -> Any:
+def _legend(ax: "Axes", entries: "Sequence[tuple[Artist | Container, object]]") -> "Axes":
     """Adds entries to the legend, with their names as plain text."""
     handles, names = ax.get_legend_handles_labels()
+    names = [name.replace(r"\$", "$") for name in names]
     for handle, name in entries:
-        handle.set_label(str(name))
+        # Escaped for a legend that the user draws later.
+        handle.set_label(str(name).replace("$", r"\$"))
     # matplotlib leaves out names that start with "_", so they are written in afterwards.
     legend = ax.legend(
         handles + [handle for handle, _ in entries], ["-"] * (len(names) + len(entries))
@@ -200,14 +216,14 @@ def _legend(ax: Any, entries: list[Any]) -> Any:
     return ax
 
 
-def _named(name: str, given: Any, kind: type) -> dict[Any, Any]:
-    named = dict(given) if isinstance(given, Mapping) else {None: given}
+def _named(name: str, given: T | Mapping[Any, T], kind: type[T]) -> dict[object, T]:
+    named: dict[Any, T] = dict(given) if isinstance(given, Mapping) else {None: given}
     if not named or not all(isinstance(item, kind) for item in named.values()):
         raise TypeError(f"{name} must be a {kind.__name__}, or a dict of them; not {given!r:.60}")
     return named
 
 
-def _check_one_sequence(fit: Any) -> None:
+def _check_one_sequence(fit: object) -> None:
     if not isinstance(fit, Fit):
         raise TypeError(f"fit must come from cmix.fit, and not be a {type(fit).__name__}")
     if np.ndim(fit.dropped_mass):

@@ -1,12 +1,12 @@
 """The numbers that pictures show. Nothing here draws."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from cmix._data.checks import align_replicates, checked_columns, complete_columns
 from cmix._data.containers import unwrap
+from cmix._data.containers.units import check_same
 from cmix._fit.fitted import Fit
 from cmix._typing import Array
 
@@ -16,9 +16,14 @@ _GRID = 300
 _AVERAGED_POSITIONS = 256
 
 
-def columns_of(family: Any, y: Any, per_position: dict[str, Any]) -> dict[str, Array]:
+def columns_of(
+    fits: Sequence[Fit], y: object, per_position: Mapping[str, object]
+) -> dict[str, Array]:
     """The readings and the per-position data given, each as (positions, readings of each)."""
+    family = fits[0].family
     found = unwrap(y, complete_columns(family.columns, per_position), None, False)
+    for fit in fits:
+        check_same(found.container.units, fit._units)
     columns = {"y": found.y, **found.per_position}
     if family.replicates:
         columns = align_replicates(columns, family.replicates)
