@@ -123,6 +123,8 @@ class Denoiser(_base.TransformerMixin, _base.BaseEstimator):  # type: ignore[nam
         numbers = range(self.n_features_in_)
         known: dict[object, int] = {j: j for j in numbers} | {j - len(numbers): j for j in numbers}
         known.update(zip(getattr(self, "feature_names_in_", ()), numbers, strict=False))
+        if not isinstance(self.per_position, Mapping | None):
+            raise TypeError('per_position must be a dict such as {"se": column}, or None')
         others = {}
         for name, keys in (self.per_position or {}).items():
             listed = np.atleast_1d(np.array(keys, object)).tolist()

@@ -54,6 +54,7 @@ def test_se_is_converted_to_the_unit_of_y(q, held):
         (PINT(Y, "degC"), PINT(SE, "kelvin")),
         (PINT(Y, "degC"), PINT(SE * 1.8, "degF")),
         (Y * u.ABmag, SE * 1000 * u.mmag),
+        (Y * u.one, SE * 100 * u.percent),
         (Y * u.percent, SE / 100 * u.one),
         ([5 * u.m, 0.01 * u.km, -2000 * u.cm, 30 * u.m], SE * u.m),
         (Y * u.km, SE),
@@ -129,6 +130,21 @@ def test_a_fit_refuses_readings_in_other_units(q):
         cmix.fit(Y, NORMAL).denoise(q(Y, "km"))
     with pytest.raises(ValueError, match="this fit was made in"):
         Denoiser(NORMAL).fit(q(Y[:, None], "m")).transform(q(Y[:, None], "km"))
+
+
+def test_counts_in_chunks_have_no_unit_either():
+    with pytest.raises(ValueError, match="reads whole counts"):
+        cmix.denoise(PINT(da.from_array(K, 2), "count/s"), RATES)
+
+
+def test_the_values_of_a_prior_are_plain_numbers(q):
+    with pytest.raises(ValueError, match="only plain numbers"):
+        cmix.Choice(q([1.0, 2], "km"))
+
+
+def test_outcomes_are_coded_in_their_own_unit(q):
+    model = cmix.codes.Exponential()
+    assert cmix.codes.length(q(SE, "hour"), model) == cmix.codes.length(SE, model)
 
 
 def test_the_transformer_converts(q):

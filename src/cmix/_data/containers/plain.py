@@ -45,8 +45,8 @@ def numbers_and_unit(
     if mask is not None:
         values, under_mask = split_unit(values)
         values, unit = np.asarray(values), unit or under_mask
-        if values.dtype.kind == "O":  # anything may lie under the mask
-            values = np.where(mask, np.array(None), values)
+        if values.dtype.kind in "OUST":  # anything may lie under the mask
+            values = np.where(mask, np.array(None), values.astype(object))
     if isinstance(values, Sequence) and not isinstance(values, str | bytes | memoryview):
         values, of_items = _stacked(name, values)
         unit = unit or of_items

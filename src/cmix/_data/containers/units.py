@@ -96,7 +96,7 @@ def on_scale(name: str, values: Array, unit: Unit | None, units: Mapping[str, st
         target = f"{'1' if target in _COUNTING else f'({target})'} / ({units['exposure']})"
     if not target and unit.name in _COUNTING:
         return values
-    if not target:
+    if not target and "y" not in units:
         raise ValueError(
             f"{name} is in {unit.name}, but y has no unit; give y its unit, or give {name} as "
             "plain numbers on y's scale"
