@@ -4,7 +4,6 @@ import enum
 import math
 from collections.abc import Callable, Mapping
 from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from cmix._decision.laws.smear import MovingAtom, split_atom
 from cmix._extremes import least
 from cmix._inference.members import Weights
 from cmix._lazy import once
-from cmix._typing import Array
+from cmix._typing import Array, Real, Rows, Theta
 from cmix.families.base import Family
 from cmix.pieces import Piece
 
@@ -62,14 +61,14 @@ class Members:
         return cls(family, values, weights)
 
     @once
-    def thinned(self) -> dict[int, tuple[Any, "list[Members]"]]:
+    def thinned(self) -> dict[int, tuple[object, "list[Members]"]]:
         """The last thinnings, with what they were made for: an interval, for one, asks twice."""
         return {}
 
-    def take(self, sets: Any) -> "Members":
+    def take(self, sets: Array | slice) -> "Members":
         return Members(self.family, pick(self.values, sets), self.weights[sets], self.atom)
 
-    def arguments(self, rows: Mapping[str, Array]) -> tuple[Any, Any]:
+    def arguments(self, rows: Mapping[str, Array]) -> tuple[Theta, Rows]:
         """`theta` and `rows` for the family's formulas, broadcasting to (U, K, R)."""
         theta = self.family.complete(
             {name: array[..., None] for name, array in self.values.items()}
@@ -84,7 +83,7 @@ class Members:
         smear = self.atom.piece(np.broadcast_to(masses, (*skeleton[name].shape, length)))
         return Blend([*self._split(name, rows)[1], smear], self.weights, length)
 
-    def _split(self, name: str, rows: Mapping[str, Array]) -> tuple[Any, list[Piece]]:
+    def _split(self, name: str, rows: Mapping[str, Array]) -> tuple[Real, list[Piece]]:
         theta, columns = self.arguments(rows)
         return split_atom(self.family.conditional(theta, columns), getattr(theta, name))
 

@@ -10,7 +10,7 @@ import numpy as np
 from cmix._data.containers import as_numbers
 from cmix._data.outputs import narrowest_for
 from cmix._decision.laws import Kind, Law
-from cmix._typing import Array
+from cmix._typing import Array, Real
 from cmix.families.base import Family
 
 
@@ -19,7 +19,7 @@ class Loss:
 
     kind: ClassVar[Kind] = "root"
 
-    def __call__(self, estimate: Any, x: Any) -> Array:
+    def __call__(self, estimate: Real, x: Real) -> Array:
         """The loss of estimating `x` by `estimate`."""
         raise NotImplementedError
 
@@ -40,7 +40,7 @@ class Loss:
 class Squared(Loss):
     kind: ClassVar[Kind] = "mean"
 
-    def __call__(self, estimate: Any, x: Any) -> Array:
+    def __call__(self, estimate: Real, x: Real) -> Array:
         return np.subtract(estimate, x, dtype=float) ** 2
 
     def decide(self, law: Law) -> Array:
@@ -58,7 +58,7 @@ class Squared(Loss):
 
 @dataclass(frozen=True, repr=False)
 class Absolute(Loss):
-    def __call__(self, estimate: Any, x: Any) -> Array:
+    def __call__(self, estimate: Real, x: Real) -> Array:
         return np.abs(np.subtract(estimate, x, dtype=float))
 
     def decide(self, law: Law) -> Array:
@@ -73,7 +73,7 @@ class Absolute(Loss):
 
 @dataclass(frozen=True, repr=False)
 class ZeroOne(Loss):
-    def __call__(self, estimate: Any, x: Any) -> Array:
+    def __call__(self, estimate: Real, x: Real) -> Array:
         return 1.0 * np.not_equal(estimate, x)
 
     def decide(self, law: Law) -> Array:
@@ -95,7 +95,7 @@ class Pinball(Loss):
     def __post_init__(self) -> None:
         object.__setattr__(self, "q", check_level("q", self.q))
 
-    def __call__(self, estimate: Any, x: Any) -> Array:
+    def __call__(self, estimate: Real, x: Real) -> Array:
         error = np.subtract(x, estimate, dtype=float)
         return np.maximum(self.q * error, (self.q - 1) * error)
 
@@ -116,7 +116,7 @@ class TruncatedAbsolute(Loss):
         if not (_is_number(self.limit) and 0 < self.limit < math.inf):
             raise ValueError(f"limit must be a finite number above 0, not {self.limit!r}")
 
-    def __call__(self, estimate: Any, x: Any) -> Array:
+    def __call__(self, estimate: Real, x: Real) -> Array:
         return np.minimum(Absolute()(estimate, x), self.limit)
 
     def decide(self, law: Law) -> Array:
@@ -130,7 +130,7 @@ class TruncatedAbsolute(Loss):
 class Matrix(Loss):
     """`matrix[estimate, x]`, where x is a place in X's alphabet and the estimate is a row."""
 
-    def __init__(self, matrix: Any) -> None:
+    def __init__(self, matrix: object) -> None:
         try:
             self.matrix = as_numbers("loss", matrix).astype(float)
         except (TypeError, ValueError):
@@ -142,7 +142,7 @@ class Matrix(Loss):
             value = self.matrix[*bad[0]]
             raise ValueError(f"loss{bad[0].tolist()} is {value}; give a number or +inf")
 
-    def __call__(self, estimate: Any, x: Any) -> Array:
+    def __call__(self, estimate: Real, x: Real) -> Array:
         # Tables are padded with values of no mass, which may lie past the last column.
         column = np.minimum(np.asarray(x, np.intp), self.matrix.shape[1] - 1)
         return self.matrix[np.nan_to_num(estimate).astype(np.intp), column]
@@ -166,7 +166,7 @@ class Function(Loss):
 
     function: Callable[[Array, Array], Array]
 
-    def __call__(self, estimate: Any, x: Any) -> Array:
+    def __call__(self, estimate: Real, x: Real) -> Array:
         estimate = np.nan_to_num(estimate)
         like_x = estimate.astype(np.asarray(x).dtype)
         estimate = like_x if np.array_equal(like_x, estimate) else estimate
@@ -189,7 +189,7 @@ _KINDS = (
 )
 
 
-def as_loss(loss: Any, family: Family) -> Loss:
+def as_loss(loss: object, family: Family) -> Loss:
     """The loss that a user means; None is the family's default."""
     if loss is None:
         loss = family.default_loss

@@ -83,7 +83,7 @@ class Posterior(Generic[Result_co]):
                 return positions.with_column(CLEAN, levels.astype(float), shape).apply(
                     rules, _FLOAT
                 )
-        plain = type(self)(self._family, self._mixtures, positions.contained(PLAIN))
+        plain: Posterior[Any] = type(self)(self._family, self._mixtures, positions.contained(PLAIN))
         quantiles = np.empty(shape if 0 in shape else ())
         for level in distinct:
             quantiles = np.where(levels == level, plain.ppf(level), quantiles)

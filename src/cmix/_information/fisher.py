@@ -12,7 +12,7 @@ from cmix._decision.laws import Blend
 from cmix._errors import ConvergenceError
 from cmix._information.reading_law import Design, Member, designs, reading_law, stand_in_readings
 from cmix._priors import Continuous, Discrete
-from cmix._typing import Array
+from cmix._typing import Array, Real
 from cmix.families.base import Family
 from cmix.pieces import Beta, Binomial, Piece, log_density, scalar_pieces
 
@@ -24,7 +24,7 @@ _BLOCK = 256  # readings at a time, for the laws of X
 
 @np.errstate(all="ignore")
 def information(
-    family: Family, theta: Member, columns: Mapping[str, Any] | None = None
+    family: Family, theta: Member, columns: Mapping[str, Real] | None = None
 ) -> tuple[Array, Array]:
     """The Fisher information per position in the reading, and in the pair (X, reading).
 

@@ -10,7 +10,7 @@ import numpy as np
 from cmix._data.checks import complete_columns
 from cmix._data.positions import Positions
 from cmix._data.summaries import Summary, pick
-from cmix._typing import Array
+from cmix._typing import Array, Real, Rows, Shape, Theta
 from cmix.families.base import Family
 
 Member = Mapping[str, Any]  # one number for each of a family's priors
@@ -32,14 +32,14 @@ class Design(NamedTuple):
 
     family: Family
     part: Family
-    columns: Mapping[str, Any]
+    columns: Mapping[str, Real]
 
-    def arguments(self, members: Member, y: Array) -> tuple[Any, Any]:
+    def arguments(self, members: Member, y: Array) -> tuple[Theta, Rows]:
         """`theta` and `rows` for the family's formulas, broadcasting to (1, members, readings)."""
         theta = {name: np.reshape(values, (1, -1, 1)) for name, values in members.items()}
         return self.family.complete(theta), self.rows(y)
 
-    def rows(self, y: Array) -> Any:
+    def rows(self, y: Array) -> Rows:
         columns = {**self.columns, "y": y}
         return SimpleNamespace(**{name: np.reshape(c, (1, 1, -1)) for name, c in columns.items()})
 
@@ -49,7 +49,7 @@ class Design(NamedTuple):
         terms = self.part.log_likelihood(*self.arguments(members, y))
         return np.broadcast_to(terms, (1, count, y.size))[0]
 
-    def draw(self, member: Member, size: Any, rng: np.random.Generator) -> Array:
+    def draw(self, member: Member, size: Shape, rng: np.random.Generator) -> Array:
         """Readings of one member."""
         theta = self.family.complete({name: np.array(value)[()] for name, value in member.items()})
         columns = {name: np.asarray(column) for name, column in self.columns.items()}

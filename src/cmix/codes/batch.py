@@ -7,6 +7,7 @@ import numpy as np
 
 from cmix._data.containers import Container, as_numbers, opened
 from cmix._data.layout import Layout
+from cmix._typing import Array
 from cmix.codes.bayes import with_proper_start
 from cmix.codes.code import Code
 from cmix.codes.first_outcome import first_length
@@ -26,7 +27,7 @@ class Batch:
 
     def __init__(
         self,
-        x: Any,
+        x: object,
         axis: Any,
         pairs: Sequence[tuple[Model, Code]],
         given: int,
@@ -39,7 +40,7 @@ class Batch:
         self.layout = Layout(self.x.shape, axis, self.x.flags.fnc and self._any_order_serves())
         outcomes = self.layout.flatten(self.x)
         slices, step = len(outcomes), 1 + _CELLS // max(model.dimension for model, _ in pairs)
-        pieces: list[Any] = []
+        pieces: Sequence[Array | slice] = []
         if tabulated := tabulated_lengths(outcomes, pairs, given):
             self.lengths, self.best = tabulated
             if self.best.min() < 0:
@@ -64,7 +65,7 @@ class Batch:
         )
         return same_head and all(code.ignores_order(model) for model, code in self.pairs)
 
-    def _measure(self, sequences: Sequences, rows: Any) -> None:
+    def _measure(self, sequences: Sequences, rows: Array | slice) -> None:
         for column, (model, code) in enumerate(self.pairs):
             uncoded = max(self.given, code.uncoded(model))
             try:
@@ -88,7 +89,7 @@ class Batch:
         kept = (self.layout.order or ())[: len(self.layout.batch_shape)]
         return self.container.keeping(kept, per_slice=True)
 
-    def name(self, where: Any) -> str:
+    def name(self, where: Array) -> str:
         """The first marked slice, as it reads in a message."""
         place, index = self.per_slice.locate("", where.reshape(self.layout.batch_shape))
         return f"slice {place} of x" if index else "x"

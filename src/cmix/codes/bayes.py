@@ -12,7 +12,7 @@ from cmix._errors import ConvergenceError, Impossible
 from cmix._inference import weigh
 from cmix._inference.members import Box
 from cmix._priors import UNKNOWN, Choice, Continuous, Prior, checked_prior
-from cmix._typing import Array
+from cmix._typing import Array, Real
 from cmix.codes.code import Code, laplace_term
 from cmix.codes.count_models import Binomial
 from cmix.codes.model import Model, OneParameter, Singular
@@ -72,7 +72,7 @@ class Bayes(Code):
             if np.shape(alpha) != np.shape(model.x0):
                 raise ValueError(
                     f"prior is {describe(self.prior)}, but for {model!r} it must be "
-                    f"stats.dirichlet(alpha), with {model.x0.size} numbers in alpha"
+                    f"stats.dirichlet(alpha), with {np.size(model.x0)} numbers in alpha"
                 )
             return Resolved(alpha)
         if self.prior is UNKNOWN:
@@ -100,7 +100,7 @@ class Bayes(Code):
             return True
         return not self.asymptotic and self.resolve(model).conjugate is not None
 
-    def head_excess(self, model: Any, size: Any, total: Any) -> Array:
+    def head_excess(self, model: Any, size: Real, total: Real) -> Array:
         conjugate, general, unit = self.resolve(model)
         if conjugate is not None or general is None:
             return model.conjugate_excess(size, total, conjugate)
@@ -115,7 +115,7 @@ class Bayes(Code):
         excess = [_Evidence(model, pair.real, pair.imag, unit).excess(general) for pair in distinct]
         return np.array(excess)[places].reshape(pairs.shape)
 
-    def excess(self, model: Any, size: Any, total: Any) -> Array:
+    def excess(self, model: Any, size: Real, total: Real) -> Array:
         if not self.asymptotic:
             return self.head_excess(model, size, total)
         model.require_maximum(total)
@@ -131,7 +131,7 @@ class Bayes(Code):
             )
         return laplace_term(model, size) + surprise
 
-    def _log_root_information_over_prior(self, model: Any, size: Any, total: Any) -> Array:
+    def _log_root_information_over_prior(self, model: Any, size: Real, total: Real) -> Array:
         alpha, general, unit = self.resolve(model)
         if isinstance(general, Continuous):
             mean = total / size

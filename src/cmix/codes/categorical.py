@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cmix._core.tally import tally
-from cmix._typing import Array
+from cmix._typing import Array, Real
 from cmix.codes.count_models import Bernoulli, Poisson
 from cmix.codes.model import Model, Summary, check_field, log_gamma_density
 from cmix.codes.sequences import Sequences
@@ -66,17 +66,17 @@ class Categorical(Model):
 
     # Both excesses are sums of one term for each letter, which exact redundancy relies on.
 
-    def excess(self, size: Any, total: Any, mean: Any) -> Array:
+    def excess(self, size: Real, total: Real, mean: Real) -> Array:
         return Poisson().divergence(total, np.expand_dims(size, -1) * mean).sum(axis=-1)
 
-    def conjugate_excess(self, size: Any, total: Any, prior: Any) -> Array:
+    def conjugate_excess(self, size: Real, total: Real, prior: Any) -> Array:
         alpha = np.full(self.size, 0.5) if prior is None else np.asarray(prior)
         before, after = alpha.sum(), alpha.sum() + size
         counts = alpha + total
         mean = counts / np.expand_dims(after, -1)
         by_letter = log_gamma_density(counts, counts) - log_gamma_density(alpha, before * mean)
         common = log_gamma_density(after, after) - log_gamma_density(before, before)
-        return self.excess(size, total, mean) + (by_letter.sum(axis=-1) - common)
+        return self.excess(size, total, mean) + (np.sum(by_letter, axis=-1) - common)
 
     def log_normaliser(self, size: int) -> float:
         """ln Σ over all sequences of their greatest probability (Kontkanen and Myllymäki)."""

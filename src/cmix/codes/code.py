@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from cmix._typing import Array
+from cmix._typing import Array, Real
 from cmix.codes.model import Model, Singular
 from cmix.codes.sequences import Sequences
 
@@ -40,11 +40,11 @@ class Code:
         """Whether `excess` is a formula that holds for every total."""
         return self.ignores_order(model)
 
-    def excess(self, model: Model, size: Any, total: Any) -> Array:
+    def excess(self, model: Model, size: Real, total: Real) -> Array:
         """The length of all outcomes, less their shortest under any member; `size` ≥ 1."""
         raise NotImplementedError
 
-    def head_excess(self, model: Model, size: Any, total: Any) -> Array:
+    def head_excess(self, model: Model, size: Real, total: Real) -> Array:
         """The same for first outcomes that are then left out."""
         return self.excess(model, size, total)
 
@@ -80,12 +80,12 @@ class BIC(Code):
     This is a criterion and not a true code: it drops the constant that tells models apart.
     """
 
-    def excess(self, model: Model, size: Any, total: Any) -> Array:
+    def excess(self, model: Model, size: Real, total: Real) -> Array:
         model.require_maximum(total)
         return 0.5 * model.dimension * np.log(size)
 
 
-def laplace_term(model: Model, size: Any) -> Array:
+def laplace_term(model: Model, size: Real) -> Array:
     """½ ln(n / 2π) for each parameter, which every asymptotic length starts from."""
     return 0.5 * model.dimension * np.log(size / math.tau)
 

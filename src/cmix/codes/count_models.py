@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from cmix._core.tally import survey
+from cmix._typing import Real
 from cmix.codes.model import Kernel, OneParameter, Pair, Summary, check_field, log_gamma_density
 from cmix.codes.scipy_names import identify
 from cmix.codes.sequences import Sequences
@@ -22,7 +23,7 @@ class CountModel(OneParameter):
     def outcomes(self) -> Domain:
         return COUNTS
 
-    def log_peak(self, size: int, total: Any) -> Any:
+    def log_peak(self, size: int, total: Real) -> Real:
         """ln P(`size` outcomes add up to `total`), under the member that makes it greatest."""
         raise NotImplementedError
 
@@ -58,13 +59,13 @@ class Poisson(CountModel):
     kernel = Kernel.POISSON, 0.0
     jeffreys = 0.5, 0.0  # a gamma law's shape and rate
 
-    def variance_at(self, mean: Any) -> Any:
+    def variance_at(self, mean: Real) -> Real:
         return mean
 
-    def arc(self, mean: Any) -> Any:
+    def arc(self, mean: Real) -> Real:
         return 2 * np.sqrt(mean)
 
-    def log_peak(self, size: int, total: Any) -> Any:
+    def log_peak(self, size: int, total: Real) -> Real:
         return _peak(total)
 
     def below(self, size: int, total: float, mean: float) -> float:
@@ -77,11 +78,11 @@ class Poisson(CountModel):
             return parameters["a"], 1 / parameters["scale"]
         return None
 
-    def posterior(self, prior: Pair, size: Any, total: Any) -> tuple[Pair, Any]:
+    def posterior(self, prior: Pair, size: Real, total: Real) -> tuple[Pair, Real]:
         shape, rate = prior[0] + total, prior[1] + size
         return (shape, rate), shape / rate
 
-    def log_density(self, law: Pair, mean: Any) -> Any:
+    def log_density(self, law: Pair, mean: Real) -> Real:
         return log_gamma_density(law[0], law[1] * mean) - np.log(mean)
 
 
@@ -114,13 +115,13 @@ class Binomial(CountModel):
     def x0(self) -> float:
         return self.trials / 2
 
-    def variance_at(self, mean: Any) -> Any:
+    def variance_at(self, mean: Real) -> Real:
         return mean * (self.trials - mean) / self.trials
 
-    def arc(self, mean: Any) -> Any:
+    def arc(self, mean: Real) -> Real:
         return 2 * math.sqrt(self.trials) * np.arcsin(np.sqrt(mean / self.trials))
 
-    def log_peak(self, size: int, total: Any) -> Any:
+    def log_peak(self, size: int, total: Real) -> Real:
         trials = float(size * self.trials)
         return _peak(total) + _peak(trials - total) - _peak(trials)
 
@@ -136,11 +137,11 @@ class Binomial(CountModel):
             return parameters["a"], parameters["b"]
         return {"uniform": (1.0, 1.0), "arcsine": (0.5, 0.5)}.get(name)
 
-    def posterior(self, prior: Pair, size: Any, total: Any) -> tuple[Pair, Any]:
+    def posterior(self, prior: Pair, size: Real, total: Real) -> tuple[Pair, Real]:
         a, b = prior[0] + total, prior[1] + (size * self.trials - total)
         return (a, b), np.minimum(self.trials * (a / (a + b)), math.nextafter(self.trials, 0))
 
-    def log_density(self, law: Pair, mean: Any) -> Any:
+    def log_density(self, law: Pair, mean: Real) -> Real:
         return _log_beta_density(*law, mean, self.trials - mean) - self.log_variance_at(mean)
 
 
@@ -169,13 +170,13 @@ class NegativeBinomial(CountModel):
     def kernel(self) -> tuple[Kernel, float]:
         return Kernel.NEGATIVE_BINOMIAL, self.r
 
-    def variance_at(self, mean: Any) -> Any:
+    def variance_at(self, mean: Real) -> Real:
         return mean * (1 + mean / self.r)
 
-    def arc(self, mean: Any) -> Any:
+    def arc(self, mean: Real) -> Real:
         return 2 * math.sqrt(self.r) * np.arcsinh(np.sqrt(mean / self.r))
 
-    def log_peak(self, size: int, total: Any) -> Any:
+    def log_peak(self, size: int, total: Real) -> Real:
         r = float(size * self.r)
         return _peak(total) + _peak(r) - _peak(total + r) - np.log1p(total / r)
 
@@ -199,11 +200,11 @@ class NegativeBinomial(CountModel):
             return parameters["a"], parameters["b"]
         return None
 
-    def posterior(self, prior: Pair, size: Any, total: Any) -> tuple[Pair, Any]:
+    def posterior(self, prior: Pair, size: Real, total: Real) -> tuple[Pair, Real]:
         a, b = prior[0] + total, prior[1] + size * self.r
         return (a, b), self.r * (a / b)
 
-    def log_density(self, law: Pair, mean: Any) -> Any:
+    def log_density(self, law: Pair, mean: Real) -> Real:
         return _log_beta_density(*law, mean, self.r) - np.log(mean)
 
 
@@ -227,11 +228,11 @@ class Geometric(NegativeBinomial):
         return Summary(size, total, shortest, np.ones(len(size), bool))
 
 
-def _peak(count: Any) -> Any:
+def _peak(count: Real) -> Real:
     return log_poisson(count, count)
 
 
-def _log_beta_density(a: Any, b: Any, for_a: Any, for_b: Any) -> Any:
+def _log_beta_density(a: Real, b: Real, for_a: Real, for_b: Real) -> Real:
     """The beta law's log density at the odds for_a : for_b, on the scale of the log odds."""
     scale = (a + b) / (for_a + for_b)
     parts = log_gamma_density(a, scale * for_a) + log_gamma_density(b, scale * for_b)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cmix import _studies
-from cmix._typing import Array
+from cmix._typing import Array, Real
 from cmix.codes.bayes import Bayes
 from cmix.codes.code import BIC, Code, check_pair
 from cmix.codes.model import Model, OneParameter, Singular
@@ -24,11 +24,11 @@ _BLOCK = 2**20  # outcomes in one block of runs
 _PIECE = 2**16  # outcomes that are drawn at once
 
 # A function of (size, total), and what to do with it at one size: average it, or apply it to runs.
-Term = Callable[[Any, Any], Array]
-Evaluate = Callable[[Term, int], Any]
+Term = Callable[[Real, Real], Array]
+Evaluate = Callable[[Term, int], Real]
 
 
-def slope(model: Model, source: Any) -> float:
+def slope(model: Model, source: object) -> float:
     """The c in the prequential code's redundancy ½·c·ln n + O(1).
 
     It is the statistic's variance under the source, over that under the member with the same mean.
@@ -66,7 +66,7 @@ def slope(model: Model, source: Any) -> float:
 def redundancy(
     model: Model,
     code: Code,
-    source: Any,
+    source: object,
     lengths: Any,
     kind: str = "redundancy",
     runs: int | None = None,
@@ -136,7 +136,7 @@ class _Study:
     """Every kind is a sum of terms that each depend on the total at one size."""
 
     model: Any
-    code: Any
+    code: Code
     source: Source
     lengths: Array
     kind: str
@@ -151,26 +151,29 @@ class _Study:
                 'not; use Prequential, exact Bayes, or kind="redundancy"'
             )
 
-    def _gain(self, size: Any, total: Any) -> Array:
+    def _gain(self, size: Real, total: Real) -> Array:
         """What the best member in hindsight saves over the one nearest to the source."""
         return self.model.excess(size, total, self.source.mean)
 
-    def _hindsight(self, size: Any, total: Any) -> Array:
+    def _hindsight(self, size: Real, total: Real) -> Array:
         self.model.require_maximum(total)
         return self._gain(size, total)
 
-    def _whole(self, size: Any, total: Any) -> Array:
+    def _whole(self, size: Real, total: Real) -> Array:
         return self.code.excess(self.model, size, total) - self._gain(size, total)
 
-    def _head(self, size: Any, total: Any) -> Array:
+    def _head(self, size: Real, total: Real) -> Array:
         return self.code.head_excess(self.model, size, total) - self._gain(size, total)
 
-    def _plugin_risk(self, size: Any, total: Any) -> Array:
+    def _plugin_risk(self, size: Real, total: Real) -> Array:
         """The expected redundancy of the next outcome, given the past."""
+        assert isinstance(self.code, Prequential)
         prediction = self.code.prediction(self.model, size, total)
         return self.model.divergence(self.source.mean, prediction)
 
-    def _combine(self, at: Evaluate, since: Evaluate, plugin_sum: Callable[[int], Any]) -> Any:
+    def _combine(
+        self, at: Evaluate, since: Evaluate, plugin_sum: Callable[[int], Real]
+    ) -> list[Real]:
         """The curve's `mean`. `at` takes the first n outcomes, `since` only the coded ones."""
         uncoded, ordered = self.code.uncoded(self.model), not self.code.ignores_order(self.model)
         head = functools.cache(lambda: at(self._head, uncoded) if uncoded else 0.0)
@@ -198,8 +201,10 @@ class _Study:
         quadratic = is_bayes or isinstance(code, Prequential | BIC)
         totals = totals_of(self.source, code.kinks(model), quadratic)
 
-        def at(term: Term, size: int) -> Any:
-            return totals.expect(size, functools.partial(term, size)) if size else term(0, 0.0)
+        def at(term: Term, size: int) -> float:
+            return (
+                totals.expect(size, functools.partial(term, size)) if size else float(term(0, 0.0))
+            )
 
         sums = {}
         if self.kind != "risk" and not code.ignores_order(model):

@@ -14,12 +14,12 @@ import numpy as np
 from cmix._core import code_lengths
 from cmix._core.divergences import divergences
 from cmix._lazy import once
-from cmix._typing import Array
+from cmix._typing import Array, Real
 from cmix.codes.sequences import Sequences
 from cmix.domains import Domain
 from cmix.special import log_poisson
 
-Pair = tuple[Any, Any]
+Pair = tuple[Real, Real]
 
 
 class Kernel(enum.IntEnum):
@@ -66,7 +66,7 @@ class Model:
         return 1
 
     @property
-    def x0(self) -> Any:
+    def x0(self) -> Real:
         """The default of `Prequential.x0`: a mean inside the model's range."""
         return 1.0
 
@@ -75,7 +75,7 @@ class Model:
         """ln ∫ √(Fisher information). If it is finite, Jeffreys' prior and NML exist."""
         raise NotImplementedError
 
-    def checked_x0(self, x0: Any) -> Any:
+    def checked_x0(self, x0: Any) -> Real:
         """The fake first outcome that a user means by `x0`."""
         raise NotImplementedError
 
@@ -83,15 +83,15 @@ class Model:
         """Reads the sequences."""
         raise NotImplementedError
 
-    def excess(self, size: Any, total: Any, mean: Any) -> Array:
+    def excess(self, size: Real, total: Real, mean: Real) -> Array:
         """The length under the member with this mean, less the shortest."""
         raise NotImplementedError
 
-    def conjugate_excess(self, size: Any, total: Any, prior: Any) -> Array:
+    def conjugate_excess(self, size: Real, total: Real, prior: Any) -> Array:
         """The length under a conjugate prior, or Jeffreys' if None, less the shortest."""
         raise NotImplementedError
 
-    def require_maximum(self, total: Any) -> None:
+    def require_maximum(self, total: Real) -> None:
         """Raises `Singular` if some sequence's likelihood is unbounded."""
 
 
@@ -113,19 +113,19 @@ class OneParameter(Model):
         """The ends of the range of the mean."""
         return 0.0, math.inf
 
-    def statistic(self, outcomes: Any) -> Any:
+    def statistic(self, outcomes: Real) -> Real:
         """X(z)."""
         return outcomes
 
-    def variance_at(self, mean: Any) -> Any:
+    def variance_at(self, mean: Real) -> Real:
         """The statistic's variance under a member: one over the Fisher information."""
         raise NotImplementedError
 
-    def log_variance_at(self, mean: Any) -> Any:
+    def log_variance_at(self, mean: Real) -> Real:
         """Its logarithm."""
         return np.log(self.variance_at(mean))
 
-    def arc(self, mean: Any) -> Any:
+    def arc(self, mean: Real) -> Real:
         """An antiderivative of √(Fisher information)."""
         raise NotImplementedError
 
@@ -141,11 +141,11 @@ class OneParameter(Model):
         """The conjugate prior that equals the scipy distribution so named, if any."""
         raise NotImplementedError
 
-    def posterior(self, prior: Pair, size: Any, total: Any) -> tuple[Pair, Any]:
+    def posterior(self, prior: Pair, size: Real, total: Real) -> tuple[Pair, Real]:
         """The conjugate posterior, and a mean near its centre."""
         raise NotImplementedError
 
-    def log_density(self, law: Pair, mean: Any) -> Any:
+    def log_density(self, law: Pair, mean: Real) -> Real:
         """The log density of a proper conjugate law, on the scale of the mean."""
         raise NotImplementedError
 
@@ -154,7 +154,7 @@ class OneParameter(Model):
         with np.errstate(divide="ignore"):
             return math.log(self.arc(self.means[1]) - self.arc(self.means[0]))
 
-    def checked_x0(self, x0: Any) -> Any:
+    def checked_x0(self, x0: Any) -> Real:
         low, high = self.means
         if x0 is not None and not (np.ndim(x0) == 0 and low < x0 < high):
             raise ValueError(
@@ -168,20 +168,20 @@ class OneParameter(Model):
         first = self.statistic(sequences.head(1).outcomes[:, 0].astype(float))
         return np.where(first > self.means[0], first, self.x0)
 
-    def divergence(self, mean: Any, other: Any) -> Array:
+    def divergence(self, mean: Real, other: Real) -> Array:
         """The Kullback–Leibler divergence D(M_mean ‖ M_other)."""
         return kernel_divergence(*self.kernel, mean, other)
 
-    def excess(self, size: Any, total: Any, mean: Any) -> Array:
+    def excess(self, size: Real, total: Real, mean: Real) -> Array:
         return size * self.divergence(total / size, mean)
 
-    def conjugate_excess(self, size: Any, total: Any, prior: Any) -> Array:
+    def conjugate_excess(self, size: Real, total: Real, prior: Any) -> Array:
         # evidence = likelihood · prior / posterior at any mean, and at this one nothing cancels.
         law, mean = self.posterior(prior or self.jeffreys, size, total)
         log_prior = self.log_density(prior, mean) if prior else self.log_jeffreys(mean)
         return self.excess(size, total, mean) + (self.log_density(law, mean) - log_prior)
 
-    def log_jeffreys(self, mean: Any) -> Any:
+    def log_jeffreys(self, mean: Real) -> Real:
         """The log density of Jeffreys' prior, normalised if it can be."""
         volume = self.log_volume
         return -0.5 * self.log_variance_at(mean) - (volume if volume < math.inf else 0)
@@ -191,7 +191,7 @@ class OneParameter(Model):
         domain = self.outcomes
         return code_lengths.stretch_sums(sequences.outcomes, *self.kernel, domain.low, domain.high)
 
-    def lengths_at(self, outcomes: Array, mean: Any) -> Array:
+    def lengths_at(self, outcomes: Array, mean: Real) -> Array:
         """The lengths of the rows of `outcomes` under members of the model."""
         return code_lengths.fixed_lengths(outcomes, *self.kernel, mean)
 
@@ -208,7 +208,7 @@ class OneParameter(Model):
         return Summary(size, total, self.shortest(sequences, size, total), outside == 0)
 
 
-def kernel_divergence(family: Kernel, fixed: float, mean: Any, other: Any) -> Array:
+def kernel_divergence(family: Kernel, fixed: float, mean: Real, other: Real) -> Array:
     """`OneParameter.divergence` for one of the compiled families, with broadcasting."""
     pair = np.empty((2, *np.broadcast(mean, other).shape))
     pair[0], pair[1] = mean, other
@@ -217,7 +217,7 @@ def kernel_divergence(family: Kernel, fixed: float, mean: Any, other: Any) -> Ar
     return out
 
 
-def log_gamma_density(shape: Any, value: Any) -> Any:
+def log_gamma_density(shape: Real, value: Real) -> Real:
     """ln(value^shape · e^(−value) / Γ(shape)): the gamma law's density on the scale of ln value."""
     return log_poisson(shape, value) + np.log(shape)
 

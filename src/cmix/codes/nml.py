@@ -69,7 +69,7 @@ class NML(Code):
     def kinks(self, model: Model) -> Array:
         return np.array(self.mean_range or (), float)
 
-    def excess(self, model: Model, size: Any, total: Any) -> Array:
+    def excess(self, model: Model, size: Real, total: Real) -> Array:
         if self.asymptotic:
             excess = laplace_term(model, size) + self._log_volume(model)
         else:
@@ -101,7 +101,7 @@ class TwoPart(Code):
         powers = 2.0 ** np.arange(-200, 201)
         return np.append(-powers, powers) * _unit(model)
 
-    def excess(self, model: Model, size: Any, total: Any) -> Array:
+    def excess(self, model: Model, size: Real, total: Real) -> Array:
         if model.log_volume < math.inf:
             return NML().excess(model, size, total)
         model.require_maximum(total)
@@ -135,7 +135,7 @@ def _log_normaliser(model: Any, size: int, *ends: float) -> float:
     return model.log_normaliser(size, *ends)
 
 
-def _arc(model: Any, mean: Any) -> Any:
+def _arc(model: Any, mean: Real) -> Real:
     with np.errstate(divide="ignore"):
         return model.arc(mean)
 

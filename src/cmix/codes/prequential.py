@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from cmix._core.code_lengths import running_lengths
-from cmix._typing import Array
+from cmix._typing import Array, Real
 from cmix.codes.code import Code, refuse_overflow
 from cmix.codes.model import Model, OneParameter, check_field, checked_number
 from cmix.codes.sequences import Sequences
@@ -50,13 +50,13 @@ class Prequential(Code):
     def ignores_order(self, model: Model) -> bool:
         return not isinstance(model, OneParameter) or model.outcomes.high == 1
 
-    def excess(self, model: Model, size: Any, total: Any) -> Array:
+    def excess(self, model: Model, size: Real, total: Real) -> Array:
         # For letters, the plug-in predicts just as a Dirichlet mixture does.
         x0 = model.checked_x0(self.x0)
         prior = self.n0 * x0 if np.ndim(x0) else (self.n0 * x0, self.n0 * (1 - x0))
         return model.conjugate_excess(size, total, prior)
 
-    def prediction(self, model: Model, size: Any, total: Any) -> Any:
+    def prediction(self, model: Model, size: Real, total: Real) -> Real:
         """The mean that codes the outcome after `size` others with this total."""
         return (self.n0 * model.checked_x0(self.x0) + total) / (self.n0 + size)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cmix._typing import Array
+from cmix._typing import Array, Real
 from cmix.codes.model import (
     Kernel,
     OneParameter,
@@ -34,16 +34,16 @@ class GammaStatistic(OneParameter):
         """The outcome whose statistic is 0."""
         return 0.0
 
-    def variance_at(self, mean: Any) -> Any:
+    def variance_at(self, mean: Real) -> Real:
         return mean**2 / self.shape
 
-    def log_variance_at(self, mean: Any) -> Any:
+    def log_variance_at(self, mean: Real) -> Real:
         return 2 * np.log(mean) - math.log(self.shape)
 
-    def arc(self, mean: Any) -> Any:
+    def arc(self, mean: Real) -> Real:
         return math.sqrt(self.shape) * np.log(mean)
 
-    def divergence(self, mean: Any, other: Any) -> Array:
+    def divergence(self, mean: Real, other: Real) -> Array:
         return kernel_divergence(Kernel.GAMMA, self.shape, mean, other)
 
     def first_mean(self, sequences: Sequences) -> Array:
@@ -57,16 +57,16 @@ class GammaStatistic(OneParameter):
         mean = self.best_mean(size, total)
         return self.shape * (total / mean + size * np.log(mean)) + self.base_length(size, total)
 
-    def base_length(self, size: Array, total: Array) -> Any:
+    def base_length(self, size: Array, total: Array) -> Real:
         """The part of a length that is the same under every member."""
         return 0.0
 
-    def excess(self, size: Any, total: Any, mean: Any) -> Array:
+    def excess(self, size: Real, total: Real, mean: Real) -> Array:
         with np.errstate(divide="ignore"):
             from_one = size * self.shape * np.log(mean)
         return np.where(total == 0, from_one, super().excess(size, total, mean))
 
-    def require_maximum(self, total: Any) -> None:
+    def require_maximum(self, total: Real) -> None:
         if np.any(total == 0):
             raise Singular(
                 f"every outcome is {self.origin:g}, or too near it for floats, and there the "
@@ -75,7 +75,7 @@ class GammaStatistic(OneParameter):
                 total == 0,
             )
 
-    def conjugate_excess(self, size: Any, total: Any, prior: Any) -> Array:
+    def conjugate_excess(self, size: Real, total: Real, prior: Any) -> Array:
         if prior is None and np.any(total == 0):
             self.require_maximum(np.where(size > 1, total, 1))
             raise Singular(
@@ -96,11 +96,11 @@ class GammaStatistic(OneParameter):
             return parameters["a"], parameters["scale"]
         return None
 
-    def posterior(self, prior: Pair, size: Any, total: Any) -> tuple[Pair, Any]:
+    def posterior(self, prior: Pair, size: Real, total: Real) -> tuple[Pair, Real]:
         shape, scale = prior[0] + self.shape * size, prior[1] + self.shape * total
         return (shape, scale), scale / shape
 
-    def log_density(self, law: Pair, mean: Any) -> Any:
+    def log_density(self, law: Pair, mean: Real) -> Real:
         return log_gamma_density(law[0], law[1] / mean) - np.log(mean)
 
 
@@ -156,10 +156,10 @@ class NormalVariance(GammaStatistic):
     def origin(self) -> float:
         return self.mean
 
-    def statistic(self, outcomes: Any) -> Any:
+    def statistic(self, outcomes: Real) -> Real:
         return np.square(outcomes - float(self.mean))
 
-    def base_length(self, size: Array, total: Array) -> Any:
+    def base_length(self, size: Array, total: Array) -> Real:
         return size * (math.log(math.tau) / 2)
 
 
@@ -188,10 +188,10 @@ class Pareto(GammaStatistic):
     def origin(self) -> float:
         return self.scale
 
-    def statistic(self, outcomes: Any) -> Any:
+    def statistic(self, outcomes: Real) -> Real:
         return np.log1p((outcomes - self.scale) / self.scale)
 
-    def base_length(self, size: Array, total: Array) -> Any:
+    def base_length(self, size: Array, total: Array) -> Real:
         return total + size * math.log(self.scale)
 
 
@@ -212,10 +212,10 @@ class NormalMean(OneParameter):
     def kernel(self) -> tuple[Kernel, float]:
         return Kernel.NORMAL_MEAN, self.variance
 
-    def variance_at(self, mean: Any) -> Any:
+    def variance_at(self, mean: Real) -> Real:
         return np.full(np.shape(mean), float(self.variance))
 
-    def arc(self, mean: Any) -> Any:
+    def arc(self, mean: Real) -> Real:
         return mean / math.sqrt(self.variance)
 
     def log_normaliser(self, size: int, low: float, high: float) -> float:
@@ -226,11 +226,11 @@ class NormalMean(OneParameter):
             return parameters["loc"], self.variance / parameters["scale"] ** 2
         return None
 
-    def posterior(self, prior: Pair, size: Any, total: Any) -> tuple[Pair, Any]:
+    def posterior(self, prior: Pair, size: Real, total: Real) -> tuple[Pair, Real]:
         worth = prior[1] + size
         centre = (prior[0] * prior[1] + total) / worth
         return (centre, worth), centre
 
-    def log_density(self, law: Pair, mean: Any) -> Any:
+    def log_density(self, law: Pair, mean: Real) -> Real:
         precision = law[1] / self.variance
         return 0.5 * (np.log(precision / math.tau) - precision * (mean - law[0]) ** 2)

@@ -3,23 +3,34 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 import numpy as np
 
 from cmix._data.checks import check_column
-from cmix._typing import Array
+from cmix._typing import Array, Real
 from cmix.codes.batch import Batch
 from cmix.codes.bayes import Bayes
 from cmix.codes.code import Code, check_pair
 from cmix.codes.model import Model
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
 MAX_MODELS = 2**15 - 1
 
 _DEFAULT = Bayes()
 
+Axis: TypeAlias = int | str | tuple[int | str, ...]
 
-def length(x: Any, model: Model, code: Code = _DEFAULT, axis: Any = None) -> Any:
+
+@overload
+def length(x: "ArrayLike", model: Model, code: Code = ..., axis: None = None) -> float: ...
+@overload
+def length(x: "ArrayLike", model: Model, code: Code, axis: Axis) -> Array: ...
+@overload
+def length(x: "ArrayLike", model: Model, *, axis: Axis, code: Code = ...) -> Array: ...
+def length(x: "ArrayLike", model: Model, code: Code = _DEFAULT, axis: Axis | None = None) -> Real:
     """The length of `x` in nats: −ln of the probability, or density, that a code gives it.
 
     Lengths under different models and codes compare, since each covers every outcome. A code that
@@ -93,7 +104,10 @@ class Selection:
 
 
 def select(
-    x: Any, models: Iterable[Model], code: Code | Iterable[Code] = _DEFAULT, axis: Any = None
+    x: "ArrayLike",
+    models: Iterable[Model],
+    code: Code | Iterable[Code] = _DEFAULT,
+    axis: Axis | None = None,
 ) -> Selection:
     """Chooses the model under which `x` has the shortest length.
 
@@ -117,8 +131,11 @@ def select(
     models = tuple(models)
     if not 0 < len(models) <= MAX_MODELS:
         raise ValueError(f"models holds {len(models)} models; give from 1 to {MAX_MODELS}")
-    several = isinstance(code, Iterable) and not isinstance(code, str)
-    codes: tuple[Any, ...] = (*code,) if several else (code,) * len(models)  # type: ignore[misc]
+    codes = (
+        (code,) * len(models)
+        if isinstance(code, str) or not isinstance(code, Iterable)
+        else (*code,)
+    )
     if len(codes) != len(models):
         raise ValueError(f"code holds {len(codes)} codes; give one, or one for each of the models")
     pairs = list(zip(models, codes, strict=True))

@@ -1,6 +1,7 @@
 """The law that really produces the data, as one model's statistic sees it."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -24,7 +25,7 @@ class Source:
         mean: The mean of the statistic, which indexes the member nearest to the source.
     """
 
-    def __init__(self, model: Model, distribution: Any) -> None:
+    def __init__(self, model: Model, distribution: object) -> None:
         if not is_distribution(distribution):
             raise TypeError(
                 f"source must be a scipy.stats distribution, such as stats.poisson(4), not "
@@ -37,7 +38,7 @@ class Source:
         with np.errstate(all="ignore"):  # scipy also computes higher moments, which may not exist
             self.mean: Any = self._find_mean()
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Source, (self.model, self.law.distribution)
 
     def _check_support(self) -> None:
@@ -91,7 +92,7 @@ class Source:
         with np.errstate(all="ignore"):
             return float(self.law.variance() if self.law.new_style else self.law.var())
 
-    def _expect(self, function: Any) -> float:
+    def _expect(self, function: Callable[[Array], Array]) -> float:
         if self.law.discrete:
             values, masses = self.table
             return float((masses * function(values)).sum())

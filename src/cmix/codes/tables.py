@@ -1,7 +1,6 @@
 """Many short sequences of small counts: there are fewer totals than sequences, so tabulate."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -37,6 +36,7 @@ def tabulated_lengths(
     by_first = np.zeros((span, len(pairs)))
     by_total = np.zeros(((span - 1) * size + 1, len(pairs)))
     for column, (model, code) in enumerate(pairs):
+        assert isinstance(model, CountModel)
         _fill(model, code, size, given, by_count[column], by_first[:, column], by_total[:, column])
     lengths, best = np.empty((slices, len(pairs))), np.empty(slices, np.int16)
     look_up(outcomes, by_count, by_first, by_total, lengths, best)
@@ -44,7 +44,7 @@ def tabulated_lengths(
 
 
 def _fill(
-    model: Any,
+    model: CountModel,
     code: Code,
     size: int,
     given: int,

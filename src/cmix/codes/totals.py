@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -126,7 +125,7 @@ class _Letters(Totals):
     def __init__(self, source: Source) -> None:
         self.source, self.shares = source, source.mean
 
-    def expect(self, size: int, function: Any) -> float:
+    def expect(self, size: int, function: Function) -> float:
         centre = size * self.shares
         reach = 10 * np.sqrt(centre * (1 - self.shares)) + 30
         low, high = np.floor(centre - reach).clip(0), np.ceil(centre + reach).clip(0, size)

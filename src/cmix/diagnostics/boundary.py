@@ -1,9 +1,7 @@
 """The worst member of a confidence set with continuous parameters, sought along its boundary."""
 
 import math
-from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +10,7 @@ from cmix._inference import maximise
 from cmix._inference.continuous.chart import Chart
 from cmix._information.reading_law import Member
 from cmix._priors import Choice, Continuous
-from cmix._typing import Array
+from cmix._typing import Array, Real
 from cmix.diagnostics.confidence import ConfidenceSet
 from cmix.diagnostics.members import MemberSet, count, evenly, join, leading, take
 from cmix.diagnostics.regrets import Regrets
@@ -89,7 +87,7 @@ class BoundarySearch:
                 centres.append(peak)
         return centres
 
-    def _profile(self, fixed: Mapping[str, Any]) -> Member | None:
+    def _profile(self, fixed: Member) -> Member | None:
         """The likeliest member with these values, if that lies in the set."""
         priors = self.region.priors | {name: Choice([value]) for name, value in fixed.items()}
         with suppress(ValueError, ConvergenceError):  # there may be no maximum
@@ -153,14 +151,14 @@ class BoundarySearch:
             return fixed | self._values(start + steps[:, rays] * lengths)
 
         # The root of the fall in log-likelihood is nearly linear along a ray.
-        def depth(height: Any) -> Any:
+        def depth(height: Real) -> Array:
             return np.sqrt(np.clip(self.peak - height, 0, 1e12))
 
         size, goal = steps.shape[1], depth(region.floor + _SLACK / 2)
         first = depth(region.height(origin).item())
         near, near_depth = np.zeros(size), np.full(size, first)
         far, far_depth = np.full(size, math.inf), np.zeros(size)
-        rays, lengths = np.arange(size), np.full(size, math.sqrt(2) * max(goal - first, 0.1))
+        rays, lengths = np.arange(size), np.full(size, math.sqrt(2) * max(float(goal - first), 0.1))
         for _ in range(24):
             heights = region.height(members_at(rays, lengths))
             inside = heights >= region.floor

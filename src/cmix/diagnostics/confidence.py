@@ -7,13 +7,12 @@ search, so the posterior's members are only its start.
 import itertools
 import math
 from collections.abc import Generator, Iterator, Mapping
-from typing import Any
 
 import numpy as np
 
 from cmix._inference.members import MAX_MEMBERS
 from cmix._mixture.mixture import Mixture
-from cmix._typing import Array
+from cmix._typing import Array, Real
 from cmix.diagnostics.members import MemberSet, join, leading, listable, take
 
 _LEAF = 2**12  # members of a box that are scored together
@@ -41,7 +40,7 @@ class ConfidenceSet:
         self.top = top = int(self.weights.argmax())
         self._log_evidence = self.likelihood(take(self.nodes, [top])).item() - self.heights[top]
 
-    def height(self, members: Mapping[str, Any]) -> Array:
+    def height(self, members: Mapping[str, Real]) -> Array:
         """The log-likelihood of each member."""
         flat = dict(
             zip(members, np.broadcast_arrays(*map(np.ravel, members.values())), strict=True)

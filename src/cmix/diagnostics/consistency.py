@@ -27,6 +27,8 @@ _HEADLINES = {
     "undecided": "Undecided: no two members were found that the readings cannot tell apart.",
 }
 
+Verdict = Literal["yes", "no", "undecided"]
+
 
 @dataclass(frozen=True, repr=False)
 class Consistency:
@@ -42,7 +44,7 @@ class Consistency:
             and NaN if there is no such pair.
     """
 
-    verdict: Literal["yes", "no", "undecided"]
+    verdict: Verdict
     reason: str
     rivals: tuple[dict[str, Any], ...] = ()
     direction: dict[str, float] | None = None
@@ -133,14 +135,14 @@ def _judge_pairs(
             return _report(separation, "no", "", pair, 0.0)
         if distance and (closest is None or distance < closest[0]):
             closest = distance, pair
-    verdict: Any = "yes" if complete else "undecided"
+    verdict: Verdict = "yes" if complete else "undecided"
     if closest is None:
         return Consistency(verdict, reason)
     return _report(separation, verdict, reason, closest[1], closest[0])
 
 
 def _report(
-    separation: Separation, verdict: Any, reason: str, pair: Pair, distance: float
+    separation: Separation, verdict: Verdict, reason: str, pair: Pair, distance: float
 ) -> Consistency:
     rivals = tuple(as_parameters(separation.family, member) for member in pair)
     return Consistency(verdict, reason, rivals, None, readings_needed(distance, _LEVEL))

@@ -9,7 +9,7 @@ import numpy as np
 from cmix._inference.countable import product
 from cmix._inference.members import MAX_MEMBERS
 from cmix._information.reading_law import Member
-from cmix._priors import Discrete
+from cmix._priors import Discrete, Prior
 from cmix._typing import Array
 from cmix.families.base import Family
 
@@ -25,7 +25,7 @@ def take(members: Mapping[str, Array], index: Any) -> dict[str, Any]:
     return {name: values[index] for name, values in members.items()}
 
 
-def join(sets: Iterable[Mapping[str, Any]]) -> MemberSet:
+def join(sets: Iterable[Member]) -> MemberSet:
     """One set from sets or single members."""
     sets = list(sets)
     return {name: np.concatenate([np.ravel(s[name]) for s in sets]) for name in sets[0]}
@@ -36,12 +36,12 @@ def evenly(size: int, most: int) -> Array:
     return np.linspace(0, size - 1, min(size, most)).round().astype(np.intp)
 
 
-def listable(prior: Any) -> bool:
+def listable(prior: Discrete) -> bool:
     """Whether a discrete prior's values are few enough to list."""
     return bool(prior.size <= MAX_MEMBERS)
 
 
-def leading(priors: Mapping[str, Any], most: int) -> MemberSet:
+def leading(priors: Mapping[str, Prior], most: int) -> MemberSet:
     """All values of the listable priors, with enough of the others for about `most` members."""
     discrete = {name: prior for name, prior in priors.items() if isinstance(prior, Discrete)}
     listed = [prior.size for prior in discrete.values() if listable(prior)]

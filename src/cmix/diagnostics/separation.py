@@ -1,7 +1,6 @@
 """How well the readings tell members apart."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -64,7 +63,7 @@ def readings_needed(distance: float, level: float) -> float:
 
 def finite_rows(summary: Summary) -> Summary:
     """Drops the rows with infinite per-position data, such as se = inf, which say nothing."""
-    keep: Any = summary.counts[0] > 0
+    keep: Array = summary.counts[0] > 0
     for name in summary.rows:
         keep = keep & np.isfinite(summary.column(name))
     return summary.where(keep)

@@ -38,11 +38,11 @@ def closest_sums(priors: dict[str, Any]) -> tuple[Pair, bool, str]:
     return (one, two), math.isclose(*map(sum, values), rel_tol=_ROUNDING), note
 
 
-def _richness(prior: Any) -> tuple[bool, float]:
+def _richness(prior: object) -> tuple[bool, float]:
     return isinstance(prior, Continuous), getattr(prior, "size", math.inf)
 
 
-def _near_values(prior: Any, other: Continuous) -> tuple[float, float]:
+def _near_values(prior: Continuous | Discrete, other: Continuous) -> tuple[float, float]:
     """The two nearest values of a discrete prior; or two near values of a continuous one."""
     if isinstance(prior, Continuous):
         low, high = prior.ppf(np.array([0.5, 0.75]))

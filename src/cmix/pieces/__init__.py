@@ -6,11 +6,10 @@ allow the reading.
 
 import math
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
-from cmix._typing import Array, Generator
+from cmix._typing import Array, Generator, Real
 from cmix.pieces.base import Piece
 from cmix.pieces.continuous import Beta, Gamma, Normal
 from cmix.pieces.discrete import Atoms, Binomial, Point
@@ -44,7 +43,7 @@ def scalar_pieces(pieces: list[Piece]) -> list[Piece]:
     return [piece for piece in plain if np.any(piece.weight)] or plain[:1]
 
 
-def _without(piece: Piece, hidden: Array) -> Piece:
+def _without(piece: Piece, hidden: Array | bool) -> Piece:
     """The piece with no weight in some places. They copy another's parameters, for its units."""
     fields = np.broadcast_arrays(hidden, *vars(piece).values())
     donor = np.unravel_index(fields[0].argmin(), fields[0].shape)
@@ -53,9 +52,9 @@ def _without(piece: Piece, hidden: Array) -> Piece:
     return rest
 
 
-def log_density(pieces: list[Piece], x: Any, at_atom: Any = False) -> Array:
+def log_density(pieces: list[Piece], x: Real, at_atom: Array | bool = False) -> Array:
     """ln P(x | y) under each member: a mass where it has one or `at_atom`, else a density."""
-    terms = {False: -math.inf, True: -math.inf}
+    terms: dict[bool, Real] = {False: -math.inf, True: -math.inf}
     for piece in scalar_pieces(pieces):
         term = piece.log_density(x) + np.log(piece.weight)
         terms[piece.continuous] = np.logaddexp(terms[piece.continuous], term)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from cmix import special
 from cmix._core.normal_tails import normal_cdf
 from cmix._core.tails import beta_front, beta_tail, gamma_front, gamma_tail
 from cmix._lazy import scipy_special
-from cmix._typing import Array, Generator
+from cmix._typing import Array, Generator, Real
 from cmix.pieces.base import Piece
 
 _TINY = 5e-324
@@ -23,10 +22,10 @@ class Surveyed(Piece):
 
     continuous = True
 
-    def cdf(self, x: Any) -> Any:
+    def cdf(self, x: Real) -> Real:
         return next(self.survey(x))
 
-    def shortfall(self, x: Any) -> Any:
+    def shortfall(self, x: Real) -> Real:
         return [*self.survey(x)][-1]
 
 
@@ -34,20 +33,20 @@ class Surveyed(Piece):
 class Normal(Surveyed):
     """A normal law. `sd` may be 0."""
 
-    centre: Any
-    sd: Any
-    weight: Any = 1.0
+    centre: Real
+    sd: Real
+    weight: Real = 1.0
 
-    def mean(self) -> Any:
+    def mean(self) -> Real:
         return self.centre
 
-    def std(self) -> Any:
+    def std(self) -> Real:
         return self.sd
 
-    def hump(self) -> tuple[Any, Any]:
+    def mode_and_width(self) -> tuple[Real, Real]:
         return self.centre, self.sd
 
-    def survey(self, x: Any) -> Iterator[Any]:
+    def survey(self, x: Real) -> Iterator[Real]:
         offset = x - self.centre
         z = offset / self.sd
         yield (cdf := normal_cdf(z))
@@ -55,13 +54,13 @@ class Normal(Surveyed):
         yield height / self.sd
         yield offset * cdf + self.sd * height
 
-    def sf(self, x: Any) -> Any:
+    def sf(self, x: Real) -> Real:
         return normal_cdf((self.centre - x) / self.sd)
 
-    def log_density(self, x: Any) -> Any:
+    def log_density(self, x: Real) -> Array:
         return -0.5 * ((x - self.centre) / self.sd) ** 2 - np.log(self.sd * math.sqrt(math.tau))
 
-    def draw(self, shape: tuple[int, ...], rng: Generator) -> Any:
+    def draw(self, shape: tuple[int, ...], rng: Generator) -> Real:
         return self.centre + self.sd * rng.standard_normal(shape)
 
 
@@ -69,22 +68,22 @@ class Normal(Surveyed):
 class Gamma(Surveyed):
     """A gamma law, of mean shape · scale. `scale` may be 0."""
 
-    shape: Any
-    scale: Any
-    weight: Any = 1.0
+    shape: Real
+    scale: Real
+    weight: Real = 1.0
     lowest = 0.0
 
-    def mean(self) -> Any:
+    def mean(self) -> Real:
         return self.shape * self.scale
 
-    def std(self) -> Any:
+    def std(self) -> Real:
         return np.sqrt(self.shape) * self.scale
 
-    def hump(self) -> tuple[Any, Any]:
+    def mode_and_width(self) -> tuple[Real, Real]:
         mode = np.maximum(self.shape - 1, 0)
         return mode * self.scale, np.sqrt(mode) * self.scale
 
-    def survey(self, x: Any) -> Iterator[Any]:
+    def survey(self, x: Real) -> Iterator[Real]:
         inside = np.maximum(x, 0)
         z = inside / self.scale
         front = gamma_front(self.shape, z)
@@ -92,16 +91,16 @@ class Gamma(Surveyed):
         yield front / np.maximum(x, _TINY)
         yield (inside - self.mean()) * cdf + self.scale * front
 
-    def sf(self, x: Any) -> Any:
+    def sf(self, x: Real) -> Real:
         z = np.maximum(x, 0) / self.scale
         tail = gamma_tail(self.shape, z, gamma_front(self.shape, z), True)
         return _mended(tail, self.shape < _SMALL_SHAPE, scipy_special.gammaincc, self.shape, z)
 
-    def log_density(self, x: Any) -> Any:
+    def log_density(self, x: Real) -> Array:
         inside = special.log_poisson(self.shape, x / self.scale) + np.log(self.shape / x)
         return np.where(x > 0, inside, -math.inf)
 
-    def draw(self, shape: tuple[int, ...], rng: Generator) -> Any:
+    def draw(self, shape: tuple[int, ...], rng: Generator) -> Real:
         return self.scale * rng.standard_gamma(self.shape, shape)
 
     @classmethod
@@ -118,43 +117,43 @@ class Gamma(Surveyed):
 class Beta(Surveyed):
     """A beta law, of mean a / (a + b). One of `a` and `b` may be 0."""
 
-    a: Any
-    b: Any
-    weight: Any = 1.0
+    a: Real
+    b: Real
+    weight: Real = 1.0
     lowest = 0.0
     highest = 1.0
 
-    def mean(self) -> Any:
+    def mean(self) -> Real:
         return self.a / (self.a + self.b)
 
-    def std(self) -> Any:
+    def std(self) -> Real:
         total = self.a + self.b
         return np.sqrt((self.a / total) * (self.b / total) / (total + 1))
 
-    def hump(self) -> tuple[Any, Any]:
+    def mode_and_width(self) -> tuple[Real, Real]:
         a, b = np.maximum(self.a - 1, 0), np.maximum(self.b - 1, 0)
         mode = a / (a + b)
         return mode, np.sqrt(mode * (1 - mode) / (a + b))
 
-    def survey(self, x: Any) -> Iterator[Any]:
+    def survey(self, x: Real) -> Iterator[Real]:
         inside = np.minimum(np.maximum(x, 0), 1)
         front = beta_front(self.a, self.b, inside)
         yield (cdf := beta_tail(self.a, self.b, inside, front, False))
         yield front / np.maximum(inside * (1 - inside), _TINY)
         yield (np.maximum(x, 0) - self.mean()) * cdf + front / (self.a + self.b)
 
-    def cdf(self, x: Any) -> Any:
+    def cdf(self, x: Real) -> Real:
         return self._tail(x, False, self.b, scipy_special.betainc)
 
-    def sf(self, x: Any) -> Any:
+    def sf(self, x: Real) -> Real:
         return self._tail(x, True, self.a, scipy_special.betaincc)
 
-    def _tail(self, x: Any, upper: bool, far_shape: Any, exact: Callable[..., Array]) -> Array:
+    def _tail(self, x: Real, upper: bool, far_shape: Real, exact: Callable[..., Array]) -> Array:
         arguments = self.a, self.b, np.minimum(np.maximum(x, 0), 1)
         tail = beta_tail(*arguments, beta_front(*arguments), upper)
         return _mended(tail, far_shape < _SMALL_SHAPE, exact, *arguments)
 
-    def log_density(self, x: Any) -> Any:
+    def log_density(self, x: Real) -> Array:
         # A ratio of three Poisson terms, which stays accurate when a and b are huge.
         total = self.a + self.b
         inside = (
@@ -165,7 +164,7 @@ class Beta(Surveyed):
         )
         return np.where((x > 0) & (x < 1), inside, -math.inf)
 
-    def draw(self, shape: tuple[int, ...], rng: Generator) -> Any:
+    def draw(self, shape: tuple[int, ...], rng: Generator) -> Real:
         return rng.beta(self.a, self.b, shape)
 
     @classmethod
@@ -179,7 +178,7 @@ class Beta(Surveyed):
         return _mended(a / (a + b * np.exp(-shift)), rough, scipy_special.betaincinv, a, b, q)
 
 
-def _mended(values: Array, wrong: Any, exact: Callable[..., Array], *arguments: Any) -> Array:
+def _mended(values: Array, wrong: Real, exact: Callable[..., Array], *arguments: Real) -> Array:
     """`values`, with scipy's slower function where they are `wrong`."""
     if np.any(wrong):
         wrong, *arrays = np.broadcast_arrays(wrong, *arguments)

@@ -4,12 +4,11 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
 
 from cmix import special
-from cmix._typing import Array, Generator
+from cmix._typing import Array, Generator, Real
 from cmix.pieces.base import Piece
 from cmix.pieces.continuous import Beta
 
@@ -18,28 +17,28 @@ from cmix.pieces.continuous import Beta
 class Point(Piece):
     """X is exactly `at`. In a sparse family this is the null."""
 
-    at: Any
-    weight: Any = 1.0
+    at: Real
+    weight: Real = 1.0
 
-    def mean(self) -> Any:
+    def mean(self) -> Real:
         return self.at
 
-    def std(self) -> Any:
+    def std(self) -> Real:
         return 0.0
 
-    def cdf(self, x: Any) -> Any:
+    def cdf(self, x: Real) -> Real:
         return 1.0 * (self.at <= x)
 
-    def sf(self, x: Any) -> Any:
+    def sf(self, x: Real) -> Real:
         return 1.0 * (self.at > x)
 
-    def log_density(self, x: Any) -> Any:
+    def log_density(self, x: Real) -> Array:
         return np.where(self.at == x, 0.0, -math.inf)
 
-    def shortfall(self, x: Any) -> Any:
+    def shortfall(self, x: Real) -> Real:
         return np.maximum(x - self.at, 0.0)
 
-    def draw(self, shape: tuple[int, ...], rng: Generator) -> Any:
+    def draw(self, shape: tuple[int, ...], rng: Generator) -> Real:
         return self.at
 
 
@@ -49,7 +48,7 @@ class Atoms(Piece):
 
     values: Array
     probabilities: Array
-    weight: Any = 1.0
+    weight: Real = 1.0
 
     def __post_init__(self) -> None:
         self.values, self.probabilities = np.asarray(self.values), np.asarray(self.probabilities)
@@ -61,7 +60,7 @@ class Atoms(Piece):
             for index, value in enumerate(self.values)
         ]
 
-    def draw(self, shape: tuple[int, ...], rng: Generator) -> Any:
+    def draw(self, shape: tuple[int, ...], rng: Generator) -> Array:
         *edges, total = accumulate(self.probabilities[..., k] for k in range(self.values.size))
         uniform = rng.random(shape)
         uniform *= total  # so that rounding leaves nothing over for a value of no mass
@@ -77,36 +76,36 @@ class Atoms(Piece):
 class Binomial(Piece):
     """X counts the successes in `trials` trials of probability `share`."""
 
-    trials: Any
-    share: Any
-    weight: Any = 1.0
+    trials: Real
+    share: Real
+    weight: Real = 1.0
     lowest = 0.0
 
-    def mean(self) -> Any:
+    def mean(self) -> Real:
         return self.trials * self.share
 
-    def std(self) -> Any:
+    def std(self) -> Real:
         return np.sqrt(self.mean() * (1 - self.share))
 
-    def cdf(self, x: Any) -> Any:
+    def cdf(self, x: Real) -> Real:
         return self._tail(x, Beta.sf, 0.0)
 
-    def sf(self, x: Any) -> Any:
+    def sf(self, x: Real) -> Real:
         return self._tail(x, Beta.cdf, 1.0)
 
-    def _tail(self, x: Any, integral: Callable[..., Array], below_zero: float) -> Array:
+    def _tail(self, x: Real, integral: Callable[..., Real], below_zero: float) -> Array:
         x = np.floor(x)
         held = np.maximum(np.minimum(x, self.trials - 1), 0)
         inside = integral(Beta(held + 1, np.maximum(self.trials - held, 1)), self.share)
         return np.where(x < 0, below_zero, np.where(x >= self.trials, 1 - below_zero, inside))
 
-    def log_density(self, x: Any) -> Any:
+    def log_density(self, x: Real) -> Array:
         return special.binomial_logpmf(x, self.trials, self.share)
 
-    def shortfall(self, x: Any) -> Any:
+    def shortfall(self, x: Real) -> Real:
         return x * self.cdf(x) - self.mean() * Binomial(self.trials - 1, self.share).cdf(x - 1)
 
-    def draw(self, shape: tuple[int, ...], rng: Generator) -> Any:
+    def draw(self, shape: tuple[int, ...], rng: Generator) -> Real:
         trials, share = np.asarray(self.trials, np.int64), np.asarray(self.share)
         width = 2 ** int(trials.max(initial=0)).bit_length()
         if 4 * share.size * width**2 > math.prod(shape):

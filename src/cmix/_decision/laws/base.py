@@ -1,11 +1,11 @@
 """What can be asked of the laws of X at a block of positions."""
 
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
-from cmix._typing import Array
+from cmix._typing import Array, Real
 
 TIE = 1e-12  # relative; see the kernels in _core/ordered.pyx
 
@@ -29,20 +29,20 @@ class Law:
     def std(self) -> Array:
         raise NotImplementedError
 
-    def pmf(self, x: Any) -> Array:
+    def pmf(self, x: Real) -> Array:
         raise NotImplementedError
 
-    def cdf(self, x: Any) -> Array:
+    def cdf(self, x: Real) -> Array:
         raise NotImplementedError
 
-    def sf(self, x: Any) -> Array:
+    def sf(self, x: Real) -> Array:
         raise NotImplementedError
 
-    def shortfall(self, x: Any) -> Array:
+    def shortfall(self, x: Real) -> Array:
         """E max(x − X, 0)."""
         raise NotImplementedError
 
-    def quantile(self, q: Any) -> Array:
+    def quantile(self, q: Real) -> Array:
         """The smallest x with cdf ≥ q·(1 − TIE). `q` is a number, or broadcasts to (U, R)."""
         raise NotImplementedError
 
@@ -88,18 +88,18 @@ class DiscreteLaw(Law):
         """The row of `loss[estimate, x]` with the least risk."""
         raise NotImplementedError
 
-    def expect(self, term: Callable[[Array, Array], Array], x: Any, index: bool = False) -> Array:
+    def expect(self, term: Callable[[Array, Array], Array], x: Real, index: bool = False) -> Array:
         """E term(x, X). With `index`, X is replaced by its place in the alphabet."""
         raise NotImplementedError
 
-    def pmf(self, x: Any) -> Array:
+    def pmf(self, x: Real) -> Array:
         return self.expect(lambda x, value: value == x, x)
 
-    def cdf(self, x: Any) -> Array:
+    def cdf(self, x: Real) -> Array:
         return self.expect(lambda x, value: value <= x, x)
 
-    def sf(self, x: Any) -> Array:
+    def sf(self, x: Real) -> Array:
         return self.expect(lambda x, value: value > x, x)
 
-    def shortfall(self, x: Any) -> Array:
+    def shortfall(self, x: Real) -> Array:
         return self.expect(lambda x, value: (x - value).clip(0), x)

@@ -1,7 +1,6 @@
 """Mixtures of binomial laws whose trials vary by row and whose shares vary by member."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from cmix._decision.laws.blend import Blend
 from cmix._decision.laws.table import Table
 from cmix._errors import ConvergenceError
 from cmix._extremes import greatest
-from cmix._typing import Array
+from cmix._typing import Array, Real
 from cmix.pieces import Binomial
 
 MAX_SPREAD = 2**25  # values that one reading's law may spread over, except for quantiles
@@ -50,20 +49,20 @@ class BinomialMixture(DiscreteLaw):
     def _over_members(self, terms: Array) -> Array:
         return (self.weights * terms).sum(axis=1, keepdims=True)
 
-    def pmf(self, x: Any) -> Array:
+    def pmf(self, x: Real) -> Array:
         return self._probability("pmf", x)
 
-    def cdf(self, x: Any) -> Array:
+    def cdf(self, x: Real) -> Array:
         return self._probability("cdf", x)
 
-    def sf(self, x: Any) -> Array:
+    def sf(self, x: Real) -> Array:
         return self._probability("sf", x)
 
-    def shortfall(self, x: Any) -> Array:
+    def shortfall(self, x: Real) -> Array:
         one_wide_law = self.weights.shape[1] == 1 and self.trials.max() > _FEW_TRIALS
         return self._blend().shortfall(x) if one_wide_law else super().shortfall(x)
 
-    def _probability(self, kind: str, x: Any) -> Array:
+    def _probability(self, kind: str, x: Real) -> Array:
         # Tables end where their tails fall under 1e-25. The sum over members is exact, but slow.
         if self.weights.size * self.shape[1] <= 2**20:
             return self._blanked(getattr(self._blend(), kind)(x))
@@ -73,7 +72,7 @@ class BinomialMixture(DiscreteLaw):
         piece = Binomial(self.trials[:, None], self.shares[..., None])
         return Blend([piece], self.weights, self.shape[1])
 
-    def quantile(self, q: Any) -> Array:
+    def quantile(self, q: Real) -> Array:
         if (q if isinstance(q, float) else np.min(q)) < _DEEP_TAIL:
             return self._blanked(self._bisect(q))
         return self._on_tables(Table.quantile, q, wide=BinomialMixture._bisect)
@@ -84,7 +83,7 @@ class BinomialMixture(DiscreteLaw):
     def truncated(self, limit: float) -> Array:
         return self._on_tables(lambda table: table.truncated(limit))
 
-    def expect(self, term: Callable[[Array, Array], Array], x: Any, index: bool = False) -> Array:
+    def expect(self, term: Callable[[Array, Array], Array], x: Real, index: bool = False) -> Array:
         def on_table(table: Table, x: Array) -> Array:
             table.values = table.values.astype(np.int64)  # a count is its own place
             return table.expect(term, x)
@@ -122,7 +121,7 @@ class BinomialMixture(DiscreteLaw):
     def _on_tables(
         self,
         statistic: Callable[..., Array],
-        *per_row: Any,
+        *per_row: Real,
         wide: Callable[..., Array] | None = None,
         from_zero: int = _FEW_TRIALS,
     ) -> Array:
@@ -189,7 +188,7 @@ class BinomialMixture(DiscreteLaw):
             masses.append(island._masses(first[None, start : start + 1], values[-1].size))
         return Table(np.concatenate(masses, axis=-1), np.concatenate(values))
 
-    def _bisect(self, q: Any) -> Array:
+    def _bisect(self, q: Real) -> Array:
         """Quantiles from the exact cdf, with no table."""
         blend, below = self._blend(), np.full(self.shape, -1.0)
         reached = np.broadcast_to(self.trials, self.shape)

@@ -1,7 +1,6 @@
 """Mixtures of any pieces, continuous ones included."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -9,13 +8,13 @@ from cmix._core.normal_tails import add_surveys
 from cmix._core.sums import add_weighted_sum
 from cmix._decision.laws import any_loss
 from cmix._decision.laws.base import TIE, DiscreteLaw, Law, LossFunction
-from cmix._decision.laws.humps import best_of_humps
 from cmix._decision.laws.quantiles import quantiles
 from cmix._decision.laws.table import Table
 from cmix._decision.laws.truncated import least_truncated_risk
+from cmix._decision.laws.unimodal import best_if_unimodal
 from cmix._errors import ConvergenceError
 from cmix._lazy import once
-from cmix._typing import Array
+from cmix._typing import Array, Real
 from cmix.pieces import Atoms, Binomial, Normal, Piece, Point, scalar_pieces
 
 _MAX_VALUES = 2**12  # of a discrete law that is built from several pieces
@@ -53,7 +52,7 @@ class Blend(Law):
         add_weighted_sum(self.weights, np.ones((1, self.weights.shape[1], width)), total)
         return total[:, :1].copy()
 
-    def _sum(self, terms_of_pieces: Iterable[tuple[Piece, Any]], sets: int = 0) -> Array:
+    def _sum(self, terms_of_pieces: Iterable[tuple[Piece, Real]], sets: int = 0) -> Array:
         total = np.zeros((sets or self.shape[0], self.shape[1]))
         for piece, terms in terms_of_pieces:
             terms = np.asarray(terms if _is_whole(piece) else piece.weight * terms)
@@ -68,8 +67,10 @@ class Blend(Law):
             add_weighted_sum(weights, np.ascontiguousarray(terms, float), total)
         return total
 
-    def _average(self, pieces: Sequence[Piece], term: Callable[[Piece, Any], Any], x: Any) -> Array:
-        x = x[:, None] if np.ndim(x) else x
+    def _average(
+        self, pieces: Sequence[Piece], term: Callable[[Piece, Real], Real], x: Real
+    ) -> Array:
+        x = np.asarray(x)[:, None] if np.ndim(x) else x
         return self._sum((piece, term(piece, x)) for piece in pieces) / self.total
 
     def mean(self) -> Array:
@@ -90,7 +91,7 @@ class Blend(Law):
         if self._lone:
             return np.full((1, *self.shape), last.mean(), float)[0]
         if not last.continuous or np.all(last.std()):
-            return self._average(self.pieces, lambda piece, _: piece.mean(), None)
+            return self._average(self.pieces, lambda piece, _: piece.mean(), 0.0)
         # Where all members agree on an exact value, rounding must not move it.
         exact = np.where(last.std() == 0, last.mean(), 0) + np.zeros((1, 1, self.shape[1]))
         origin = exact[:, 0]
@@ -107,16 +108,16 @@ class Blend(Law):
         squares = ((p, (std / scale) ** 2 + (offset / scale) ** 2) for p, std, offset in parts)
         return unit * np.sqrt(self._sum(squares) / self.total)
 
-    def cdf(self, x: Any) -> Array:
+    def cdf(self, x: Real) -> Array:
         return self._average(self._parts, lambda piece, x: piece.cdf(x), x)
 
-    def sf(self, x: Any) -> Array:
+    def sf(self, x: Real) -> Array:
         return self._average(self._parts, lambda piece, x: piece.sf(x), x)
 
-    def shortfall(self, x: Any) -> Array:
+    def shortfall(self, x: Real) -> Array:
         return self._average(self._parts, lambda piece, x: piece.shortfall(x), x)
 
-    def pmf(self, x: Any) -> Array:
+    def pmf(self, x: Real) -> Array:
         pieces = [piece for piece in self._parts if not piece.continuous]
         return self._average(pieces, lambda piece, x: np.exp(piece.log_density(x)), x)
 
@@ -128,12 +129,12 @@ class Blend(Law):
     def null_probability(self) -> Array:
         at = self._null().at
         atoms = [piece for piece in self._parts if isinstance(piece, Point)]
-        return self._average(atoms, lambda piece, _: piece.mean() == at, None)
+        return self._average(atoms, lambda piece, _: piece.mean() == at, 0.0)
 
     def lfsr(self) -> Array:
         at = self._null().at
-        below = self._average(self._parts, lambda piece, _: piece.cdf(at), None)
-        above = self._average(self._parts, lambda piece, _: piece.sf(at), None)
+        below = self._average(self._parts, lambda piece, _: piece.cdf(at), 0.0)
+        above = self._average(self._parts, lambda piece, _: piece.sf(at), 0.0)
         return np.minimum(np.minimum(below, above + self.null_probability()), 1)
 
     @property
@@ -173,7 +174,7 @@ class Blend(Law):
         masses = np.stack([self.pmf(value) for value in values], axis=-1)
         return Table(np.nan_to_num(masses), values)
 
-    def quantile(self, q: Any) -> Array:
+    def quantile(self, q: Real) -> Array:
         if not any(piece.continuous or isinstance(piece, Point) for piece in self.pieces):
             return self.discrete("absolute").quantile(q)
         levels = np.broadcast_to(q * (1 - TIE), self.shape).ravel()
@@ -181,7 +182,7 @@ class Blend(Law):
 
     def truncated(self, limit: float) -> Array:
         law = self.in_one_row()
-        best = best_of_humps(law, limit)
+        best = best_if_unimodal(law, limit)
         if (rest := np.flatnonzero(np.isnan(best))).size:
             best[rest] = least_truncated_risk(law.take(rest), limit)
         return best.reshape(self.shape)
@@ -192,7 +193,7 @@ class Blend(Law):
             return self._of_parts(self._parts, self.weights, self.shape[1])
         sets, members = self.weights.shape
 
-        def line_up(field: Any) -> Array:
+        def line_up(field: Real) -> Array:
             full = np.broadcast_to(field, (sets, members, self.shape[1]))
             return full.swapaxes(0, 1).reshape(1, members, -1)
 
@@ -214,8 +215,8 @@ class Blend(Law):
         if rows.size == self.shape[1] and (rows[1:] > rows[:-1]).all():
             return self
 
-        def pick(field: Any) -> Any:
-            return field.take(rows, -1) if np.shape(field)[-1:] == (self.shape[1],) else field
+        def pick(field: Real) -> Real:
+            return np.take(field, rows, -1) if np.shape(field)[-1:] == (self.shape[1],) else field
 
         law = self._of_parts([piece.map(pick) for piece in self.pieces], self.weights, rows.size)
         law.total = self.total.take(rows, -1)
@@ -236,7 +237,7 @@ class Blend(Law):
             if isinstance(piece, Point) and np.shape(piece.at)[-2:-1] in ((), (1,))
         ]
 
-    def extremes(self, fields: Callable[[Piece], Sequence[Any]]) -> Array:
+    def extremes(self, fields: Callable[[Piece], Sequence[Real]]) -> Array:
         """The least and greatest of F fields over all members and pieces, as (F, 2, R)."""
         shape = (1, self.weights.shape[1], self.shape[1])
         tables = np.array([[np.broadcast_to(f, shape)[0] for f in fields(p)] for p in self.pieces])
@@ -254,9 +255,9 @@ class Blend(Law):
                     total += self._sum([(piece, terms)], len(x))
         return [*sums[:count] / self.total]
 
-    def _by_member(self, field: Any) -> Array:
+    def _by_member(self, field: Real) -> Array:
         shape = (1, self.weights.shape[1], self.shape[1])
-        full = field if np.shape(field) == shape else np.broadcast_to(field, shape)
+        full = np.asarray(field) if np.shape(field) == shape else np.broadcast_to(field, shape)
         return np.ascontiguousarray(full[0], float)
 
 

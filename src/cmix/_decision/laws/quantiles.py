@@ -1,6 +1,6 @@
 """Quantiles of mixtures that have a continuous part."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,8 +9,11 @@ from cmix._decision.laws.smear import Smear
 from cmix._typing import Array
 from cmix.pieces import Point
 
+if TYPE_CHECKING:
+    from cmix._decision.laws.blend import Blend
 
-def quantiles(law: Any, q: Array) -> Array:
+
+def quantiles(law: "Blend", q: Array) -> Array:
     """The smallest x whose cdf reaches `q`, (R,), for each of a `Blend`'s R rows."""
     mean, std = law.mean()[0], law.std()[0]
     lowest = min(
@@ -38,11 +41,11 @@ def quantiles(law: Any, q: Array) -> Array:
     return rising_root(excess, low, high, guess, 1e-6 * np.minimum(q, 1 - q))
 
 
-def _guess(law: Any, q: Array) -> Array:
+def _guess(law: "Blend", q: Array) -> Array:
     """About the quantiles of a continuous law."""
     smear = law.part(lambda piece: isinstance(piece, Smear))
-    rest = smear and law.part(lambda piece: not isinstance(piece, Smear))
-    if not rest:
+    rest = law.part(lambda piece: not isinstance(piece, Smear))
+    if not (smear and rest):
         return law.pieces[0].quantile_near(law.mean()[0], law.std()[0], q)
     # Beside the rest, a smear is usually as narrow as an atom.
     mass = (smear.total / law.total)[0]

@@ -2,19 +2,19 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from cmix._core.curves import survey
-from cmix._typing import Array
+from cmix._typing import Array, Real
 from cmix.pieces import Piece, Point, scalar_pieces
 from cmix.pieces.continuous import Surveyed
 
 
-def split_atom(pieces: list[Piece], place: Any) -> tuple[Any, list[Piece]]:
+def split_atom(pieces: list[Piece], place: Real) -> tuple[Real, list[Piece]]:
     """The mass that the pieces put exactly on `place`, and the pieces without it."""
-    mass: Any = 0.0
+    mass: Real = 0.0
     rest = []
     for piece in scalar_pieces(pieces):
         if isinstance(piece, Point):
@@ -48,7 +48,7 @@ class Curves:
         fields = self.heights[:, :-1], self._slopes, areas[:, :-1]
         return np.transpose(fields, (2, 0, 1)).copy()
 
-    def survey(self, x: Any, coefficients: tuple[Array, ...]) -> Iterator[Array]:
+    def survey(self, x: Real, coefficients: tuple[Real, ...]) -> Iterator[Array]:
         """A combination of them, each (1, 1, R), then its slope, then its integral."""
         shares = np.concatenate(coefficients)[:, 0]
         points = np.ascontiguousarray(x + np.zeros_like(coefficients[0]))
@@ -59,30 +59,30 @@ class Curves:
 class Smear(Surveyed):
     """A law whose cdf at each row is a combination of shared curves."""
 
-    def __init__(self, curves: Curves, weight: Any, centre: Any, sd: Any, *shares: Any) -> None:
+    def __init__(self, curves: Curves, weight: Real, centre: Real, sd: Real, *shares: Real) -> None:
         self.curves, self.shares = curves, shares
         self.weight, self.centre, self.sd = weight, centre, sd
 
-    def map(self, change: Callable[[Any], Any]) -> Self:
+    def map(self, change: Callable[[Real], Real]) -> Self:
         fields = self.weight, self.centre, self.sd, *self.shares
         return type(self)(self.curves, *map(change, fields))
 
-    def mean(self) -> Any:
+    def mean(self) -> Real:
         return self.centre
 
-    def std(self) -> Any:
+    def std(self) -> Real:
         return self.sd
 
-    def reach(self) -> Any:
+    def reach(self) -> Array:
         """How far it extends from its mean; infinite unless it is a bell."""
         low, high = self.curves.knots[[0, -1]]
         reach = np.maximum(self.centre - low, high - self.centre)
         return reach if self.curves.bell else reach + np.inf
 
-    def survey(self, x: Any) -> Iterator[Any]:
+    def survey(self, x: Real) -> Iterator[Real]:
         return self.curves.survey(x, self.shares)
 
-    def sf(self, x: Any) -> Any:
+    def sf(self, x: Real) -> Real:
         return 1 - self.cdf(x)
 
 

@@ -1,7 +1,6 @@
 """Laws of X given as tables of probabilities."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from cmix._core.actions import least_risk
 from cmix._core.ordered import best_values
 from cmix._decision.laws.base import DiscreteLaw, LossFunction
 from cmix._extremes import least
-from cmix._typing import Array
+from cmix._typing import Array, Real
 
 
 class Table(DiscreteLaw):
@@ -28,14 +27,14 @@ class Table(DiscreteLaw):
         mean = self.mean()
         return unit * np.sqrt(self.expect(lambda mean, value: ((value - mean) / unit) ** 2, mean))
 
-    def expect(self, term: Callable[[Array, Array], Array], x: Any, index: bool = False) -> Array:
+    def expect(self, term: Callable[[Array, Array], Array], x: Real, index: bool = False) -> Array:
         values = np.arange(self.values.size) if index else self.values
         if self.first is not None:
             values = values + self.first[..., None].astype(values.dtype)
         terms = np.where(self.masses > 0, self.masses * term(np.asarray(x)[..., None], values), 0)
         return terms.sum(axis=-1) / self.masses.sum(axis=-1)
 
-    def quantile(self, q: Any) -> Array:
+    def quantile(self, q: Real) -> Array:
         return self._scan("quantile", q)
 
     def mode(self) -> Array:
@@ -44,7 +43,7 @@ class Table(DiscreteLaw):
     def truncated(self, limit: float) -> Array:
         return self._scan("truncated", limit)
 
-    def _scan(self, kind: str, argument: Any) -> Array:
+    def _scan(self, kind: str, argument: Real) -> Array:
         masses, values = (self.masses, self.values) if self.rising else self._sorted()
         best = best_values(kind, masses, np.asarray(values, float), argument)
         return best if self.first is None else best + self.first

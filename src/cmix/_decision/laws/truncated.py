@@ -6,15 +6,18 @@ tangents bound the gain. Stretches that may hold the best are halved, and the re
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cmix._decision.laws.base import TIE
-from cmix._decision.laws.humps import around, slope_of_risk
 from cmix._decision.laws.roots import rising_root
 from cmix._decision.laws.smear import Smear
+from cmix._decision.laws.unimodal import around, slope_of_risk
 from cmix._typing import Array
+
+if TYPE_CHECKING:
+    from cmix._decision.laws.blend import Blend
 
 _NEAR = 1e-7  # a bound this near to the best gain, relatively, needs no more halving
 _LEAST_GAIN = 1e-10  # in standard deviations
@@ -23,7 +26,7 @@ _MOST_HALVINGS = 60
 _AT, _OUTER, _INNER, _CDF, _SLOPE = range(5)  # what is known at the end of a stretch
 
 
-def least_truncated_risk(law: Any, limit: float) -> Array:
+def least_truncated_risk(law: "Blend", limit: float) -> Array:
     """The best estimate for each of a `Blend`'s R rows."""
     grid, resolution = _landmarks(law, limit)
     points = np.stack([_survey(law, x, limit) for x in grid], axis=1)
@@ -58,7 +61,7 @@ def least_truncated_risk(law: Any, limit: float) -> Array:
     return best
 
 
-def _landmarks(law: Any, limit: float) -> tuple[Array, Callable[[Array, Array], Array]]:
+def _landmarks(law: "Blend", limit: float) -> tuple[Array, Callable[[Array, Array], Array]]:
     """Sorted points, (M, R), that span each law; and the width of some rows' detail at x.
 
     No stretch narrower than that holds two dips of the risk.
@@ -77,7 +80,7 @@ def _landmarks(law: Any, limit: float) -> tuple[Array, Callable[[Array, Array], 
             for field in (piece.mean(), piece.std(), piece.weight * law.weights[..., None])
         )
         # With no single mode, it may have a pole at its lower end however far its bulk is.
-        poles = np.isnan(piece.hump()[0] + np.zeros(full))[0]
+        poles = np.isnan(piece.mode_and_width()[0] + np.zeros(full))[0]
         poles &= piece.continuous and piece.lowest > -np.inf
         if not piece.continuous and (centres == centres[0]).all():
             # One atom gives the risk three kinks, and with those marked it adds no detail.
@@ -105,7 +108,9 @@ def _landmarks(law: Any, limit: float) -> tuple[Array, Callable[[Array, Array], 
     return np.sort(np.vstack([*ends, *atoms, bulk]), axis=0), resolution
 
 
-def _best_dip(law: Any, limit: float, rows: Array, low: Array, high: Array, slack: Array) -> Array:
+def _best_dip(
+    law: "Blend", limit: float, rows: Array, low: Array, high: Array, slack: Array
+) -> Array:
     """Follows the risk's slope to the bottom of each stretch where it turns."""
     turns = (low[_SLOPE] < 0) & (high[_SLOPE] >= 0)
     turning = rows[turns]
@@ -129,7 +134,7 @@ def _best_dip(law: Any, limit: float, rows: Array, low: Array, high: Array, slac
     return best + 0.0  # not −0
 
 
-def _survey(law: Any, x: Array, limit: float) -> Array:
+def _survey(law: "Blend", x: Array, limit: float) -> Array:
     cdfs, _, shortfalls = law.survey(around(x[None], limit), 3)
     outer, slope = shortfalls[0] + shortfalls[2], 2 * cdfs[1] - cdfs[0] - cdfs[2]
     return np.stack([x, outer, shortfalls[1], cdfs[1], slope])

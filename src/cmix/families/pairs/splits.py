@@ -103,7 +103,7 @@ class _Gammas(Surveyed):
     def std(self) -> Any:
         return self.sd
 
-    def hump(self) -> tuple[Any, Any]:
+    def mode_and_width(self) -> tuple[Any, Any]:
         # In units of `scale`, the density is z^(shape − 1) · e^−z · (z + 1 / odds)^y.
         power, shift = self.shape - 1, np.minimum(1 / self.odds, 1e150)
         half = (power + self.y - shift) / 2

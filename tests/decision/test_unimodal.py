@@ -5,8 +5,8 @@ import pytest
 from scipy import special, stats
 
 from cmix._decision.laws import Blend
-from cmix._decision.laws.humps import best_of_humps
 from cmix._decision.laws.smear import Curves, MovingAtom
+from cmix._decision.laws.unimodal import best_if_unimodal
 from cmix.pieces import Beta, Gamma, Normal, Point
 
 ROWS, MEMBERS = 150, 2
@@ -54,7 +54,7 @@ def test_no_point_has_less_risk(kind, limit, with_atom):
     null = with_atom * 10 ** rng.uniform(-3, 0, ROWS) * (rng.random(ROWS) < 0.9)
     piece.weight = 1 - null
     law = Blend([Point(0.0, null), piece][1 - with_atom :], np.full((1, MEMBERS), 0.5), ROWS)
-    assert np.isfinite(best_of_humps(law, limit)).mean() > 0.6
+    assert np.isfinite(best_if_unimodal(law, limit)).mean() > 0.6
 
     best, steps = law.truncated(limit), np.linspace(0, 1.2, 60)[:, None]
     x = np.vstack([best, best + 1e-4 * limit, best - 1e-4 * limit, steps * law.mean() / (1 - null)])
@@ -75,7 +75,7 @@ def test_no_point_has_less_risk_beside_a_smear(limit):
     null[..., :20] = 0
     smear = MovingAtom("mean", {}, Curves(knots, special.ndtr(knots / sd)[None])).piece(null)
     law = Blend([Normal(centre, 1.0, 1 - null), smear], np.ones((1, 1)), rows)
-    assert np.isfinite(best_of_humps(law, limit)).mean() > 0.9
+    assert np.isfinite(best_if_unimodal(law, limit)).mean() > 0.9
 
     def shortfall(x):
         parts = (1 - null[0], (x - centre[0])), (null[0] * sd, x / sd)

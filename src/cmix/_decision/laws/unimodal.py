@@ -1,11 +1,11 @@
-"""The least of E min(|a − X|, limit) where X's law is one hump and at most one atom.
+"""The least of E min(|a − X|, limit) where X's law is a unimodal density and at most one atom.
 
-The risk is limit − gain, and the gain is X's law smoothed by a triangle. That leaves a hump with
-one peak, which Newton's method finds. The atom adds a tent, on whose side may lie one more. A
-narrow smear adds the same tent, with its corners rounded.
+The risk is limit − gain, and the gain is X's law smoothed by a triangle. That leaves it
+unimodal, with a mode that Newton's method finds. The atom adds a tent, on whose side may lie one
+more. A narrow smear adds the same tent, with its corners rounded.
 """
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,22 +14,25 @@ from cmix._decision.laws.roots import rising_root
 from cmix._decision.laws.smear import Smear
 from cmix._typing import Array
 
+if TYPE_CHECKING:
+    from cmix._decision.laws.blend import Blend
+
 _LEAST_LIMIT = 1e-3  # in standard deviations; under a smaller one the slope nears its rounding
-_MOST_BLUR = 0.25  # of the limit and of the hump's width, for half the range of a smear
+_MOST_BLUR = 0.25  # of the limit and of the density's width, for half the range of a smear
 
 
-def best_of_humps(law: Any, limit: float) -> Array:
+def best_if_unimodal(law: "Blend", limit: float) -> Array:
     """The best estimate for each of a `Blend`'s R rows; NaN where its law is not so simple."""
     best, atoms = np.full(law.shape[1], np.nan), law.shared_atoms()
     smooth = law.part(lambda piece: piece.continuous and not isinstance(piece, Smear))
-    smear, blur = law.part(lambda piece: isinstance(piece, Smear)), 0.0
+    smear, blur = law.part(lambda piece: isinstance(piece, Smear)), np.zeros(best.shape)
     if smear:
         atoms.append(smear.mean())
-        blur = smear.pieces[0].reach()[0, 0]
+        blur = _smear_of(smear).reach()[0, 0]
     if not smooth or len(atoms) > 1 or len(smooth.pieces) + len(atoms) < len(law.pieces):
         return best
-    modes, widths, means = smooth.extremes(lambda piece: (*piece.hump(), piece.mean()))
-    # Densities that are all concave between their modes add up to one hump.
+    modes, widths, means = smooth.extremes(lambda piece: (*piece.mode_and_width(), piece.mean()))
+    # Densities that are all concave between their modes add up to a unimodal one.
     simple = modes[1] - modes[0] <= widths[0] / 2
     if atoms:  # its flanks matter too, and keep their shape if the widths are alike
         simple &= widths[1] <= 2 * widths[0]
@@ -51,23 +54,30 @@ def best_of_humps(law: Any, limit: float) -> Array:
 
 
 def _beside_atom(
-    law: Any, hump: Any, limit: float, peak: Array, at: Array, blur: Any, odds: Array, small: Array
+    law: "Blend",
+    smooth: "Blend",
+    limit: float,
+    mode: Array,
+    at: Array,
+    blur: Array,
+    odds: Array,
+    small: Array,
 ) -> Array:
-    """The best once an atom with these odds joins the hump, whose own best is `peak`.
+    """The best once an atom with these odds joins the `smooth` part, whose own best is `mode`.
 
     `law` holds both. The atom may be smeared as far as `blur` from its mean.
     """
-    side, distance = np.sign(peak - at), np.abs(peak - at)
+    side, distance = np.sign(mode - at), np.abs(mode - at)
     far = distance > limit - blur
-    top, edge = at + side * blur, np.where(far, at + side * (limit - blur), peak)
-    cdfs, densities, shortfalls = hump.survey(around(np.stack([top, edge]), limit), 3)
-    # At the atom and at the edge of its tent: the hump's pull away from the atom, and its growth.
+    top, edge = at + side * blur, np.where(far, at + side * (limit - blur), mode)
+    cdfs, densities, shortfalls = smooth.survey(around(np.stack([top, edge]), limit), 3)
+    # At the atom and at the edge of its tent: the pull away from the atom, and its growth.
     pulls, bends = (_bend(values.reshape(3, 2, -1)) for values in (cdfs, densities))
     pulls = np.stack([side * pulls[0], side * pulls[1] * far])
     best, gain = at.copy(), _bend(shortfalls[::2]) + odds * (limit - blur)
     if np.any(blur):
         faint = odds <= 1e-6 * small  # then the gain may be too flat there to search
-        best[faint] = peak[faint]
+        best[faint] = mode[faint]
         if (rows := np.flatnonzero((pulls[0] <= odds) & ~faint)).size:
             some, lean = law.take(rows), side * (pulls[0] - bends[0] * blur) / odds
             best[rows] = x = _within_smear(some, limit, lean[rows], blur[rows], small[rows])
@@ -76,36 +86,41 @@ def _beside_atom(
     # The pull has one peak on the way, so it falls below the atom's own at most once.
     climbs = (pulls[0] > odds) & (pulls[1] <= odds)
     if (rows := np.flatnonzero(climbs)).size:
-        beyond = np.where(far, edge, 2 * peak - at)  # a light atom's root lies next to the peak
-        some, (low, high) = hump.take(rows), np.sort([top[rows], beyond[rows]], axis=0)
+        beyond = np.where(far, edge, 2 * mode - at)  # a light atom's root lies next to the mode
+        some, (low, high) = smooth.take(rows), np.sort([top[rows], beyond[rows]], axis=0)
         guess = (top + (edge - top) * (pulls[0] - odds) / (pulls[0] - pulls[1]))[rows]
         x = _where_slope_is(some, limit, (side * odds)[rows], low, high, guess, small[rows])
         best[rows], tent = x, limit - np.abs(x - at[rows])
         gain[rows] = _gain(some, x, limit) + odds[rows] * tent
     if (rows := np.flatnonzero(far)).size:
-        lead = _gain(hump.take(rows), peak[rows], limit) - gain[rows]
+        lead = _gain(smooth.take(rows), mode[rows], limit) - gain[rows]
         wins = lead > TIE * side[rows] * (limit * (1 + odds) - gain)[rows]
-        best[rows[wins]] = peak[rows[wins]]
-        # Next to the tent's rounded foot, the peak may move, and gain a little.
+        best[rows[wins]] = mode[rows[wins]]
+        # Next to the tent's rounded foot, the mode may move, and gain a little.
         moved = (distance < limit + 2 * blur)[rows] & (lead > -(odds * blur)[rows])
         best[rows[moved]] = np.nan
 
     # A pull that peaks unseen between the two is at most the mass within its reach.
     most = np.where(side > 0, cdfs[5] - cdfs[2], cdfs[2] - cdfs[1])
     unseen = (bends[0] > 0) & (bends[1] < 0) & (np.maximum(*pulls) <= odds) & (most > odds)
-    return np.where(unseen | np.isnan(peak), np.nan, best)
+    return np.where(unseen | np.isnan(mode), np.nan, best)
 
 
-def _within_smear(law: Any, limit: float, lean: Array, blur: Array, small: Array) -> Array:
-    """Where the smear balances the hump, whose pull is about `lean` times the smear's mass."""
+def _smear_of(law: "Blend") -> Smear:
     (smear,) = (piece for piece in law.pieces if isinstance(piece, Smear))
-    at, sd = smear.mean()[0, 0], smear.std()[0, 0]
+    return smear
+
+
+def _within_smear(law: "Blend", limit: float, lean: Array, blur: Array, small: Array) -> Array:
+    """Where the smear balances the rest, whose pull is about `lean` times the smear's mass."""
+    smear = _smear_of(law)
+    at, sd = np.ravel(smear.mean()), np.ravel(smear.std())
     guess = smear.quantile_near(at, sd, (1 + lean) / 2)
     return _where_slope_is(law, limit, np.zeros_like(at), at - blur, at + blur, guess, small)
 
 
 def _where_slope_is(
-    law: Any, limit: float, wanted: Array, low: Array, high: Array, guess: Array, small: Array
+    law: "Blend", limit: float, wanted: Array, low: Array, high: Array, guess: Array, small: Array
 ) -> Array:
     """Where the gain's slope falls to `wanted`."""
 
@@ -116,13 +131,13 @@ def _where_slope_is(
     return rising_root(excess, low, high, guess, small)
 
 
-def slope_of_risk(law: Any, x: Array, limit: float) -> tuple[Array, Array]:
+def slope_of_risk(law: "Blend", x: Array, limit: float) -> tuple[Array, Array]:
     """The risk's first two derivatives at each row's x."""
     cdfs, densities = law.survey(around(x[None], limit), 2)
     return -_bend(cdfs), -_bend(densities)
 
 
-def _gain(law: Any, x: Array, limit: float) -> Array:
+def _gain(law: "Blend", x: Array, limit: float) -> Array:
     return _bend(law.survey(around(x[None], limit), 3)[2])
 
 
