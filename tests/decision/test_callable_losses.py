@@ -63,6 +63,13 @@ def test_linex_moves_a_normal_mean_by_half_the_variance(rate, unit):
     assert_allclose(found / unit, y / unit / 2 - rate / 2, rtol=0, atol=1e-4)
 
 
+def test_proportions_that_are_pressed_against_an_end():
+    law = Blend(
+        [Beta(np.array([[[0.05, 1e4, 1e8]]]), np.array([[[1e8, 0.05, 0.1]]]))], np.ones((1, 1)), 3
+    )
+    assert (abs(law.best_value(Squared()) - law.mean()) < 1e-4 * law.std()).all()
+
+
 def test_relative_error_of_rates():
     y, family = np.array([0, 1, 5, 400]), cmix.GammaPoisson(shape=3, mean=3)
     found = cmix.denoise(y, family, lambda estimate, x: (estimate / x - 1) ** 2)

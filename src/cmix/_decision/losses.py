@@ -10,11 +10,12 @@ import numpy as np
 from cmix._data.containers import as_numbers
 from cmix._data.outputs import narrowest_for
 from cmix._decision.laws import Kind, Law
+from cmix._stored import Stored
 from cmix._typing import Array, Real
 from cmix.families.base import Family
 
 
-class Loss:
+class Loss(Stored):
     """What step 3 needs to know of a loss."""
 
     kind: ClassVar[Kind] = "root"

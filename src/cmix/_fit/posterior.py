@@ -13,6 +13,7 @@ from cmix._data.summaries import CLEAN, pick
 from cmix._decision.averaging import Need
 from cmix._decision.laws import Kind, Law
 from cmix._decision.losses import check_level
+from cmix._fit import record
 from cmix._fit.error_rates import null_rules, sign_rules
 from cmix._fit.result_types import Result_co
 from cmix._inference.members import Weights
@@ -154,6 +155,9 @@ class Posterior(Generic[Result_co]):
         return positions.with_column(CLEAN, values, shape).apply(
             self._rules(statistic, need=Need.CDFS), _FLOAT
         )
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return record.of_posterior(self._family, self._mixtures, self._positions)
 
     def __repr__(self) -> str:
         return f"<Posterior of X at positions of shape {self._positions.layout.shape}>"

@@ -6,12 +6,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from cmix._stored import Stored
 from cmix._typing import Array, Real
 from cmix.codes.model import Model, Singular
 from cmix.codes.sequences import Sequences
 
 
-class Code:
+class Code(Stored):
     """A way to give each sequence a length, given a model. Codes are immutable values."""
 
     skip: int = 0  # first outcomes that the user wants left out

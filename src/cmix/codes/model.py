@@ -14,6 +14,7 @@ import numpy as np
 from cmix._core import code_lengths
 from cmix._core.divergences import divergences
 from cmix._lazy import once
+from cmix._stored import Stored
 from cmix._typing import Array, Real
 from cmix.codes.sequences import Sequences
 from cmix.domains import Domain
@@ -52,7 +53,7 @@ class Singular(ValueError):
         self.where = where
 
 
-class Model:
+class Model(Stored):
     """An exponential family. Models are immutable, hashable and picklable values."""
 
     @property

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, overload
 import numpy as np
 
 from cmix._data.checks import check_column
+from cmix._stored import Stored
 from cmix._typing import Array, Real
 from cmix.codes.batch import Batch
 from cmix.codes.bayes import Bayes
@@ -58,7 +59,7 @@ def length(x: "ArrayLike", model: Model, code: Code = _DEFAULT, axis: Axis | Non
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Selection:
+class Selection(Stored):
     """The result of `select`. It prints as a table.
 
     Attributes:

@@ -9,6 +9,7 @@ import numpy as np
 
 from cmix._priors import Choice, interpret
 from cmix._priors.scipy_laws import ScipyLaw, is_distribution
+from cmix._stored import portable
 from cmix._typing import Array
 from cmix.codes.model import Model, OneParameter
 from cmix.codes.real_models import NormalVariance, Pareto
@@ -39,7 +40,7 @@ class Source:
             self.mean: Any = self._find_mean()
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Source, (self.model, self.law.distribution)
+        return Source, (self.model, portable(self.law.distribution))
 
     def _check_support(self) -> None:
         domain = self.model.outcomes

@@ -7,6 +7,7 @@ search, so the posterior's members are only its start.
 import itertools
 import math
 from collections.abc import Generator, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 

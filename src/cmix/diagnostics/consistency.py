@@ -12,6 +12,7 @@ from cmix._data.summaries import Summary
 from cmix._information.reading_law import stand_in_readings
 from cmix._priors import UNKNOWN, Continuous
 from cmix._priors.continuous import Beta, Cauchy, LogNormal
+from cmix._stored import Stored
 from cmix.diagnostics.members import about, as_parameters, count, in_words, leading, listable
 from cmix.diagnostics.separation import Pair, Separation, finite_rows, readings_needed
 from cmix.diagnostics.sums import closest_sums
@@ -31,7 +32,7 @@ Verdict = Literal["yes", "no", "undecided"]
 
 
 @dataclass(frozen=True, repr=False)
-class Consistency:
+class Consistency(Stored):
     """What `cmix.check_consistency` found. It is truthy if the verdict is "yes".
 
     Attributes:

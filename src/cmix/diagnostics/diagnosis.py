@@ -10,6 +10,7 @@ import numpy as np
 from cmix._decision.losses import Loss
 from cmix._information.reading_law import Member, separate_parts
 from cmix._mixture.mixture import Mixture
+from cmix._stored import Stored
 from cmix._typing import Array
 from cmix.diagnostics.boundary import BoundarySearch
 from cmix.diagnostics.confidence import ConfidenceSet
@@ -21,7 +22,7 @@ from cmix.diagnostics.separation import Separation, readings_needed
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Diagnosis:
+class Diagnosis(Stored):
     """What `Fit.diagnose` found. With `axis`, all but `loss` and `level` have an entry per slice.
 
     Regrets are per position: the estimates' expected loss given the readings, less the oracle's.

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from cmix._lazy import scipy_special
-from cmix._typing import Array
+from cmix._typing import Array, Real
 
 if TYPE_CHECKING:
     from cmix._decision.laws.blend import Blend
@@ -64,8 +64,10 @@ class Scale:
         self.centre, self.unit = self._unbounded(mean), np.where(std > 0, std, abs(mean) + 1)
         self.ends = np.tile(_EDGES[[0, -1], None], mean.size)
         if self.low > -np.inf:
-            top = _LOGIT_REACH if self.span < np.inf else 700.0
+            top: Real = _LOGIT_REACH if self.span < np.inf else 700.0
             self.centre = self.centre.clip(-500, top - 1)
+            if self.span < np.inf:  # stops short of where rounding makes the density ragged
+                top = np.clip(self.centre + 12, _LOGIT_REACH - 10, _LOGIT_REACH)
             self.unit = np.fmin(self.unit / self._slope(mean), 1)
             reach = [np.full(mean.size, -_LOG_REACH), np.minimum(top - self.centre, _LOG_REACH)]
             self.ends = (reach / self.unit).clip(*_EDGES[[0, -1]])
@@ -124,7 +126,7 @@ class Panels:
             # The cdf shows a spike between the nodes. A ragged density is not followed for long.
             error = np.maximum(error * widths, abs(mean * widths - masses))
             rough = (error > min(1e-6 * 4**depth, 1e-4)) & (depth < _MOST_HALVINGS)
-            mend = np.where((masses > 1e-6) & (mean > 0), masses / (mean * widths), 1)
+            mend = np.where(mean * widths > 1e-6, masses.clip(0) / (mean * widths), 1)
             fields = rows, starts, widths, masses.clip(0), densities * mend[:, None]
             found.append([field[~rough] for field in fields])
             if not rough.any():
