@@ -177,6 +177,6 @@ def _refuse_mixed_kinds(batch: Batch, models: Sequence[Model]) -> None:
     both = finite[:, discrete].any(axis=1) & finite[:, ~discrete].any(axis=1)
     if both.any():
         raise ValueError(
-            f"{batch.name(both)} has a probability under one model and a density under another, "
+            f"{batch.name(np.asarray(both))} has a probability under one model and a density under another, "
             "which cannot be compared; give only models of counts, or only models of real numbers"
         )

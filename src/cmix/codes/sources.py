@@ -10,7 +10,7 @@ import numpy as np
 from cmix._priors import Choice, interpret
 from cmix._priors.scipy_laws import ScipyLaw, is_distribution
 from cmix._stored import portable
-from cmix._typing import Array
+from cmix._typing import Array, Real
 from cmix.codes.model import Model, OneParameter
 from cmix.codes.real_models import NormalVariance, Pareto
 from cmix.codes.scipy_names import describe
@@ -93,14 +93,14 @@ class Source:
         with np.errstate(all="ignore"):
             return float(self.law.variance() if self.law.new_style else self.law.var())
 
-    def _expect(self, function: Callable[[Array], Array]) -> float:
+    def _expect(self, function: Callable[[Array], Real]) -> float:
         if self.law.discrete:
             values, masses = self.table
             return float((masses * function(values)).sum())
         from scipy.integrate import quad
 
         def both_tails(q: float) -> float:
-            return function(self.law.ppf(q)) + function(self.law.isf(q))
+            return float(function(self.law.ppf(q)) + function(self.law.isf(q)))
 
         return quad(both_tails, 0, 0.5, epsabs=0, epsrel=1e-9, limit=200)[0]
 
@@ -154,4 +154,4 @@ class Source:
     def draw_statistics(self, shape: tuple[int, int], rng: np.random.Generator) -> Array:
         """Random statistics, for a model with one parameter."""
         assert isinstance(self.model, OneParameter)
-        return self.model.statistic(self.law.draw(shape, rng).astype(float))
+        return np.asarray(self.model.statistic(self.law.draw(shape, rng).astype(float)))

@@ -34,9 +34,9 @@ class BoundarySearch:
         self.limits = np.array(
             [[math.exp(_LIMIT) if a.linear else _LIMIT] for a in self.chart.axes]
         )
-        self.peak = float(region.heights.max())
+        self.maximum = float(region.heights.max())
         # Along a plateau the very likeliest member may be absurd, so near ties go to the heaviest.
-        tied = np.where(region.heights >= self.peak - _SLACK, region.weights, -1)
+        tied = np.where(region.heights >= self.maximum - _SLACK, region.weights, -1)
         self.likeliest: Member = take(region.nodes, int(tied.argmax()))
         self.members, self.regrets = take(region.nodes, slice(0)), np.empty(0)
         heavy = np.argsort(-region.weights, kind="stable")[:4096]
@@ -56,7 +56,7 @@ class BoundarySearch:
             directions = np.hstack([directions, self.rng.normal(size=(dimensions, 4 * dimensions))])
         round_set = False
         for centre in centres:
-            lengths = self._cast(centre, directions) / math.sqrt(2 * (self.peak - region.floor))
+            lengths = self._cast(centre, directions) / math.sqrt(2 * (self.maximum - region.floor))
             # Unless the set is the ellipsoid that the posterior suggests, it may hold a ridge.
             round_set = len(centres) == 1 and np.abs(lengths - 1).max() < 0.3
             if dimensions > 1 and len(centres) <= _RIDGED_CELLS and not round_set:
@@ -77,14 +77,14 @@ class BoundarySearch:
             cells = join([take(cells, kept), spread])
         centres: list[Member] = []
         for cell in {tuple(take(cells, index).items()): 0 for index in range(count(cells))}:
-            peak = self._profile(dict(cell))
+            mode = self._profile(dict(cell))
             own = region.heights >= region.floor + 1
             for name, value in cell:
                 own &= region.nodes[name] == value
             if own.any():
                 centres.append(take(region.nodes, int(np.where(own, region.weights, -1).argmax())))
-            elif peak is not None:
-                centres.append(peak)
+            elif mode is not None:
+                centres.append(mode)
         return centres
 
     def _profile(self, fixed: Member) -> Member | None:
@@ -94,8 +94,8 @@ class BoundarySearch:
             found = {n: v.ravel() for n, v in maximise(self.region.likelihood, priors).items()}
             height = self.region.height(found).item()
             if self.region.floor <= height < math.inf:
-                if height > self.peak + _SLACK:
-                    self.likeliest, self.peak = take(found, 0), height
+                if height > self.maximum + _SLACK:
+                    self.likeliest, self.maximum = take(found, 0), height
                 self._add(found)
                 return take(found, 0)
         return None
@@ -152,7 +152,7 @@ class BoundarySearch:
 
         # The root of the fall in log-likelihood is nearly linear along a ray.
         def depth(height: Real) -> Array:
-            return np.sqrt(np.clip(self.peak - height, 0, 1e12))
+            return np.sqrt(np.clip(self.maximum - height, 0, 1e12))
 
         size, goal = steps.shape[1], depth(region.floor + _SLACK / 2)
         first = depth(region.height(origin).item())

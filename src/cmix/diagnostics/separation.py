@@ -32,7 +32,7 @@ class Separation:
     def clean_differs(self, first: Member, second: Member, tol: float = 1e-9) -> bool:
         """Whether the two give X different laws, for readings that the first makes."""
         pair = {name: np.array([first[name], second[name]]) for name in first}
-        for design, y, mass in self.probes([first], 64):
+        for design, y, mass in self.nodes([first], 64):
             if design.part is self.designs[0][0].part:
                 ours, theirs = clean_features(design, pair, y).swapaxes(0, 1)
                 size = np.ptp(ours[0]) + ours[1].max() + theirs[1].max()
@@ -41,7 +41,7 @@ class Separation:
                     return True
         return False
 
-    def probes(self, members: list[Member], most: int) -> list[tuple[Design, Array, Array]]:
+    def nodes(self, members: list[Member], most: int) -> list[tuple[Design, Array, Array]]:
         """For each design, up to `most` of each member's likelier readings, and their masses."""
         found = []
         for design, _ in self.designs:

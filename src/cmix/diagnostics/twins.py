@@ -9,7 +9,7 @@ import numpy as np
 import scipy
 
 from cmix._information import fisher
-from cmix._information.reading_law import Member
+from cmix._information.reading_law import Design, Member
 from cmix._priors import Continuous
 from cmix._typing import Array
 from cmix.diagnostics.members import MemberSet, count, evenly, leading, take
@@ -57,7 +57,7 @@ def _fingerprints(separation: Separation, members: MemberSet) -> tuple[Array, Ar
     marginal, clean = np.zeros((size, _FEATURES)), np.zeros((size, 2))
     spread: list[Member] = [take(members, index) for index in evenly(size, 8)]
     alphabet = separation.family.columns["y"].domain
-    for design, y, mass in separation.probes(spread, 16):
+    for design, y, mass in separation.nodes(spread, 16):
         if alphabet.whole and alphabet.high - alphabet.low < 1024:
             y = np.arange(alphabet.low, alphabet.high + 1.0)
             mass = np.full(y.size, 1 / y.size)
@@ -68,7 +68,7 @@ def _fingerprints(separation: Separation, members: MemberSet) -> tuple[Array, Ar
         for start in range(0, size, step):
             block = slice(start, start + step)
             logs = np.clip(design.log_density(take(members, block), y) + cell, -1e300, 100)
-            # Roots of masses measure the distance. Logs tell apart members far from any probe.
+            # Roots of masses measure the distance. Logs tell apart members far from any node.
             marginal[block] += np.einsum("ky,yf->kf", np.exp(logs / 2), mix[0])
             marginal[block] += np.einsum("ky,yf->kf", np.arcsinh(logs) * mass / 100, mix[1])
             if design.part is separation.designs[0][0].part:
@@ -78,7 +78,7 @@ def _fingerprints(separation: Separation, members: MemberSet) -> tuple[Array, Ar
 
 
 class ContinuousSearch:
-    """Probes a family with continuous parameters at a few members that its priors favour."""
+    """Examines a family with continuous parameters at a few members that its priors favour."""
 
     def __init__(self, separation: Separation) -> None:
         self.separation, self.family = separation, separation.family
@@ -110,8 +110,8 @@ class ContinuousSearch:
         return None
 
     def _flat_direction_at(self, member: Member) -> dict[str, float] | None:
-        probes = self.separation.probes([member], 4096)
-        scores = np.hstack([fisher.reading_scores(d, member, y, mass) for d, y, mass in probes])
+        nodes = self.separation.nodes([member], 4096)
+        scores = np.hstack([fisher.reading_scores(d, member, y, mass) for d, y, mass in nodes])
         spreads = np.array([np.ptp(p.ppf(np.array([0.25, 0.75]))) for p in self.priors.values()])
         norms = np.linalg.norm(scores, axis=1)
         units = np.where(norms * spreads > _FLAT / 100, 1 / norms, spreads)
@@ -134,27 +134,27 @@ class ContinuousSearch:
         return {**member, **{n: member[n] + s for n, s in zip(self.priors, step, strict=True)}}
 
     def distant_twins(self) -> Iterator[Pair]:
-        """Pairs of separate members whose readings agree wherever they were probed."""
+        """Pairs of separate members whose readings agree wherever they were compared."""
         for index, cell in enumerate(self.cells):
             for place in self.places[: 3 if index < 2 else 1]:
                 member = self._member(place, cell)
-                probes = self.separation.probes([member], 24)
+                nodes = self.separation.nodes([member], 24)
                 for other in self.cells[max(index - 1, 0) : index + 2]:
                     for start in self._spread(_STARTS if len(self.cells) < 4 else 2):
-                        found = self._match(member, probes, start, other)
+                        found = self._match(member, nodes, start, other)
                         if found is not None and (
                             other is not cell or np.abs(found - place).max() > _APART
                         ):
                             yield member, self._member(found, other)
 
-    def _match(self, member: Member, probes: Any, start: Array, cell: Member) -> Array | None:
+    def _match(self, member: Member, nodes: list[tuple[Design, Array, Array]], start: Array, cell: Member) -> Array | None:
         """A place in `cell`, downhill from `start`, whose readings are those of `member`."""
 
         def profile(theta: Member) -> Array:
-            logs = np.hstack([design.log_density(theta, y) for design, y, _ in probes])
+            logs = np.hstack([design.log_density(theta, y) for design, y, _ in nodes])
             return np.clip(np.nan_to_num(logs), -1e100, 1e100)
 
-        wanted, weights = profile(member), np.sqrt(np.concatenate([p[2] for p in probes]))
+        wanted, weights = profile(member), np.sqrt(np.concatenate([p[2] for p in nodes]))
 
         @functools.lru_cache(1)
         def misfit_and_slopes(*place: float) -> tuple[Array, Array]:

@@ -26,6 +26,7 @@ _FAR = np.array([-np.inf, -100, -15, -6, 6, 15, 100, np.inf])
 _DIPS, _ATOMS = 3, 8  # that are tried, in each row
 _ROUGH, _FINE = 1e-4, 1e-7  # tolerances of the scan, and of all else
 _STEP = 1e-5  # of z, to which a dip is followed
+_SPAN = 4e-3  # of z, for the last parabola
 
 
 def risks(law: "Blend", loss: LossFunction, estimates: Array) -> Array:
@@ -125,6 +126,7 @@ def _search(risk: _Risk) -> Array:
     marks += [risk.panels.quantiles(_LEVELS)] if risk.panels else []
     rows, starts = _dips(risk, np.hstack(marks))
     found, least = bracketed_minimum(risk.in_z(_FINE), rows, starts, _STEP)
+    found = _polished(risk, rows, found, least)
 
     # An atom wins a tie: next to one, the search only comes close.
     held, which = np.nonzero(masses)
@@ -149,6 +151,18 @@ def _search(risk: _Risk) -> Array:
             "check its sign, and the order of its arguments"
         )
     return best
+
+
+def _polished(risk: _Risk, rows: Array, z: Array, least: Array) -> Array:
+    """Where a dip is smooth, a wider parabola finds its bottom in spite of the risk's own error."""
+    at = risk.in_z(_FINE)
+    below, above = at(rows, z - _SPAN), at(rows, z + _SPAN)
+    bend = below + above - 2 * least
+    move = _SPAN * (below - above) / (2 * bend)
+    move = np.where(abs(move) < _SPAN, move, 0)
+    return np.where(
+        at(rows, z + move) <= least + np.minimum(bend / 20, _FINE * abs(least)), z + move, z
+    )
 
 
 def _dips(risk: _Risk, near: Array) -> tuple[Array, Array]:
