@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cmix._data.containers import Container, as_numbers, opened
+from cmix._data.containers import Container, as_numbers, measured
 from cmix._data.layout import Layout
 from cmix._typing import Array
 from cmix.codes.bayes import with_proper_start
@@ -33,7 +33,7 @@ class Batch:
         given: int,
         may_move_start: bool = False,
     ) -> None:
-        values, _, self.container = opened("x", x)
+        values, _, self.container = measured("x", x).opened
         self.x, axis = as_numbers("x", values), self.container.numbered(axis)
         self.pairs, self.given = pairs, given
         self.uncoded = max(given, *(code.uncoded(model) for model, code in pairs))

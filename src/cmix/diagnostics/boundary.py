@@ -7,7 +7,7 @@ import numpy as np
 
 from cmix._errors import ConvergenceError
 from cmix._inference import maximise
-from cmix._inference.continuous.chart import Chart
+from cmix._inference.continuous.transform import Transform
 from cmix._information.reading_law import Member
 from cmix._priors import Choice, Continuous
 from cmix._typing import Array, Real
@@ -30,9 +30,9 @@ class BoundarySearch:
     def __init__(self, region: ConfidenceSet, regrets: Regrets) -> None:
         self.region, self.regret_of, self.rng = region, regrets, np.random.default_rng(0)
         priors = {n: p for n, p in region.priors.items() if isinstance(p, Continuous)}
-        self.chart = Chart(priors, take(region.nodes, region.top))
+        self.transform = Transform(priors, take(region.nodes, region.top))
         self.limits = np.array(
-            [[math.exp(_LIMIT) if a.linear else _LIMIT] for a in self.chart.axes]
+            [[math.exp(_LIMIT) if a.linear else _LIMIT] for a in self.transform.axes]
         )
         self.maximum = float(region.heights.max())
         # Along a plateau the very likeliest member may be absurd, so near ties go to the heaviest.
@@ -102,9 +102,9 @@ class BoundarySearch:
 
     def _follow_ridges(self, centre: Member) -> None:
         """Pushes each coordinate outward for as long as the others can make up for it."""
-        cell = {name: value for name, value in centre.items() if name not in self.chart.priors}
+        cell = {name: value for name, value in centre.items() if name not in self.transform.priors}
         points = self._points(self.members)
-        for axis, name in enumerate(self.chart.priors):
+        for axis, name in enumerate(self.transform.priors):
             limit = self.limits[axis, 0]
             for sign in (1, -1):
                 reached, failures = (sign * points[axis]).max(), 0
@@ -121,7 +121,7 @@ class BoundarySearch:
     def _turn(self, centres: list[Member], turn: float) -> None:
         """Casts rays on either side of the worst member so far."""
         worst = take(self.members, self.regrets.argmax())
-        discrete = worst.keys() - self.chart.priors.keys()
+        discrete = worst.keys() - self.transform.priors.keys()
         for centre in centres:
             if all(centre[name] == worst[name] for name in discrete):
                 ahead = np.linalg.solve(self.frame, self._points(worst) - self._points(centre))
@@ -184,10 +184,10 @@ class BoundarySearch:
     def _points(self, members: Member) -> Array:
         points = [
             [axis.coordinate(value) for value in np.ravel(members[name]).tolist()]
-            for name, axis in zip(self.chart.priors, self.chart.axes, strict=True)
+            for name, axis in zip(self.transform.priors, self.transform.axes, strict=True)
         ]
         return np.clip(points, -self.limits, self.limits)
 
     def _values(self, points: Array) -> MemberSet:
         held = np.ascontiguousarray(np.clip(points, -self.limits, self.limits))
-        return dict(zip(self.chart.priors, self.chart.values(held), strict=True))
+        return dict(zip(self.transform.priors, self.transform.values(held), strict=True))

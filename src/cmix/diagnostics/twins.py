@@ -147,7 +147,9 @@ class ContinuousSearch:
                         ):
                             yield member, self._member(found, other)
 
-    def _match(self, member: Member, nodes: list[tuple[Design, Array, Array]], start: Array, cell: Member) -> Array | None:
+    def _match(
+        self, member: Member, nodes: list[tuple[Design, Array, Array]], start: Array, cell: Member
+    ) -> Array | None:
         """A place in `cell`, downhill from `start`, whose readings are those of `member`."""
 
         def profile(theta: Member) -> Array:
