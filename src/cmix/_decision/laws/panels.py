@@ -126,7 +126,8 @@ class Panels:
             # The cdf shows a spike between the nodes. A ragged density is not followed for long.
             error = np.maximum(error * widths, abs(mean * widths - masses))
             rough = (error > min(1e-6 * 4**depth, 1e-4)) & (depth < _MOST_HALVINGS)
-            mend = np.where(mean * widths > 1e-6, masses.clip(0) / (mean * widths), 1)
+            heavy = (np.maximum(mean * widths, masses) > 1e-6) & (mean > 0)
+            mend = np.where(heavy, masses.clip(0) / (mean * widths), 1)
             fields = rows, starts, widths, masses.clip(0), densities * mend[:, None]
             found.append([field[~rough] for field in fields])
             if not rough.any():
