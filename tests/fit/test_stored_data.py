@@ -189,3 +189,26 @@ def test_a_record_from_a_newer_cmix_is_refused(record):
 
     with pytest.raises(pickle.UnpicklingError, match=r"newer cmix.*upgrade cmix"):
         again(Newer())
+
+
+@pytest.mark.parametrize("name", ["NormalMeans", "GammaPoisson", "BetaBinomial", "Levels"])
+def test_todays_default_priors_have_records(name):
+    fit, _, data, _ = pickle.loads(FITS[name]["pickle"])
+    columns = {key: column for key, column in data.items() if key != "y"}
+    fit = fit.update(data["y"], **columns)
+    assert names_in(pickle.dumps([fit, fit.family, fit.parameter(fit.family.free[0])])) == {
+        "cmix._stored.restore"
+    }
+
+
+def test_multiples_remember_whether_their_count_was_given():
+    assert again(cmix.Multiples(1)).default_count
+    assert not again(cmix.Multiples(1, 2)).default_count
+
+
+def test_unnamed_priors_are_told_apart():
+    first, same, other = (
+        cmix.NormalMeans(noise=1, mean=stats.rv_histogram((counts, [0, 1, 2])))
+        for counts in ([1, 2], [1, 2], [2, 1])
+    )
+    assert first == same != other

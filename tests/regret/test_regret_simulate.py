@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -200,7 +201,8 @@ def test_dask_gives_the_local_bits_though_a_worker_is_killed(tmp_path):
         assert os.path.exists(marker)
     assert not calls
     assert_array_equal([sent.mean, sent.stderr], [local.mean, local.stderr])
-    assert repr(vars(mixture)) == repr(vars(regret.simulate(POISSON, TRUTH, [10, 100], runs=10**5)))
+    here = regret.simulate(POISSON, TRUTH, [10, 100], runs=10**5)
+    assert pickle.dumps(mixture) == pickle.dumps(here)
 
 
 def scaled(factor):

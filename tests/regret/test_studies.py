@@ -42,8 +42,10 @@ def assert_same(a, b):
 
 def recording(seen, offset=0.0):
     def block(rng, runs):
-        seen.append(offset + uniform(rng, runs)[0])
-        return seen[-1]
+        values = offset + uniform(rng, runs)[0]
+        if rng.bit_generator.seed_seq.entropy:  # which is 0 for the reference runs
+            seen.append(values)
+        return values
 
     return block
 
@@ -138,6 +140,7 @@ def test_an_interrupted_study_resumes(tmp_path, rng):
             run(interrupted, rng=rng, checkpoint=path)
         assert json.loads(path.read_text())["done"] == 300
         resumed = run(interrupted, rng=rng, checkpoint=path)
+    assert_array_equal(seen.pop(3), seen[0])  # the one block that was run again
     assert np.hstack(seen).shape == (2, 450)
     assert_allclose(resumed.mean, np.hstack(seen).mean(axis=1))
     assert_same(run(None, rng=rng, checkpoint=path), resumed)
@@ -167,12 +170,7 @@ def test_a_killed_study_resumes(tmp_path):
 
 
 def test_a_version_1_checkpoint_resumes(tmp_path):
-    seen = []
-    resumed = run(
-        lambda rng, runs: (recording(seen)(rng, runs), 7.0),
-        checkpoint=shutil.copy(FIXTURE, tmp_path),
-    )
-    assert np.hstack(seen).shape == (2, 250)
+    resumed = run(checkpoint=shutil.copy(FIXTURE, tmp_path))
     assert_allclose([resumed.mean, resumed.stderr], [run().mean, run().stderr], rtol=1e-14)
 
 
@@ -184,7 +182,8 @@ def test_a_version_1_checkpoint_resumes(tmp_path):
         (lambda text: b"\x80\x04\xff", {}, "damaged"),
         (lambda text: b"[1]", {}, "no checkpoint"),
         (lambda text: text.replace(b'"done": 200', b'"done": 300'), {}, "checksum"),
-        (lambda text: text.replace(b'"version": 1', b'"version": 2'), {}, "version 2"),
+        (lambda text: text.replace(b'"version": 1', b'"version": 3'), {}, "3.*upgrade"),
+        (bytes, {"block": recording([], 1e-4)}, "other numbers.*read_checkpoint"),
         (bytes, {"rng": 1}, "another study: it has seed"),
         (bytes, {"runs": 500}, "another study: it has runs = 450, not 500"),
         (bytes, {"lengths": [1, 11]}, "another study: it has lengths"),

@@ -229,6 +229,7 @@ class Fit(Stored):
         labels = self._labels
         axis = self.axis if labels is None else labels.axis_for(y)
         positions = read(y, per_position, self._declared, axis, keep)
+        positions.check_units(self._units)
         if labels is not None:
             labels.check(positions.slice_labels())
         if positions.layout.batch_shape != self._batch_shape:

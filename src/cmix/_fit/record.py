@@ -112,6 +112,13 @@ def container_fields(container: Any) -> Fields:
         case "Frame":
             own = {"storage": container.storage, "name": container.name, "attrs": container.attrs}
             return {"kind": "pandas", "axes": axes, **own}
+        case "Table":
+            return {
+                "kind": "table",
+                "axes": axes,
+                "polars": container.polars,
+                "name": container.name,
+            }
         case "Dimensions":
             like = container.empty
             coords = {n: (c.dims, c.data, c.attrs, c.encoding) for n, c in like.coords.items()}
@@ -124,6 +131,8 @@ def restored_container(kind: str, axes: list[tuple[Any, int, Any]], **own: Any) 
     labelled = tuple(Axis(*axis) for axis in axes)
     if kind == "pandas":
         return _containers("frames").Frame(labelled, **own)
+    if kind == "table":
+        return _containers("tables").Table(labelled, **own)
     if kind == "xarray":
         return _containers("data_arrays").Dimensions(labelled, _data_array(labelled, **own))
     return Masked() if kind == "masked" else PLAIN
@@ -167,13 +176,15 @@ def position_fields(positions: Any, family: Family) -> Fields:
         "dtype": positions.dtype.str,
         "axis": positions.axis,
         "container": container_fields(positions.container),
-        "units": {},
+        "units": positions.units,
     }
 
 
 def restored_positions(family: Family, stored: Fields) -> Positions:
     y, columns, axis = stored["y"], stored["columns"], stored["axis"]
-    readings = Opened(y, np.dtype(stored["dtype"]), restored_container(**stored["container"]))
+    container = restored_container(**stored["container"])
+    container = container.with_units(stored["units"]) if stored["units"] else container
+    readings = Opened(y, np.dtype(stored["dtype"]), container)
     if not isinstance(y, np.ndarray):
         return chunked().ChunkedPositions(readings, columns, family, axis)
     schema: Any = family

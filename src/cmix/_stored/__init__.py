@@ -7,7 +7,7 @@ import importlib
 import pickle
 from collections.abc import Callable
 from functools import cache
-from operator import attrgetter
+from operator import attrgetter, is_
 from typing import Any, Self, SupportsIndex, TypeAlias
 
 import numpy as np
@@ -86,10 +86,12 @@ def portable(value: Any) -> Any:
     """`value`, with each of SciPy's laws in it replaced by what unpickles as that law."""
     if type(value) in _PLAIN:
         return value
-    if type(value) is dict:
-        return {key: portable(entry) for key, entry in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(map(portable, value))
+    if type(value) in (dict, list, tuple):
+        old = value.values() if type(value) is dict else value
+        new = list(map(portable, old))
+        if all(map(is_, old, new)):
+            return value  # so that what shares it still does
+        return dict(zip(value, new, strict=True)) if type(value) is dict else type(value)(new)
     return _Portable(value) if is_law(value) or isinstance(value, Call) else value
 
 

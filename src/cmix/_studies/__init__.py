@@ -1,7 +1,18 @@
 """Monte Carlo studies of any quantity against a length: seeded, parallel and resumable."""
 
+from cmix._studies.checkpoints import read_checkpoint
 from cmix._studies.curve import Curve, check_lengths, merge
-from cmix._studies.execution import interruptible
-from cmix._studies.runner import check_runs, run
+from cmix._studies.execution import Workers, interruptible
+from cmix._studies.runner import Seed, check_runs, run
 
-__all__ = ["Curve", "check_lengths", "check_runs", "interruptible", "merge", "run"]
+__all__ = [
+    "Curve",
+    "Seed",
+    "Workers",
+    "check_lengths",
+    "check_runs",
+    "interruptible",
+    "merge",
+    "read_checkpoint",
+    "run",
+]

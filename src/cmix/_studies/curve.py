@@ -1,21 +1,26 @@
 """The result of a study: an expected value against the length."""
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cmix._optional import require
 from cmix._stored import Fields, Stored
+from cmix._studies.estimators import Reference, agree, rests_on_old_defaults
 from cmix._studies.moments import Moments
-from cmix._typing import Array
+from cmix._typing import Array, Real
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from numpy.typing import ArrayLike
 
 MAX_LENGTH = 10**15
 
 
-def check_lengths(lengths: Any) -> Array:
+def check_lengths(lengths: "ArrayLike") -> Array:
     """One length or several, as a vector of int64."""
     given = np.atleast_1d(lengths)
     if given.ndim != 1 or not given.size or given.dtype.kind not in "iuf":
@@ -59,23 +64,25 @@ class Curve(Stored):
     description: Mapping[str, str] = field(default_factory=dict)
     seeds: tuple[str, ...] = ()
     _moments: Moments | None = None
-    _reference: Moments | None = None  # of a few runs whose seed all studies share
+    _reference: Callable[[], Reference | None] | None = None  # 0.1.0's curves have none
 
     def _fields(self) -> Fields:
         fields = super()._fields()
-        for name in "moments", "reference":
-            fields[name] = (moments := fields.pop(f"_{name}")) and moments._asdict()
+        moments, reference = fields.pop("_moments"), _reference_of(self)
+        del fields["_reference"]
+        fields["moments"] = moments and moments._asdict()
+        fields["reference"] = reference and {**reference.moments._asdict(), "tol": reference.tol}
         return fields
 
     @classmethod
     def _restored(cls, fields: Fields) -> "Curve":
-        for name in "moments", "reference":
-            fields[f"_{name}"] = (moments := fields.pop(name)) and Moments(**moments)
-        return cls(**fields)
+        moments, stored = fields.pop("moments"), fields.pop("reference")
+        reference = stored and Reference(tol=stored.pop("tol"), moments=Moments(**stored))
+        return cls(**fields, _moments=moments and Moments(**moments), _reference=lambda: reference)
 
     @classmethod
     def exact(
-        cls, lengths: Array, mean: Any, description: Mapping[str, str], envelope: Any = np.nan
+        cls, lengths: Array, mean: Real, description: Mapping[str, str], envelope: Real = np.nan
     ) -> "Curve":
         """A curve without sampling error. `mean` and `envelope` are per component."""
         zeros = np.zeros(len(lengths))
@@ -84,7 +91,12 @@ class Curve(Stored):
 
     @classmethod
     def sampled(
-        cls, lengths: Array, moments: Moments, description: Mapping[str, str], *seeds: str
+        cls,
+        lengths: Array,
+        moments: Moments,
+        description: Mapping[str, str],
+        seeds: tuple[str, ...],
+        reference: Callable[[], Reference | None],
     ) -> "Curve":
         """The curve of a set of runs. One run, or an infinite value, has an infinite error."""
         with np.errstate(invalid="ignore"):
@@ -92,7 +104,15 @@ class Curve(Stored):
         stderr[np.isnan(stderr)] = np.inf
         runs = np.full_like(lengths, moments.runs)
         return cls(
-            lengths, moments.mean, stderr, moments.envelope, runs, dict(description), seeds, moments
+            lengths,
+            moments.mean,
+            stderr,
+            moments.envelope,
+            runs,
+            dict(description),
+            seeds,
+            moments,
+            reference,
         )
 
     @property
@@ -117,7 +137,7 @@ class Curve(Stored):
         columns["runs"] = [f"{runs:,}" if runs else "exact" for runs in self.runs]
         return table(self.lengths, columns)
 
-    def plot(self, ax: Any = None, *, total: bool = False, **style: Any) -> Any:
+    def plot(self, ax: "Axes | None" = None, *, total: bool = False, **style: Any) -> "Axes":
         """Draw the curve: a line if it is exact, else points with bars of two standard errors.
 
         Args:
@@ -151,8 +171,8 @@ def merge(curves: Iterable[Curve]) -> Curve:
     """Pool the runs of one study that was simulated with several seeds.
 
     Raises:
-        ValueError: If the curves differ in what they study or in their lengths, share a seed,
-            or are exact.
+        ValueError: If the curves differ in what they study, in their estimators or in their
+            lengths, share a seed, or are exact.
     """
     curves = [curves] if isinstance(curves, Curve) else list(curves)
     if not curves:
@@ -169,8 +189,34 @@ def merge(curves: Iterable[Curve]) -> Curve:
             raise ValueError(f"curves[{index}] repeats an earlier curve's runs; give each its rng")
         seeds += curve.seeds
         moments.append(curve._moments)
+    reference = _common_reference(curves)
     pooled = functools.reduce(Moments.pool, moments)
-    return Curve.sampled(first.lengths, pooled, first.description, *seeds)
+    return Curve.sampled(first.lengths, pooled, first.description, tuple(seeds), lambda: reference)
+
+
+def _reference_of(curve: Curve) -> Reference | None:
+    return curve._reference() if curve._reference else None
+
+
+def _common_reference(curves: list[Curve]) -> Reference | None:
+    """Refuses curves with one description whose estimators differ all the same."""
+    references = list(map(_reference_of, curves))
+    known = [(index, each) for index, each in enumerate(references) if each]
+    if not known:
+        return None
+    place, first = min(known, key=lambda entry: np.isnan(entry[1].moments.mean).all())
+    for index, other in enumerate(references):
+        if other is None and rests_on_old_defaults(curves[index].description):
+            reason = "it is from cmix 0.1.0, whose defaults were others"
+        elif other and not agree(first.moments, other.moments, max(first.tol, other.tol)):
+            reason = "they give other numbers for the same seed"
+        else:
+            continue
+        raise ValueError(
+            f"curves[{index}] is of another estimator than curves[{place}]: {reason}; run the "
+            "older study again"
+        )
+    return first
 
 
 def first_difference(found: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:

@@ -4,21 +4,33 @@ import pickle
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
 from contextvars import ContextVar
 from functools import cached_property
 from importlib.util import find_spec
-from typing import Any, TypeVar
+from typing import Generic, Protocol, TypeAlias, TypeVar, cast
 
 from cmix._core.cpus import threads
 from cmix._core.parallel import thread_count
 from cmix._optional import require
+from cmix._stored import Reduced
+from cmix._stored.laws import mended
 
 Item = TypeVar("Item")
 
 MAX_PENDING = 2048  # enough to keep a large cluster busy, and it bounds the memory
 
 _abandoned: ContextVar[threading.Event | None] = ContextVar("cmix_abandoned", default=None)
+
+
+class Submits(Protocol):
+    """What a `concurrent.futures.Executor` and a Dask `Client` have in common."""
+
+    @property
+    def submit(self) -> Callable[..., object]: ...
+
+
+Workers: TypeAlias = Executor | Submits
 
 
 def interruptible(items: Iterable[Item]) -> Iterator[Item]:
@@ -30,13 +42,13 @@ def interruptible(items: Iterable[Item]) -> Iterator[Item]:
         yield item
 
 
-class _Task:
+class _Task(Generic[Item]):
     """A function as a worker runs it: on one thread, since the workers fill the cores."""
 
-    def __init__(self, function: Callable[[int], Any]) -> None:
+    def __init__(self, function: Callable[[int], Item]) -> None:
         self.function, self.abandoned = function, threading.Event()
 
-    def __call__(self, index: int) -> Any:
+    def __call__(self, index: int) -> Item:
         token = _abandoned.set(self.abandoned)
         try:
             with threads(1):
@@ -49,15 +61,15 @@ class _Task:
         pickler = require("cloudpickle", "dask") if find_spec("cloudpickle") else pickle
         return pickler.dumps(self.function)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> Reduced:
         return _unpickle_task, (self._pickled,)
 
 
-def _unpickle_task(pickled: bytes) -> _Task:
-    return _Task(pickle.loads(pickled))
+def _unpickle_task(pickled: bytes) -> _Task[object]:
+    return _Task(mended(pickle.loads(pickled)))
 
 
-def check_executor(executor: Any) -> None:
+def check_executor(executor: object) -> None:
     if executor is not None and (isinstance(executor, type) or not hasattr(executor, "submit")):
         raise TypeError(
             f"executor must be a concurrent.futures.Executor or a Dask Client, not {executor!r}"
@@ -65,10 +77,10 @@ def check_executor(executor: Any) -> None:
 
 
 def in_order(
-    function: Callable[[int], Any], indices: range, executor: Any, threaded: bool = True
-) -> Generator[Any, None, None]:
+    function: Callable[[int], Item], indices: range, executor: Workers | None, threaded: bool = True
+) -> Generator[Item, None, None]:
     """`map(function, indices)`, in parallel. Closing it cancels what has not run."""
-    pool, window = executor, MAX_PENDING
+    pool, window = cast(Executor, executor), MAX_PENDING
     if executor is None:
         if (workers := min(thread_count(), len(indices))) <= 1 or not threaded:
             yield from map(function, indices)
@@ -77,7 +89,7 @@ def in_order(
     elif hasattr(executor, "get_executor"):
         pool = executor.get_executor(pure=False)
     task = _Task(function)
-    pending: deque[Future[Any]] = deque()
+    pending: deque[Future[Item]] = deque()
     try:
         for index in indices:
             pending.append(pool.submit(task, index))

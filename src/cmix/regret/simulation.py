@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from cmix import _studies
+from cmix._inference.members import QUADRATURE_TOL
 from cmix._typing import Array
 from cmix.families.base import Family
 from cmix.regret import scores, sequences
@@ -17,6 +18,7 @@ from cmix.regret.problem import Problem
 from cmix.regret.statistics import Statistic, Sums
 
 _BLOCK_SECONDS = 0.1
+_EXACT = 1e-7  # covers the rounding of exact sums
 _FEW_CELLS = 128  # a statistic over more cells than this pays only for longer sequences
 _FEW_OUTCOMES = 3000
 _USUAL = 4.0  # nats; the depth of the outcomes that a block is likely to draw
@@ -80,6 +82,8 @@ def simulate(
         executor=executor,
         checkpoint=checkpoint,
         progress=progress,
+        # A user's method may call cmix's integrator too.
+        tol=_EXACT if family.countable and not callable(method) else QUADRATURE_TOL,
     )
     thin = curve.effective_runs < np.minimum(_ENOUGH_RUNS, 1 + curve.runs / 10)
     thin &= np.isfinite(curve.mean)
