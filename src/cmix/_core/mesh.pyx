@@ -24,11 +24,15 @@ cdef extern from "octet.h":
     void mark_task_vectorised(void*, Py_ssize_t, int) noexcept nogil
     void spread_task_vectorised(void*, Py_ssize_t, int) noexcept nogil
     void interpolate_task_vectorised(void*, Py_ssize_t, int) noexcept nogil
-    void cmix_combine(double* out, double a, const double* x, const double* y) nogil
-    void cmix_scale(double* out, double a) nogil
-    void cmix_copy(double* out, const double* x) nogil
-    void cmix_multiply(double* out, const double* x) nogil
+    void cmix_combine(bint wide, double* out, double a, const double* x, const double* y) nogil
+    void cmix_scale(bint wide, double* out, double a) nogil
+    void cmix_copy(bint wide, double* out, const double* x) nogil
+    void cmix_multiply(bint wide, double* out, const double* x) nogil
     const double cmix_lane_bits[6][8]
+
+cdef extern from "dispatch.h" nogil:
+    int cmix_vector_level()
+    enum: CMIX_AVX512
 
 cdef enum:
     ORDER = 8
@@ -58,18 +62,20 @@ cdef void mark_task "mark_task"(void* data, Py_ssize_t index, int _thread) noexc
         start += BLOCK
 
 
-cdef inline void powers(double x, double* out) noexcept nogil:
+cdef inline void powers(bint wide, double x, double* out) noexcept nogil:
     """1, x, … x^7, as products that fill one vector."""
     cdef double factor[ORDER]
     cdef int bit
-    cmix_combine(out, x, cmix_lane_bits[0], cmix_lane_bits[1])
+    cmix_combine(wide, out, x, cmix_lane_bits[0], cmix_lane_bits[1])
     for bit in range(1, 3):
         x *= x
-        cmix_combine(factor, x, cmix_lane_bits[2 * bit], cmix_lane_bits[2 * bit + 1])
-        cmix_multiply(out, factor)
+        cmix_combine(wide, factor, x, cmix_lane_bits[2 * bit], cmix_lane_bits[2 * bit + 1])
+        cmix_multiply(wide, out, factor)
 
 
-cdef inline void spread_stretch(const Job* job, Py_ssize_t index, int across) noexcept nogil:
+cdef inline void spread_stretch(
+    const Job* job, Py_ssize_t index, int across, bint wide
+) noexcept nogil:
     cdef Places places
     cdef double buffer[BLOCK]
     cdef double term[ORDER]
@@ -91,25 +97,34 @@ cdef inline void spread_stretch(const Job* job, Py_ssize_t index, int across) no
         for t in range(n):
             moments, v = table + soon * across * ORDER, places.v[t]
             soon, later, last = later, last, places.slots[t + 3]
-            powers(places.u[t], term)
-            cmix_scale(term, counts[t])
+            powers(wide, places.u[t], term)
+            cmix_scale(wide, term, counts[t])
             for j in range(across):
-                cmix_combine(moments + j * ORDER, 1.0, term, moments + j * ORDER)
-                cmix_scale(term, v)
+                cmix_combine(wide, moments + j * ORDER, 1.0, term, moments + j * ORDER)
+                cmix_scale(wide, term, v)
         start += n
+
+
+cdef inline void spread_by_order(const Job* job, Py_ssize_t index, bint wide) noexcept nogil:
+    if job.across == ORDER:
+        spread_stretch(job, index, ORDER, wide)
+    elif job.across == 2:
+        spread_stretch(job, index, 2, wide)
+    else:
+        spread_stretch(job, index, 1, wide)
 
 
 cdef void spread_task "spread_task"(void* data, Py_ssize_t index, int _thread) noexcept nogil:
     cdef Job job = (<Job*>data)[0]
-    if job.across == ORDER:
-        spread_stretch(&job, index, ORDER)
-    elif job.across == 2:
-        spread_stretch(&job, index, 2)
+    if cmix_vector_level() == CMIX_AVX512:
+        spread_by_order(&job, index, True)
     else:
-        spread_stretch(&job, index, 1)
+        spread_by_order(&job, index, False)
 
 
-cdef inline void interpolate_stretch(const Job* job, Py_ssize_t index, int across) noexcept nogil:
+cdef inline void interpolate_stretch(
+    const Job* job, Py_ssize_t index, int across, bint wide
+) noexcept nogil:
     cdef Places places
     cdef double in_u[BLOCK * ORDER]  # each row's polynomial, at its v
     cdef double c[ORDER]
@@ -121,10 +136,10 @@ cdef inline void interpolate_stretch(const Job* job, Py_ssize_t index, int acros
         find_slots(job, start, n, &places)
         for t in range(n):
             polynomial = job.table + <Py_ssize_t>places.slots[t] * across * ORDER
-            cmix_copy(c, polynomial + (across - 1) * ORDER)
+            cmix_copy(wide, c, polynomial + (across - 1) * ORDER)
             for j in range(across - 2, -1, -1):
-                cmix_combine(c, places.v[t], c, polynomial + j * ORDER)
-            cmix_copy(in_u + t * ORDER, c)
+                cmix_combine(wide, c, places.v[t], c, polynomial + j * ORDER)
+            cmix_copy(wide, in_u + t * ORDER, c)
         for t in range(n):
             value = in_u[t * ORDER + ORDER - 1]
             for j in range(ORDER - 2, -1, -1):
@@ -133,16 +148,23 @@ cdef inline void interpolate_stretch(const Job* job, Py_ssize_t index, int acros
         start += n
 
 
+cdef inline void interpolate_by_order(const Job* job, Py_ssize_t index, bint wide) noexcept nogil:
+    if job.across == ORDER:
+        interpolate_stretch(job, index, ORDER, wide)
+    elif job.across == 2:
+        interpolate_stretch(job, index, 2, wide)
+    else:
+        interpolate_stretch(job, index, 1, wide)
+
+
 cdef void interpolate_task "interpolate_task"(
     void* data, Py_ssize_t index, int _thread
 ) noexcept nogil:
     cdef Job job = (<Job*>data)[0]
-    if job.across == ORDER:
-        interpolate_stretch(&job, index, ORDER)
-    elif job.across == 2:
-        interpolate_stretch(&job, index, 2)
+    if cmix_vector_level() == CMIX_AVX512:
+        interpolate_by_order(&job, index, True)
     else:
-        interpolate_stretch(&job, index, 1)
+        interpolate_by_order(&job, index, False)
 
 
 cdef object marked_rows(Task task, Job* job, const int32_t[::1] slots, double nanoseconds):

@@ -1,29 +1,42 @@
-/* Eight doubles as one value. Compilers unroll loops this short, and then fail to vectorise them. */
+/* Eight doubles as one value. Compilers unroll loops this short, and then fail to vectorise them.
+
+   Each operation takes `wide`, a constant that says whether registers hold all eight. If they do
+   not, gcc passes such a vector through the stack, which is several times slower than two halves. */
 #ifndef CMIX_OCTET_H
 #define CMIX_OCTET_H
 
 #ifdef __GNUC__
 typedef double cmix_octet __attribute__((vector_size(64), aligned(8), may_alias));
-#define cmix_combine(out, a, x, y) \
-    (*(cmix_octet *)(out) = (a) * *(const cmix_octet *)(x) + *(const cmix_octet *)(y))
-#define cmix_multiply(out, x) (*(cmix_octet *)(out) *= *(const cmix_octet *)(x))
-#define cmix_scale(out, a) (*(cmix_octet *)(out) *= (a))
-#define cmix_copy(out, x) (*(cmix_octet *)(out) = *(const cmix_octet *)(x))
+typedef double cmix_quartet __attribute__((vector_size(32), aligned(8), may_alias));
+#define CMIX_LANES(wide, statement)                       \
+    if (wide) {                                           \
+        typedef cmix_octet part;                          \
+        const int i = 0;                                  \
+        statement;                                        \
+    } else {                                              \
+        typedef cmix_quartet part;                        \
+        { const int i = 0; statement; }                   \
+        { const int i = 1; statement; }                   \
+    }
 #else
-#include <string.h>
-#define cmix_copy(out, x) memcpy(out, x, 8 * sizeof(double))
-static inline void cmix_scale(double *out, double a) {
-    for (int lane = 0; lane < 8; lane++) out[lane] *= a;
-}
-/* out = a * x + y */
-static inline void cmix_combine(double *out, double a, const double *x, const double *y) {
-    for (int lane = 0; lane < 8; lane++) out[lane] = a * x[lane] + y[lane];
-}
-/* out *= x */
-static inline void cmix_multiply(double *out, const double *x) {
-    for (int lane = 0; lane < 8; lane++) out[lane] *= x[lane];
-}
+#define CMIX_LANES(wide, statement) \
+    typedef double part;            \
+    for (int i = 0; i < 8; i++) statement;
 #endif
+
+/* out = a * x + y */
+static inline void cmix_combine(int wide, double *out, double a, const double *x, const double *y) {
+    CMIX_LANES(wide, ((part *)out)[i] = a * ((const part *)x)[i] + ((const part *)y)[i])
+}
+static inline void cmix_multiply(int wide, double *out, const double *x) {
+    CMIX_LANES(wide, ((part *)out)[i] *= ((const part *)x)[i])
+}
+static inline void cmix_scale(int wide, double *out, double a) {
+    CMIX_LANES(wide, ((part *)out)[i] *= a)
+}
+static inline void cmix_copy(int wide, double *out, const double *x) {
+    CMIX_LANES(wide, ((part *)out)[i] = ((const part *)x)[i])
+}
 
 /* Row 2b marks the lanes whose number has bit b, and row 2b + 1 the others. */
 static const double cmix_lane_bits[6][8] = {
