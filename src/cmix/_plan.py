@@ -23,6 +23,7 @@ class Thresholds(NamedTuple):
         one_pass: From so many, counts are summarised while a guessed rule is applied.
         paired: From so many, counts and one column of whole numbers are tallied as pairs.
         batched: Slices of up to so many rows share each call of a formula.
+        scanned: Up to so many sufficient statistics are themselves searched for modes.
         compressed: More rows are weighed by sufficient statistics, or in bins along one axis.
         binned: More rows are binned whatever their columns, to weigh and to interpolate.
         interpolated: More rows are interpolated if each is an average over very many members.
@@ -34,6 +35,7 @@ class Thresholds(NamedTuple):
     one_pass: float = 2**22
     paired: float = 2**12
     batched: float = 512
+    scanned: float = 256
     compressed: float = 512
     binned: float = 4096
     interpolated: float = 1024
@@ -82,6 +84,10 @@ class Plan(NamedTuple):
     smooth: bool = False
     compression: Compression = "none"
     batched: bool = False
+
+    @property
+    def maximises(self) -> bool:
+        return self.engine.endswith("maximum likelihood")
 
     def direct_rows(self, terms: int, closed_form: bool = False) -> float:
         """The most rows that are cheaper one by one than interpolated, at so many terms each."""

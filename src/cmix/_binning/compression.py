@@ -1,4 +1,4 @@
-"""Step 2 on many distinct rows: a few thousand weighted nodes stand in for them."""
+"""Step 2 on many distinct rows: a few thousand weighted nodes take their place."""
 
 from collections.abc import Callable, Mapping
 
@@ -19,14 +19,14 @@ Terms = Callable[[Mapping[str, Array]], Array]
 class Compression:
     """One sequence's rows as nodes of a mesh, and as themselves in cells that are too rough."""
 
-    def __init__(self, coordinates: BinCoordinates, rows: Summary, tol: float) -> None:
-        self.coordinates, self.rows, self.tol, self.levels = (
-            coordinates,
-            rows,
-            tol,
-            np.zeros(2, int),
-        )
+    def __init__(
+        self, coordinates: BinCoordinates, rows: Summary, tol: float, terms: Terms | None = None
+    ) -> None:
+        self.coordinates, self.rows, self.tol = coordinates, rows, tol
+        self.levels = np.zeros(2, int)
         self._build()
+        if terms:
+            self.adapt(terms)
 
     def _build(self) -> None:
         self.mesh = Mesh(self.coordinates, self.rows.rows, self.levels.tolist())
@@ -34,12 +34,12 @@ class Compression:
         if self.trusted.size:
             self.moments, self.loose = self.mesh.moments(self.rows.counts[0])
 
-    def adapt(self, terms: Terms, most_levels: int | None = None) -> bool:
+    def adapt(self, terms: Terms) -> bool:
         """Chooses the cells to trust near these members, on a finer mesh if too few would do.
 
         Returns False if the finest mesh allowed still has too few.
         """
-        most_levels = most_levels or (_FINEST_ON_LINE if self.mesh.v is None else _FINEST)
+        most_levels = _FINEST_ON_LINE if self.mesh.v is None else _FINEST
         while self.trusted.size:
             by_axis = self._errors(terms)
             errors = by_axis.sum(axis=0)

@@ -65,6 +65,11 @@ class Mesh:
         self.u_open = ~self.along.exact[i]
         self.v_open = ~self.across.exact[j] if self.across else np.zeros(i.size, bool)
 
+    @property
+    def has_rough_nodes(self) -> bool:
+        """Whether a first weighing can take fewer nodes."""
+        return any(axis and axis.rough is not axis.fine for axis in (self.along, self.across))
+
     def _column(self, values: Array) -> Array:
         column = np.require(values, float, "A")
         return column if column.shape == (self.size,) else np.broadcast_to(column, self.size)

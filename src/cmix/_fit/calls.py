@@ -142,5 +142,7 @@ def fit_with_positions(
     required = tuple(name for name, column in per_position.items() if column is not None)
     batch_shape = positions.layout.batch_shape
     labels = None if axis is None else positions.slice_labels()
-    fitted = Fit(family, method, tol, axis, batch_shape, required, summary, weighed, labels)
+    fitted = Fit(
+        family, method, tol, axis, batch_shape, required, summary, weighed, labels, positions.units
+    )
     return fitted, positions

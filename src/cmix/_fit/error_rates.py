@@ -7,7 +7,8 @@ import numpy as np
 from cmix._data.summaries import pick, scattered
 from cmix._decision.averaging import Members, Need, Statistic
 from cmix._decision.laws.blend import null_of
-from cmix._mixture.mixture import Mixture, Rule, mixtures
+from cmix._mixture.mixture import Mixture, mixtures
+from cmix._mixture.rule import Rule
 from cmix._typing import Array
 
 _NOTHING = 1e-4  # a share of nulls, or a spread beside X's size, that an optimiser leaves for 0

@@ -8,11 +8,12 @@ import numpy as np
 
 from cmix._data.positions import Positions
 from cmix._data.summaries import CLEAN, Summary
+from cmix._decision.averaging import Members
 from cmix._errors import Impossible
 from cmix._inference.countable import refuse_impossible
 from cmix._inference.members import Box
 from cmix._mixture.likelihood import total_log_likelihood
-from cmix._mixture.mixture import Members, Mixture
+from cmix._mixture.mixture import Mixture
 from cmix._priors import Continuous, Discrete, typical_value
 from cmix._typing import Array
 from cmix.domains import COUNTS, REALS, Column

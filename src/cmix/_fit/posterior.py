@@ -10,14 +10,15 @@ from cmix._data.containers import PLAIN
 from cmix._data.layout import Layout, sample_shape
 from cmix._data.positions import Positions
 from cmix._data.summaries import CLEAN, pick
-from cmix._decision.averaging import Need
+from cmix._decision.averaging import Members, Need, Statistic
 from cmix._decision.laws import Kind, Law
 from cmix._decision.losses import check_level
 from cmix._fit import record
 from cmix._fit.error_rates import null_rules, sign_rules
 from cmix._fit.result_types import Result_co
 from cmix._inference.members import Weights
-from cmix._mixture.mixture import Members, Mixture, Rule, Statistic
+from cmix._mixture.mixture import Mixture
+from cmix._mixture.rule import Rule
 from cmix._typing import Array, Generator, Real
 from cmix.families.base import Family
 

@@ -93,6 +93,7 @@ class _Sequences:
         self.reduced = stacked([likelihood.reduced for likelihood in likelihoods])
         same = all(each.reduced is each.readings for each in likelihoods)
         readings = self.reduced if same else stacked([each.readings for each in likelihoods])
+        self.landmarks = [likelihood.landmarks for likelihood in likelihoods]
         self.telling = ranked_rows(self.family, readings)
         self.constants = {name: row for name, row in readings.rows.items() if row.size == 1}
 

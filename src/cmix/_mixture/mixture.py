@@ -8,7 +8,7 @@ import numpy as np
 
 from cmix._binning.coordinates import BinCoordinates
 from cmix._data.summaries import Summary, pick
-from cmix._decision.averaging import Members, Need, Statistic
+from cmix._decision.averaging import Members
 from cmix._errors import Crowded, Impossible
 from cmix._inference import maximise, weigh
 from cmix._inference.members import DROPPED_MASS, QUADRATURE_TOL, Weights, certain
@@ -19,12 +19,9 @@ from cmix._mixture.likelihood import SummaryLikelihood, total_log_likelihood
 from cmix._mixture.pseudo_observations import PseudoObservations, coordinates_near
 from cmix._mixture.refinement.members import Refinement
 from cmix._mixture.refinement.test_functions import heaviest
-from cmix._mixture.rule import Rule
 from cmix._plan import Plan, choose, thresholds
-from cmix._typing import Array, Named, Real
+from cmix._typing import Array, Real
 from cmix.families.base import Family
-
-__all__ = ["Members", "Mixture", "Rule", "Statistic", "mixtures"]
 
 
 class Mixture:
@@ -64,14 +61,14 @@ class Mixture:
         self._reduced = reduced
         if self.family.countable or self.plan.compression == "none":
             self.likelihood = SummaryLikelihood(self.family, reduced, self.summary)
-            return self._weigh(self.likelihood, self.tol)
+            return self._weigh(self.likelihood)
         rows = PseudoObservations(self.family, reduced, self.summary, self.plan, self.accuracy)
         self.likelihood, posterior = rows.weighed(self._weigh)
         self.plan = rows.plan
         return posterior
 
-    def _weigh(self, likelihood: SummaryLikelihood, tol: float | None) -> Weights:
-        family, reduced = self.family, likelihood.reduced
+    def _weigh(self, likelihood: SummaryLikelihood) -> Weights:
+        family, reduced, tol = self.family, likelihood.reduced, self.tol
         if self.method != "plugin":
             enumerated = family.enumerate(reduced, tol or DROPPED_MASS)
             return enumerated or weigh(likelihood, family.priors, tol)
@@ -162,9 +159,6 @@ class Mixture:
         if self.exact:
             return Members.of(self.family, self.posterior)
         return self._refinement(query.rows, query.need)
-
-    def members_for(self, rows: Named, need: Need) -> Members:
-        return self.refine(Query(rows, need))
 
     @once
     def _refinement(self) -> Refinement:

@@ -3,12 +3,13 @@
 import numpy as np
 
 from cmix._data.summaries import CLEAN, Summary, pick
-from cmix._decision.averaging import Need
+from cmix._decision.averaging import Members, Need
 from cmix._decision.laws import Law
 from cmix._decision.laws.binomial import BinomialMixture
 from cmix._decision.losses import Function, Loss
 from cmix._information.reading_law import thinned
-from cmix._mixture.mixture import Members, Mixture
+from cmix._mixture.interface import Query
+from cmix._mixture.mixture import Mixture
 from cmix._typing import Array
 from cmix.diagnostics.members import MemberSet, count, evenly, take
 
@@ -25,7 +26,7 @@ class Regrets:
         self.family, self.loss = mixture.family, loss
         costly = isinstance(loss, Function) and self.family.alphabet is None
         rows, self.shares = _strata(mixture.summary, costly)
-        fitted = mixture.members_for(rows, Need.of(loss.kind))
+        fitted = mixture.refine(Query(rows, Need.of(loss.kind)))
         self.rows = rows | {CLEAN: fitted.evaluate(loss.decide, rows)}
         terms = self.shares.size * (16 if costly else 1)
         if isinstance(fitted.law(pick(rows, slice(None), slice(1)), 1), BinomialMixture):

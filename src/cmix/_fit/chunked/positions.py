@@ -15,6 +15,7 @@ from cmix._core.cpus import threads
 from cmix._data.checks import align_replicates, check_broadcasts, checked_columns, complete_columns
 from cmix._data.containers import Container, as_numbers, unwrap
 from cmix._data.containers.base import Axis, Masked
+from cmix._data.containers.units import check_counts
 from cmix._data.layout import Layout
 from cmix._data.positions import Positions, Schema
 from cmix._data.readings import Readings
@@ -42,6 +43,8 @@ class ChunkedPositions(Positions):
         y, dtype, columns, self.axis, self.container, _ = unwrap(
             y, per_position, axis, replicates, lazy=True
         )
+        if schema.columns["y"].domain.whole:
+            check_counts(self.units)
         for name, array in {"y": y, **columns}.items():
             _check_sizes(name, array)
         if schema.replicates:

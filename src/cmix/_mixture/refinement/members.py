@@ -26,7 +26,7 @@ from cmix.families.base import Family
 _ROWS, _SAMPLED = 256, 4096  # that stand for a query's; and that a sample of it would miss
 _FEW = 512  # members; with more, the posterior is too wide for cdfs to vary little
 _SPREAD_ROWS, _SENSITIVE_ROWS, _CDFS = 6, 42, 60
-_SPANNED = 32  # fitted rows, among which step 2's own test functions leave no gap
+_SPANNED = 512  # fitted rows, among which step 2's own test functions leave no gap
 _SLIGHT, _NEARLY_QUADRATIC = 0.05, 0.005  # in X's standard deviations
 _NEAR_MISS = 10
 _RARE = 100  # one over the share of the members that explain a reading
@@ -78,6 +78,8 @@ class Refinement:
             return Members.of(self.family, self.posterior)
         fitted = Members(self.family, self.posterior.members, self.posterior.weights)
         rows = self.fitted if row_count(self.fitted) <= _SAMPLED else self.likelihood.typical_rows
+        if row_count(rows) > 4 * _SAMPLED:  # the family has statistics of its own, and no bins
+            return Members.of(self.family, self.posterior)
         rows = _most_moved(self.family, rows, heaviest(self.posterior, True))
         if rows["y"].size:
             scale = ErrorScale(fitted, rows)

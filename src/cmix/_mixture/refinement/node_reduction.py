@@ -99,7 +99,7 @@ class Reduced:
             least = least_unit(members.family) / (100 if self.kind == "spread" else 1)
             terms = ErrorScale(members, some, least).terms(self.need)
             values = {name: column[0] for name, column in members.values.items()}
-            found = integrator().thin(terms, values, members.weights[0], self.tol, budget)
+            found = integrator().reduce_nodes(terms, values, members.weights[0], self.tol, budget)
             take = partial(pick, members.values, slice(1))
             rules = [Members(members.family, take(k), w[None], members.atom) for k, w in found]
             members.thinned[0] = key, rules
