@@ -133,6 +133,14 @@ cpdef object reals(str name, object values):
     return array
 
 
+def only_python_numbers(list items):
+    """Whether each item is a Python int or float. In Python, this costs half of `asarray`."""
+    for item in items:
+        if type(item) is not float and type(item) is not int:
+            return False
+    return True
+
+
 cdef int broadcast(Job* job, const Py_buffer* views) except -1:
     cdef int i, axis
     cdef Py_ssize_t length

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from cmix._core.elementwise import only_python_numbers
 from cmix._data.containers.packed import GAP, Packed, packed
 from cmix._data.containers.refusals import check_array_like, not_numbers
 from cmix._data.containers.units import Unit, is_instance, pure, split_unit
@@ -110,6 +111,8 @@ def _stacked(name: str, items: Sequence[object]) -> tuple[Array, Unit | None]:
 
 def _holds_wrapped(items: Sequence[Any], nested: bool) -> bool:
     """Whether any item may carry a mask or a unit, which `np.asarray` would drop."""
+    if type(items) is list and only_python_numbers(items):
+        return False
     kinds = {kind for kind in set(map(type, items)) if not issubclass(kind, _SCALARS)}
     rows = kinds & {list, tuple}
     signs = ("__array__", "as_py", "__len__") if nested else ("__array__", "as_py")
