@@ -36,7 +36,6 @@ class Batch:
         values, _, self.container = measured("x", x).opened
         self.x, axis = as_numbers("x", values), self.container.numbered(axis)
         self.pairs, self.given = pairs, given
-        self.uncoded = max(given, *(code.uncoded(model) for model, code in pairs))
         self.layout = Layout(self.x.shape, axis, self.x.flags.fnc and self._any_order_serves())
         outcomes = self.layout.flatten(self.x)
         slices, step = len(outcomes), 1 + _CELLS // max(model.dimension for model, _ in pairs)
@@ -60,9 +59,8 @@ class Batch:
         """Whether reading x in Fortran order, which starts at the same place, changes nothing."""
         origins = [model.origin for model, _ in self.pairs if isinstance(model, GammaStatistic)]
         first = float(self.x.flat[0])
-        same_head = self.uncoded == 0 or (
-            self.uncoded == 1 and not np.isnan(first) and first not in origins
-        )
+        uncoded = max(self.given, *(code.uncoded(model) for model, code in self.pairs))
+        same_head = uncoded == 0 or (uncoded == 1 and not np.isnan(first) and first not in origins)
         return same_head and all(code.ignores_order(model) for model, code in self.pairs)
 
     def _measure(self, sequences: Sequences, rows: Array | slice) -> None:

@@ -205,4 +205,4 @@ class _Evidence:
                 f"outcomes whose statistic averages {self.total / self.size:g}; give a smooth "
                 "prior whose bulk lies nearer to that, a conjugate one, or none"
             ) from error
-        return -logsumexp(posterior.log_prior + self({"mean": posterior.members["mean"][0]}))
+        return -float(logsumexp(posterior.log_prior + self({"mean": posterior.members["mean"][0]})))

@@ -5,7 +5,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from cmix.codes.prequential import Prequential
 from cmix.codes.smooth_sums import running_sums
 from cmix.codes.sources import Source
 from cmix.codes.totals import totals_of
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 KINDS = ("redundancy", "regret", "risk")
 _BLOCK = 2**20  # outcomes in one block of runs
@@ -67,8 +70,8 @@ def redundancy(
     model: Model,
     code: Code,
     source: object,
-    lengths: Any,
-    kind: str = "redundancy",
+    lengths: "ArrayLike",
+    kind: Literal["redundancy", "regret", "risk"] = "redundancy",
     runs: int | None = None,
     rng: Any = None,
     *,

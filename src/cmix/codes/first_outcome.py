@@ -16,5 +16,5 @@ def first_length(model: Model, outcomes: Array) -> Array:
     """The length of each outcome; 0 for NaN, which stands for none."""
     size = np.abs(outcomes, dtype=float)
     if model.outcomes.whole:
-        return np.nan_to_num(np.log1p(size) + np.log(size + 2))
-    return np.nan_to_num(2 * np.log1p(size) + (math.log(2) if model.outcomes.low < 0 else 0))
+        return np.fmax(np.log((size + 1) * (size + 2)), 0)
+    return np.fmax(2 * np.log1p(size) + (math.log(2) if model.outcomes.low < 0 else 0), 0)

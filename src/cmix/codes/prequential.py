@@ -1,7 +1,7 @@
 """The plug-in code, which predicts each outcome by the member that best fits the past."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class Prequential(Code):
         skip: How many first outcomes only train the mean, and add nothing to the length.
     """
 
-    x0: Any = None
+    x0: float | Sequence[float] | Array | None = None
     n0: float = 1
     skip: int = 0
     predicts = True
@@ -36,8 +36,10 @@ class Prequential(Code):
     def __post_init__(self) -> None:
         check_field(self, "n0", POSITIVE)
         check_field(self, "skip", COUNTS)
-        if np.ndim(self.x0):
-            object.__setattr__(self, "x0", tuple(checked_number("x0", x, REALS) for x in self.x0))
+        if self.x0 is not None and np.ndim(self.x0):
+            object.__setattr__(
+                self, "x0", tuple(checked_number("x0", x, REALS) for x in np.ravel(self.x0))
+            )
         elif self.x0 is not None:
             check_field(self, "x0", REALS)
 

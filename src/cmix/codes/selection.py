@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias, overload
+from typing import TYPE_CHECKING, TypeAlias, overload
 
 import numpy as np
 
@@ -73,11 +73,11 @@ class Selection(Stored):
     models: tuple[Model, ...]
     codes: tuple[Code, ...]
     lengths: Array
-    index: Any
+    index: np.integer | Array
     uncoded: int
 
     @cached_property
-    def best(self) -> Any:
+    def best(self) -> Model | Array:
         """The model with the shortest length; with `axis`, an object array of them."""
         return np.array(self.models, object)[self.index]
 
@@ -89,7 +89,7 @@ class Selection(Stored):
             columns["excess"] = [f"{value:.3f}" for value in self.lengths - self.lengths.min()]
             columns[""] = ["best" * (i == int(self.index)) for i in range(len(self.models))]
         else:
-            wins = np.bincount(self.index.ravel(), minlength=len(self.models))
+            wins = np.bincount(np.ravel(self.index), minlength=len(self.models))
             means = lengths.sum(axis=0) / max(len(lengths), 1)
             columns["mean length"] = [f"{value:.3f}" for value in means]
             columns["chosen"] = [f"{count:,}" for count in wins]
@@ -174,9 +174,9 @@ def _refuse_mixed_kinds(batch: Batch, models: Sequence[Model]) -> None:
     if discrete.all() or not discrete.any():
         return
     finite = np.isfinite(batch.lengths)
-    both = finite[:, discrete].any(axis=1) & finite[:, ~discrete].any(axis=1)
+    both = np.asarray(finite[:, discrete].any(axis=1) & finite[:, ~discrete].any(axis=1))
     if both.any():
         raise ValueError(
-            f"{batch.name(np.asarray(both))} has a probability under one model and a density under another, "
+            f"{batch.name(both)} has a probability under one model and a density under another, "
             "which cannot be compared; give only models of counts, or only models of real numbers"
         )

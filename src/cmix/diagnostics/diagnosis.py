@@ -11,7 +11,7 @@ from cmix._decision.losses import Loss
 from cmix._information.reading_law import Member, separate_parts
 from cmix._mixture.mixture import Mixture
 from cmix._stored import Stored
-from cmix._typing import Array
+from cmix._typing import Array, Real
 from cmix.diagnostics.boundary import BoundarySearch
 from cmix.diagnostics.confidence import ConfidenceSet
 from cmix.diagnostics.consistency import paragraphs
@@ -43,14 +43,14 @@ class Diagnosis(Stored):
 
     loss: str
     level: float
-    positions: Any = 0.0
-    expected_regret: Any = 0.0
-    regret_bound: Any = 0.0
-    fit_pvalue: Any = 1.0
-    symptom: Any = ""
-    rivals: Any = ()
-    log_likelihood_ratio: Any = math.nan
-    readings_needed: Any = math.nan
+    positions: Real = 0.0
+    expected_regret: Real = 0.0
+    regret_bound: Real = 0.0
+    fit_pvalue: Real = 1.0
+    symptom: str | Array = ""
+    rivals: tuple[dict[str, Any], ...] | Array = ()
+    log_likelihood_ratio: Real = math.nan
+    readings_needed: Real = math.nan
 
     def __getitem__(self, index: Any) -> "Diagnosis":
         if not np.ndim(self.regret_bound):
@@ -61,7 +61,7 @@ class Diagnosis(Stored):
         headline = f"Diagnosis under the loss {self.loss}"
         if np.ndim(self.regret_bound):
             return paragraphs(
-                f"{headline}, of slices of shape {self.regret_bound.shape}", self._all()
+                f"{headline}, of slices of shape {np.shape(self.regret_bound)}", self._all()
             )
         if not self.positions:
             return paragraphs(headline, ["There are no readings, so nothing was estimated."])
@@ -73,7 +73,8 @@ class Diagnosis(Stored):
         return np.less(self.fit_pvalue, 1 - self.level)
 
     def _all(self) -> list[str]:
-        if not self.regret_bound.size:
+        expected, bounds = np.asarray(self.expected_regret), np.asarray(self.regret_bound)
+        if not bounds.size:
             return []
         fits = ~self._misfits()
         check = (
@@ -82,12 +83,12 @@ class Diagnosis(Stored):
         )
         if not fits.any():
             return [check]
-        worst = np.unravel_index(np.where(fits, self.regret_bound, -1).argmax(), fits.shape)
+        worst = np.unravel_index(np.where(fits, bounds, -1).argmax(), fits.shape)
         return [
             check,
             f"Among those that pass, the expected regret per position averages "
-            f"{self.expected_regret[fits].mean():.3g}, and slice {list(map(int, worst))} has the "
-            f"largest bound, {self.regret_bound[worst]:.3g}.",
+            f"{expected[fits].mean():.3g}, and slice {list(map(int, worst))} has the "
+            f"largest bound, {bounds[worst]:.3g}.",
         ]
 
     def _on_regret(self) -> str:
@@ -107,7 +108,7 @@ class Diagnosis(Stored):
             return f"{said} No number of readings can tell these apart: only the priors do."
         if math.isnan(self.readings_needed):
             return said
-        return f"{said} Telling just these two apart takes {about(self.readings_needed)}."
+        return f"{said} Telling just these two apart takes {about(float(self.readings_needed))}."
 
     def _on_fit(self) -> str:
         if math.isnan(self.fit_pvalue):
