@@ -1,6 +1,6 @@
 """Seeded data that no model here made, and their evidence by a dense grid of NumPy's and SciPy's.
 
-The grid starts wide and even, with a line through every reading on a location's axis. Lines are
+The grid starts wide and even, with a line through every reading on the axis of `mean`. Lines are
 then added beside every local maximum of each axis's profile, and wherever much mass lies.
 """
 
@@ -181,6 +181,10 @@ class DenseGrid:
         self.model, self.priors, self.weighted = MODELS[case.name], priors, weighted
         self.rows, self.counts = np.unique([case.y, case.column], axis=1, return_counts=True)
         self.lines = [self._first_line(prior) for prior in priors.values()]
+        if self.model.column != "se":
+            mean, (y, exposure) = list(priors).index("mean"), self.rows
+            odds = (y + 0.5) / (exposure - y + 0.5 if "concentration" in priors else exposure)
+            self.lines[mean] = np.union1d(self.lines[mean], np.log(odds))
         self.heights = self._heights(self.lines)
         for _ in range(40):
             if not sum(self._refine(axis) for axis in range(len(priors))):

@@ -196,7 +196,7 @@ def test_beta_binomial_with_its_default_priors(concentration, size):
     rng = np.random.default_rng(size)
     trials = rng.choice([2, 9, 25], size)
     y = rng.binomial(trials, rng.beta(0.3 * concentration, 0.7 * concentration, size))
-    priors = {"mean": stats.uniform(), "concentration": stats.betaprime(1, 1, scale=10)}
+    priors = cmix.fit(y, cmix.BetaBinomial(), trials=trials).family.priors
     compare(
         cmix.BetaBinomial(), dense_grid.beta_binomial, priors, {"y": y, "trials": trials}, "mean"
     )

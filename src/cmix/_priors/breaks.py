@@ -1,8 +1,8 @@
-"""Where a density jumps or all but vanishes. No rule of integration should cross there."""
+"""Where a density jumps, has a pole or all but vanishes. No quadrature rule should cross there."""
 
 import math
+from collections.abc import Callable
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
@@ -10,7 +10,8 @@ from cmix._priors.scipy_laws import ScipyLaw
 from cmix._typing import Array
 
 _POINTS = 2048
-_LEAST_JUMP = 1e-4  # in the log density, as are the next three
+_LEAST_JUMP = 1e-4  # in the log density, as are the next four
+_LEAST_POLE = 0.01
 _TROUGH = 4.0
 _UNDERFLOW = -600.0
 _NOTHING = -1e300
@@ -20,8 +21,10 @@ _NOTHING = -1e300
 def smooth_intervals(law: ScipyLaw) -> list[tuple[float, float]]:
     """The intervals, in order, on each of which the density is positive and continuous."""
     low, high = map(float, law.support())
-    if law.is_textbook():
-        return [(low, high)]
+    if law.is_textbook():  # of these, only the two-sided laws break, and at their centres
+        centre = float(law.ppf(0.5))
+        whole = np.isfinite(law.log_density(np.array(centre))) or not low < centre < high
+        return [(low, high)] if whole else [(low, centre), (centre, high)]
 
     def height(x: Array) -> Array:
         return np.nan_to_num(law.logpdf(x), nan=_NOTHING, neginf=_NOTHING, posinf=-_NOTHING)
@@ -31,7 +34,10 @@ def smooth_intervals(law: ScipyLaw) -> list[tuple[float, float]]:
     x = np.union1d(x, x[:-1] + np.diff(x) / 2)  # so that a gap between components has a point
     heights = height(x)
     edges = [low]
-    for cut in np.union1d(_jumps(height, x, heights), x[_troughs(heights)]).tolist():
+    poles = _poles(height, x, heights)
+    cuts = np.union1d(_jumps(height, x, heights), x[_troughs(heights)])
+    apart = (abs(cuts[:, None] - poles) > 1e-6 * np.median(np.diff(x))).all(axis=1)
+    for cut in np.union1d(cuts[apart], poles).tolist():
         if edges[-1] + 1e4 * math.ulp(cut) < cut < high - 1e4 * math.ulp(cut):
             edges.append(cut)
     lit = x[heights > _NOTHING]
@@ -60,7 +66,7 @@ def _landmarks(law: ScipyLaw) -> Array:
     return median + (third - first) / 4 * np.sinh(24 * steps - 12)
 
 
-def _jumps(height: Any, x: Array, heights: Array) -> Array:
+def _jumps(height: Callable[[Array], Array], x: Array, heights: Array) -> Array:
     """Halves each step towards its greater change, for as long as that is not shared evenly."""
     left, right, at_left, at_right = x[:-1], x[1:], heights[:-1], heights[1:]
     for _ in range(64):
@@ -75,6 +81,24 @@ def _jumps(height: Any, x: Array, heights: Array) -> Array:
         if not kept.any():
             break
     return np.where(at_left > at_right, left, right)
+
+
+def _poles(height: Callable[[Array], Array], x: Array, heights: Array) -> Array:
+    """Closes in on each local maximum, for as long as it keeps its lead over its neighbours."""
+    tops = np.flatnonzero((heights[1:-1] > heights[:-2]) & (heights[1:-1] >= heights[2:])) + 1
+    around = x[tops[:, None] + [-1, 0, 1]]
+    for _ in range(30):
+        if not around.size:
+            break
+        points = np.c_[
+            np.linspace(*around.T[:2], 8, endpoint=False).T, np.linspace(*around.T[1:], 9).T
+        ]
+        values = height(points)
+        best = values[:, 1:-1].argmax(axis=1)[:, None] + [0, 1, 2]
+        resolved = np.ptp(points, axis=1) < 1e3 * abs(np.spacing(around[:, 1]))
+        steep = values.max(axis=1) > np.maximum(values[:, 0], values[:, -1]) + _LEAST_POLE
+        around = np.take_along_axis(points, best, axis=1)[steep | resolved]
+    return around[:, 1]
 
 
 def _troughs(heights: Array) -> list[int]:

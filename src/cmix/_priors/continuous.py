@@ -14,6 +14,7 @@ from cmix._priors.scipy_laws import ScipyLaw
 from cmix._typing import Array
 
 _CAUCHY, _LOG_NORMAL, _BETA, _BETA_PRIME, _LOGIT_LOGISTIC = 1, 2, 3, 4, 5
+_FAR_TAIL = 1e-9  # a mass
 _REMOTE = 50.0  # −ln of a mass
 
 
@@ -95,7 +96,15 @@ class ScipyContinuous(Continuous):
         self._set(law=law, low=low, high=high)
 
     def logpdf(self, x: Any) -> Array:
-        return self.law.log_density(x)
+        heights = self.law.log_density(x)
+        if np.isnan(heights).any():  # far in a tail, scipy's formulas may meet 0 · ∞
+            low, high = self._bulk
+            heights = np.where(np.isnan(heights) & ((x < low) | (x > high)), -np.inf, heights)[()]
+        return heights
+
+    @once
+    def _bulk(self) -> Array:
+        return self.ppf(np.array([_FAR_TAIL, 1 - _FAR_TAIL]))
 
     def cdf(self, x: Any) -> Array:
         return self.law.cdf(x)

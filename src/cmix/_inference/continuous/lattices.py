@@ -13,28 +13,51 @@ from cmix._inference.continuous.accuracy import (
     influences,
     worth_keeping,
 )
+from cmix._inference.continuous.iterated import Iterated, iterated_rules
 from cmix._inference.continuous.modes import Modes
 from cmix._inference.continuous.proposals import Draw, Proposal
+from cmix._inference.continuous.spikes import stretch_spikes
 from cmix._inference.continuous.target import Target
 from cmix._inference.members import MAX_MEMBERS
 from cmix._typing import Array
 
 _FIRST_LEVEL = {1: 7, 2: 8, 3: 10, 4: 12}
+_ITERATED_LEVELS = range(10, 17)
+_GAIN = 6  # in accuracy, the most that is expected of each
 _LONG = 20  # a prior's `variance_depth`; steering by a shorter tail only distorts the map
 _FAR = 1e3  # a squared distance, in X's posterior standard deviations
 _LIGHT = 1e-3  # times tol: the most mass that the lightest nodes hold together
 
 
 def integrate_lattices(target: Target, modes: Modes, tol: float) -> QuadratureRule:
-    """The first rule that agrees with the one before and with its own half, and its error."""
-    first = _FIRST_LEVEL[len(modes.points)]
-    proposal = Proposal(target, modes, tol)
+    """A rule for one cell of any shape, and its error."""
+    axes, (stretched, bumps) = len(modes.points), stretch_spikes(target, modes)
+    if axes == 2 and (len(modes.cells) == 1 or stretched is target):
+        for rules in iterated_rules(target, modes, tol):
+            nodes, error = _converge(target, rules, _ITERATED_LEVELS, tol)
+            if nodes:
+                return nodes, error
+    levels = range(_FIRST_LEVEL[axes], MAX_MEMBERS.bit_length())
+    nodes, error = _converge(stretched, Proposal(stretched, bumps, tol), levels, tol)
+    if nodes:
+        return nodes, error
+    raise ConvergenceError(
+        f"the integral over {', '.join(target.transform.priors)} reached an error of {error:.3g}, "
+        f"not {tol:.1g}, within {MAX_MEMBERS} members; raise tol, fix a parameter or narrow its "
+        "prior"
+    )
+
+
+def _converge(
+    target: Target, proposal: Proposal | Iterated, levels: range, tol: float
+) -> tuple[Nodes | None, float]:
+    """The first rule that agrees with the one before and with its own half, if any; its error."""
     before: Array | None = None
     history = [math.inf]
-    axes, heavy = len(modes.points), target.heavy_tailed()[:, 0]
+    axes, heavy = len(target.transform.axes), target.heavy_tailed()[:, 0]
     long = ~heavy & [prior.variance_depth > _LONG for prior in target.transform.priors.values()]
     error, exempt = math.inf, np.array(False)
-    for level in range(first, MAX_MEMBERS.bit_length()):
+    for level in levels:
         draw = proposal.draw(level)
         nodes, kept = _weigh(target, draw, tol)
         if len(kept) > MAX_MEMBERS:
@@ -57,7 +80,7 @@ def integrate_lattices(target: Target, modes: Modes, tol: float) -> QuadratureRu
         exempt = exempt | (heavy.any() & (hanging > 300 * tol))
         if before is not None:
             errors = np.maximum(distances(whole, before), distances(whole, half))[0]
-            if level > first + 3:
+            if level > levels[0] + 3:
                 exempt |= (hanging > tol) | _ruled_by_tails(heavy, errors, leverage.max())
             error = errors.max(where=~exempt, initial=0)
             if error <= tol:
@@ -65,16 +88,14 @@ def integrate_lattices(target: Target, modes: Modes, tol: float) -> QuadratureRu
                     nodes.values, mass[None], whole, leverage, exempt[None, :axes]
                 )
                 return nodes.take(worth_keeping(influence, np.array([tol]))[0].nonzero()[0]), error
+            if isinstance(proposal, Iterated) and error > tol * _GAIN ** (levels[-1] - level + 1):
+                break
             history.append(float(np.median(errors[~exempt])))
         if before is not None:  # the map must reach the nodes that variances hang on
             mass = influences(nodes.values, mass[None], whole, leverage, ~long[None])[0]
         before = whole
         proposal.refit(draw.points[:, kept], mass * draw.claims[kept], history)
-    raise ConvergenceError(
-        f"the integral over {', '.join(target.transform.priors)} reached an error of {error:.3g}, "
-        f"not {tol:.1g}, within {MAX_MEMBERS} members; raise tol, fix a parameter or narrow its "
-        "prior"
-    )
+    return None, error
 
 
 def _ruled_by_tails(heavy_priors: Array, errors: Array, leverage: float) -> Array:

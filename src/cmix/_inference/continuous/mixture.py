@@ -13,7 +13,6 @@ from cmix._inference.continuous.modes import Modes
 from cmix._inference.continuous.partition import divide
 from cmix._inference.continuous.remote import remote_modes
 from cmix._inference.continuous.search import search, search_each
-from cmix._inference.continuous.spikes import stretch_spikes
 from cmix._inference.continuous.target import Target
 from cmix._inference.countable import truncate
 from cmix._inference.members import Guesses, Likelihood, Probe, Sequences, Weights
@@ -111,7 +110,7 @@ def _posteriors(
     for cell in sorted(set(modes.cells.tolist())):
         cells.setdefault(int(owners[cell]), []).append(cell)
         if lattices and cell not in rules:
-            alone = stretch_spikes(target.only(cell), modes.take(modes.cells == cell))
+            alone = target.only(cell), modes.take(modes.cells == cell)
             rules[cell] = integrate_lattices(*alone, tols[cell])
     return {
         sequence: _posterior(target, {cell: rules[cell] for cell in some})

@@ -80,7 +80,8 @@ def _scan(
         found[own] = _summits(heights[own], offsets[own], tops)
         if not target.transform.axes[index].linear and found[own].any():
             prior = 0.0 if plugin else _log_prior(target, points[:, *own], cells)
-            found[own] &= ~_beyond_plateau(heights[own] - prior, offsets[own])
+            heights[own][_beyond_plateau(heights[own] - prior, offsets[own])] = -np.inf
+            found[own] = _summits(heights[own], offsets[own], tops)
         if index in landmarks:
             sides = (2 * line + np.array([below[own], above[own]])) / 3
             narrow = _beside(height, points[:, *own], index, sides, cells) < heights[own] - _VALLEY
