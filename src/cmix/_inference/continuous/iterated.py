@@ -25,7 +25,7 @@ class Iterated:
     def __init__(self, target: Target, modes: Modes, tol: float, outer: int) -> None:
         self.target, self.modes, self.outer = target, modes, outer
         self.heavy, self.depth = target.heavy_tailed()[:, 0], -np.log(_RIM * tol)
-        self.variety, self.extent = self._survey()
+        self.variety, self.extent, self.unruly = self._survey()
 
     def draw(self, level: int) -> Draw:
         """About 2^level nodes."""
@@ -41,8 +41,8 @@ class Iterated:
     def refit(self, points: Array, weights: Array, errors: list[float]) -> None:
         """Each rule finds its own lines, and learns nothing from the last."""
 
-    def _survey(self) -> tuple[float, Array]:
-        """How much the lines vary in width, and the extent of the outer axis."""
+    def _survey(self) -> tuple[float, Array, Array]:
+        """How much the lines' widths vary; the outer extent; which parameters lack a variance."""
         outer, best = self.outer, self.modes.log_masses().argmax()
         sd = self.modes.sds()[outer, best]
         end = 9 if self.target.transform.axes[outer].linear else np.arcsinh(_FARTHEST / sd)
@@ -54,7 +54,8 @@ class Iterated:
             influences = np.fmax(influences, self._influences(axis, along[None, None], heights))
         spreads = np.log(extents[0, log_masses >= log_masses.max() - self.depth / 2, 1])
         variety = np.ptp(spreads) if spreads.size else 0
-        return variety, reach.extents(places[None, None], heights, influences, depth)
+        unruly = self.heavy & [reach.unruly(v[None, None], heights, depth).item() for v in values]
+        return variety, reach.extents(places[None, None], heights, influences, depth), unruly
 
     def _lines(self, places: Array) -> tuple[Array, Array, Array]:
         """Each line's extent, the log of about its mass, and the parameters on its flank."""

@@ -1,6 +1,7 @@
-"""Lattice rules of doubling size, each carried onto the posterior by maps fitted to the last."""
+"""Rules of doubling size for a posterior of any shape: iterated ones, and then lattice rules."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -23,7 +24,7 @@ from cmix._typing import Array
 
 _FIRST_LEVEL = {1: 7, 2: 8, 3: 10, 4: 12}
 _ITERATED_LEVELS = range(10, 17)
-_GAIN = 6  # in accuracy, the most that is expected of each
+_PROMISING = 100  # times tol: an error at which the other outer axis is not yet tried
 _LONG = 20  # a prior's `variance_depth`; steering by a shorter tail only distorts the map
 _FAR = 1e3  # a squared distance, in X's posterior standard deviations
 _LIGHT = 1e-3  # times tol: the most mass that the lightest nodes hold together
@@ -33,14 +34,23 @@ def integrate_lattices(target: Target, modes: Modes, tol: float) -> QuadratureRu
     """A rule for one cell of any shape, and its error."""
     axes, (stretched, bumps) = len(modes.points), stretch_spikes(target, modes)
     if axes == 2 and (len(modes.cells) == 1 or stretched is target):
-        for rules in iterated_rules(target, modes, tol):
-            nodes, error = _converge(target, rules, _ITERATED_LEVELS, tol)
+        # Either axis may be the better outer one, so the one that is ahead goes on.
+        errors = {
+            _attempts(target, rules, _ITERATED_LEVELS, tol, rules.unruly): _PROMISING * tol
+            for rules in iterated_rules(target, modes, tol)
+        }
+        while errors:
+            ahead = min(errors, key=errors.__getitem__)
+            nodes, errors[ahead] = next(ahead, (None, math.nan))
             if nodes:
-                return nodes, error
-    levels = range(_FIRST_LEVEL[axes], MAX_MEMBERS.bit_length())
-    nodes, error = _converge(stretched, Proposal(stretched, bumps, tol), levels, tol)
-    if nodes:
-        return nodes, error
+                return nodes, errors[ahead]
+            if math.isnan(errors[ahead]):
+                del errors[ahead]
+    levels, error = range(_FIRST_LEVEL[axes], MAX_MEMBERS.bit_length()), math.inf
+    proposal = Proposal(stretched, bumps, tol)
+    for nodes, error in _attempts(stretched, proposal, levels, tol, np.zeros(axes, bool)):
+        if nodes:
+            return nodes, error
     raise ConvergenceError(
         f"the integral over {', '.join(target.transform.priors)} reached an error of {error:.3g}, "
         f"not {tol:.1g}, within {MAX_MEMBERS} members; raise tol, fix a parameter or narrow its "
@@ -48,15 +58,18 @@ def integrate_lattices(target: Target, modes: Modes, tol: float) -> QuadratureRu
     )
 
 
-def _converge(
-    target: Target, proposal: Proposal | Iterated, levels: range, tol: float
-) -> tuple[Nodes | None, float]:
-    """The first rule that agrees with the one before and with its own half, if any; its error."""
+def _attempts(
+    target: Target, proposal: Proposal | Iterated, levels: range, tol: float, unruly: Array
+) -> Iterator[tuple[Nodes | None, float]]:
+    """Each rule's error; and its nodes if it agrees with the one before and with its own half.
+
+    The parameters that are `unruly` are known to have no variance.
+    """
     before: Array | None = None
     history = [math.inf]
     axes, heavy = len(target.transform.axes), target.heavy_tailed()[:, 0]
     long = ~heavy & [prior.variance_depth > _LONG for prior in target.transform.priors.values()]
-    error, exempt = math.inf, np.array(False)
+    exempt = np.array(False)
     for level in levels:
         draw = proposal.draw(level)
         nodes, kept = _weigh(target, draw, tol)
@@ -78,6 +91,7 @@ def _converge(
         doubtful = np.r_[heavy, np.ones(whole.shape[1] - axes - 1), 0]
         hanging = doubtful * distances(whole, core)[0]
         exempt = exempt | (heavy.any() & (hanging > 300 * tol))
+        exempt[:axes] |= unruly
         if before is not None:
             errors = np.maximum(distances(whole, before), distances(whole, half))[0]
             if level > levels[0] + 3:
@@ -87,15 +101,15 @@ def _converge(
                 influence = influences(
                     nodes.values, mass[None], whole, leverage, exempt[None, :axes]
                 )
-                return nodes.take(worth_keeping(influence, np.array([tol]))[0].nonzero()[0]), error
-            if isinstance(proposal, Iterated) and error > tol * _GAIN ** (levels[-1] - level + 1):
-                break
+                kept = worth_keeping(influence, np.array([tol]))[0].nonzero()[0]
+                yield nodes.take(kept), error
+                return
+            yield None, error
             history.append(float(np.median(errors[~exempt])))
         if before is not None:  # the map must reach the nodes that variances hang on
             mass = influences(nodes.values, mass[None], whole, leverage, ~long[None])[0]
         before = whole
         proposal.refit(draw.points[:, kept], mass * draw.claims[kept], history)
-    return None, error
 
 
 def _ruled_by_tails(heavy_priors: Array, errors: Array, leverage: float) -> Array:
