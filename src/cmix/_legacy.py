@@ -72,7 +72,7 @@ def _migrating(name: str) -> type:
         def __setstate__(self, state: Fields) -> None:
             new = _MIGRATIONS[record](record, SimpleNamespace(**state))
             # What refers to this object is out of reach, so the object itself must change.
-            vars(self).update(vars(new))
+            self.__dict__.update(vars(new))
             object.__setattr__(self, "__class__", type(new))
 
     return Migrating
@@ -91,6 +91,8 @@ def _named(module: str, name: str) -> Any:
         raise AttributeError(name)
     if name in _PUBLIC:
         return getattr(importlib.import_module("cmix"), name)
+    if name == "merge":
+        return importlib.import_module("cmix.regret").merge
     if name.removeprefix("Chunked") in _MIGRATIONS:
         return _migrating(name)
     if name == "Unknown":

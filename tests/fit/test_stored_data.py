@@ -141,6 +141,8 @@ def test_a_stored_fit_keeps_its_priors_and_update_takes_todays(monkeypatch):
     both = cmix.fit(np.hstack([y, y]), family, axis=1)
     assert_allclose(stored.update(y).denoise(y), both.denoise(y), atol=2e-4)
     assert again(both)[0].family == both[0].family
+    for copied in again, copy.copy, copy.deepcopy:
+        assert_array_equal(copied(both.posterior(y)).mean(), both.denoise(y))
 
 
 def test_a_record_holds_no_caches():

@@ -3,7 +3,6 @@
 import logging
 import math
 import os
-import pickle
 import signal
 import subprocess
 import sys
@@ -202,7 +201,8 @@ def test_dask_gives_the_local_bits_though_a_worker_is_killed(tmp_path):
     assert not calls
     assert_array_equal([sent.mean, sent.stderr], [local.mean, local.stderr])
     here = regret.simulate(POISSON, TRUTH, [10, 100], runs=10**5)
-    assert pickle.dumps(mixture) == pickle.dumps(here)
+    assert repr(mixture._fields()) == repr(here._fields())
+    assert_array_equal([mixture.mean, mixture.stderr], [here.mean, here.stderr])
 
 
 def scaled(factor):

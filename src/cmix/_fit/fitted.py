@@ -4,12 +4,14 @@ import copyreg
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from types import MethodType
+from typing import TYPE_CHECKING, Any, Literal, cast, overload
 
 import numpy as np
 
 from cmix import _plan
 from cmix._data.containers import SliceLabels
+from cmix._data.layout import AxisLike
 from cmix._data.positions import Positions
 from cmix._data.summaries import CLEAN, Summary
 from cmix._decision.losses import Function, as_loss, check_level
@@ -17,14 +19,17 @@ from cmix._errors import Impossible
 from cmix._fit import blame, joint, record, shortcut
 from cmix._fit.parameters import ParameterPosterior, describe
 from cmix._fit.posterior import Posterior, singles
+from cmix._fit.result_types import Readings
 from cmix._fit.steps import chunked, estimate, read, weigh
 from cmix._mixture.mixture import Mixture
 from cmix._mixture.rule import Rule
 from cmix._stored import Fields, Reduced, Stored
-from cmix._typing import Array
+from cmix._typing import Array, Real
 from cmix.families.base import Family
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
     from cmix.diagnostics import Diagnosis
 
 
@@ -40,7 +45,7 @@ class Fit(Stored):
     """
 
     method: str
-    axis: Any
+    axis: AxisLike
     _declared: Family
     _tol: float | None
     _batch_shape: tuple[int, ...]
@@ -56,7 +61,7 @@ class Fit(Stored):
         family: Family,
         method: str,
         tol: float | None,
-        axis: Any,
+        axis: AxisLike,
         batch_shape: tuple[int, ...],
         required: tuple[str, ...],
         summary: Summary,
@@ -68,8 +73,25 @@ class Fit(Stored):
         vars(self).update(_batch_shape=batch_shape, _required=required, _mixtures=weighed)
         vars(self).update(_labels=labels, _units=dict(units or {}))
 
+    @overload
+    def denoise(
+        self, y: Readings, loss: object = None, *, out: None = None, **per_position: object
+    ) -> Readings: ...
+
+    @overload
+    def denoise(
+        self,
+        y: "ArrayLike",
+        loss: object = None,
+        *,
+        out: Array | None = None,
+        **per_position: object,
+    ) -> Array: ...
+
     @np.errstate(all="ignore")
-    def denoise(self, y: Any, loss: Any = None, *, out: Any = None, **per_position: Any) -> Any:
+    def denoise(
+        self, y: Any, loss: object = None, *, out: Array | None = None, **per_position: object
+    ) -> Any:
         """Estimates for the readings `y` under the fitted weights. See `cmix.denoise`."""
         family = self._declared
         loss = as_loss(loss, family)
@@ -80,15 +102,27 @@ class Fit(Stored):
                 return estimates
         return estimate(self._read(y, per_position), self._mixtures, family, loss, out)
 
+    @overload
+    def posterior(self, y: Readings, **per_position: object) -> Posterior[Readings]: ...
+
+    @overload
+    def posterior(self, y: "ArrayLike", **per_position: object) -> Posterior[Array]: ...
+
     @np.errstate(all="ignore")
-    def posterior(self, y: Any, **per_position: Any) -> Posterior:
+    def posterior(self, y: Any, **per_position: object) -> Posterior[Any]:
         """Each position's law of X."""
         positions = self._read(y, per_position, keep=True)
         kind = chunked().ChunkedPosterior if positions.lazy else Posterior
         return kind(self._declared, self._mixtures, positions)
 
+    @overload
+    def predictive(self, y: Readings, **per_position: object) -> Readings: ...
+
+    @overload
+    def predictive(self, y: "ArrayLike", **per_position: object) -> Array: ...
+
     @np.errstate(all="ignore")
-    def predictive(self, y: Any, **per_position: Any) -> Any:
+    def predictive(self, y: Any, **per_position: object) -> Any:
         """The probability, or the density, of each entry of `y` as one further reading."""
         rules = [(slices, Rule.of_predictive(mixture)) for slices, mixture in self._mixtures]
         if self._is_one_table(y, per_position):
@@ -98,7 +132,7 @@ class Fit(Stored):
         return self._read(y, per_position).apply(rules, np.dtype(float))
 
     @np.errstate(all="ignore")
-    def self_information(self, x: Any, y: Any, **per_position: Any) -> Any:
+    def self_information(self, x: object, y: object, **per_position: object) -> Real:
         """−ln Q(x | y) of whole sequences, in nats; inf where `x` cannot lie behind `y`.
 
         The mixture weighs y and the pairs (x, y) afresh, from the priors. The plug-in uses its
@@ -120,7 +154,7 @@ class Fit(Stored):
         return self._labelled(self._shaped(np.array(lengths)))
 
     @np.errstate(all="ignore")
-    def update(self, more_y: Any, **per_position: Any) -> "Fit":
+    def update(self, more_y: object, **per_position: object) -> "Fit":
         """The fit of the earlier readings and `more_y` together, from their summaries."""
         positions = self._read(more_y, per_position)
         more = positions.readings.summary()
@@ -128,7 +162,7 @@ class Fit(Stored):
         weighed = list(weigh(positions, summary, self._declared, self.method, self._tol))
         return self._like(self.axis, self._batch_shape, summary, weighed, self._labels)
 
-    def diagnose(self, loss: Any = None, level: float = 0.95) -> "Diagnosis":
+    def diagnose(self, loss: object = None, level: float = 0.95) -> "Diagnosis":
         """What not knowing the truth may cost under `loss`, and whether the family fits at all.
 
         The result prints in plain words. `level` is the confidence of its `regret_bound`.
@@ -171,33 +205,35 @@ class Fit(Stored):
         return self._stacked(lambda mixture: mixture.posterior.weights, "constant")
 
     @property
-    def log_evidence(self) -> Any:
+    def log_evidence(self) -> Real:
         """ln Q(y), the log-probability of the readings under the mixture."""
         return self._log_probability("mixture", "log_likelihood")
 
     @property
-    def log_likelihood(self) -> Any:
+    def log_likelihood(self) -> Real:
         """The maximised log-likelihood of a plug-in fit."""
         return self._log_probability("plugin", "log_evidence")
 
     @property
-    def dropped_mass(self) -> Any:
+    def dropped_mass(self) -> Real:
         """A certified bound on the posterior mass that truncation left out."""
         return self._labelled(self._stacked(lambda mixture: mixture.posterior.dropped_mass))
 
     @property
-    def quadrature_error(self) -> Any:
+    def quadrature_error(self) -> Real:
         """The estimated error of integration over continuous parameters."""
         return self._labelled(self._stacked(lambda mixture: mixture.posterior.quadrature_error))
 
     @np.errstate(all="ignore")
-    def _log_probability(self, method: str, other: str) -> Any:
+    def _log_probability(self, method: str, other: str) -> Real:
         if self.method != method:
             raise AttributeError(f'a fit with method="{self.method}" has {other} instead')
         each = np.concatenate([[], *(m.log_evidence for _, m in self._mixtures)])
         return self._labelled(self._shaped(each))
 
-    def _stacked(self, get: Callable[[Mixture], Any], padding: Any = None) -> Any:
+    def _stacked(
+        self, get: Callable[[Mixture], Real], padding: Literal["edge", "constant"] | None = None
+    ) -> Any:
         """One number for each slice; with a way of `padding`, one for each of its members."""
         parts = [m.for_each_sequence(get(m)) for _, m in self._mixtures]
         parts = parts or [np.empty((0, 0) if padding else 0)]
@@ -218,11 +254,11 @@ class Fit(Stored):
             return array
         return self._labels.container.wrap(array.copy(), array.dtype)
 
-    def _is_one_table(self, y: Any, per_position: dict[str, Any]) -> bool:
+    def _is_one_table(self, y: object, per_position: dict[str, object]) -> bool:
         plain = type(y) is np.ndarray and y.dtype.kind in "iu" and not per_position
         return plain and self.axis is None and self._declared.tabulates
 
-    def _read(self, y: Any, per_position: dict[str, Any], keep: bool = False) -> Positions:
+    def _read(self, y: object, per_position: dict[str, object], keep: bool = False) -> Positions:
         for name in self._required:
             if per_position.get(name) is None:
                 raise TypeError(f"this fit was given {name}=, so give it for these readings too")
@@ -241,10 +277,10 @@ class Fit(Stored):
 
     def _like(
         self,
-        axis: Any,
+        axis: AxisLike,
         batch_shape: tuple[int, ...],
         summary: Summary,
-        weighed: Any,
+        weighed: list[tuple[slice, Mixture]],
         labels: SliceLabels | None,
     ) -> "Fit":
         call = self._declared, self.method, self._tol
@@ -270,8 +306,8 @@ class Fit(Stored):
         summary = record.restored_summary(**fields["summary"])
         groups = record.restored_groups(fields["family"], fields["groups"], summary)
         labels = fields["labels"] and record.restored_labels(**fields["labels"])
-        call = [fields[n] for n in ("family", "method", "tol", "axis", "batch_shape", "required")]
-        fit = cls(*call, summary, groups, labels, fields["units"])
+        names = "family", "method", "tol", "axis", "batch_shape", "required", "units"
+        fit = cls(**{n: fields[n] for n in names}, summary=summary, weighed=groups, labels=labels)
         vars(fit)["_stored_plan"] = fields["plan"]
         return fit
 
@@ -291,7 +327,7 @@ class Fit(Stored):
         axis = self.axis if chosen.ndim == len(self._batch_shape) else -1 if chosen.ndim else None
         return self._like(axis, chosen.shape, summary, weighed, labels)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("a fit cannot be changed; update() returns a new one")
 
     def __delattr__(self, name: str) -> None:
@@ -325,8 +361,10 @@ def restored_parameter(fit: Fit, name: str) -> ParameterPosterior:
     return fit.parameter(name)
 
 
-def _parameter_record(law: Any) -> Reduced:
-    return record.record("ParameterPosterior", fit=law._labelled.__self__, name=law._name)
+def _parameter_record(law: ParameterPosterior) -> Reduced:
+    return record.record(
+        "ParameterPosterior", fit=cast(MethodType, law._labelled).__self__, name=law._name
+    )
 
 
 copyreg.pickle(ParameterPosterior, _parameter_record)

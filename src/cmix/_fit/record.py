@@ -4,14 +4,15 @@ Nothing else knows both the stored fields and the classes that they stand for.
 """
 
 import importlib
-from collections.abc import Sequence
-from types import SimpleNamespace
+from collections.abc import Hashable, Sequence
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from cmix._data.containers import PLAIN, Container, SliceLabels, as_numbers
 from cmix._data.containers.base import Axis, Masked, Opened
+from cmix._data.layout import AxisLike
 from cmix._data.positions import Positions
 from cmix._data.summaries import Summary
 from cmix._fit.steps import chunked
@@ -19,6 +20,7 @@ from cmix._inference.members import Weights
 from cmix._mixture.mixture import Mixture
 from cmix._optional import require
 from cmix._stored import Fields, Reduced, portable, record
+from cmix._typing import Array
 from cmix.domains import Column, Domain
 from cmix.families.base import Family
 
@@ -27,12 +29,19 @@ Groups = Sequence[tuple[slice, Mixture]]
 _ANY_NUMBER = Column(Domain(-np.inf, np.inf, "a number"))
 
 
+class _Priors(dict[str, object]):
+    """Pickles as a plain dict. A user's default priors may be SciPy's laws."""
+
+    def __reduce__(self) -> Reduced:
+        return dict, (portable(dict(self)),)
+
+
 def of_posterior(family: Family, groups: Groups, positions: Positions) -> Reduced:
     """The record of a posterior."""
     return record(
         "Posterior",
         family=family,
-        groups=portable(group_fields(family, groups, summaries=True)),
+        groups=group_fields(family, groups, summaries=True),
         positions=position_fields(positions, family),
     )
 
@@ -47,7 +56,7 @@ def summary_fields(summary: Summary) -> Fields:
     }
 
 
-def restored_summary(rows: Fields, counts: Any, shape: tuple[int, int]) -> Summary:
+def restored_summary(rows: Fields, counts: Array, shape: tuple[int, int]) -> Summary:
     return Summary(rows, counts if counts.shape == shape else np.broadcast_to(counts, shape))
 
 
@@ -58,7 +67,7 @@ def group_fields(family: Family, groups: Groups, summaries: bool) -> list[Fields
             "slices": (int(slices.start), int(slices.stop)),
             "method": mixture.method,
             "tol": mixture.tol,
-            "priors": {name: getattr(mixture.family, name) for name in family.unknown},
+            "priors": _Priors({name: getattr(mixture.family, name) for name in family.unknown}),
             "which": mixture.which,
             "members": mixture.posterior.members,
             "weights": mixture.posterior.weights,
@@ -102,7 +111,9 @@ def label_fields(labels: SliceLabels | None) -> Fields | None:
     return {"container": container, "numbers": labels.numbers, "names": labels.names}
 
 
-def restored_labels(container: Fields, numbers: Any, names: tuple[Any, ...]) -> SliceLabels:
+def restored_labels(
+    container: Fields, numbers: AxisLike, names: tuple[Hashable, ...]
+) -> SliceLabels:
     return SliceLabels(restored_container(**container), numbers, names)
 
 
@@ -127,7 +138,9 @@ def container_fields(container: Any) -> Fields:
     return {"kind": "masked" if isinstance(container, Masked) else "plain", "axes": axes}
 
 
-def restored_container(kind: str, axes: list[tuple[Any, int, Any]], **own: Any) -> Container:
+def restored_container(
+    kind: str, axes: list[tuple[Hashable, int, object]], **own: Any
+) -> Container:
     labelled = tuple(Axis(*axis) for axis in axes)
     if kind == "pandas":
         return _containers("frames").Frame(labelled, **own)
@@ -138,7 +151,7 @@ def restored_container(kind: str, axes: list[tuple[Any, int, Any]], **own: Any) 
     return Masked() if kind == "masked" else PLAIN
 
 
-def _containers(name: str) -> Any:
+def _containers(name: str) -> ModuleType:
     return importlib.import_module(f"cmix._data.containers.{name}")
 
 

@@ -3,7 +3,7 @@
 import enum
 import math
 import numbers
-from typing import Any, SupportsIndex
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +25,7 @@ class Unknown(enum.Enum):
     def __repr__(self) -> str:
         return "UNKNOWN"
 
-    def __reduce_ex__(self, protocol: SupportsIndex) -> Reduced:
+    def __reduce_ex__(self, protocol: object) -> Reduced:
         return record("Unknown")
 
 
@@ -76,7 +76,7 @@ def _from_scipy(name: str, distribution: Any) -> Prior:
     return ScipyDiscrete(law) if law.discrete else ScipyContinuous(law)
 
 
-def checked_prior(name: str, value: Any, domain: Domain) -> float | Prior | Unknown:
+def checked_prior(name: str, value: object, domain: Domain) -> float | Prior | Unknown:
     """Interprets `value`, and refuses it if it reaches outside the parameter's domain."""
     value = interpret(name, value)
     if isinstance(value, Unknown):
@@ -100,7 +100,7 @@ def checked_prior(name: str, value: Any, domain: Domain) -> float | Prior | Unkn
     return value
 
 
-def allowed_value(name: str, value: Any, current: Any) -> float:
+def allowed_value(name: str, value: object, current: Any) -> float:
     """The point of the `current` prior's support that the number `value` stands for."""
     number = interpret(name, value)
     if isinstance(number, Prior | Unknown):
@@ -117,7 +117,7 @@ def allowed_value(name: str, value: Any, current: Any) -> float:
     raise ValueError(f"{name}={value!r} is outside the support of {current!r}; {mend}")
 
 
-def typical_value(prior: Any) -> Any:
+def typical_value(prior: Any) -> float:
     """A number that a parameter with this prior, or this known value, can take."""
     if isinstance(prior, Discrete):
         return prior.window(1).values[0].item()

@@ -1,7 +1,5 @@
 """What every prior on one real parameter provides."""
 
-from typing import Any
-
 from cmix._stored import Stored
 
 
@@ -15,7 +13,7 @@ class Prior(Stored):
         """The point of the support's closure that `value` stands for, or None if it is outside."""
         return value if self.low <= value <= self.high else None
 
-    def _identity(self) -> tuple[Any, ...]:
+    def _identity(self) -> tuple[object, ...]:
         """The arguments that define this prior."""
         raise NotImplementedError
 
@@ -23,10 +21,10 @@ class Prior(Stored):
         """What tells it from other priors, if the arguments do not."""
         return ()
 
-    def _set(self, **fields: Any) -> None:
+    def _set(self, **fields: object) -> None:
         self.__dict__.update(fields)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"a prior cannot be changed; make a new {type(self).__name__}")
 
     def __delattr__(self, name: str) -> None:

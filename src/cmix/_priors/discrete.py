@@ -1,15 +1,19 @@
 """Priors on finitely or countably many values."""
 
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
+from cmix._data.containers import as_numbers
 from cmix._priors.base import Prior
 from cmix._priors.scipy_laws import ScipyLaw
 from cmix._stored import Fields
-from cmix._typing import Array
+from cmix._typing import Array, Real
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 _LOG_TINY = -690  # of the least probability that is safely a normal float
 _SAME_VALUE = 1e-9  # relative; 3 * unit and unit + unit + unit name one point of a lattice
@@ -40,7 +44,7 @@ class Discrete(Prior):
         """About `reach` values around the bulk of the prior; all of them if reach ≥ size."""
         raise NotImplementedError
 
-    def neighbours(self, targets: Any) -> Array:
+    def neighbours(self, targets: Real) -> Array:
         """The values on either side of each target, along a new last axis of length 2."""
         raise NotImplementedError
 
@@ -61,10 +65,14 @@ class Choice(Discrete):
     values: Array
     weights: Array
 
-    def __init__(self, values: Any, weights: Any = None) -> None:
+    def __init__(
+        self, values: "ArrayLike | Iterable[float]", weights: "ArrayLike | None" = None
+    ) -> None:
         if isinstance(values, Mapping):
             raise TypeError("values is a dict; write Choice(list(d), weights=list(d.values()))")
-        values = np.array(values if hasattr(values, "__array__") else _listed(values))
+        if hasattr(values, "__array__"):  # which may have units or gaps
+            values = as_numbers("values", values)
+        values = np.array(values if isinstance(values, np.ndarray) else _listed(values))
         if values.dtype.kind not in "biuf" or values.ndim not in (1, 2) or values.size == 0:
             raise ValueError(f"values must be a non-empty sequence of numbers, not {values!r}")
         if not np.isfinite(values).all():
@@ -89,12 +97,12 @@ class Choice(Discrete):
     def window(self, reach: int) -> Window:
         return self.__dict__["_window"]
 
-    def neighbours(self, targets: Any) -> Array:
+    def neighbours(self, targets: Real) -> Array:
         ordered = np.sort(self.values)
         above = np.searchsorted(ordered, targets)[..., None]
         return ordered[np.clip(above + np.array([-1, 0]), 0, ordered.size - 1)]
 
-    def _identity(self) -> tuple[Any, ...]:
+    def _identity(self) -> tuple[object, ...]:
         return self.values.shape, tuple(self.values.flat), tuple(self.weights)
 
     def __repr__(self) -> str:
@@ -103,12 +111,14 @@ class Choice(Discrete):
         return f"Choice({self.values.tolist()}{weights})"
 
 
-def _listed(values: Any) -> Any:
-    return list(values) if hasattr(values, "__iter__") else values
+def _listed(values: object) -> object:
+    return list(values) if isinstance(values, Iterable) else values
 
 
-def normalised_weights(weights: Any, size: int) -> Array:
+def normalised_weights(weights: "ArrayLike | None", size: int) -> Array:
     """Checks `size` relative weights, equal if None, and scales them to sum to 1."""
+    if hasattr(weights, "__array__"):
+        weights = as_numbers("weights", weights)
     try:
         weights = np.ones(size) if weights is None else np.array(weights, dtype=float)
     except (TypeError, ValueError):
@@ -129,7 +139,7 @@ class Lattice(Discrete):
     origin: float
     unit: float
 
-    def neighbours(self, targets: Any) -> Array:
+    def neighbours(self, targets: Real) -> Array:
         below = np.floor((np.asarray(targets) - self.origin) / self.unit)[..., None]
         values = self.origin + (below + np.arange(2.0)) * self.unit
         return np.minimum(np.maximum(values, self.low), self.high)
@@ -167,7 +177,7 @@ class Multiples(Lattice):
     def _fields(self) -> Fields:
         return {"unit": self.unit, "mean_count": None if self.default_count else self.mean_count}
 
-    def _identity(self) -> tuple[Any, ...]:
+    def _identity(self) -> tuple[object, ...]:
         return (self.unit,) if self.mean_count == 2 else (self.unit, self.mean_count)
 
 
@@ -212,7 +222,7 @@ class ScipyDiscrete(Lattice):
             return float(log_mass)
         return math.log(1e-15 if log_nearest > _LOG_TINY else 1e-290)
 
-    def _identity(self) -> tuple[Any, ...]:
+    def _identity(self) -> tuple[object, ...]:
         return (repr(self.law),)
 
     def fingerprint(self) -> tuple[str, ...]:

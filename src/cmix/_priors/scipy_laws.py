@@ -1,19 +1,17 @@
 """One face for scipy's frozen and new-style distributions."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from cmix._priors import densities
 from cmix._stored import Stored
-from cmix._typing import Array, Generator
+from cmix._typing import Array, Generator, Real, Shape
 
 _NEW_STYLE_NAMES = {"ppf": "icdf", "isf": "iccdf", "sf": "ccdf", "logsf": "logccdf"}
 
 
-def is_distribution(value: Any) -> bool:
+def is_distribution(value: object) -> bool:
     """Whether `value` is a univariate scipy distribution."""
     return hasattr(value, "support") and hasattr(value, "cdf")
 
@@ -34,19 +32,14 @@ class ScipyLaw(Stored):
             self.distribution, _NEW_STYLE_NAMES.get(name, name) if self.new_style else name
         )
 
-    def log_density(self, x: Any) -> Any:
+    def log_density(self, x: Real) -> Array:
         """The log-pmf of a discrete law, the log-pdf of a continuous one."""
         law = self.distribution
         if not (hasattr(law, "kwds") and self.is_textbook()):
             return self.logpmf(x) if self.discrete else self.logpdf(x)
-        return self.unfrozen_log_density()(x, *law.args, **law.kwds)
-
-    def unfrozen_log_density(self) -> Callable[..., Any]:
-        """Of a frozen law: `log_density` as a function of x and of the law's arguments."""
-        kind = self.distribution.dist
         if self.discrete:
-            return kind.logpmf
-        return partial(densities.logpdf, kind) if self.is_textbook() else kind.logpdf
+            return law.logpmf(x)
+        return densities.logpdf(law.dist, x, *law.args, **law.kwds)
 
     def is_textbook(self) -> bool:
         """Whether it is one of scipy's named laws, whose densities have no jumps."""
@@ -73,7 +66,7 @@ class ScipyLaw(Stored):
         x = np.r_[x.round() if self.discrete else x, self.bin_middles()]
         return tuple(f"{value:.8g}" for value in (*x, *self.log_density(x)))
 
-    def draw(self, size: Any, rng: Generator) -> Any:
+    def draw(self, size: int | Shape, rng: Generator) -> Array:
         """Samples of shape `size`, which includes the shape of the law's own parameters."""
         if not self.new_style:
             return self.distribution.rvs(size=size, random_state=rng)

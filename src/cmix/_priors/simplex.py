@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from cmix._priors import Choice
+from cmix._priors import Choice, Prior
 from cmix._priors.continuous import Beta
 from cmix._stored import Stored
-from cmix._typing import Array
+from cmix._typing import Array, Real
 
 
 @dataclass(frozen=True)
@@ -18,13 +18,13 @@ class Dirichlet(Stored):
 
     alpha: tuple[float, ...]
 
-    def coordinates(self, name: str) -> dict[str, Any]:
+    def coordinates(self, name: str) -> dict[str, Prior]:
         return {
             f"{name}_{entry}": Beta(self.alpha[entry], sum(self.alpha[entry + 1 :]))
             for entry in range(len(self.alpha) - 1)
         }
 
-    def assemble(self, name: str, members: Mapping[str, Any]) -> Array:
+    def assemble(self, name: str, members: Mapping[str, Real]) -> Array:
         shares = [members[f"{name}_{entry}"] for entry in range(len(self.alpha) - 1)]
         vectors, left = np.empty((*np.broadcast(*shares, 0).shape, len(self.alpha))), 1.0
         for entry, share in enumerate(shares):
@@ -39,12 +39,12 @@ class Listed:
 
     choice: Choice
 
-    def coordinates(self, name: str) -> dict[str, Any]:
+    def coordinates(self, name: str) -> dict[str, Prior]:
         if self.choice.size == 1:
             return {}
         return {f"{name}_index": Choice(np.arange(self.choice.size), self.choice.weights)}
 
-    def assemble(self, name: str, members: Mapping[str, Any]) -> Array:
+    def assemble(self, name: str, members: Mapping[str, Real]) -> Array:
         vectors = self.choice.values / self.choice.values.sum(axis=1, keepdims=True)
         return vectors[np.asarray(members.get(f"{name}_index", 0), np.intp)]
 

@@ -87,7 +87,7 @@ class _AsItIs(NamedTuple):
 
 
 def _unfrozen(law: Any) -> Call:
-    kind, named = type(law), getattr(_stats(), str(law.name), None)
+    kind, named = type(law), getattr(_stats(), str(law.name), law)
     if kind.__module__.startswith("scipy."):
         if hasattr(law, "xk"):
             return Call("rv_discrete", (), {"values": (law.xk, law.pk), "name": law.name})
@@ -95,7 +95,11 @@ def _unfrozen(law: Any) -> Call:
             keywords = {"density": bool(law._density is not False), "name": law.name}
             return Call("rv_histogram", (tuple(map(np.asarray, law._histogram)),), keywords)
         # levy_stable keeps its parameterization in an attribute, which no call can set.
-        usual = kind is type(named) and (law.a, law.b) == (named.a, named.b)
+        usual = (
+            hasattr(_stats(), str(law.name))
+            and kind is type(named)
+            and (law.a, law.b) == (named.a, named.b)
+        )
         if usual and not hasattr(law, "parameterization"):
             return Call("unfrozen", (law.name,))
     return Call("own", (_AsItIs(law),))

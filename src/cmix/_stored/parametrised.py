@@ -60,7 +60,7 @@ class StoredLaws(Stored):
         own = {name: value for name, value in state.items() if name not in stale}
         vars(self).update(own)
         if base:
-            names = getattr(base, "parameters", state["_values"])
+            names = getattr(base, "parameters", None) or state["_values"]
             values = {name: value for name, value in state["_values"].items() if name in names}
             _initialise(self, base, {name: getattr(self, name) for name in base.settings} | values)
             vars(self).update(own)

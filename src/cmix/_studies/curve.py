@@ -82,12 +82,18 @@ class Curve(Stored):
 
     @classmethod
     def exact(
-        cls, lengths: Array, mean: Real, description: Mapping[str, str], envelope: Real = np.nan
+        cls,
+        lengths: Array,
+        mean: "ArrayLike",
+        description: Mapping[str, str],
+        envelope: Real = np.nan,
     ) -> "Curve":
         """A curve without sampling error. `mean` and `envelope` are per component."""
         zeros = np.zeros(len(lengths))
         runs = np.zeros_like(lengths)
-        return cls(lengths, zeros + mean, zeros, zeros + envelope, runs, dict(description))
+        return cls(
+            lengths, zeros + np.asarray(mean), zeros, zeros + envelope, runs, dict(description)
+        )
 
     @classmethod
     def sampled(
@@ -174,7 +180,7 @@ def merge(curves: Iterable[Curve]) -> Curve:
         ValueError: If the curves differ in what they study, in their estimators or in their
             lengths, share a seed, or are exact.
     """
-    curves = [curves] if isinstance(curves, Curve) else list(curves)
+    curves = list[Curve]([curves] if isinstance(curves, Curve) else curves)
     if not curves:
         raise ValueError("curves is empty; give at least one simulated curve")
     first, seeds, moments = curves[0], list[str](), []
@@ -219,7 +225,7 @@ def _common_reference(curves: list[Curve]) -> Reference | None:
     return first
 
 
-def first_difference(found: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:
+def first_difference(found: Mapping[str, object], wanted: Mapping[str, object]) -> str:
     """Where two descriptions first differ, in words; empty if they are equal."""
     for name in {**wanted, **found}:
         if found.get(name) != wanted.get(name):

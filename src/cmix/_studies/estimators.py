@@ -4,7 +4,7 @@ import io
 import pickle
 import sys
 from collections.abc import Mapping
-from types import FunctionType
+from types import FunctionType, NotImplementedType
 from typing import NamedTuple
 
 import numpy as np
@@ -49,7 +49,7 @@ def rests_on_old_defaults(description: Mapping[str, str]) -> bool:
 
 
 class _Scan(pickle.Pickler):
-    def reducer_override(self, value: object) -> object:
+    def reducer_override(self, value: object) -> NotImplementedType:
         if isinstance(value, type | FunctionType):
             home = str(value.__module__).partition(".")[0]
             if home not in _LIBRARIES and not (home == "builtins" and isinstance(value, type)):

@@ -17,12 +17,14 @@ from cmix.families.base import Family
 _FORMULAS = ("log_likelihood", "conditional", "draw")
 
 
-def identify(label: str, value: Any) -> str:
+def identify(label: str, value: object) -> str:
     """A label for people, and a digest of what it leaves out, such as arrays and code."""
     return f"{label} #{hashlib.sha256(repr(_contents(value)).encode()).hexdigest()[:12]}"
 
 
-def _contents(value: Any, outer: tuple[int, ...] = (), named: Collection[str] | None = ()) -> Any:
+def _contents(
+    value: Any, outer: tuple[int, ...] = (), named: Collection[str] | None = ()
+) -> object:
     """Nested lists of strings and numbers.
 
     An object counts by its public attributes, and by those that the code reading it has `named`.
@@ -74,13 +76,13 @@ def _contents(value: Any, outer: tuple[int, ...] = (), named: Collection[str] | 
     return name, inside([call, kept], named=None)
 
 
-def _own_method(value: Any, name: str) -> FunctionType | None:
+def _own_method(value: object, name: str) -> FunctionType | None:
     """A method that a user wrote in Python."""
     method = _in_brief(getattr(type(value), name, None))
     return method if isinstance(method, FunctionType) else None
 
 
-def _in_brief(function: Any) -> Any:
+def _in_brief(function: object) -> object:
     """cmix's own functions count by their names, so that a checkpoint outlives an upgrade."""
     ours = isinstance(function, FunctionType) and str(function.__module__).startswith("cmix.")
     return function.__name__ if ours else function
@@ -99,7 +101,7 @@ def _names(code: CodeType) -> set[str]:
     return {step.argval for step in _steps(code) if step.opcode in dis.hasname}
 
 
-def _used(function: FunctionType) -> dict[str, Any]:
+def _used(function: FunctionType) -> dict[str, object]:
     """The outer variables that a function reads, without those in which it may keep a count."""
     code = function.__code__
     steps = list(_steps(code))

@@ -1,7 +1,5 @@
 """Theorem 3: the regret that remains for ever when parameters are continuous."""
 
-from typing import Any
-
 import numpy as np
 
 from cmix._data.positions import Positions
@@ -16,7 +14,7 @@ _SINGULAR = 1e-9  # the least share of the pairs' information that the readings 
 
 
 @np.errstate(all="ignore")
-def limit(family: Family, truth: Family, **per_position: Any) -> float:
+def limit(family: Family, truth: Family, **per_position: object) -> float:
     """½ ln(det I_XY / det I_Y): the limit of the mixture's total self-information regret, in nats.
 
     It does not depend on the prior. Parameters with discrete priors are held at the truth's.
@@ -60,7 +58,7 @@ def information_ratios(problem: Problem, length: int) -> Array:
     return 1 / np.minimum(kept, 1)
 
 
-def _locate(problem: Problem, length: int) -> tuple[Family, dict[str, Any]]:
+def _locate(problem: Problem, length: int) -> tuple[Family, dict[str, float]]:
     """The family with only its continuous parameters free, and the truth's coordinates in it."""
     family = problem.family
     values = {name: np.array(v).tolist() for name, v in vars(problem.truth.complete({})).items()}

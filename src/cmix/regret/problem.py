@@ -1,9 +1,9 @@
 """One checked question: this family, this truth, this loss, these lengths."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from cmix._data.checks import checked_columns, complete_columns
 from cmix._data.containers import as_numbers
 from cmix._decision.losses import NAMED, Loss, Matrix, as_loss
 from cmix._fit.steps import check_call
+from cmix._plan import Method
 from cmix._priors import Prior
 from cmix._priors.parametrised import show
 from cmix._studies import check_lengths
@@ -20,6 +21,11 @@ from cmix.families.poisson_background import PoissonBackground
 from cmix.regret.identity import identify
 from cmix.regret.oracle import Oracle
 from cmix.regret.statistics import Cells, Histograms, Statistic, Sums, pair_cells, reading_cells
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+Estimator: TypeAlias = "Method | Callable[[Array], ArrayLike]"
 
 
 class Problem:
@@ -34,10 +40,10 @@ class Problem:
         self,
         family: Family,
         truth: Family,
-        lengths: Any,
-        loss: Any,
-        method: Any,
-        per_position: Mapping[str, Any],
+        lengths: "ArrayLike",
+        loss: object,
+        method: "Estimator",
+        per_position: Mapping[str, object],
     ) -> None:
         _check_families(family, truth)
         check_call(family, "mixture" if callable(method) else method)
@@ -57,7 +63,7 @@ class Problem:
             _check_alphabets(family, truth)
         self.per_position = _checked_per_position(family, truth, per_position, self.lengths.max())
 
-    def columns(self, family: Family, length: int) -> dict[str, Any]:
+    def columns(self, family: Family, length: int) -> dict[str, Array]:
         """The per-position data that `family` takes, for readings `[run, position]`."""
         return {
             name: column[None, :length] if column.ndim else column
@@ -132,12 +138,12 @@ class Problem:
         return Histograms(self.readings, length)
 
 
-def _label(value: Any) -> str:
+def _label(value: object) -> str:
     text = repr(value)
     return type(value).__name__ if " at 0x" in text else text
 
 
-def _check_families(family: Any, truth: Any) -> None:
+def _check_families(family: Family, truth: object) -> None:
     check_family(family, "give the family first")
     if not isinstance(truth, Family):
         raise TypeError(
@@ -163,7 +169,7 @@ def _check_alphabets(family: Family, truth: Family) -> None:
 
 
 def _checked_per_position(
-    family: Family, truth: Family, given: Mapping[str, Any], longest: int
+    family: Family, truth: Family, given: Mapping[str, object], longest: int
 ) -> dict[str, Array]:
     """The per-position data of both families. With replicates an array gets an axis for them."""
     schema, replicates = {**truth.columns, **family.columns}, truth.replicates

@@ -25,7 +25,7 @@ _FEWEST_DESIGNS = 64
 _DESIGNS_TIMES_RIVALS = 2**10
 _NEGLIGIBLE_TAIL = -70.0  # the log of the prior mass left out, over the truth's
 _TERMS = 2**18
-_PROBES = 256
+_TEST_DRAWS = 256
 
 
 class Rivals(NamedTuple):
@@ -61,7 +61,9 @@ def rivals_of(problem: Problem) -> Rivals | None:
     if not true.any():
         return None
     others = pick(members, ~true) if true.size > 1 else {name: np.zeros(0) for name in members}
-    return Rivals(others, log_prior[~true] - log_truth, np.exp(log_tail), min(log_truth, 0.0))
+    return Rivals(
+        others, log_prior[~true] - log_truth, np.exp(log_tail), min(float(log_truth), 0.0)
+    )
 
 
 def is_truth(problem: Problem, family: Family, members: Mapping[str, Array]) -> Array:
@@ -71,7 +73,7 @@ def is_truth(problem: Problem, family: Family, members: Mapping[str, Array]) -> 
         rows = pick(problem.pairs.rows, slice(None), np.argsort(-problem.pairs.probabilities))
     else:
         length = max((len(c) for c in problem.per_position.values() if c.ndim), default=1)
-        shape = (math.ceil(_PROBES / length), length)
+        shape = (math.ceil(_TEST_DRAWS / length), length)
         x, y = problem.truth.sample(shape, 0, **problem.columns(problem.truth, length))
         rows = pairs_of(problem, x, y)
     if (

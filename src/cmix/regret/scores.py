@@ -1,7 +1,6 @@
 """The regret given a sequence's statistic. Simulations average these, and exact sums add them."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -66,7 +65,7 @@ def excess_risk(problem: Problem, statistic: Statistic, outcomes: Array) -> Arra
     return regrets
 
 
-def _distinct(members: Members) -> tuple[Members, Any]:
+def _distinct(members: Members) -> tuple[Members, Array | slice]:
     """The different sets of members, and which each set is. Long sequences settle on a few."""
     if members.weights.shape[1] <= 4 and members.atom is None:
         sets, which = Summary(dict(members.values), members.weights).distinct()

@@ -1,8 +1,7 @@
 """The regret on whole sequences, for what no statistic can stand for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -40,7 +39,7 @@ def sample(problem: Problem, length: int, rng: np.random.Generator, runs: int) -
     return np.hstack(results)
 
 
-def _draw(problem: Problem, runs: int, length: int, rng: np.random.Generator) -> Any:
+def _draw(problem: Problem, runs: int, length: int, rng: np.random.Generator) -> Iterable[Array]:
     # This order of draws is part of what a seed means, and so of a checkpoint's format.
     draw = partial(problem.truth.sample, rng=rng, **problem.columns(problem.truth, length))
     if problem.family.countable:
@@ -81,7 +80,7 @@ def _excess_risk(problem: Problem, x: Array, y: Array) -> Array:
     return np.array([excess, oracle.risk[places]]).reshape(2, *x.shape).mean(axis=2)
 
 
-def _own_estimates(method: Callable[[Array], Any], y: Array, loss: Any) -> Array:
+def _own_estimates(method: Callable[[Array], object], y: Array, loss: object) -> Array:
     estimates = as_numbers("method(y)", method(y))
     if estimates.shape != y.shape[:1]:
         raise ValueError(

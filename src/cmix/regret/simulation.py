@@ -5,17 +5,20 @@ import sys
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cmix import _studies
 from cmix._inference.members import QUADRATURE_TOL
-from cmix._typing import Array
+from cmix._typing import Array, Real
 from cmix.families.base import Family
 from cmix.regret import scores, sequences
-from cmix.regret.problem import Problem
+from cmix.regret.problem import Estimator, Problem
 from cmix.regret.statistics import Statistic, Sums
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 _BLOCK_SECONDS = 0.1
 _EXACT = 1e-7  # covers the rounding of exact sums
@@ -33,15 +36,15 @@ Table = tuple[Array, Array]  # consecutive sums, and their scores
 def simulate(
     family: Family,
     truth: Family,
-    lengths: Any,
-    loss: Any = None,
-    method: str | Callable[[Array], Any] = "mixture",
+    lengths: "ArrayLike",
+    loss: object = None,
+    method: Estimator = "mixture",
     runs: int = 3000,
-    rng: Any = 0,
-    executor: Any = None,
+    rng: _studies.Seed = 0,
+    executor: _studies.Workers | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
-    **per_position: Any,
+    **per_position: object,
 ) -> _studies.Curve:
     """A denoiser's expected loss less the oracle's, per component, by Monte Carlo.
 
@@ -108,7 +111,7 @@ def _statistic(problem: Problem, length: int) -> Statistic | None:
     return None
 
 
-def _table(problem: Problem, statistic: Statistic | None, runs: Any) -> Table | None:
+def _table(problem: Problem, statistic: Statistic | None, runs: int) -> Table | None:
     """The usual sums and their scores, if there are so many runs that each recurs often."""
     if not (isinstance(statistic, Sums) and problem.family.countable) or problem.loss is None:
         return None
@@ -216,7 +219,7 @@ def _self_information(
         outcomes = np.zeros((runs, statistic.cells.reading.size))
         np.add.at(outcomes.T, problem.pairs.reading, drawn[0].T)
 
-    def of_pairs(family: Family, part: slice) -> Any:
+    def of_pairs(family: Family, part: slice) -> Real:
         factors = zip(scores.joint_factors(problem, family, length), drawn, strict=True)
         return sum(_once_each(problem, partial(scores.surprises, *f), d[part]) for f, d in factors)
 

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterator, Mapping
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from cmix._data.summaries import CLEAN, Summary, pick
-from cmix._typing import Array
+from cmix._typing import Array, Real
 from cmix.families.base import Family
 from cmix.families.poisson_background import PoissonBackground
 from cmix.pieces import log_density
@@ -76,7 +76,7 @@ def pair_cells(truth: Family, readings: Cells) -> Cells | None:
     return Cells(pick(rows, slice(None), kept), masses[kept] / masses.sum(), reading[kept])
 
 
-def _bulk(mean: Any, variance: Any, depth: Any) -> tuple[Any, Any]:
+def _bulk(mean: Real, variance: Real, depth: Real) -> tuple[Array, Array]:
     """Where a binomial or Poisson count ends. By Bernstein, each tail is under e^−depth."""
     margin = depth / 3 + np.sqrt(depth**2 / 9 + 2 * depth * variance)
     return np.maximum(np.floor(mean - margin), 0), np.ceil(mean + margin)

@@ -3,17 +3,21 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cmix._decision.losses import Squared
+from cmix._plan import Method
 from cmix._studies import Curve
 from cmix._typing import Array
 from cmix.families.base import Family
 from cmix.regret import scores
 from cmix.regret.problem import Problem
 from cmix.regret.statistics import DEPTH, Statistic, Sums
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 MAX_TERMS = 1e8
 INTEGRAL_TERMS = 1e3  # what one outcome counts for if it needs an integral over θ
@@ -26,10 +30,10 @@ _TINY = 1e-10  # a smaller regret may come from outcomes beyond DEPTH
 def exact(
     family: Family,
     truth: Family,
-    lengths: Any,
-    loss: Any = None,
-    method: str = "mixture",
-    **per_position: Any,
+    lengths: "ArrayLike",
+    loss: object = None,
+    method: Method = "mixture",
+    **per_position: object,
 ) -> Curve:
     """A denoiser's expected loss less the oracle's, per component, with no sampling error.
 

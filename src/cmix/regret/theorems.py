@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -23,7 +23,11 @@ from cmix.regret.problem import Problem
 from cmix.regret.rivals import Rivals, log_affinities, rivals_of
 from cmix.regret.statistics import DEPTH, Statistic
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
 _SUMMED_TERMS = 2e6  # beyond this many, a divergence is bounded instead of summed
+T = TypeVar("T")
 _ROUNDED_UP = 1 + 1e-12
 
 
@@ -61,7 +65,7 @@ class Bounds(dict[str, Array]):
 
 @np.errstate(all="ignore")
 def bounds(
-    family: Family, truth: Family, lengths: Any, loss: Any = None, **per_position: Any
+    family: Family, truth: Family, lengths: "ArrayLike", loss: object = None, **per_position: object
 ) -> Bounds:
     """Upper bounds on the mixture's regret per component, from the paper's theorems as corrected.
 
@@ -117,11 +121,11 @@ def bounds(
     return found
 
 
-def _each_length(function: Callable[[Problem, int], Any], problem: Problem) -> Array:
+def _each_length(function: Callable[[Problem, int], object], problem: Problem) -> Array:
     return np.array([function(problem, length) for length in problem.lengths.tolist()])
 
 
-def _by_design(function: Callable[[int], Any], problem: Problem) -> list[Any]:
+def _by_design(function: Callable[[int], T], problem: Problem) -> list[T]:
     """The function at each length, computed once if the per-position data are constant."""
     varies = any(c.ndim and len(c) > 1 for c in problem.per_position.values())
     once = cache(function)
