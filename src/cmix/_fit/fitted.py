@@ -61,7 +61,7 @@ class Fit(Stored):
         family: Family,
         method: str,
         tol: float | None,
-        axis: AxisLike,
+        axis: object,
         batch_shape: tuple[int, ...],
         required: tuple[str, ...],
         summary: Summary,

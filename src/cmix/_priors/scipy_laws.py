@@ -32,7 +32,7 @@ class ScipyLaw(Stored):
             self.distribution, _NEW_STYLE_NAMES.get(name, name) if self.new_style else name
         )
 
-    def log_density(self, x: Real) -> Array:
+    def log_density(self, x: Real) -> Any:
         """The log-pmf of a discrete law, the log-pdf of a continuous one."""
         law = self.distribution
         if not (hasattr(law, "kwds") and self.is_textbook()):
@@ -66,7 +66,7 @@ class ScipyLaw(Stored):
         x = np.r_[x.round() if self.discrete else x, self.bin_middles()]
         return tuple(f"{value:.8g}" for value in (*x, *self.log_density(x)))
 
-    def draw(self, size: int | Shape, rng: Generator) -> Array:
+    def draw(self, size: int | np.integer | Shape, rng: Generator) -> Array:
         """Samples of shape `size`, which includes the shape of the law's own parameters."""
         if not self.new_style:
             return self.distribution.rvs(size=size, random_state=rng)

@@ -82,7 +82,7 @@ def _own_method(value: object, name: str) -> FunctionType | None:
     return method if isinstance(method, FunctionType) else None
 
 
-def _in_brief(function: object) -> object:
+def _in_brief(function: Any) -> object:
     """cmix's own functions count by their names, so that a checkpoint outlives an upgrade."""
     ours = isinstance(function, FunctionType) and str(function.__module__).startswith("cmix.")
     return function.__name__ if ours else function

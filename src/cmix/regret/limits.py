@@ -1,5 +1,7 @@
 """Theorem 3: the regret that remains for ever when parameters are continuous."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from cmix._data.positions import Positions
@@ -10,11 +12,14 @@ from cmix.families.base import Family
 from cmix.regret.problem import Problem
 from cmix.regret.rivals import is_truth
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
 _SINGULAR = 1e-9  # the least share of the pairs' information that the readings must keep
 
 
 @np.errstate(all="ignore")
-def limit(family: Family, truth: Family, **per_position: object) -> float:
+def limit(family: Family, truth: Family, **per_position: "ArrayLike") -> float:
     """½ ln(det I_XY / det I_Y): the limit of the mixture's total self-information regret, in nats.
 
     It does not depend on the prior. Parameters with discrete priors are held at the truth's.
@@ -27,7 +32,7 @@ def limit(family: Family, truth: Family, **per_position: object) -> float:
     Raises:
         ValueError: If det I_Y is 0, so that the readings do not identify the parameters.
     """
-    sizes = [len(c) for c in per_position.values() if np.ndim(c) > bool(truth.replicates)]
+    sizes = [np.shape(c)[0] for c in per_position.values() if np.ndim(c) > bool(truth.replicates)]
     sizes = sizes or [np.size(c) for c in per_position.values() if np.size(c) != truth.replicates]
     longest = max([1, *sizes])
     problem = Problem(family, truth, longest, "self_information", "mixture", per_position)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -47,7 +47,8 @@ class Problem:
     ) -> None:
         _check_families(family, truth)
         check_call(family, "mixture" if callable(method) else method)
-        self.family, self.truth, self.method = family, truth, method
+        self.family, self.truth = family, truth
+        self.method: Any = method  # its users know whether it is a name or a callable
         self.lengths = check_lengths(lengths)
         whole_law = isinstance(loss, str) and loss == "self_information"
         if isinstance(loss, str) and not whole_law and loss not in NAMED:
@@ -63,7 +64,7 @@ class Problem:
             _check_alphabets(family, truth)
         self.per_position = _checked_per_position(family, truth, per_position, self.lengths.max())
 
-    def columns(self, family: Family, length: int) -> dict[str, Array]:
+    def columns(self, family: Family, length: int) -> dict[str, Any]:
         """The per-position data that `family` takes, for readings `[run, position]`."""
         return {
             name: column[None, :length] if column.ndim else column
