@@ -81,7 +81,7 @@ class Fit(Stored):
     @overload
     def denoise(
         self,
-        y: "ArrayLike",
+        y: object,
         loss: object = None,
         *,
         out: Array | None = None,
