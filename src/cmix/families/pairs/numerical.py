@@ -1,7 +1,178 @@
 """Any source through any channel, by integration over X."""
 
+import math
+from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
+
+import numpy as np
+
+from cmix import pieces
+from cmix._data.summaries import Summary
+from cmix._errors import ConvergenceError
+from cmix._typing import Array, Named, Real, Rows, Theta
+from cmix.families.pairs import summation
 from cmix.families.pairs.base import Pair
+from cmix.families.pairs.integration.factors import Factor, Transform
+from cmix.families.pairs.integration.integral import Integral
+from cmix.families.pairs.integration.modes import Modes, find_modes
+from cmix.families.pairs.integration.piece import Integrated, Laws
+from cmix.families.pairs.starting_points import starting_points
+from cmix.pieces import Piece
+
+_NARROW = 2**13  # roundings of its centre: a law any narrower is a point
+_NEGLIGIBLE = 1e-30  # the same, as a share of the width of all that it meets
 
 
 class Numerical(Pair):
-    pass
+    @np.errstate(all="ignore")
+    def log_likelihood(self, theta: Theta, rows: Rows) -> Array:
+        density, likelihood = self._factors(theta, rows)
+        if not density.size * likelihood.size:
+            return np.zeros(np.broadcast_shapes(density.shape, likelihood.shape))
+        if self.source.support.whole:
+            return summation.log_sums(density, likelihood, self.source.support)
+        return _Products(self, theta, rows, density, likelihood, moments=False).log_likelihood()
+
+    @np.errstate(all="ignore")
+    def conditional(self, theta: Theta, rows: Rows) -> list[Piece]:
+        density, likelihood = self._factors(theta, rows)
+        if not density.size * likelihood.size:
+            return [pieces.Normal(self.log_likelihood(theta, rows), 1.0)]
+        if self.source.support.whole:
+            return [summation.atoms(density, likelihood, self.source.support)]
+        return _Products(self, theta, rows, density, likelihood, moments=True).conditional()
+
+    def modes(self, summary: Summary) -> Sequence[Mapping[str, float]]:
+        return starting_points(self, summary)
+
+    def _factors(self, theta: Theta, rows: Rows) -> tuple[Factor, Factor]:
+        source, channel = self.source, self.channel
+        of_source, of_channel = self.split(theta)
+
+        def log_likelihood(arguments: Named, x: Array) -> Array:
+            both = SimpleNamespace(**arguments)
+            return channel.log_likelihood(both, both, x)
+
+        return (
+            Factor(
+                lambda arguments, x: source.log_density(SimpleNamespace(**arguments), x),
+                {name: getattr(of_source, name) for name in source.parameters},
+            ),
+            Factor(
+                log_likelihood,
+                {name: getattr(of_channel, name) for name in channel.parameters}
+                | {name: getattr(rows, name) for name in channel.columns},
+            ),
+        )
+
+
+class _Products:
+    """The integrals of a continuous X; and the members and readings that leave X only one value."""
+
+    def __init__(
+        self,
+        pair: Pair,
+        theta: Theta,
+        rows: Rows,
+        density: Factor,
+        likelihood: Factor,
+        moments: bool,
+    ) -> None:
+        self.pair, self.density, self.likelihood = pair, density, likelihood
+        self.transform = transform = Transform(pair.source.support)
+        members, readings = self._of_members(), self._of_readings(rows)
+
+        def narrow(own: Modes, other: Modes) -> Array:
+            beside = _NEGLIGIBLE * other.width.min(initial=1e300, where=other.width > 0)
+            least = _NARROW * transform.rounding(own.centre)
+            return own.width <= np.fmax(least, beside if beside < 1e260 else 0)
+
+        self.is_point = narrow(members, readings) | np.isnan(members.width)
+        self.is_exact = np.zeros(likelihood.size, bool)
+        self.is_exact |= likelihood.flat(pair.channel.is_exact(pair.split(theta)[1], rows)) > 0
+        if not pair.channel.columns["y"].domain.whole:
+            at_reading = np.isclose(transform.backward(readings.centre), self._y, 1e-9, 1e-290)
+            self.is_exact |= narrow(readings, members) & at_reading
+        self.points = self._centres if self._centres is not None else transform.backward(members.centre)
+        members.width[self.is_point] = 0
+        readings.width[readings.width == 0] = math.nan
+        readings.width[self.is_exact] = 0
+        self.integral = Integral(density, likelihood, transform, (members, readings), moments)
+
+    @property
+    def _y(self) -> Array:
+        return self.likelihood.arguments["y"]
+
+    @property
+    def _centres(self) -> Array | None:
+        centre = self.pair.source.centre
+        return self.density.arguments[centre] if centre else None
+
+    def _of_members(self) -> Modes:
+        transform, centres = self.transform, self._centres
+
+        def heights(which: Array, u: Array) -> Array:
+            x = transform.backward(u)
+            return self.density(which, x) + np.log(transform.slope(x))
+
+        guess = None if centres is None else transform.forward(centres)
+        modes = find_modes(heights, self.density.size, transform, guess, None)
+        if guess is not None:
+            modes.width[(guess < transform.ends[0]) | (guess > transform.ends[1]) | np.zeros(modes.width.size, bool)] = 0
+        elif np.isnan(modes.width).any():
+            raise ConvergenceError(
+                f"{type(self.pair.source).__name__}.log_density is −inf or NaN wherever it was "
+                "tried; narrow the source's support, or name the parameter that is its centre"
+            )
+        return modes
+
+    def _of_readings(self, rows: Rows) -> Modes:
+        transform, likelihood, channel = self.transform, self.likelihood, self.pair.channel
+        centre: Real | None = None
+        width: Real | None = None
+        if (rough := channel.rough(rows)) is not None:
+            estimate, error = map(likelihood.flat, rough)
+            margin = np.minimum(error, (transform.high / 2 - transform.low / 2) / 2) / 2
+            estimate = np.clip(estimate, transform.low + margin, transform.high - margin)
+            centre = np.nan_to_num(transform.forward(estimate), posinf=0, neginf=0)
+            width = np.where(error < math.inf, error / transform.slope(estimate), math.inf)
+        elif not channel.columns["y"].domain.whole:
+            centre = np.nan_to_num(transform.forward(self._y), posinf=0, neginf=0)
+        return find_modes(
+            lambda which, u: likelihood(which, transform.backward(u)),
+            likelihood.size,
+            transform,
+            centre,
+            width,
+        )
+
+    def _special(self) -> tuple[Array, Array, Array]:
+        """Where X has only one value; that value; and the log-likelihood there."""
+        density, likelihood, support = self.density, self.likelihood, self.pair.source.support
+        members = np.arange(density.size).reshape(density.shape)
+        rows = np.arange(likelihood.size).reshape(likelihood.shape)
+        points = np.broadcast_to(self.points, density.size)[members]
+        y = np.broadcast_to(self._y, likelihood.size)[rows]
+        is_point, is_exact = self.is_point[members], self.is_exact[rows]
+        of_exact = np.where(support.excludes(y), -math.inf, density(members, np.asarray(y)))
+        read = is_exact & (~is_point | np.isfinite(of_exact))
+        found = np.where(read, of_exact, likelihood(rows, np.asarray(points)))
+        found = np.where(np.isnan(found), -math.inf, found)
+        return is_point | is_exact, np.where(read, y, points), found
+
+    def log_likelihood(self) -> Array:
+        found = self.integral.result(0)
+        if self.is_point.any() or self.is_exact.any():
+            special, _, own = self._special()
+            return np.where(special, own, found)
+        return found
+
+    def conditional(self) -> list[Piece]:
+        allowed = self.integral.result(0) > -math.inf
+        weight = 1.0 if allowed.all() else 1.0 * allowed
+        spread = Integrated(Laws(self.integral), np.asarray(self.integral.tiles.places), weight)
+        if not (self.is_point.any() or self.is_exact.any()):
+            return [spread]
+        special, at, own = self._special()
+        # A `Point` would be taken for a null.
+        return [spread, pieces.Normal(at, np.zeros(special.shape), 1.0 * (special & (own > -math.inf)))]

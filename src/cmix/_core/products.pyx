@@ -1,0 +1,401 @@
+"""Integrals of the products of A functions with B others, from their logarithms on shared panels.
+
+The rule is Gauss–Lobatto's. Its nodes include a panel's ends, so no step or steep flank can hide
+between two panels. The two highest Legendre coefficients of a product show its error.
+"""
+
+import numpy as np
+
+from libc.math cimport INFINITY, fabs, sqrt
+from libc.stdlib cimport free, malloc
+
+from cmix._core.parallel cimport run
+from cmix._core.vector_math cimport small_integer, to_bits, vector_exp, vector_log
+
+cdef extern from *:
+    "CMIX_VECTORISE(tile_task)"
+    void tile_task_vectorised(void*, Py_ssize_t, int) noexcept nogil
+
+cdef enum:
+    N = 16  # nodes of a panel
+    LANES = 64  # the most that B can be
+
+NODES, MOST_LANES = N, LANES
+
+cdef const double TOLERANCE = 1e-9  # of one panel, as a share of the integral
+cdef const double FAINT = 1e-200  # below this, a sum of scaled products may have underflowed
+cdef const double UNRESOLVED = 0.03  # the roughness past which a sum may be far too large
+cdef const double NOWHERE = -1e300  # stands for ln 0, so that differences are not NaN
+
+cdef struct Job:
+    const double* first  # (P, N, A)
+    const double* second  # (P, N, B)
+    const double* x  # (P, N)
+    const double* noise  # (P,)
+    const double* rule  # (3, N)
+    const Py_ssize_t* starts  # (T + 1,)
+    double* state  # (T, A, M, B)
+    double* table  # (P, A, M, B)
+    double* edges  # (T, 2)
+    Py_ssize_t* parts  # (P,)
+    Py_ssize_t A, B, M
+    bint out_of_memory
+
+# Functions on a tile's panels, each as its greatest logarithm and its values relative to that.
+cdef struct Scaled:
+    double* top
+    double* values
+
+# What the panels make together, for B products. Masses are in units of e^level.
+cdef struct Pool:
+    double mass[LANES]
+    double mean[LANES]
+    double sd[LANES]
+
+
+cdef inline bint scale(const double* logs, Py_ssize_t n, double* top, double* out) noexcept nogil:
+    """Scales n functions on one panel. True if one has a peak that the nodes barely touch."""
+    cdef double best[LANES]
+    cdef double value
+    cdef Py_ssize_t i, j, hidden = 0
+    for i in range(n):
+        best[i] = NOWHERE
+    for j in range(N):
+        for i in range(n):
+            value = logs[j * n + i]
+            best[i] = value if (value > best[i]) & (value < INFINITY) else best[i]
+    for i in range(n):
+        top[i] = best[i]
+    for j in range(N):
+        for i in range(n):
+            value = logs[j * n + i]
+            out[j * n + i] = value - best[i] if value < INFINITY else -INFINITY
+    for i in range(n, (N - 1) * n):
+        value = min(out[i] - out[i - n], out[i] - out[i + n])
+        hidden += value > 1 + 1e-9 * fabs(logs[i])
+    for i in range(N * n):
+        out[i] = vector_exp(out[i])
+    return hidden > 0
+
+
+cdef inline void integrate(
+    const double* weights, const double* values, Py_ssize_t n, double* total, double* error
+) noexcept nogil:
+    """Applies a rule and its two null rules, (3, N), to n columns of values."""
+    cdef double totals[LANES]
+    cdef double errors[LANES]
+    cdef double value, whole, even, odd
+    cdef Py_ssize_t i, j
+    for i in range(n):
+        whole = even = odd = 0
+        for j in range(N):
+            value = values[j * n + i]
+            whole += weights[j] * value
+            even += weights[N + j] * value
+            odd += weights[2 * N + j] * value
+        totals[i], errors[i] = whole, fabs(even) + fabs(odd)
+    for i in range(n):
+        total[i] = totals[i]
+    for i in range(n):
+        error[i] = errors[i]
+
+
+cdef inline void one_panel(
+    const Job* job, Py_ssize_t p, const double* factor, const double* values, Py_ssize_t n,
+    double* out, double* roughness
+) noexcept nogil:
+    """The mass, and perhaps the mean and sd, of `factor` times each of n columns of values."""
+    cdef double weights[3 * N]
+    cdef double place[N]
+    cdef double first[LANES]
+    cdef double second[LANES]
+    cdef double error[LANES]
+    cdef double low = job.x[p * N], span = job.x[p * N + N - 1] - low, inverse, mean
+    cdef Py_ssize_t i, j, B = job.B
+    for i in range(3):
+        for j in range(N):
+            weights[i * N + j] = job.rule[i * N + j] * factor[j]
+    integrate(weights, values, n, out, error)
+    for i in range(n):
+        roughness[i] = error[i] / (out[i] + 1e-300)
+    if job.M == 1:
+        return
+    for j in range(N):
+        place[j] = (job.x[p * N + j] - low) / span if span > 0 else 0
+    for i in range(3):
+        for j in range(N):
+            weights[i * N + j] *= place[j]
+    integrate(weights, values, n, first, error)
+    for i in range(3):
+        for j in range(N):
+            weights[i * N + j] *= place[j]
+    integrate(weights, values, n, second, error)
+    for i in range(n):
+        roughness[i] = max(roughness[i], 0.03 * error[i] / (second[i] + 1e-300))
+    for i in range(n):
+        inverse = 1 / (out[i] + 1e-300)
+        mean = first[i] * inverse
+        first[i], second[i] = low + span * mean, span * sqrt(fabs(second[i] * inverse - mean * mean))
+    for i in range(n):
+        out[B + i] = first[i]
+    for i in range(n):
+        out[2 * B + i] = second[i]
+
+
+cdef inline double in_logs(
+    const Job* job, Py_ssize_t p, Py_ssize_t a, Py_ssize_t b, double* out, double* roughness
+) noexcept nogil:
+    """`one_panel` for one product whose factors slope steeply against each other; its level."""
+    cdef double logs[N]
+    cdef double ones[N]
+    cdef double top = NOWHERE, bottom = INFINITY, noise
+    cdef Py_ssize_t j
+    for j in range(N):
+        logs[j] = job.first[(p * N + j) * job.A + a] + job.second[(p * N + j) * job.B + b]
+        logs[j] = logs[j] if logs[j] < INFINITY else -INFINITY
+        top, bottom = max(top, logs[j]), min(bottom, logs[j])
+    for j in range(N):
+        logs[j], ones[j] = vector_exp(logs[j] - top), 1
+    one_panel(job, p, ones, logs, 1, out, roughness)
+    noise = 2e-15 * fabs(top)
+    roughness[0] = 0 if top - bottom < 100 * noise else roughness[0] - min(noise, 0.3)
+    return top
+
+
+cdef inline void pool(
+    const Job* job, const double* state, const double* table, Py_ssize_t count,
+    const double* masses, Pool* out
+) noexcept nogil:
+    """Joins `count` panels and, after them, the state. `masses` is (count + 1, B)."""
+    cdef double heaviest[LANES]
+    cdef double origin[LANES]
+    cdef double unit[LANES]
+    cdef double share[LANES]
+    cdef double mass, z, s
+    cdef const double* row
+    cdef Py_ssize_t i, p, B = job.B, step = job.A * job.M * B
+    cdef Pool sums
+    for i in range(B):
+        sums.mass[i] = sums.mean[i] = sums.sd[i] = heaviest[i] = origin[i] = unit[i] = 0
+    for p in range(count + 1):
+        for i in range(B):
+            sums.mass[i] += masses[p * B + i]
+    if job.M > 1:
+        for i in range(B):
+            share[i] = 1 / (sums.mass[i] + 1e-300)
+        for p in range(count + 1):
+            row = table + p * step if p < count else state
+            for i in range(B):
+                mass, z = masses[p * B + i], row[B + i]
+                origin[i] = z if mass > heaviest[i] else origin[i]
+                heaviest[i] = max(mass, heaviest[i])
+        for p in range(count + 1):
+            row = table + p * step if p < count else state
+            for i in range(B):
+                mass, z = masses[p * B + i] * share[i], row[B + i] - origin[i]
+                sums.mean[i] += mass * z
+                unit[i] += mass * (fabs(z) + row[2 * B + i])
+        for i in range(B):  # squares are taken in this unit, since they might overflow
+            sums.mean[i], unit[i] = sums.mean[i] + origin[i], 1 / (unit[i] + 1e-300)
+        for p in range(count + 1):
+            row = table + p * step if p < count else state
+            for i in range(B):
+                mass = masses[p * B + i] * share[i]
+                z = min(fabs(row[B + i] - sums.mean[i]) * unit[i], 1e300)
+                s = min(row[2 * B + i] * unit[i], 1e300)
+                sums.sd[i] += (mass * z) * z + (mass * s) * s
+        for i in range(B):
+            sums.sd[i] = sqrt(sums.sd[i]) / unit[i]
+    out[0] = sums
+
+
+cdef inline double importance(double share, double distance) noexcept nogil:
+    """How much a share of the mass matters, so many standard deviations from the mean."""
+    distance = min(distance, 1e150)
+    return share + (0.01 * share * distance) * distance
+
+
+cdef inline void judge(
+    Job* job, Py_ssize_t tile, Py_ssize_t a, const Scaled* first, const Scaled* second,
+    double* level, double* scratch
+) noexcept nogil:
+    """Sums the products of one first function, and marks the panels that are too rough for them.
+
+    Their masses are left in units of e^level, which is about the greatest of them.
+    """
+    cdef Py_ssize_t start = job.starts[tile], count = job.starts[tile + 1] - start
+    cdef Py_ssize_t A = job.A, B = job.B, step = A * job.M * B, i, j, p, faint = 0, bad, worse
+    cdef double* table = job.table + start * step + a * job.M * B
+    cdef const double* state = job.state + tile * step + a * job.M * B
+    cdef double* tops = scratch
+    cdef double* rough = tops + count * B
+    cdef double* trusted = rough + count * B
+    cdef double* row
+    cdef double factor[N]
+    cdef double best[LANES]
+    cdef double weight[LANES]
+    cdef double value, mass, top, r
+    cdef bint fails
+    cdef Pool whole
+
+    for i in range(B):
+        best[i] = max(state[i], NOWHERE)
+    for p in range(count):
+        for j in range(N):
+            factor[j] = first.values[(p * N + j) * A + a]
+        row, top = table + p * step, first.top[p * A + a]
+        one_panel(job, start + p, factor, second.values + p * N * B, B, row, rough + p * B)
+        for i in range(B):
+            tops[p * B + i] = top + second.top[p * B + i]
+        for i in range(B):
+            rough[p * B + i] -= 2e-15 * (fabs(top) + fabs(tops[p * B + i]))
+        for i in range(B):
+            value = tops[p * B + i] + 0.6931471805599453 * (small_integer(to_bits(row[i]) >> 52) - 1023)
+            best[i] = value if (row[i] > FAINT) & (value > best[i]) else best[i]
+            faint += row[i] <= FAINT
+    for p in range(count if faint else 0):
+        row = table + p * step
+        for i in range(B):
+            if row[i] <= FAINT and tops[p * B + i] - best[i] > 380:
+                tops[p * B + i] = in_logs(job, start + p, a, i, row + i, rough + p * B + i)
+                best[i] = max(best[i], tops[p * B + i])
+
+    for p in range(count):
+        row = table + p * step
+        for i in range(B):
+            weight[i] = row[i] * vector_exp(min(tops[p * B + i] - best[i], 500.0))
+        for i in range(B):
+            row[i] = weight[i]
+        for i in range(B):
+            trusted[p * B + i] = weight[i] * (1e-5 if rough[p * B + i] > UNRESOLVED else 1)
+    for i in range(B):
+        level[i] = best[i]
+    for i in range(B):
+        trusted[count * B + i] = vector_exp(state[i] - best[i])
+    pool(job, state, table, count, trusted, &whole)
+    for i in range(B):
+        whole.mass[i], whole.sd[i] = 1 / (whole.mass[i] + 1e-300), 1 / (whole.sd[i] + 1e-300)
+
+    for p in range(count):
+        row, bad, worse, top = table + p * step, 0, 0, job.noise[start + p]
+        for i in range(B):
+            weight[i] = row[i] * whole.mass[i]
+        if job.M > 1:
+            for i in range(B):
+                value = (fabs(row[B + i] - whole.mean[i]) + row[2 * B + i]) * whole.sd[i]
+                weight[i] = importance(weight[i], value)
+        # The error is at most the roughness to the power 1.5; and to the power 2, if all is smooth.
+        for i in range(B):
+            r, mass = rough[p * B + i] - top, weight[i]
+            fails = mass * mass * r * r * r > TOLERANCE * TOLERANCE
+            bad += fails
+            worse += fails & (r > UNRESOLVED)
+        job.parts[start + p] = max(job.parts[start + p], 4 if worse else 2 if bad else 0)
+
+    for p in range(2):
+        j = (start + count) * N - 1 if p else start * N
+        top, bad = job.first[j * A + a], 0
+        for i in range(B):
+            mass = vector_exp(top + job.second[j * B + i] - best[i]) * whole.mass[i]
+            value = fabs(job.x[j] - whole.mean[i]) * whole.sd[i] if job.M > 1 else 0
+            bad += importance(mass, value) > 0.01 * TOLERANCE
+        job.edges[2 * tile + p] += bad
+
+
+cdef inline void accept(
+    Job* job, Py_ssize_t tile, Py_ssize_t a, const double* level, double* masses
+) noexcept nogil:
+    """Adds the panels that need no parting to the state, and makes their masses shares of it."""
+    cdef Py_ssize_t start = job.starts[tile], count = job.starts[tile + 1] - start
+    cdef Py_ssize_t B = job.B, step = job.A * job.M * B, i, p
+    cdef double* table = job.table + start * step + a * job.M * B
+    cdef double* state = job.state + tile * step + a * job.M * B
+    cdef double kept
+    cdef Pool whole
+    for p in range(count):
+        kept = job.parts[start + p] == 0
+        for i in range(B):
+            masses[p * B + i] = table[p * step + i] * kept
+    for i in range(B):
+        masses[count * B + i] = vector_exp(state[i] - level[i])
+    pool(job, state, table, count, masses, &whole)
+    for i in range(B):
+        state[i] = level[i] + vector_log(whole.mass[i])
+    if job.M > 1:
+        for i in range(B):
+            state[B + i], state[2 * B + i] = whole.mean[i], whole.sd[i]
+
+
+cdef void tile_task "tile_task"(void* data, Py_ssize_t tile, int _thread) noexcept nogil:
+    cdef Job* job = <Job*>data
+    cdef Py_ssize_t start = job.starts[tile], count = job.starts[tile + 1] - start
+    cdef Py_ssize_t A = job.A, B = job.B, a, p
+    cdef Py_ssize_t size = count * (N + 1) * (A + B) + A * B + (3 * count + 1) * B
+    cdef double* memory = <double*>malloc(8 * size)
+    cdef Scaled first, second
+    cdef bint hidden
+    if not memory:
+        job.out_of_memory = True
+        return
+    first.top, first.values = memory, memory + count * A
+    second.top = first.values + count * N * A
+    second.values = second.top + count * B
+    cdef double* levels = second.values + count * N * B
+    for p in range(count):
+        hidden = scale(
+            job.first + (start + p) * N * A, A, first.top + p * A, first.values + p * N * A
+        )
+        hidden |= scale(
+            job.second + (start + p) * N * B, B, second.top + p * B, second.values + p * N * B
+        )
+        job.parts[start + p] = 4 * (hidden and job.noise[start + p] < 1e-3)
+    for a in range(A):
+        judge(job, tile, a, &first, &second, levels + a * B, levels + A * B)
+    for a in range(A):
+        accept(job, tile, a, levels + a * B, levels + A * B)
+    free(memory)
+
+
+def add_panels(
+    const double[:, :, ::1] first,
+    const double[:, :, ::1] second,
+    const double[:, ::1] x,
+    const double[::1] noise,
+    const double[:, ::1] rule,
+    const Py_ssize_t[::1] starts,
+    double[:, :, :, ::1] state,
+):
+    """Adds to the integrals of T tiles those of their P panels that are fine enough.
+
+    Args:
+        first: The logarithms of A functions at the nodes, (P, N, A). NaN counts as −inf.
+        second: Those of B others, (P, N, B). One of the two includes the panel's half-width.
+        x: The nodes, (P, N).
+        noise: The roughness of each panel that rounding explains.
+        rule: The weights, and two null rules.
+        starts: Tile t has the panels from `starts[t]` to `starts[t + 1]`, in order; at least one.
+        state: Each product's log-integral, and if M is 3 its mean and sd, (T, A, M, B).
+
+    Returns:
+        Into how many parts to cut each panel that was not added, or 0; whether mass may lie beyond
+        each tile's lowest and highest node, (T, 2); and each panel's own relative mass, mean and
+        sd, (P, A, M, B).
+    """
+    cdef Py_ssize_t panels = x.shape[0], tiles = state.shape[0]
+    cdef Job job
+    job.A, job.M, job.B = state.shape[1], state.shape[2], state.shape[3]
+    if max(job.A, job.B) > LANES:
+        raise ValueError(f"a tile has at most {LANES} functions on each side")
+    results = np.empty(panels, np.intp), np.zeros((tiles, 2)), np.empty((panels, job.A, job.M, job.B))
+    cdef Py_ssize_t[::1] parts = results[0]
+    cdef double[:, ::1] edges = results[1]
+    cdef double[:, :, :, ::1] table = results[2]
+    job.first, job.second, job.x = &first[0, 0, 0], &second[0, 0, 0], &x[0, 0]
+    job.noise, job.rule, job.starts = &noise[0], &rule[0, 0], &starts[0]
+    job.state, job.table, job.edges = &state[0, 0, 0, 0], &table[0, 0, 0, 0], &edges[0, 0]
+    job.parts, job.out_of_memory = &parts[0], False
+    cdef double each = N * (job.A + job.B) + 2.0 * job.M * job.A * job.B
+    run(tile_task_vectorised, &job, tiles, panels * each)
+    if job.out_of_memory:
+        raise MemoryError
+    return results

@@ -1,0 +1,59 @@
+"""Guesses at the parameters of a pair that has no closed form, from the moments of its readings."""
+
+import math
+from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
+
+import numpy as np
+
+from cmix import sources
+from cmix._data.moments import sample_of
+from cmix._data.summaries import Summary
+from cmix._typing import Array
+from cmix.families.pairs.base import Pair
+
+_OUTLYING = 8  # times the median distance from the median, beyond which estimates are clipped
+
+
+def starting_points(pair: Pair, summary: Summary) -> Sequence[Mapping[str, float]]:
+    """For a built-in source, the member with X's rough mean and standard deviation."""
+    sample = sample_of(summary)
+    with np.errstate(all="ignore"):
+        rough = pair.channel.rough(SimpleNamespace(**sample.rows))
+        if rough is None or not sample.counts.size:
+            return ()
+        counts, estimates, errors = (a[0] for a in np.broadcast_arrays(sample.counts, *rough))
+        if not (used := (errors < math.inf) & (counts > 0)).any():
+            return ()
+        guess = _matched(pair.source, *_moments(counts[used], estimates[used], errors[used]))
+    sound = {name: float(value) for name, value in guess.items() if math.isfinite(value)}
+    free = {name: value for name, value in sound.items() if name in pair.priors}
+    return [free] if free and len(sound) == len(guess) and len(free) == len(pair.priors) else ()
+
+
+def _moments(counts: Array, estimates: Array, errors: Array) -> tuple[np.float64, np.float64]:
+    """X's mean and standard deviation. Outliers and very imprecise readings count for less."""
+    centre = np.median(estimates)
+    unit = max(np.median(np.abs(estimates - centre)), np.median(errors)) or 1.0
+    z, errors = ((estimates - centre) / unit).clip(-_OUTLYING, _OUTLYING), errors / unit
+    weights = counts / (1 + (errors / 3) ** 2) ** 2
+    mean = np.average(z, weights=weights)
+    spread, noise = (np.average(v**2, weights=weights) for v in (z - mean, errors))
+    return centre + unit * mean, unit * np.sqrt(max(spread - noise, (spread + noise) / 50))
+
+
+def _matched(source: sources.Source, mean: np.float64, sd: np.float64) -> dict[str, np.float64]:
+    if isinstance(source, sources.Normal):
+        return {"mean": mean, "scale": sd}
+    if isinstance(source, sources.Laplace | sources.StudentT):
+        return {"mean": mean, "scale": sd / math.sqrt(2), "tails": np.float64(4)}
+    mean = max(mean, sd / 4)
+    if isinstance(source, sources.Gamma):
+        return {"mean": mean, "shape": (mean / sd) ** 2}
+    if isinstance(source, sources.LogNormal):
+        variance = np.log1p((sd / mean) ** 2)
+        return {"median": mean * np.exp(-variance / 2), "sigma": np.sqrt(variance)}
+    if isinstance(source, sources.Beta):
+        mean = np.clip(mean, min(sd / 4, 0.5), max(1 - sd / 4, 0.5))
+        return {"mean": mean, "concentration": np.maximum(mean / sd * (1 - mean) / sd - 1, 0.3)}
+    return {}
