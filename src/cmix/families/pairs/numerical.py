@@ -93,7 +93,9 @@ class _Products:
         if not pair.channel.columns["y"].domain.whole:
             at_reading = np.isclose(transform.backward(readings.centre), self._y, 1e-9, 1e-290)
             self.is_exact |= narrow(readings, members) & at_reading
-        self.points = self._centres if self._centres is not None else transform.backward(members.centre)
+        self.points = (
+            self._centres if self._centres is not None else transform.backward(members.centre)
+        )
         members.width[self.is_point] = 0
         readings.width[readings.width == 0] = math.nan
         readings.width[self.is_exact] = 0
@@ -118,7 +120,11 @@ class _Products:
         guess = None if centres is None else transform.forward(centres)
         modes = find_modes(heights, self.density.size, transform, guess, None)
         if guess is not None:
-            modes.width[(guess < transform.ends[0]) | (guess > transform.ends[1]) | np.zeros(modes.width.size, bool)] = 0
+            modes.width[
+                (guess < transform.ends[0])
+                | (guess > transform.ends[1])
+                | np.zeros(modes.width.size, bool)
+            ] = 0
         elif np.isnan(modes.width).any():
             raise ConvergenceError(
                 f"{type(self.pair.source).__name__}.log_density is −inf or NaN wherever it was "
@@ -175,4 +181,7 @@ class _Products:
             return [spread]
         special, at, own = self._special()
         # A `Point` would be taken for a null.
-        return [spread, pieces.Normal(at, np.zeros(special.shape), 1.0 * (special & (own > -math.inf)))]
+        return [
+            spread,
+            pieces.Normal(at, np.zeros(special.shape), 1.0 * (special & (own > -math.inf))),
+        ]

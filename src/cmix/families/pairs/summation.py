@@ -57,7 +57,9 @@ def _values(density: Factor, likelihood: Factor, support: Domain) -> Array:
     low, high = math.ceil(max(support.low, -(2.0**53))), math.floor(min(support.high, 2.0**53))
     if high - low < _FEW:
         return np.arange(low, high + 1.0)
-    sizes = np.rint(np.concatenate([np.arange(16), 16 * 1.25 ** np.arange(24), 4e3 * 3.0 ** np.arange(27)]))
+    sizes = np.rint(
+        np.concatenate([np.arange(16), 16 * 1.25 ** np.arange(24), 4e3 * 3.0 ** np.arange(27)])
+    )
     # A channel may allow only X near its reading, or on one side of it.
     near = np.rint(np.quantile(likelihood.arguments["y"], [0, 0.5, 1]))
     tried = np.concatenate([sizes, -sizes, near, [low, high]])

@@ -77,7 +77,9 @@ class Integral:
                 later += _parted(some, parts)
                 if edges.any():
                     outermost = np.column_stack([some.low[starts[:-1]], some.high[starts[1:] - 1]])
-                    later += self._widened(tiles, (edges > 0) & (outermost == self._reach[tiles]), depth)
+                    later += self._widened(
+                        tiles, (edges > 0) & (outermost == self._reach[tiles]), depth
+                    )
             if not later:
                 return accepted
             panels = Panels.join(later)
@@ -101,7 +103,9 @@ class Integral:
             points[:, 0] = self._reach[some, side]
             points = (np.maximum, np.minimum)[side](points, end)
             done = points[:, -1:] == end
-            points = np.hstack([points, points[:, -1:] + sign * done * self.transform.bounded[side]])
+            points = np.hstack(
+                [points, points[:, -1:] + sign * done * self.transform.bounded[side]]
+            )
             self._reach[some, side] = np.where(done[:, 0], math.nan, points[:, -1])
             yield Panels.between(some, points[:, ::sign])
 

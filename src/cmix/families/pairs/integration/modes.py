@@ -47,7 +47,9 @@ def find_modes(
         if width is not None:
             left = _check(safe, modes, left, width)
         if left.size:
-            left = _check(safe, modes, left, _width(safe, left, modes.centre[left], transform), True)
+            left = _check(
+                safe, modes, left, _width(safe, left, modes.centre[left], transform), True
+            )
     if left.size:
         found = _search(safe, left, transform)
         left, found = left[~np.isnan(found)], found[~np.isnan(found)]
@@ -94,7 +96,9 @@ def _search(heights: Heights, which: Array, transform: Transform) -> Array:
         return np.sign(v) * np.exp(np.abs(v) + _LEAST)
 
     # A logarithm leads towards its mode from as far as rounding lets it, which is a factor of e^36.
-    sizes = np.concatenate([np.arange(-690, -24, 18), np.arange(-24, 24, 3), np.arange(24, 690, 18)])
+    sizes = np.concatenate(
+        [np.arange(-690, -24, 18), np.arange(-24, 24, 3), np.arange(24, 690, 18)]
+    )
     scan = np.concatenate([_LEAST - sizes[::-1], sizes - _LEAST]) if transform.identity else sizes
     grid = np.broadcast_to(scan[:, None], (scan.size, which.size))
     values = heights(which, place(scan[:, None] + 0.0))

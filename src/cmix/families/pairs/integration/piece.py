@@ -60,7 +60,9 @@ class Laws:
         moments *= scale
         above = np.zeros_like(masses)
         np.cumsum(masses[:, :0:-1], axis=1, out=above[:, -2::-1])
-        return _Sums(panels, starts, masses.cumsum(1, out=masses), above, moments.cumsum(1, out=moments))
+        return _Sums(
+            panels, starts, masses.cumsum(1, out=masses), above, moments.cumsum(1, out=moments)
+        )
 
     def log_density(self, which: Array, x: Array) -> Array:
         members, rows = self._functions(which)

@@ -63,7 +63,9 @@ class Tiles(NamedTuple):
     panels: Panels
 
 
-def tiles_of(shapes: tuple[Shape, Shape], modes: tuple[Modes, Modes], transform: Transform) -> Tiles:
+def tiles_of(
+    shapes: tuple[Shape, Shape], modes: tuple[Modes, Modes], transform: Transform
+) -> Tiles:
     """Tiles that cover the broadcast of the source's functions with the channel's."""
     shape = np.broadcast_shapes(*shapes)
     padded = [(1,) * (len(shape) - len(own)) + own for own in shapes]
@@ -74,7 +76,9 @@ def tiles_of(shapes: tuple[Shape, Shape], modes: tuple[Modes, Modes], transform:
 
     steps = [_steps(own) for own in modes]
     points = _points(modes, steps)
-    indices = [np.arange(math.prod(s)).reshape(s).transpose(axes).reshape(batch, -1) for s in padded]
+    indices = [
+        np.arange(math.prod(s)).reshape(s).transpose(axes).reshape(batch, -1) for s in padded
+    ]
     sizes = _sizes([own[index[0]] for own, index in zip(points, indices, strict=True)])
     (members, of_member), (rows, of_row) = map(_grouped, indices, modes, steps, sizes)
     (_, across, k), (_, along, r) = members.shape, rows.shape
