@@ -1,7 +1,7 @@
 """Seeded data that no model here made, and their evidence by a dense grid of NumPy's and SciPy's.
 
 The grid starts wide and even, with a line through every reading on the axis of `mean`. Lines are
-then added beside every local maximum of each axis's profile, and wherever much mass lies.
+then added beside every local maximum, and wherever much mass lies.
 """
 
 from types import SimpleNamespace
@@ -228,14 +228,25 @@ class DenseGrid:
                 density = np.trapezoid(density, self.lines[other], axis=other)
         return density
 
+    @np.errstate(invalid="ignore")
+    def _summits(self):
+        """The local maxima that the grid does not resolve, and that may yet rise to the top."""
+        heights, tops, gain = self.heights, True, 0
+        for axis in range(heights.ndim):
+            left, right = heights - np.roll(heights, 1, axis), heights - np.roll(heights, -1, axis)
+            inner = np.indices(heights.shape, sparse=True)[axis] % (heights.shape[axis] - 1) > 0
+            tops = tops & (~inner | (left >= 0) & (right >= 0))
+            gain = gain + inner * np.maximum(left, right)
+        return (
+            tops & (gain > (0.6 if self.weighted else 0.02)) & (heights + gain > heights.max() - 9)
+        )
+
     def _refine(self, axis):
         line = self.lines[axis]
+        summit = self._summits().any(axis=tuple(set(range(len(self.lines))) - {axis}))
         profile = np.moveaxis(self.heights, axis, 0).reshape(len(line), -1).max(axis=1)
-        rises = np.diff(profile)
-        drops = np.maximum(rises[:-1], -rises[1:])
-        summit = (rises[:-1] > 0) & (rises[1:] < 0) & (drops > (0.3 if self.weighted else 0.01))
-        summit &= profile[1:-1] + 3 * drops > profile.max() - 30
-        wanted = np.r_[summit, False] | np.r_[False, summit]
+        summit &= np.abs(np.diff(profile, 2, prepend=profile[0], append=profile[-1])) > 0.002
+        wanted = summit[1:] | summit[:-1]
         if self.weighted:
             density = self.marginal(axis)
             shares = (density[1:] + density[:-1]) * np.diff(line)

@@ -7,8 +7,6 @@ from cmix._inference.continuous.node_reduction import reduce_nodes, skeleton, wi
 from cmix._inference.continuous.plugin import maximise, maximise_each
 from cmix._inference.continuous.search import locate
 
-thin = reduce_nodes
-
 __all__ = [
     "Marginal",
     "integrate",

@@ -117,25 +117,13 @@ def _find(
     height = target.likelihood_at if plugin else target.log_posterior
     enough, rounds = (1e-6, 2000) if plugin and not rough else (1e-2, 100)
     cells, guessed = np.arange(target.cells), all(guesses)
-    starts = _guessed_starts(target, guesses, medians=scan and not plugin)
+    starts = _guessed_starts(target, guesses, medians=scan)
     if starts.shape[2] > _MOST_STARTS:
         starts = _ranked(height, starts, cells, range(_MOST_STARTS))
     if scan and not guessed:
         starts = np.concatenate([starts, _spread(target, height, cells, 16 if plugin else 8)], 2)
     modes = climb(target, height, starts, cells, enough, rounds)
-
-    def extended(modes: Modes, starts: Array, cells: Array) -> Modes:
-        again = climb(target, height, starts, cells, enough, rounds)
-        modes = modes.take(~np.isin(modes.cells, cells)).joined(again)
-        return modes.take(modes.cells.argsort(kind="stable"))
-
-    if plugin and guessed and scan:  # a guess may have led onto a plateau
-        level = np.flatnonzero(~modes.highest().sharp(target))
-        if level.size:
-            ends = modes.points.reshape(starts.shape)[:, level]
-            starts = np.concatenate([ends, _spread(target, height, level, 4)], axis=2)
-            modes = extended(modes, starts, level)
-    scanned = np.full(target.cells, -np.inf)  # the height of the mode that was
+    scanned = np.full(target.cells, -np.inf)  # the heights of the modes already scanned
     for _ in range(_SCANS if scan else 0):
         tops = modes.highest()
         higher, scanned = tops.heights > scanned + 0.1, tops.heights
@@ -145,7 +133,9 @@ def _find(
             at = _off_plateaus(target, some, _OFF_PLATEAU) if plugin else some.points
             found = scan_profiles(target, plugin, at, some.sds(), some.heights, some.cells)
             if found.heights.max() > -np.inf and (more := _unexplained(found, some.cells, modes)):
-                modes = extended(modes, *more)
+                again = climb(target, height, *more, enough, rounds)
+                modes = modes.take(~np.isin(modes.cells, more[1])).joined(again)
+                modes = modes.take(modes.cells.argsort(kind="stable"))
         if modes is before:
             break
     return modes
