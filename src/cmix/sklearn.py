@@ -82,7 +82,7 @@ class Denoiser(_base.TransformerMixin, _base.BaseEstimator):  # type: ignore[nam
                     "Scorers and cross_val_predict cannot: make it a column of X, and use "
                     f"Denoiser(family, per_position={{{absent[0]!r}: column}})"
                 )
-            return _plain(self.fit_.denoise(readings, self.loss, **columns))
+            return _plain(self.fit_.denoise(readings, self.loss, out=None, **columns))
 
     def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> Array:
         """The names of the columns of readings."""
