@@ -135,3 +135,22 @@ def test_dasks_processes_keep_the_law():
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         found = lazy.compute(scheduler="processes", pool=pool)
     assert_allclose(found, cmix.denoise(y, family_with(stats.norm(100, 10)), axis=1), atol=1e-4)
+
+
+class Spread(cmix.sources.Source):
+    """A user's source, which holds a law of its own."""
+
+    parameters, support = {"middle": cmix.domains.REALS}, cmix.domains.REALS
+
+    def __init__(self, law, middle):
+        self.law = law
+        super().__init__(middle=middle)
+
+    def log_density(self, theta, x):
+        return self.law.logpdf(x - theta.middle)
+
+
+def test_a_users_source_keeps_its_laws():
+    family = cmix.Compound(Spread(normal(3), normal()), cmix.channels.Normal())
+    for copied in pickle.loads(pickle.dumps(family)), copy.deepcopy(family):
+        assert (copied.source.law.mean(), copied.middle.mean()) == (3, 100)
