@@ -21,7 +21,7 @@ def test_se_of_0_is_the_limit_of_small_ones():
 
 
 def test_equal_exact_readings_leave_no_spread():
-    found = cmix.denoise([3.0, 3, 3, 9], NormalMeans(noise=1), se=[0, 0, 0, 1])
+    found = cmix.denoise([3.0, 3, 3, 9], NormalMeans(noise=1), se=[0, 0, 0, np.inf])
     np.testing.assert_array_equal(found, 3)
 
 

@@ -116,3 +116,45 @@ def test_a_level_of_any_real_type():
     coin = cmix.Finite([[[0.25], [0.75]]])
     assert cmix.denoise([0], coin, cmix.Pinball(Fraction(1, 4))) == 0
     assert type(cmix.Pinball(np.float32(0.25)).q) is float
+
+
+class Shifted(cmix.NormalMeans):
+    """Normal means about a known line, in a column with the name that clean values go by."""
+
+    columns = {**cmix.NormalMeans.columns, "x": cmix.domains.Column(cmix.domains.REALS)}
+
+    def log_likelihood(self, theta, rows):
+        return stats.norm.logpdf(rows.y, theta.mean + rows.x, np.hypot(theta.scale, rows.se))
+
+    def conditional(self, theta, rows):
+        centre, kept = theta.mean + rows.x, theta.scale**2 / (theta.scale**2 + rows.se**2)
+        return [cmix.pieces.Normal(centre + kept * (rows.y - centre), np.sqrt(kept) * rows.se)]
+
+
+@pytest.mark.parametrize("size", [30, 4096, 4097, 20_000])
+def test_a_subclass_keeps_its_own_column(size):
+    rng = np.random.default_rng(0)
+    shift, se, y = rng.normal(0, 3, size), rng.uniform(0.5, 2, size), rng.normal(0, 2, size)
+    priors = {"noise": 1, "mean": stats.norm(), "scale": stats.lognorm(1)}
+    law = cmix.fit(y + shift, Shifted(**priors), se=se, x=shift).posterior(
+        y + shift, se=se, x=shift
+    )
+    expected = cmix.fit(y, cmix.NormalMeans(**priors), se=se).posterior(y, se=se)
+    np.testing.assert_allclose(law.mean() - shift, expected.mean(), atol=3e-4)
+    np.testing.assert_allclose(law.cdf(shift + 0.5), expected.cdf(0.5), atol=3e-4)
+
+
+class Overdispersed:
+    def log_likelihood(self, theta, rows):
+        return stats.nbinom.logpmf(rows.y, 2, 2 / (2 + theta.signal + theta.background))
+
+
+class OverdispersedCounts(Overdispersed, cmix.PoissonBackground):
+    pass
+
+
+def test_a_subclass_drops_the_sufficient_statistic_of_the_formula_that_it_replaces():
+    y, signals = np.array([0, 9, 1, 4, 0]), np.array([1.0, 2, 4])
+    fit = cmix.fit(y, OverdispersedCounts(cmix.Choice(signals), 1))
+    likelihoods = stats.nbinom.pmf(y[:, None], 2, 2 / (3 + signals)).prod(axis=0)
+    np.testing.assert_allclose(fit.weights, likelihoods / likelihoods.sum())

@@ -146,6 +146,8 @@ def _rule(
     family: Family, summary: Summary, method: str, loss: Loss, rows: dict[str, Array]
 ) -> Array:
     """Steps 2 and 3."""
+    if method == "mixture":
+        family.check_priors(summary)
     posterior = Mixture(family, summary, method, None).posterior
     return Members.of(family, posterior).evaluate(loss.decide, rows)
 

@@ -49,6 +49,8 @@ def weigh(
     positions: Positions, summary: Summary, family: Family, method: str, tol: float | None
 ) -> Iterator[tuple[slice, Mixture]]:
     """Step 2, with any reading that no member allows named by its position."""
+    if method == "mixture":
+        family.check_priors(summary)
     try:
         yield from mixtures(family, summary, method, tol)
     except Impossible as error:

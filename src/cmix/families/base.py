@@ -81,6 +81,9 @@ class Family(Parametrised):
         """Weak priors for the parameters that are UNKNOWN, anchored on one sequence."""
         return {}
 
+    def check_priors(self, summary: Summary) -> None:
+        """Refuses sequences on which a prior that the user did not choose would mislead."""
+
     def reduce(self, summary: Summary) -> Summary:
         """A smaller summary, whose likelihood differs only by a factor free of θ."""
         return summary

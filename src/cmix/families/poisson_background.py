@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from cmix._data.summaries import Summary
+from cmix._extremes import greatest
 from cmix._inference.members import Box, Weights
 from cmix._inference.poisson_sums import LatticeSearch, most_likely_sum
+from cmix._priors import Multiples
 from cmix._priors.continuous import BetaPrime
 from cmix._typing import Array, Generator
 from cmix.domains import COUNTS, NON_NEGATIVE, Column
@@ -17,6 +19,7 @@ from cmix.pieces import Binomial, Piece
 from cmix.special import log_poisson
 
 _ONE = np.ones(())
+_MOST_SOURCES = 30  # under the default weights 2^−n; at 60, intervals hold only 58%
 
 
 class PoissonBackground(Family):
@@ -59,6 +62,24 @@ class PoissonBackground(Family):
         mean = (summary.total.item() + 1) / (summary.size.item() + 1)
         return dict.fromkeys(self.unknown, BetaPrime(mean))
 
+    def check_priors(self, summary: Summary) -> None:
+        units = self._default_units
+        if not (units and summary.batch):
+            return
+        size, (small, large) = np.maximum(summary.size, _ONE), units
+        if greatest(summary.total / size) <= _MOST_SOURCES * small:
+            return
+        # As many large sources as the mean count allows, and small ones for the rest.
+        mean, error = summary.total / size, 2 * np.sqrt(summary.total) / size
+        many = np.maximum((mean + error - small) // large, 1)
+        needed = greatest(many + np.maximum((mean - error - many * large) / small, 1))
+        if needed > _MOST_SOURCES:
+            raise ValueError(
+                f"the readings need {needed:.0f} sources or more, but the default prior of "
+                "Multiples expects 2 of each kind, and would decide the answer; give each "
+                "Multiples a mean_count near the number of its sources that you expect"
+            )
+
     def reduce(self, summary: Summary) -> Summary:
         # T readings weigh as much as T copies of their mean.
         return Summary({"y": summary.total / np.maximum(summary.size, _ONE)}, summary.size)
@@ -99,6 +120,14 @@ class PoissonBackground(Family):
     @cached_property
     def _terms(self) -> dict[str, Any]:
         return {name: (self.known | self.priors)[name] for name in self.parameters}
+
+    @cached_property
+    def _default_units(self) -> list[float]:
+        """Those of two `Multiples`, in order, if neither was given a `mean_count`."""
+        units = [
+            t.unit for t in self._terms.values() if isinstance(t, Multiples) and t.default_count
+        ]
+        return sorted(units) if len(units) == 2 else []
 
     @cached_property
     def _search(self) -> LatticeSearch | None:

@@ -28,4 +28,6 @@ def example2(w0: float = 0.5) -> Family:
 
 def example3() -> Family:
     """Poisson counts from unknown numbers of signal sources (rate 1) and others (rate √(2/3))."""
-    return PoissonBackground(signal=Multiples(1.0), background=Multiples(math.sqrt(2 / 3)))
+    return PoissonBackground(
+        Multiples(1.0, mean_count=2), Multiples(math.sqrt(2 / 3), mean_count=2)
+    )

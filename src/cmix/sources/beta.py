@@ -37,11 +37,12 @@ class Beta(Source):
         return rng.beta(*shapes(theta), size)
 
     def default_priors(self, anchor: Anchor) -> Mapping[str, Prior]:
-        # Both follow the proportion, so that rare events are treated as rates are.
+        # Rare events, and rare failures, get about the priors that a gamma source would.
         share = anchor.proportion
+        odds = share / (1 - share)
         return {
-            "mean": continuous.LogitLogistic(share / (1 - share)),
-            "concentration": continuous.BetaPrime(2.5 / (share * (1 - share))),
+            "mean": continuous.LogitLogistic(min(max(1, odds / 4), 4 * odds)),
+            "concentration": continuous.BetaPrime(max(10, 0.75 / (share * (1 - share)))),
         }
 
     def density_bound(self, x: Array, counts: Array, box: Box) -> Array:

@@ -35,7 +35,8 @@ class Gamma(Source):
         return rng.gamma(theta.shape, theta.mean / theta.shape, size)
 
     def default_priors(self, anchor: Anchor) -> Mapping[str, Prior]:
-        return {"shape": continuous.BetaPrime(1.0), "mean": continuous.BetaPrime(anchor.size)}
+        # The mean of a few skewed values is usually too low, so the prior leans upwards.
+        return {"shape": continuous.BetaPrime(1.0), "mean": continuous.BetaPrime(3 * anchor.size)}
 
     def density_bound(self, x: Array, counts: Array, box: Box) -> Array:
         return _bounds.gamma(x, counts, box["mean"], box["shape"])
