@@ -325,3 +325,16 @@ def test_slices_that_do_not_fit_have_no_say_in_the_regrets():
     found = cmix.fit(y, cmix.NormalMeans(noise=1, mean=0), axis=1).diagnose()
     said = " ".join(str(found).split())
     assert "1 of 2 slices fail" in said and f"averages {found.expected_regret[0]:.3g}," in said
+
+
+def test_a_pair_without_a_closed_form_is_diagnosed():
+    family = cmix.Compound(cmix.sources.LogNormal(), cmix.channels.Poisson())
+    y = family.given(median=3, sigma=0.5).sample(200, rng=0)[1]
+    right, wrong = (cmix.fit(counts, family).diagnose() for counts in (y, 5 + y % 2))
+    assert right.fit_pvalue > 0.05 and 0 < right.expected_regret < right.regret_bound
+    assert wrong.fit_pvalue < 1e-6 and "less spread out" in wrong.symptom
+
+
+def test_a_pair_whose_noise_and_scale_trade_off_is_inconsistent():
+    family = cmix.Compound(cmix.sources.Normal(), cmix.channels.Normal(noise=cmix.UNKNOWN))
+    assert cmix.check_consistency(family).verdict == "no"
