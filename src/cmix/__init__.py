@@ -3,7 +3,7 @@
 import importlib
 import importlib.util
 import threading
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from cmix import _legacy as _legacy
 from cmix import domains as domains
@@ -12,6 +12,17 @@ from cmix._core.cpus import threads as threads
 from cmix._errors import ConvergenceError as ConvergenceError
 
 if TYPE_CHECKING:
+    from cmix import backend as backend
+    from cmix import channels as channels
+    from cmix import codes as codes
+    from cmix import datasets as datasets
+    from cmix import diagnostics as diagnostics
+    from cmix import paper as paper
+    from cmix import pieces as pieces
+    from cmix import plot as plot
+    from cmix import regret as regret
+    from cmix import sklearn as sklearn
+    from cmix import sources as sources
     from cmix._config import show_config as show_config
     from cmix._decision.losses import Pinball as Pinball
     from cmix._decision.losses import TruncatedAbsolute as TruncatedAbsolute
@@ -65,7 +76,7 @@ __all__ = ["ConvergenceError", "channels", "domains", "pieces", "sources", "spec
 __all__ += _HOMES
 
 
-def __getattr__(name: str) -> Any:
+def _load(name: str) -> object:
     if name in _HOMES:
         with _LOADING:
             globals()[name] = getattr(importlib.import_module(f"cmix.{_HOMES[name]}"), name)
@@ -77,6 +88,10 @@ def __getattr__(name: str) -> Any:
     ):
         return importlib.import_module(f"cmix.{name}")
     raise AttributeError(f"module 'cmix' has no attribute {name!r}")
+
+
+if not TYPE_CHECKING:  # which would take any misspelt name for a real one
+    __getattr__ = _load
 
 
 def __dir__() -> list[str]:

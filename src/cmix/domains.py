@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from cmix._typing import Array
+from cmix._typing import Array, Real
 
 _LARGEST = float(np.finfo(float).max)
 _SMALLEST = math.ulp(0.0)
@@ -20,9 +20,9 @@ class Domain(NamedTuple):
     noun: str
     whole: bool = False
 
-    def excludes(self, values: Any) -> Array:
+    def excludes(self, values: Real) -> Array:
         """Where `values` lie outside. NaN means missing, and is not excluded."""
-        outside = (values < self.low) | (values > self.high)
+        outside = np.less(values, self.low) | np.greater(values, self.high)
         if self.whole and np.asarray(values).dtype.kind == "f":
             outside |= np.floor(values) < values
         return outside

@@ -1,13 +1,13 @@
 """The `Family` protocol: what a set of signal-and-noise laws must say about itself."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from types import SimpleNamespace
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
-from cmix._binning.coordinates import BinCoordinates, straight
+from cmix._binning.coordinates import BinCoordinates
 from cmix._data.checks import checked_columns, complete_columns
 from cmix._data.containers import as_numbers
 from cmix._data.layout import sample_shape
@@ -16,10 +16,13 @@ from cmix._data.summaries import Summary
 from cmix._extremes import greatest, least
 from cmix._inference.members import Box, Weights
 from cmix._priors import Discrete
-from cmix._priors.parametrised import Parametrised, Value, check_columns_declared
-from cmix._typing import Array, Generator
+from cmix._priors.parametrised import Parametrised, check_columns_declared
+from cmix._typing import Array, Generator, Real, Rows, Shape, Theta
 from cmix.domains import Column
 from cmix.pieces import Piece
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 
 class OnlySum(NamedTuple):
@@ -44,7 +47,7 @@ class Family(Parametrised):
     """
 
     columns: Mapping[str, Column]
-    default_loss: Any = "squared"
+    default_loss: object = "squared"
     alphabet: Array | None = None  # X's values, if they are finitely many
     replicates: int | None = None
     _rests_on = {
@@ -57,27 +60,29 @@ class Family(Parametrised):
         ),
     }
 
-    def __init__(self, /, **values: Value) -> None:
+    def __init__(self, /, **values: object) -> None:
         super().__init__(**values)
         check_columns_declared(self)
 
     # What a family must supply.
 
-    def log_likelihood(self, theta: Any, rows: Any) -> Array:
+    def log_likelihood(self, theta: Theta, rows: Rows) -> Array:
         """ln P_θ(y)."""
         raise NotImplementedError(f"{type(self).__name__} must define log_likelihood")
 
-    def conditional(self, theta: Any, rows: Any) -> list[Piece]:
+    def conditional(self, theta: Theta, rows: Rows) -> list[Piece]:
         """P_θ(X | y), as weighted pieces from `cmix.pieces`."""
         raise NotImplementedError(f"{type(self).__name__} must define conditional")
 
-    def draw(self, theta: Any, size: Any, rng: Generator, **columns: Any) -> Any:
+    def draw(
+        self, theta: Theta, size: Shape, rng: Generator, **columns: Array
+    ) -> tuple[Array, Array]:
         """Arrays (x, y) of shape `size`. Any per-position data arrive as keywords."""
         raise NotImplementedError(f"{type(self).__name__} must define draw")
 
     # What it may supply.
 
-    def default_priors(self, summary: Summary) -> Mapping[str, Any]:
+    def default_priors(self, summary: Summary) -> Mapping[str, object]:
         """Weak priors for the parameters that are UNKNOWN, anchored on one sequence."""
         return {}
 
@@ -109,18 +114,15 @@ class Family(Parametrised):
         return None
 
     def modes(self, summary: Summary) -> Sequence[Mapping[str, float]]:
-        """Guesses at the peaks of one sequence's likelihood, best first."""
+        """Guesses at the modes of one sequence's likelihood, best first."""
         return ()
 
-    def bin_coordinates(self, theta: Any, sample: Array) -> BinCoordinates | None:
+    def bin_coordinates(self, theta: Theta, sample: Array) -> BinCoordinates | None:
         """Coordinates in which the formulas near θ are smooth, given a sample of the readings.
 
-        With one, the cost of many distinct rows no longer multiplies that of many members.
+        With None, cmix derives them from the columns' domains and the data.
         """
-        if len(self.columns) > 1 or self.columns["y"].domain.whole:
-            return None
-        low, middle, high = np.quantile(sample, [0.1, 0.5, 0.9])
-        return straight(middle, (high - low) / 8 or 1.0)._replace(analytic=False)
+        return None
 
     def rivals(self, summary: Summary) -> Sequence[Any] | None:
         """The pairs of members that are hardest to separate, given a summary's per-position data.
@@ -143,7 +145,7 @@ class Family(Parametrised):
         """
         return ()
 
-    def clean_dtype(self, reading: np.dtype[Any]) -> np.dtype[Any]:
+    def clean_dtype(self, reading: np.dtype[np.generic]) -> np.dtype[np.generic]:
         """A dtype that holds every value of X, and NaN if the readings' does."""
         alphabet = self.alphabet
         if alphabet is None or alphabet.dtype.kind == "f":
@@ -162,7 +164,12 @@ class Family(Parametrised):
 
     # What every family offers.
 
-    def sample(self, size: Any, rng: Any = None, **per_position: Any) -> tuple[Array, Array]:
+    def sample(
+        self,
+        size: int | Sequence[int],
+        rng: "int | Generator | None" = None,
+        **per_position: "ArrayLike",
+    ) -> tuple[Array, Array]:
         """Draws clean values and their readings, `(x, y)`. Every parameter must be known."""
         if self.priors:
             free = ", ".join(f"{name}=…" for name in self.free)
@@ -183,9 +190,13 @@ class Family(Parametrised):
             )
         return np.asarray(x), np.asarray(y)
 
-    def complete(self, members: Mapping[str, Any]) -> Any:
+    def complete(self, members: Mapping[str, Real]) -> Theta:
         """All the parameters, from values of those in `priors`."""
         return SimpleNamespace(**self.known, **members)
+
+    def for_data(self, names: Collection[str]) -> "Family":
+        """The family that serves a call in which these kinds of per-position data are given."""
+        return self
 
     def resolved(self, summary: Summary) -> Self:
         """This family with default priors, anchored on one sequence, in place of UNKNOWN."""
@@ -210,7 +221,7 @@ class Family(Parametrised):
         return alone and self.columns["y"].domain.whole and self.countable
 
 
-def check_family(family: Any, mend: str) -> None:
+def check_family(family: object, mend: str) -> None:
     """Refuses what is not a family. `mend` is the advice, unless it is a class."""
     if not isinstance(family, Family):
         mend = "call it with its parameters" if isinstance(family, type) else mend

@@ -2,18 +2,21 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cmix._data.containers import as_numbers
 from cmix._data.layout import first_place
 from cmix._priors import UNKNOWN, Choice, typical_value
-from cmix._priors.parametrised import show
-from cmix._typing import Array, Generator
+from cmix._priors.parametrised import Value, show
+from cmix._typing import Array, Generator, Rows, Shape, Theta
 from cmix.domains import REALS, Column, letters
 from cmix.families.base import Family
 from cmix.pieces import Atoms, Piece
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 _SUM_TOLERANCE = 1e-6  # lets float32 tables through; they are then rescaled
 
@@ -24,29 +27,31 @@ class Tabulated(Family):
     default_loss = "zero_one"
     alphabet: Array
 
-    def __init__(self, shape: tuple[int, ...], /, **values: Any) -> None:
+    def __init__(self, shape: tuple[int, ...], /, **values: Value) -> None:
         self.alphabet = np.arange(shape[0])
         self.columns = {"y": Column(letters(shape[1]))}
         super().__init__(**values)
 
-    def joint_tables(self, theta: Any) -> tuple[Array, Array]:
+    def joint_tables(self, theta: Theta) -> tuple[Array, Array]:
         """Some tables [k, x, y], and an array like theta's that says which is each member's."""
         raise NotImplementedError
 
-    def _marginals_and_conditionals(self, theta: Any) -> tuple[Array, Array, Array]:
+    def _marginals_and_conditionals(self, theta: Theta) -> tuple[Array, Array, Array]:
         tables, member = self.joint_tables(theta)
         return *_split(tables), member
 
-    def log_likelihood(self, theta: Any, rows: Any) -> Array:
+    def log_likelihood(self, theta: Theta, rows: Rows) -> Array:
         log_marginals, _, member = self._marginals_and_conditionals(theta)
         return log_marginals.take(member * log_marginals.shape[1] + rows.y.astype(np.intp))
 
-    def conditional(self, theta: Any, rows: Any) -> list[Piece]:
+    def conditional(self, theta: Theta, rows: Rows) -> list[Piece]:
         log_marginals, conditionals, member = self._marginals_and_conditionals(theta)
         places = member * log_marginals.shape[1] + rows.y.astype(np.intp)
         return [Atoms(self.alphabet, conditionals.take(places, axis=0))]
 
-    def draw(self, theta: Any, size: Any, rng: Generator, **columns: Any) -> Any:
+    def draw(
+        self, theta: Theta, size: Shape, rng: Generator, **columns: Array
+    ) -> tuple[Array, Array]:
         tables, member = self.joint_tables(theta)
         table = tables[member]
         return np.divmod(rng.choice(table.size, size, p=table.ravel()), table.shape[1])
@@ -72,7 +77,7 @@ class Finite(Tabulated):
 
     settings = ("tables",)
 
-    def __init__(self, tables: Any, weights: Any = None) -> None:
+    def __init__(self, tables: "ArrayLike", weights: "ArrayLike | None" = None) -> None:
         tables = as_numbers("tables", tables)
         if tables.ndim != 3 or not tables.size:
             raise ValueError(
@@ -84,7 +89,7 @@ class Finite(Tabulated):
         super().__init__(tables.shape[1:], member=Choice(np.arange(len(tables)), weights))
 
     @staticmethod
-    def from_function(joint: Callable[..., Any], /, **parameters: Any) -> Family:
+    def from_function(joint: Callable[..., "ArrayLike"], /, **parameters: Value) -> Family:
         """The family whose member θ has the table `joint(**θ)`, indexed [x, y].
 
         Args:
@@ -93,10 +98,10 @@ class Finite(Tabulated):
         """
         return FiniteFunction(joint, **parameters)
 
-    def joint_tables(self, theta: Any) -> tuple[Array, Array]:
+    def joint_tables(self, theta: Theta) -> tuple[Array, Array]:
         return self.tables, theta.member
 
-    def _marginals_and_conditionals(self, theta: Any) -> tuple[Array, Array, Array]:
+    def _marginals_and_conditionals(self, theta: Theta) -> tuple[Array, Array, Array]:
         return *self._split_tables, theta.member
 
     @cached_property
@@ -117,7 +122,7 @@ class FiniteFunction(Tabulated):
 
     settings = ("joint",)
 
-    def __init__(self, joint: Callable[..., Any], /, **parameters: Any) -> None:
+    def __init__(self, joint: Callable[..., "ArrayLike"], /, **parameters: Value) -> None:
         if not callable(joint):
             raise TypeError(f"joint must be a function that returns a table, not {joint!r}")
         self.joint = joint
@@ -129,7 +134,7 @@ class FiniteFunction(Tabulated):
         super().__init__(self.table_shape, **parameters)
         self.joint_tables(self.complete({name: typical[name] for name in self.priors}))
 
-    def joint_tables(self, theta: Any) -> tuple[Array, Array]:
+    def joint_tables(self, theta: Theta) -> tuple[Array, Array]:
         calls, member = each_member(theta)
         tables = [self.joint(**call) for call in calls]
         try:
@@ -155,7 +160,7 @@ def typical_member(family: Family, parameters: dict[str, Any]) -> dict[str, Any]
     }
 
 
-def each_member(theta: Any) -> tuple[list[dict[str, Any]], Array]:
+def each_member(theta: Theta) -> tuple[list[dict[str, Any]], Array]:
     """The members as dicts of plain numbers, and their indices in an array shaped like theta's."""
     arrays = np.broadcast_arrays(*vars(theta).values(), 0)
     members = zip(*(array.ravel().tolist() for array in arrays), strict=True)

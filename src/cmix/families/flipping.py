@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from cmix._data.summaries import Summary
 from cmix._inference.members import Box
 from cmix._lazy import scipy_special
 from cmix._priors.discrete import Lattice, Tail, Window
-from cmix._typing import Array
+from cmix._typing import Array, Theta
 from cmix.domains import COUNTS, Domain
 from cmix.families.finite import Tabulated
 
@@ -30,11 +29,11 @@ class HalvingAfterZero(Lattice):
         log_weights[0] = math.log(self.w0)
         return Window(values, log_weights, (tail,))
 
-    def _identity(self) -> tuple[Any, ...]:
+    def _identity(self) -> tuple[float]:
         return (self.w0,)
 
 
-def _bias(theta: Any) -> Array:
+def _bias(theta: Array) -> Array:
     """P(Y = 0) − ½."""
     return np.where(theta == 0, 0, np.where(theta % 2, 1, -1) / (2.0 + theta))
 
@@ -49,7 +48,7 @@ class Flipping(Tabulated):
         self.w0 = w0
         super().__init__((2, 2), theta=HalvingAfterZero(w0))
 
-    def joint_tables(self, theta: Any) -> tuple[Array, Array]:
+    def joint_tables(self, theta: Theta) -> tuple[Array, Array]:
         index = np.ravel(theta.theta)
         tables = np.zeros((index.size, 2, 2))
         tables[:, 1, 0], tables[:, 0, 1] = 0.5 + _bias(index), 0.5 - _bias(index)

@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,13 +17,17 @@ from cmix._data.summaries import Summary
 from cmix._inference.members import Box
 from cmix._priors import UNKNOWN
 from cmix._priors.continuous import LogNormal
+from cmix._priors.parametrised import Value
 from cmix._priors.simplex import Dirichlet, Listed, simplex_prior
-from cmix._typing import Array, Generator
+from cmix._typing import Array, Generator, Real, Rows, Shape, Theta
 from cmix.channels._anchors import informative
 from cmix.domains import NON_NEGATIVE, PROBABILITIES
 from cmix.families.base import Family
 from cmix.pieces import Atoms, Piece
 from cmix.special import logsumexp
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 MAX_UNKNOWN_LEVELS = 4
 _NOISE = channels.Normal()
@@ -49,11 +53,13 @@ class Levels(Family):
     settings = ("levels",)
     alphabet: Array
 
-    def __init__(self, levels: Any, *, noise: Any, probabilities: Any = UNKNOWN) -> None:
+    def __init__(
+        self, levels: "ArrayLike", *, noise: Value, probabilities: object = UNKNOWN
+    ) -> None:
         self.levels = self.alphabet = checked_alphabet("levels", levels)
         super().__init__(noise=noise, probabilities=copy.copy(probabilities))
 
-    def _log_joint(self, theta: Any, rows: Any) -> Array:
+    def _log_joint(self, theta: Theta, rows: Rows) -> Array:
         """ln P(level, y), with the levels on a first axis."""
         axes = np.broadcast(rows.y, rows.se, theta.noise, theta.probabilities[..., 0]).ndim
         levels = self.levels.reshape(-1, *[1] * axes)
@@ -67,21 +73,23 @@ class Levels(Family):
         terms = np.multiply(offsets, gain, out=np.empty(np.broadcast(tops, offsets).shape))
         return np.subtract(tops, np.square(terms, out=terms), out=terms)
 
-    def log_likelihood(self, theta: Any, rows: Any) -> Array:
+    def log_likelihood(self, theta: Theta, rows: Rows) -> Array:
         return logsumexp(self._log_joint(theta, rows), axis=0)
 
-    def conditional(self, theta: Any, rows: Any) -> list[Piece]:
+    def conditional(self, theta: Theta, rows: Rows) -> list[Piece]:
         return [atoms_of(self.levels, self._log_joint(theta, rows))]
 
-    def draw(self, theta: Any, size: Any, rng: Generator, **columns: Any) -> Any:
+    def draw(
+        self, theta: Theta, size: Shape, rng: Generator, **columns: Array
+    ) -> tuple[Array, Array]:
         x = rng.choice(self.levels, size, p=theta.probabilities)
         return x, _NOISE.draw(theta, x, rng, **columns)
 
-    def bin_coordinates(self, theta: Any, sample: Array) -> BinCoordinates:
+    def bin_coordinates(self, theta: Theta, sample: Array) -> BinCoordinates:
         low, high = np.quantile(sample, [0.01, 0.99])
         return straight((low + high) / 2, (high - low) / 12 or 1.0, "se")
 
-    def default_priors(self, summary: Summary) -> Mapping[str, Any]:
+    def default_priors(self, summary: Summary) -> Mapping[str, object]:
         return {
             "probabilities": Dirichlet((1.0,) * self.levels.size),
             "noise": LogNormal(self._noise_guess(summary), 1.0)
@@ -134,7 +142,7 @@ class Levels(Family):
 
     # `probabilities` is a vector, so it stands for several coordinates.
 
-    def coordinates(self, name: str, value: Any) -> Mapping[str, Any]:
+    def coordinates(self, name: str, value: object) -> Mapping[str, object]:
         if name != "probabilities":
             return super().coordinates(name, value)
         prior = value if value is UNKNOWN else simplex_prior(name, value, self.levels.size)
@@ -145,7 +153,7 @@ class Levels(Family):
             )
         return {name: UNKNOWN} if prior is UNKNOWN else prior.coordinates(name)
 
-    def complete(self, members: Mapping[str, Any]) -> Any:
+    def complete(self, members: Mapping[str, Real]) -> Theta:
         theta = super().complete(members)
         theta.probabilities = self._simplex.assemble("probabilities", vars(theta))
         return theta
@@ -161,17 +169,20 @@ class Levels(Family):
         rolled = Levels(np.roll(self.levels, -entry), noise=self.noise, probabilities=alpha)
         return rolled, f"{name}_0"
 
-    def _allowed(self, name: str, value: Any) -> Any:
+    def _allowed(self, name: str, value: object) -> object:
         if name != "probabilities":
             return super()._allowed(name, value)
         fixed = simplex_prior(name, np.asarray(value), self.levels.size).assemble(name, {})
-        listed = self.probabilities is not UNKNOWN and isinstance(self._simplex, Listed)
-        if listed and np.abs(self._simplex.choice.values - fixed).max(axis=1).min() > 1e-6:
+        prior = None if self.probabilities is UNKNOWN else self._simplex
+        if (
+            isinstance(prior, Listed)
+            and np.abs(prior.choice.values - fixed).max(axis=1).min() > 1e-6
+        ):
             raise ValueError(f"{name}={value!r} is outside the support of {self.probabilities!r}")
         return fixed.tolist()
 
     @cached_property
-    def _simplex(self) -> Any:
+    def _simplex(self) -> Dirichlet | Listed:
         return simplex_prior("probabilities", self.probabilities, self.levels.size)
 
 
@@ -183,7 +194,7 @@ def atoms_of(values: Array, log_joint: Array) -> Atoms:
     return Atoms(values, joint.transpose(*range(1, joint.ndim), 0))
 
 
-def checked_alphabet(name: str, values: Any) -> Array:
+def checked_alphabet(name: str, values: "ArrayLike") -> Array:
     """Distinct finite numbers, as a read-only array of int64 or float64."""
     values = as_numbers(name, values)
     if values.ndim != 1 or not values.size or not np.isfinite(values).all():

@@ -12,7 +12,8 @@ from cmix._inference.members import Box, Weights
 from cmix._inference.poisson_sums import LatticeSearch, most_likely_sum
 from cmix._priors import Multiples
 from cmix._priors.continuous import BetaPrime
-from cmix._typing import Array, Generator
+from cmix._priors.parametrised import Value
+from cmix._typing import Array, Generator, Rows, Shape, Theta
 from cmix.domains import COUNTS, NON_NEGATIVE, Column
 from cmix.families.base import Family, OnlySum
 from cmix.pieces import Binomial, Piece
@@ -36,24 +37,26 @@ class PoissonBackground(Family):
     parameters = {"signal": NON_NEGATIVE, "background": NON_NEGATIVE}
     columns = {"y": Column(COUNTS)}
 
-    def __init__(self, signal: Any, background: Any) -> None:
+    def __init__(self, signal: Value, background: Value) -> None:
         super().__init__(signal=signal, background=background)
 
-    def log_likelihood(self, theta: Any, rows: Any) -> Array:
+    def log_likelihood(self, theta: Theta, rows: Rows) -> Array:
         return log_poisson(rows.y, theta.signal + theta.background)
 
-    def conditional(self, theta: Any, rows: Any) -> list[Piece]:
+    def conditional(self, theta: Theta, rows: Rows) -> list[Piece]:
         mean = theta.signal + theta.background
         if self._can_be_silent and not np.all(mean):
             share = np.nan_to_num(theta.signal / mean)
             return [Binomial(rows.y, share, weight=1.0 * ((mean > 0) | (rows.y == 0)))]
         return [Binomial(rows.y, theta.signal / mean)]
 
-    def draw(self, theta: Any, size: Any, rng: Generator, **columns: Any) -> Any:
+    def draw(
+        self, theta: Theta, size: Shape, rng: Generator, **columns: Array
+    ) -> tuple[Array, Array]:
         x = rng.poisson(theta.signal, size)
         return x, x + rng.poisson(theta.background, size)
 
-    def default_priors(self, summary: Summary) -> Mapping[str, Any]:
+    def default_priors(self, summary: Summary) -> Mapping[str, Value]:
         if len(self.unknown) == 2:
             raise ValueError(
                 "the readings show only signal + background, so both cannot be UNKNOWN; give one "
@@ -113,7 +116,7 @@ class PoissonBackground(Family):
             (PoissonBackground(self.background, 0), y - x),
         ]
 
-    def clean_dtype(self, reading: np.dtype[Any]) -> np.dtype[Any]:
+    def clean_dtype(self, reading: np.dtype[np.generic]) -> np.dtype[np.generic]:
         # X is at most the reading, but float32 skips whole numbers above 2^24.
         return np.dtype(float) if reading.kind == "f" else reading
 

@@ -2,13 +2,12 @@
 
 import math
 from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 
 from cmix._data.summaries import Summary
 from cmix._lazy import scipy_special
-from cmix._typing import Array, Generator
+from cmix._typing import Array, Generator, Real, Rows, Shape, Theta
 from cmix.domains import COUNTS, NON_NEGATIVE, Column
 from cmix.families.base import Family
 
@@ -89,7 +88,7 @@ def pooled(summary: Summary) -> Summary:
     return Summary(columns, longer)
 
 
-def log_scatter_density(noise: Any, rows: Any) -> Array:
+def log_scatter_density(noise: Real, rows: Rows) -> Array:
     """ln P(the readings | their mean)."""
     spread = 0.5 * (rows.scatter / noise) ** 2 + rows.spare * (np.log(noise) + _LOG_ROOT_TAU)
     if not np.all(noise):
@@ -112,10 +111,12 @@ class Scatter(Family):
     parameters = {"noise": NON_NEGATIVE}
     columns = {"y": Column(NON_NEGATIVE), "spare": Column(COUNTS)}
 
-    def log_likelihood(self, theta: Any, rows: Any) -> Array:
+    def log_likelihood(self, theta: Theta, rows: Rows) -> Array:
         half, z = rows.spare / 2, rows.y / theta.noise
         terms = scipy_special.xlogy(rows.spare - 1, z) - z**2 / 2 - np.log(theta.noise)
         return np.where(half > 0, terms - (half - 1) * math.log(2) - scipy_special.gammaln(half), 0)
 
-    def draw(self, theta: Any, size: Any, rng: Generator, **columns: Any) -> Any:
-        return None, theta.noise * np.sqrt(rng.gamma(columns["spare"] / 2, 2, size))
+    def draw(
+        self, theta: Theta, size: Shape, rng: Generator, **columns: Array
+    ) -> tuple[Array, Array]:
+        return np.zeros(size), theta.noise * np.sqrt(rng.gamma(columns["spare"] / 2, 2, size))

@@ -3,13 +3,12 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from cmix._core.splits import log_add, log_sum_of_splits, moment_of_splits, near_peak, sum_of_gammas
 from cmix._errors import ConvergenceError
-from cmix._typing import Array, Generator
+from cmix._typing import Array, Generator, Real
 from cmix.channels.negative_binomial import HUGE_COUNT, log_negative_binomial
 from cmix.pieces import Gamma, Piece
 from cmix.pieces.continuous import Surveyed
@@ -26,7 +25,7 @@ _TOO_MANY = (
 class Splits:
     """The ways to make the count y from j counts of signal and y − j of background."""
 
-    def __init__(self, y: Any, shape: Any, signal: Any, background: Any) -> None:
+    def __init__(self, y: Array, shape: Array, signal: Array, background: Array) -> None:
         self.y, self.shape = y, shape
         self.odds = np.fmin(np.fmax(signal / (shape + signal) / background, 1e-250), 1e250)
         self.peak = np.floor(near_peak(y, shape, self.odds))
@@ -42,7 +41,7 @@ class Splits:
         self.log_some = log_peak + self.log_total
         self.log_probability = log_add(self.log_none, self.log_some)
 
-    def rates(self, scale: Any) -> list[Piece]:
+    def rates(self, scale: Array) -> list[Piece]:
         """The law of the signal's rate, which given j is gamma with the shape `shape` + j."""
         none, some = (
             np.nan_to_num(np.exp(log_part - self.log_probability))
@@ -57,7 +56,7 @@ class Splits:
         return [_Gammas(*splits, none, some, some * at_peak, signal, scale, sd, weight)]
 
 
-def _terms(y: Any, shape: Any, peak: Any) -> float:
+def _terms(y: Array, shape: Array, peak: Array) -> float:
     """About how many splits matter, at most: they span 18 standard deviations."""
     variance = np.max(y, initial=0) / 4
     if variance > HUGE_COUNT:
@@ -70,24 +69,24 @@ def _terms(y: Any, shape: Any, peak: Any) -> float:
 class _Gammas(Surveyed):
     """The gamma laws of all j as one piece: those of 0 and of the peak, and sums for the rest."""
 
-    y: Any
-    shape: Any
-    odds: Any
-    peak: Any
-    none: Any  # the probability that j is 0
-    some: Any  # that it is not
-    at_peak: Any  # that it is the peak
-    signal: Any  # its mean, given that it is not 0
-    scale: Any
-    sd: Any
-    weight: Any
+    y: Array
+    shape: Array
+    odds: Array
+    peak: Array
+    none: Array  # the probability that j is 0
+    some: Array  # that it is not
+    at_peak: Array  # that it is the peak
+    signal: Array  # its mean, given that it is not 0
+    scale: Array
+    sd: Array
+    weight: Array
     lowest = 0.0
 
     @property
     def _laws(self) -> tuple[Gamma, Gamma]:
         return Gamma(self.shape, self.scale), Gamma(self.shape + self.peak, self.scale)
 
-    def _others(self, x: Any, *factors: str) -> Iterator[Array]:
+    def _others(self, x: Real, *factors: str) -> Iterator[Array]:
         """E factor over the splits other than 0 and the peak; see `sum_of_gammas`."""
         splits, z = (
             (self.y, self.shape, self.odds, self.peak),
@@ -97,13 +96,13 @@ class _Gammas(Surveyed):
         terms, share = _terms(self.y, self.shape, self.peak), self.at_peak * (x > 0)
         return (share * sum_of_gammas(f, *splits, z, log_density, terms) for f in factors)
 
-    def mean(self) -> Any:
+    def mean(self) -> Array:
         return (self.shape + self.some * self.signal) * self.scale
 
-    def std(self) -> Any:
+    def std(self) -> Array:
         return self.sd
 
-    def mode_and_width(self) -> tuple[Any, Any]:
+    def mode_and_width(self) -> tuple[Array, Array]:
         # In units of `scale`, the density is z^(shape − 1) · e^−z · (z + 1 / odds)^y.
         power, shift = self.shape - 1, np.minimum(1 / self.odds, 1e150)
         half = (power + self.y - shift) / 2
@@ -112,9 +111,10 @@ class _Gammas(Surveyed):
         width = 1 / np.sqrt(power / mode**2 + self.y / (mode + shift) ** 2)
         # Under a shape of 1 it has a pole, and may have a second peak.
         falls = np.where(self.y <= shift, 0.0, np.nan)
-        return tuple(self.scale * np.where(power > 0, field, falls) for field in (mode, width))
+        mode, width = (self.scale * np.where(power > 0, field, falls) for field in (mode, width))
+        return mode, width
 
-    def survey(self, x: Any) -> Iterator[Any]:
+    def survey(self, x: Real) -> Iterator[Array]:
         of_none, of_peak = (law.survey(x) for law in self._laws)
         others = self._others(x, "cdf", "density", "cdf moment")
         peak_cdf, other_cdfs = self.some * next(of_peak), next(others)
@@ -127,19 +127,19 @@ class _Gammas(Surveyed):
         of_some += (excess - self.scale * self.peak) * other_cdfs
         yield self.none * next(of_none) + of_some + self.scale * (x * density - next(others))
 
-    def sf(self, x: Any) -> Any:
+    def sf(self, x: Real) -> Array:
         of_none, of_peak = (law.sf(x) for law in self._laws)
         tail = self.none * of_none + self.some * of_peak - next(self._others(x, "cdf"))
         return np.clip(tail, 0, 1)
 
-    def log_density(self, x: Any) -> Any:
+    def log_density(self, x: Real) -> Array:
         of_none, of_peak = (law.log_density(x) for law in self._laws)
         others = np.log(next(self._others(x, "density"))) - np.log(self.scale)
         return log_add(log_add(of_none + np.log(self.none), of_peak + np.log(self.at_peak)), others)
 
     quantile_near = Gamma.quantile_near
 
-    def draw(self, shape: tuple[int, ...], rng: Generator) -> Any:
+    def draw(self, shape: tuple[int, ...], rng: Generator) -> Real:
         left = rng.random(shape) - self.none
         left, drawn = left - self.at_peak, np.where(left < 0, 0, self.peak)
         for step in (1, -1):
