@@ -25,6 +25,9 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 
+Member = Mapping[str, float]  # a value for each parameter
+
+
 class OnlySum(NamedTuple):
     """What `Family.rivals` returns if the readings show the sum of two parameters, and no more."""
 
@@ -124,7 +127,7 @@ class Family(Parametrised):
         """
         return None
 
-    def rivals(self, summary: Summary) -> Sequence[Any] | None:
+    def rivals(self, summary: Summary) -> "OnlySum | Sequence[tuple[Member, Member]] | None":
         """The pairs of members that are hardest to separate, given a summary's per-position data.
 
         Empty if the readings separate all members; or an `OnlySum`; or None to leave it to cmix.
