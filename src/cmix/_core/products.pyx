@@ -22,7 +22,7 @@ cdef enum:
 
 NODES, MOST_LANES = N, LANES
 
-cdef const double TOLERANCE = 1e-9  # of one panel, as a share of the integral
+cdef const double TOLERANCE = 1e-8  # of one panel, as a share of the integral
 cdef const double FAINT = 1e-200  # below this, a sum of scaled products may have underflowed
 cdef const double UNRESOLVED = 0.03  # the roughness past which a sum may be far too large
 cdef const double NOWHERE = -1e300  # stands for ln 0, so that differences are not NaN
@@ -46,6 +46,10 @@ cdef struct Scaled:
     double* top
     double* values
 
+cdef struct Sums:
+    double total[LANES]
+    double error[LANES]
+
 # What the panels make together, for B products. Masses are in units of e^level.
 cdef struct Pool:
     double mass[LANES]
@@ -55,21 +59,22 @@ cdef struct Pool:
 
 cdef inline bint scale(const double* logs, Py_ssize_t n, double* top, double* out) noexcept nogil:
     """Scales n functions on one panel. True if one has a peak that the nodes barely touch."""
-    cdef double best[LANES]
     cdef double value
     cdef Py_ssize_t i, j, hidden = 0
+    cdef double best
+    cdef double bests[LANES]
     for i in range(n):
-        best[i] = NOWHERE
+        best = NOWHERE
+        for j in range(N):
+            value = logs[j * n + i]
+            best = value if (value > best) & (value < INFINITY) else best
+        bests[i] = best
     for j in range(N):
         for i in range(n):
             value = logs[j * n + i]
-            best[i] = value if (value > best[i]) & (value < INFINITY) else best[i]
+            out[j * n + i] = value - bests[i] if value < INFINITY else -INFINITY
     for i in range(n):
-        top[i] = best[i]
-    for j in range(N):
-        for i in range(n):
-            value = logs[j * n + i]
-            out[j * n + i] = value - best[i] if value < INFINITY else -INFINITY
+        top[i] = max(bests[i], NOWHERE)
     for i in range(n, (N - 1) * n):
         value = min(out[i] - out[i - n], out[i] - out[i + n])
         hidden += value > 1 + 1e-9 * fabs(logs[i])
@@ -79,11 +84,9 @@ cdef inline bint scale(const double* logs, Py_ssize_t n, double* top, double* ou
 
 
 cdef inline void integrate(
-    const double* weights, const double* values, Py_ssize_t n, double* total, double* error
+    const double* weights, const double* values, Py_ssize_t n, Sums* out
 ) noexcept nogil:
     """Applies a rule and its two null rules, (3, N), to n columns of values."""
-    cdef double totals[LANES]
-    cdef double errors[LANES]
     cdef double value, whole, even, odd
     cdef Py_ssize_t i, j
     for i in range(n):
@@ -93,11 +96,7 @@ cdef inline void integrate(
             whole += weights[j] * value
             even += weights[N + j] * value
             odd += weights[2 * N + j] * value
-        totals[i], errors[i] = whole, fabs(even) + fabs(odd)
-    for i in range(n):
-        total[i] = totals[i]
-    for i in range(n):
-        error[i] = errors[i]
+        out.total[i], out.error[i] = whole, fabs(even) + fabs(odd)
 
 
 cdef inline void one_panel(
@@ -107,17 +106,15 @@ cdef inline void one_panel(
     """The mass, and perhaps the mean and sd, of `factor` times each of n columns of values."""
     cdef double weights[3 * N]
     cdef double place[N]
-    cdef double first[LANES]
-    cdef double second[LANES]
-    cdef double error[LANES]
+    cdef Sums mass, first, second
     cdef double low = job.x[p * N], span = job.x[p * N + N - 1] - low, inverse, mean
     cdef Py_ssize_t i, j, B = job.B
     for i in range(3):
         for j in range(N):
             weights[i * N + j] = job.rule[i * N + j] * factor[j]
-    integrate(weights, values, n, out, error)
+    integrate(weights, values, n, &mass)
     for i in range(n):
-        roughness[i] = error[i] / (out[i] + 1e-300)
+        out[i], roughness[i] = mass.total[i], mass.error[i] / (mass.total[i] + 1e-300)
     if job.M == 1:
         return
     for j in range(N):
@@ -125,21 +122,18 @@ cdef inline void one_panel(
     for i in range(3):
         for j in range(N):
             weights[i * N + j] *= place[j]
-    integrate(weights, values, n, first, error)
+    integrate(weights, values, n, &first)
     for i in range(3):
         for j in range(N):
             weights[i * N + j] *= place[j]
-    integrate(weights, values, n, second, error)
+    integrate(weights, values, n, &second)
     for i in range(n):
-        roughness[i] = max(roughness[i], 0.03 * error[i] / (second[i] + 1e-300))
+        roughness[i] = max(roughness[i], 0.03 * second.error[i] / (second.total[i] + 1e-300))
     for i in range(n):
-        inverse = 1 / (out[i] + 1e-300)
-        mean = first[i] * inverse
-        first[i], second[i] = low + span * mean, span * sqrt(fabs(second[i] * inverse - mean * mean))
-    for i in range(n):
-        out[B + i] = first[i]
-    for i in range(n):
-        out[2 * B + i] = second[i]
+        inverse = 1 / (mass.total[i] + 1e-300)
+        mean = first.total[i] * inverse
+        out[B + i] = low + span * mean
+        out[2 * B + i] = span * sqrt(fabs(second.total[i] * inverse - mean * mean))
 
 
 cdef inline double in_logs(
@@ -263,11 +257,9 @@ cdef inline void judge(
     for p in range(count):
         row = table + p * step
         for i in range(B):
-            weight[i] = row[i] * vector_exp(min(tops[p * B + i] - best[i], 500.0))
+            row[i] *= vector_exp(min(tops[p * B + i] - best[i], 500.0))
         for i in range(B):
-            row[i] = weight[i]
-        for i in range(B):
-            trusted[p * B + i] = weight[i] * (1e-5 if rough[p * B + i] > UNRESOLVED else 1)
+            trusted[p * B + i] = row[i] * (1e-5 if rough[p * B + i] > UNRESOLVED else 1)
     for i in range(B):
         level[i] = best[i]
     for i in range(B):
@@ -296,9 +288,10 @@ cdef inline void judge(
         j = (start + count) * N - 1 if p else start * N
         top, bad = job.first[j * A + a], 0
         for i in range(B):
-            mass = vector_exp(top + job.second[j * B + i] - best[i]) * whole.mass[i]
-            value = fabs(job.x[j] - whole.mean[i]) * whole.sd[i] if job.M > 1 else 0
-            bad += importance(mass, value) > 0.01 * TOLERANCE
+            weight[i] = vector_exp(top + job.second[j * B + i] - best[i]) * whole.mass[i]
+        for i in range(B):
+            value = fabs(job.x[j] - whole.mean[i]) * whole.sd[i]
+            bad += importance(weight[i], value if job.M > 1 else 0) > 0.003 * TOLERANCE
         job.edges[2 * tile + p] += bad
 
 

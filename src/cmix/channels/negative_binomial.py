@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from cmix._core import power_laws
 from cmix._data.summaries import Summary
 from cmix._priors import UNKNOWN, Prior, continuous
 from cmix._priors.anchor import Anchor
@@ -33,7 +34,11 @@ class NegativeBinomial(Counting):
         super().__init__(dispersion=dispersion)
 
     def log_likelihood(self, theta: Theta, rows: Rows, x: Array) -> Array:
-        return log_negative_binomial(rows.y, _shape(theta), rows.exposure * x)
+        k, shape = rows.y, _shape(theta)
+        if np.any(k > HUGE_COUNT / 16):
+            return log_negative_binomial(k, shape, rows.exposure * x)
+        rest = log_rising(shape, k) + (log_poisson(k, 1.0) + 1)
+        return power_laws.counts(k, x, rows.exposure, shape, rest)
 
     def draw(self, theta: Theta, x: Array, rng: Generator, **per_position: Array) -> Array:
         shape = _shape(theta)

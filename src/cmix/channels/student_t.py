@@ -10,7 +10,6 @@ from cmix._data.summaries import Summary
 from cmix._inference.members import Box
 from cmix._priors import UNKNOWN, Prior
 from cmix._priors.anchor import Anchor, degrees_of_freedom
-from cmix._priors.densities import student_t
 from cmix._priors.parametrised import Value
 from cmix._typing import Array, Generator, Real, Rows, Theta
 from cmix.channels._additive import Additive, noisy
@@ -19,6 +18,7 @@ from cmix.domains import (
     NON_NEGATIVE,
     POSITIVE,
 )
+from cmix.sources.student_t import log_student
 
 
 class StudentT(Additive):
@@ -36,7 +36,7 @@ class StudentT(Additive):
 
     def log_likelihood(self, theta: Theta, rows: Rows, x: Array) -> Array:
         width = theta.noise * rows.se
-        terms = student_t(rows.y, theta.tails, x, width)
+        terms = log_student(rows.y, x, width, theta.tails)
         if np.all(regular := (width > 0) & (width < math.inf)):
             return terms
         # Readings that are exact, or say nothing, are so under any law of the noise.

@@ -1,12 +1,16 @@
 """A source with heavy tails."""
 
+import math
 from collections.abc import Mapping
 
+import numpy as np
+
+from cmix._core.power_laws import student
+from cmix._lazy import scipy_special
 from cmix._priors import UNKNOWN, Prior
 from cmix._priors.anchor import Anchor, degrees_of_freedom, location_and_scale
-from cmix._priors.densities import student_t
 from cmix._priors.parametrised import Value
-from cmix._typing import Array, Generator, Shape, Theta
+from cmix._typing import Array, Generator, Real, Shape, Theta
 from cmix.domains import POSITIVE, REALS
 from cmix.sources.base import Source
 
@@ -30,10 +34,17 @@ class StudentT(Source):
         super().__init__(mean=mean, scale=scale, tails=tails)
 
     def log_density(self, theta: Theta, x: Array) -> Array:
-        return student_t(x, theta.tails, theta.mean, theta.scale)
+        return log_student(x, theta.mean, theta.scale, theta.tails)
 
     def draw(self, theta: Theta, size: Shape, rng: Generator) -> Array:
         return theta.mean + theta.scale * rng.standard_t(theta.tails, size)
 
     def default_priors(self, anchor: Anchor) -> Mapping[str, Prior]:
         return {**location_and_scale(anchor), "tails": degrees_of_freedom()}
+
+
+def log_student(x: Real, centre: Real, scale: Real, tails: Real) -> Array:
+    """The log-density of centre + scale · t."""
+    tails = np.minimum(tails, 1e100)
+    top = np.log(scipy_special.poch(tails / 2, 0.5) / np.sqrt(tails * math.pi)) - np.log(scale)
+    return student(x, centre, scale * np.sqrt(tails), (tails + 1) / 2, top)

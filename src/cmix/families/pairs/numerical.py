@@ -134,16 +134,11 @@ class _Products:
 
     def _of_readings(self, rows: Rows) -> Modes:
         transform, likelihood, channel = self.transform, self.likelihood, self.pair.channel
-        centre: Real | None = None
-        width: Real | None = None
-        if (rough := channel.rough(rows)) is not None:
-            estimate, error = map(likelihood.flat, rough)
-            margin = np.minimum(error, (transform.high / 2 - transform.low / 2) / 2) / 2
-            estimate = np.clip(estimate, transform.low + margin, transform.high - margin)
-            centre = np.nan_to_num(transform.forward(estimate), posinf=0, neginf=0)
-            width = np.where(error < math.inf, error / transform.slope(estimate), math.inf)
-        elif not channel.columns["y"].domain.whole:
-            centre = np.nan_to_num(transform.forward(self._y), posinf=0, neginf=0)
+        estimate, error = map(likelihood.flat, channel.rough(rows) or self._guess(rows))
+        margin = np.minimum(error, (transform.high / 2 - transform.low / 2) / 2) / 2
+        estimate = np.clip(estimate, transform.low + margin, transform.high - margin)
+        centre = np.nan_to_num(transform.forward(estimate), posinf=0, neginf=0)
+        width = np.where(error < math.inf, error / transform.slope(estimate), math.inf)
         return find_modes(
             lambda which, u: likelihood(which, transform.backward(u)),
             likelihood.size,
@@ -151,6 +146,15 @@ class _Products:
             centre,
             width,
         )
+
+    def _guess(self, rows: Rows) -> tuple[Real, Real]:
+        """In place of `rough`: as if any other column were an error, or else an exposure."""
+        columns = self.pair.channel.columns
+        other = next((getattr(rows, name) for name in columns if name != "y"), 1.0)
+        if not columns["y"].domain.whole:
+            return rows.y, np.abs(other)
+        events = np.abs(rows.y + 0.5)
+        return events / other, np.sqrt(events) / np.abs(other)
 
     def _special(self) -> tuple[Array, Array, Array]:
         """Where X has only one value; that value; and the log-likelihood there."""

@@ -32,6 +32,7 @@ class WithNull(Pair):
         parts = self._log_parts(theta, rows)
         total = log_add(*parts)
         null, rest = (np.minimum(np.nan_to_num(np.exp(part - total)), 1) for part in parts)
+        rest = np.where(total == -math.inf, 1.0, rest)  # the slab knows if it allows such a row
         slab = self.slab.conditional(theta, rows)
         for piece in slab:
             piece.weight = piece.weight * rest

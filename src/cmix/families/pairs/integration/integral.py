@@ -14,7 +14,7 @@ from cmix.families.pairs.integration.factors import Factor, Transform
 from cmix.families.pairs.integration.modes import Modes
 from cmix.families.pairs.integration.tiles import Panels, tiles_of
 
-_BLOCK = 2**17  # values of the functions, or sums of their products, at a time
+_BLOCK = 2**16  # values of the functions, or sums of their products, at a time
 _MOST_ROUNDS = 400
 _MOST_PANELS = 2**14  # of one tile in one round
 _FLAT = 1e-10  # a slope of the log-density that rounding hides
@@ -58,6 +58,8 @@ class Integral:
         members, rows, _, self.ends, first = self.tiles
         self.state = np.zeros((len(members), members.shape[1], 1 + 2 * moments, rows.shape[1]))
         self.state[:, :, 0] = -math.inf
+        functions = members.shape[1] + rows.shape[1] + 2
+        self.panels_per_block = _BLOCK // max(NODES * functions, self.state[0].size // 4)
         starts = np.searchsorted(first.tile, np.arange(len(members) + 1))
         self._reach = np.column_stack([first.low[starts[:-1]], first.high[starts[1:] - 1]])
         self._origin = self._reach.mean(axis=1, keepdims=True)
@@ -111,20 +113,16 @@ class Integral:
 
     def blocks(self, panels: Panels) -> Iterator[tuple[Panels, Array, Array]]:
         """The panels of a few tiles at a time; with those tiles, and where each one's start."""
-        _, k, moments, r = self.state.shape
         starts = np.flatnonzero(np.diff(panels.tile, prepend=-1, append=-1))
-        most = _BLOCK // max(NODES * (k + r + 2), k * moments * r // 4)
-        cuts = np.flatnonzero(np.diff(starts[:-1] // most, prepend=-1, append=-1))
+        cuts = np.flatnonzero(np.diff(starts[:-1] // self.panels_per_block, prepend=-1, append=-1))
         for first, last in pairwise(cuts):
             some = panels.take(slice(starts[first], starts[last]))
             yield some, panels.tile[starts[first:last]], starts[first : last + 1] - starts[first]
 
-    def add(
-        self, panels: Panels, tiles: Array, starts: Array, state: Array, judged: bool = True
-    ) -> tuple[Array, Array, Array]:
-        """`add_panels`, for one block."""
+    def values(self, panels: Panels) -> tuple[Array, Array, Array, Array]:
+        """The first four arguments of `add_panels`."""
         members, rows = self.tiles.members[panels.tile], self.tiles.rows[panels.tile]
-        x, log_weights, noise = self.nodes(panels)
+        x, log_weights, noise = self._nodes(panels)
         first = self.density(members[:, None], x[..., None]) + log_weights[..., None]
         second = np.array(self.likelihood(rows[:, None], x[..., None]), float, copy=None, order="C")
         if not self.transform.identity and (past := self.past_end(panels)).any():
@@ -139,6 +137,13 @@ class Integral:
             first = np.where(points[:, None], -math.inf, first)
         if (points := self._modes[1].width[rows] == 0).any():
             second = np.where(points[:, None], -math.inf, second)
+        return first, second, x, noise
+
+    def add(
+        self, panels: Panels, tiles: Array, starts: Array, state: Array, judged: bool = True
+    ) -> tuple[Array, Array, Array]:
+        """`add_panels`, for one block. Unless they are `judged`, all its panels are added."""
+        first, second, x, noise = self.values(panels)
         if not judged:
             noise = np.full_like(noise, 1e30)
         own, rule = state[tiles], lobatto()[1]
@@ -156,7 +161,7 @@ class Integral:
         ends = self.ends[panels.tile]
         return (panels.low < ends[:, 0]) | (panels.high > ends[:, 1])
 
-    def nodes(self, panels: Panels) -> tuple[Array, Array, Array]:
+    def _nodes(self, panels: Panels) -> tuple[Array, Array, Array]:
         """x at the nodes; ln dx there, per unit of the rule; and each panel's noise of rounding."""
         nodes, _, moved = lobatto()
         transform, low, high = self.transform, panels.low[:, None], panels.high[:, None]

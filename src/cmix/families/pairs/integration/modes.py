@@ -1,4 +1,4 @@
-"""Where each of many functions is largest, and how wide it is there. The first panels rest on it."""
+"""Where each of many functions is largest, and how wide it is there."""
 
 import math
 from collections.abc import Callable

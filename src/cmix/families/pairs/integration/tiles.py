@@ -14,8 +14,9 @@ from cmix._typing import Array, Shape
 from cmix.families.pairs.integration.factors import Transform
 from cmix.families.pairs.integration.modes import Modes
 
+_STEP = 3.0  # standard deviations, about, in a panel next to a mode
 _NEAR = np.arange(-2.0, 3)
-_REACH = 24  # of the finest panels, on either side of a mode
+_REACH = 4  # steps past the outermost modes
 _MOST_LEVELS = 64
 _FARTHEST = 1e40  # times a tile's first span: how far a tail is followed along the whole line
 _DEEPEST = 300  # the same towards an end of the support, in e-folds past the modes
@@ -90,15 +91,27 @@ def tiles_of(
     places = of_member[:, :, None] + (of_row // r * (k * r) + of_row % r)[:, None]
     places = places.reshape([shape[axis] for axis in axes]).transpose(np.argsort(axes))
     asked = points[0][members], points[1][rows]
-    low = np.fmin(*(np.fmin.reduce(own[..., 0], axis=1) for own in asked))
-    high = np.fmax(*(np.fmax.reduce(own[..., 1], axis=1) for own in asked))
-    reach = np.where(np.isnan(low)[:, None], [-1.0, 1.0], np.column_stack([low, high]))
+    reach = _reach(modes, steps, (members, rows))
     if transform.identity:
         ends = reach + _FARTHEST * (reach - reach[:, ::-1])
     else:
         ends = _around_modes(modes, members, rows)
     ends = ends.clip(*transform.ends)
     return Tiles(members, rows, places, ends, _first_panels(asked, reach, ends))
+
+
+def _reach(modes: tuple[Modes, Modes], steps: list[Array], functions: tuple[Array, Array]) -> Array:
+    """Each tile's first span. Past all its modes, a product falls as fast as either factor."""
+    centres = np.hstack(
+        [(own.centre + 0 * step)[which] for own, step, which in zip(modes, steps, functions, strict=True)]
+    )
+    # A flat function has no step, and then only the other side's bounds the product.
+    widest = [step[which].max(axis=1) for step, which in zip(steps, functions, strict=True)]
+    fallback = np.fmax.reduce(np.hstack([s[w] for s, w in zip(steps, functions, strict=True)]), 1)
+    step = np.fmin(np.fmin(*widest), fallback)
+    low, high = np.fmin.reduce(centres, axis=1), np.fmax.reduce(centres, axis=1)
+    reach = np.column_stack([np.floor(low / step) - _REACH, np.ceil(high / step) + _REACH])
+    return np.where(np.isnan(step)[:, None], [-1.0, 1.0], reach * step[:, None])
 
 
 def _around_modes(modes: tuple[Modes, Modes], members: Array, rows: Array) -> Array:
@@ -114,7 +127,7 @@ def _around_modes(modes: tuple[Modes, Modes], members: Array, rows: Array) -> Ar
 def _steps(modes: Modes) -> Array:
     """The width of the panels next to each mode; NaN if a function asks for none."""
     usable = (modes.width > 0) & (modes.width < math.inf)
-    return np.where(usable, np.exp2(np.rint(np.log2(2.5 * modes.width))), math.nan)
+    return np.where(usable, np.exp2(np.rint(np.log2(_STEP * modes.width))), math.nan)
 
 
 def _points(modes: tuple[Modes, Modes], steps: list[Array]) -> list[Array]:
@@ -123,14 +136,13 @@ def _points(modes: tuple[Modes, Modes], steps: list[Array]) -> list[Array]:
     span = np.fmax.reduce(centres + _REACH * step) - np.fmin.reduce(centres - _REACH * step)
     found = []
     for own, step in zip(modes, steps, strict=True):
-        levels = np.fmin(np.fmax(np.log2(span / np.fmin.reduce(step)) / 2, 2), _MOST_LEVELS)
+        levels = np.fmin(np.fmax(np.log2(span / np.fmin.reduce(step)) / 2, 1), _MOST_LEVELS)
         wide = 4.0 ** np.arange(1, int(levels) + 1)
         widths = step[:, None] * np.concatenate([np.ones(_NEAR.size), wide, wide])
         offsets = np.concatenate([_NEAR, np.repeat([-1.0, 1], wide.size)])
         grid = (np.rint(own.centre[:, None] / widths) + offsets) * widths
         kinks = np.where(own.kinked, own.centre, math.nan)
-        outermost = _NEAR.size + 1, _NEAR.size + wide.size + 1  # of those that it needs for itself
-        found.append(np.column_stack([grid[:, outermost], kinks, grid]))
+        found.append(np.column_stack([kinks, grid]))
     return found
 
 
