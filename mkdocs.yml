@@ -17,6 +17,7 @@ nav:
       - containers.md
       - diagnostics.md
       - plots.md
+      - stored-data.md
       - from-ebnm.md
       - gallery.md
   - Experiments:
