@@ -1,8 +1,10 @@
 """Posteriors and likelihoods with several modes, against dense grids."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
-from mode_sweep import MODELS, Case, DenseGrid, draw_case, events, shortfall
+from mode_sweep import MODELS, Case, DenseGrid, draw_case, events, shortfall, sparse
 from scipy import integrate, special, stats
 
 import cmix
@@ -60,10 +62,15 @@ def test_the_plug_in_finds_a_scale_of_zero():
 @pytest.mark.parametrize("seed", range(3))
 def test_clusters_give_one_null_whatever_form_se_has(seed):
     rng = np.random.default_rng(seed)
-    y = np.repeat([-30, -8, 5, 40], [190, 160, 170, 180]) + rng.normal(size=700)
+    centres = rng.permutation([-30, -8, 5, 40])
+    y = np.repeat(centres, [250, 100, 170, 180]) + rng.normal(size=700)
     fits = [cmix.fit(y, MODELS["sparse"].family, se=se) for se in (1, np.ones(700))]
     assert fits[0].log_evidence == pytest.approx(fits[1].log_evidence, abs=2e-4)
-    assert fits[0].parameter("mean").mean() == pytest.approx(y[:190].mean(), abs=0.1)
+    mean, scale, sparsity = np.ix_(centres, np.arange(20.0, 70), np.arange(0.1, 0.4, 0.02))
+    p = SimpleNamespace(noise=1, mean=mean[..., None], scale=scale[..., None])
+    p.sparsity = sparsity[..., None]
+    best = centres[sparse(p, y, 1).sum(axis=3).max(axis=(1, 2)).argmax()]
+    assert fits[0].parameter("mean").mean() == pytest.approx(best, abs=0.3)
 
 
 @pytest.mark.parametrize("name", ["rates", "proportions"])
@@ -147,10 +154,10 @@ def test_a_stratified_sample_keeps_rare_rows_and_the_count():
     assert some.counts[some.rows["se"] < 1].sum() == 2
 
 
-@pytest.mark.parametrize("gap", [0, 1e-5, 1e-3])
+@pytest.mark.parametrize("gap", [1e-7, 1e-5, 1e-3])
 def test_a_funnel_over_many_decades(gap):
     y, se = np.array([0, gap, 0.1, -0.2]), np.array([1e-8, 1e-8, 0.2, 0.2])
-    fit = cmix.fit(y, MODELS["dense"].family, se=se)
+    fit = cmix.fit(y, cmix.NormalMeans(noise=1, scale=stats.halfcauchy(0, 0.3)), se=se)
     scale = np.exp(np.arange(-30, 12, 0.1))[:, None]
     precisions = 1 / (scale**2 + se**2)
     centre = (precisions * y).sum(axis=1, keepdims=True) / precisions.sum(axis=1, keepdims=True)

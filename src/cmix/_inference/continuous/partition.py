@@ -33,7 +33,8 @@ def _clearest(points: Array, sds: Array) -> Cut | None:
     """The cut between two modes that lies farthest from all; None if that is too near."""
     order = points.argsort(axis=1)
     x, s = np.take_along_axis(points, order, 1), np.take_along_axis(sds, order, 1)
-    places = x[:, :-1] + np.diff(x) * s[:, :-1] / (s[:, :-1] + s[:, 1:])
+    roots = s**0.5  # the narrower mode gets more room than its width alone would give it
+    places = x[:, :-1] + np.diff(x) * roots[:, :-1] / (roots[:, :-1] + roots[:, 1:])
     distances = abs(places[..., None] - x[:, None])
     sds = s[:, None]
     # As gentle as it can be without leaving an island of one mode in the other's cell.

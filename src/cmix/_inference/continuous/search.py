@@ -27,7 +27,8 @@ _MOST_STARTS = 512  # from guesses; the highest are taken
 _MOST_CANDIDATES = 24  # from one scan of a cell's profiles
 _SCANS = 4
 _CELLS = 256  # at a time
-_OFF_PLATEAU = 3.0  # a distance from the anchor
+_PLATEAU = 48  # the farthest from the anchor that a plateau's edge is sought
+_EDGE = 0.5  # in nats below a plateau
 _WINDOW = 48  # of an infinite discrete prior, where modes are only located
 
 
@@ -71,7 +72,7 @@ def locate(
     if not modes.cells.size:
         return [], modes.heights
     if plugin:  # no later climb could leave a plateau
-        modes = modes._replace(points=_off_plateaus(target, modes, 4 * _OFF_PLATEAU))
+        modes = modes._replace(points=_off_plateaus(target, modes))
     members = {name: column[0].tolist() for name, column in modes.members(target).items()}
     rows = zip(*members.values(), strict=True)
     return [dict(zip(members, row, strict=True)) for row in rows], modes.heights
@@ -130,7 +131,7 @@ def _find(
         tops, before = tops if higher.all() else tops.take(higher), modes
         for first in range(0, len(tops.cells), _CELLS):
             some = tops.take(np.s_[first : first + _CELLS])
-            at = _off_plateaus(target, some, _OFF_PLATEAU) if plugin else some.points
+            at = _off_plateaus(target, some) if plugin else some.points
             found = scan_profiles(target, plugin, at, some.sds(), some.heights, some.cells)
             if found.heights.max() > -np.inf and (more := _unexplained(found, some.cells, modes)):
                 again = climb(target, height, *more, enough, rounds)
@@ -141,10 +142,20 @@ def _find(
     return modes
 
 
-def _off_plateaus(target: Target, modes: Modes, farthest: float) -> Array:
-    """The modes' points, drawn towards the anchor where the likelihood has levelled off."""
-    level = modes.sds() > target.transform.widest[:, None] / 4
-    return np.where(level, modes.points.clip(-farthest, farthest), modes.points)
+def _off_plateaus(target: Target, modes: Modes) -> Array:
+    """The modes' points, each moved to the edge of any plateau of the likelihood that it is on."""
+    points, widest = modes.points.copy(), target.transform.widest[:, None]
+    axes, runs = (modes.sds() > widest / 4).nonzero()
+    if runs.size:
+        at, each = points[axes, runs, None], np.arange(runs.size)
+        inward = at.clip(-_PLATEAU, _PLATEAU) * np.linspace(1, 0, _PLATEAU + 1)
+        lines = points.take(runs, axis=1)[..., None].repeat(inward.shape[1], axis=2)
+        lines[axes, each] = inward
+        heights = target.likelihood_at(lines.reshape(len(points), -1), modes.cells[runs])
+        level = heights.reshape(inward.shape) > modes.heights[runs, None] - _EDGE
+        steps = np.logical_and.accumulate(level, axis=1).sum(axis=1)
+        points[axes, runs] = np.where(steps, inward[each, steps - 1], at[:, 0])
+    return points
 
 
 def _unexplained(found: Candidates, cells: Array, modes: Modes) -> tuple[Array, Array] | None:
