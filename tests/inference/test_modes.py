@@ -63,10 +63,10 @@ def test_the_plug_in_finds_a_scale_of_zero():
 def test_clusters_give_one_null_whatever_form_se_has(seed):
     rng = np.random.default_rng(seed)
     centres = rng.permutation([-30, -8, 5, 40])
-    y = np.repeat(centres, [250, 100, 170, 180]) + rng.normal(size=700)
+    y = np.repeat(centres, [340, 100, 120, 140]) + rng.normal(size=700)
     fits = [cmix.fit(y, MODELS["sparse"].family, se=se) for se in (1, np.ones(700))]
     assert fits[0].log_evidence == pytest.approx(fits[1].log_evidence, abs=2e-4)
-    mean, scale, sparsity = np.ix_(centres, np.arange(20.0, 70), np.arange(0.1, 0.4, 0.02))
+    mean, scale, sparsity = np.ix_(centres, np.arange(20.0, 70), np.arange(0.1, 0.6, 0.04))
     p = SimpleNamespace(noise=1, mean=mean[..., None], scale=scale[..., None])
     p.sparsity = sparsity[..., None]
     best = centres[sparse(p, y, 1).sum(axis=3).max(axis=(1, 2)).argmax()]

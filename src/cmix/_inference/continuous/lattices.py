@@ -1,5 +1,6 @@
 """Rules of doubling size for a posterior of any shape: iterated ones, and then lattice rules."""
 
+import heapq
 import math
 from collections.abc import Iterator
 
@@ -24,7 +25,8 @@ from cmix._typing import Array
 
 _FIRST_LEVEL = {1: 7, 2: 8, 3: 10, 4: 12}
 _ITERATED_LEVELS = range(10, 17)
-_PROMISING = 100  # times tol: an error at which the other outer axis is not yet tried
+_UNTRIED = 300  # times tol: the error expected of a kind of rule before it is tried
+_HANDICAP = 3  # for each doubling of its size
 _LONG = 20  # a prior's `variance_depth`; steering by a shorter tail only distorts the map
 _FAR = 1e3  # a squared distance, in X's posterior standard deviations
 _LIGHT = 1e-3  # times tol: the most mass that the lightest nodes hold together
@@ -33,26 +35,29 @@ _LIGHT = 1e-3  # times tol: the most mass that the lightest nodes hold together
 def integrate_lattices(target: Target, modes: Modes, tol: float) -> QuadratureRule:
     """A rule for one cell of any shape, and its error."""
     axes, (stretched, bumps) = len(modes.points), stretch_spikes(target, modes)
+    entrants = []
     if axes == 2 and (len(modes.cells) == 1 or stretched is target):
-        # Either axis may be the better outer one, so the one that is ahead goes on.
-        errors = {
-            _attempts(target, rules, _ITERATED_LEVELS, tol, rules.unruly): _PROMISING * tol
+        entrants = [
+            _attempts(target, rules, _ITERATED_LEVELS, tol, rules.unruly)
             for rules in iterated_rules(target, modes, tol)
-        }
-        while errors:
-            ahead = min(errors, key=errors.__getitem__)
-            nodes, errors[ahead] = next(ahead, (None, math.nan))
+        ]
+    levels, proposal = (
+        range(_FIRST_LEVEL[axes], MAX_MEMBERS.bit_length()),
+        Proposal(stretched, bumps, tol),
+    )
+    entrants.append(_attempts(stretched, proposal, levels, tol, np.zeros(axes, bool)))
+    # No kind of rule is best for all shapes, so the one that has done most for its size goes on.
+    queue, least = [(_UNTRIED * tol, place, 0) for place in range(len(entrants))], math.inf
+    while queue:
+        _, place, turns = heapq.heappop(queue)
+        if attempt := next(entrants[place], None):
+            nodes, error = attempt
             if nodes:
-                return nodes, errors[ahead]
-            if math.isnan(errors[ahead]):
-                del errors[ahead]
-    levels, error = range(_FIRST_LEVEL[axes], MAX_MEMBERS.bit_length()), math.inf
-    proposal = Proposal(stretched, bumps, tol)
-    for nodes, error in _attempts(stretched, proposal, levels, tol, np.zeros(axes, bool)):
-        if nodes:
-            return nodes, error
+                return nodes, error
+            least = min(least, error)
+            heapq.heappush(queue, (min(error, 1) * _HANDICAP**turns, place, turns + 1))
     raise ConvergenceError(
-        f"the integral over {', '.join(target.transform.priors)} reached an error of {error:.3g}, "
+        f"the integral over {', '.join(target.transform.priors)} reached an error of {least:.3g}, "
         f"not {tol:.1g}, within {MAX_MEMBERS} members; raise tol, fix a parameter or narrow its "
         "prior"
     )
