@@ -10,13 +10,10 @@ from scipy import integrate as quadrature
 from scipy import special, stats
 
 from cmix._errors import ConvergenceError
-from cmix._inference.continuous import (
-    Marginal,
-    integrate,
-    marginal_quantiles,
-    maximise,
-    reduce_nodes,
-)
+from cmix._inference.continuous.marginals import Marginal, marginal_quantiles
+from cmix._inference.continuous.mixture import integrate
+from cmix._inference.continuous.node_reduction import reduce_nodes
+from cmix._inference.continuous.plugin import maximise
 from cmix._priors import Choice, Multiples, interpret
 from cmix._priors.continuous import Beta, BetaPrime, Cauchy, HalfCauchy
 
@@ -273,6 +270,24 @@ def test_nan_is_not_zero():
     model = Model(lambda m: np.where(m > 1, np.nan, -(m**2)))
     with pytest.raises(ValueError, match="likelihood is NaN at m="):
         integrate(model, {"m": Cauchy(0, 1)}, TOL)
+
+
+def test_a_formula_may_fail_far_beyond_the_posterior():
+    model = Model(lambda s: np.where(s > 1e9, np.nan, -50 * np.log(s) ** 2), [{"s": 1.0}])
+    assert maximise(model, {"s": HalfCauchy(1)})["s"] == pytest.approx(1)
+    check(model, priors_of(s=stats.lognorm(1)), -np.log(101) / 2)
+
+
+def test_rounding_far_out_on_a_plateau_makes_no_mode():
+    y = np.array([0, 1, 1, 2, 7, 3, 0, 5])[:, None]
+
+    def negative_binomial(shape):
+        ways = special.gammaln(y + shape) - special.gammaln(shape)
+        return (ways + shape * np.log(shape) - (y + shape) * np.log(shape + 2.375)).sum(axis=0)
+
+    shapes = np.linspace(0.5, 3, 2501)
+    found = maximise(Model(negative_binomial, [{"shape": 1.0}]), {"shape": BetaPrime(1)})
+    assert found["shape"] == pytest.approx(shapes[negative_binomial(shapes).argmax()], abs=1e-3)
 
 
 def test_an_accuracy_out_of_reach_raises(monkeypatch):

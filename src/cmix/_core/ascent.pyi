@@ -2,6 +2,8 @@ from collections.abc import Callable
 
 from cmix._typing import Array
 
+MAX_CONTINUOUS: int
+
 def climb(
     evaluate: Callable[[Array, Array], Array],
     starts: Array,

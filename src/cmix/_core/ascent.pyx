@@ -15,6 +15,8 @@ cdef enum:
     ARRIVED = 1
     MERGED = 2
 
+MAX_CONTINUOUS = AXES  # parameters; the lattices' multipliers are tabulated for as many
+
 cdef double PROBE = 0.003  # the differencing step, in frame units
 cdef double NEGLIGIBLE = 1e-11  # a gain that rounding hides
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,6 +14,11 @@ from cmix._mixture.mixture import Mixture
 from cmix._priors import Continuous
 from cmix._typing import Array
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from cmix._fit.fitted import Fit
+
 
 class ParameterPosterior:
     """The posterior of one parameter. With `axis`, results have one entry for each slice."""
@@ -23,16 +28,16 @@ class ParameterPosterior:
         name: str,
         mixtures: list[Mixture],
         batch_shape: tuple[int, ...],
-        labelled: Callable[[Any], Any],
+        labelled: Callable[[Array], Array],
     ) -> None:
         self._name, self._mixtures, self._batch_shape = name, mixtures, batch_shape
         self._labelled = labelled
 
-    def mean(self) -> Any:
+    def mean(self) -> Array:
         """The posterior mean."""
         return self._labelled(self._each(lambda _, values, weights: _average(values, weights)))
 
-    def std(self) -> Any:
+    def std(self) -> Array:
         """The posterior standard deviation."""
 
         def spread(_: Mixture, values: Array, weights: Array) -> Array:
@@ -42,7 +47,7 @@ class ParameterPosterior:
 
         return self._labelled(self._each(spread))
 
-    def ppf(self, q: Any) -> Any:
+    def ppf(self, q: "ArrayLike") -> Array:
         """The quantile at `q`, or those at a list of levels, on a last axis."""
         levels = np.array([check_level("q", level) for level in np.ravel(q).tolist()])
         quantiles = self._each(partial(self._quantiles, levels=levels))
@@ -50,7 +55,7 @@ class ParameterPosterior:
             quantiles = np.empty((*self._batch_shape, np.size(q)))
         return quantiles if np.ndim(q) else self._labelled(quantiles[..., 0][()])
 
-    def interval(self, level: float = 0.95) -> tuple[Any, Any]:
+    def interval(self, level: float = 0.95) -> tuple[Array, Array]:
         """The ends of the equal-tailed interval that holds at least `level`."""
         level = check_level("level", level)
         ends = self.ppf([(1 - level) / 2, (1 + level) / 2])
@@ -73,7 +78,7 @@ class ParameterPosterior:
         return np.stack(ends)
 
     @np.errstate(all="ignore")
-    def _each(self, statistic: Callable[[Mixture, Array, Array], Any]) -> Any:
+    def _each(self, statistic: Callable[[Mixture, Array, Array], Array]) -> Array:
         results = []
         for batch in self._mixtures:
             for mixture in map(batch.single, range(batch.summary.batch)):
@@ -110,7 +115,7 @@ def _quantiles(mixture: Mixture, name: str, values: Array, weights: Array, level
     return np.array([law.quantile(level).item() for level in levels])
 
 
-def describe(fit: Any, name: str) -> str:
+def describe(fit: "Fit", name: str) -> str:
     """A parameter's posterior in a few words, for the repr of one sequence's fit."""
     law = fit.parameter(name)
     mean, sd = law.mean(), law.std()
@@ -125,6 +130,6 @@ def describe(fit: Any, name: str) -> str:
     return f"{_figures(mean, 5)} ± {_figures(sd, 2)}"
 
 
-def _figures(value: Any, digits: int) -> str:
+def _figures(value: Array, digits: int) -> str:
     text = ", ".join(f"{entry:.{digits}g}" for entry in np.ravel(value))
     return f"[{text}]" if np.ndim(value) else text

@@ -3,14 +3,14 @@
 The mixture, the plug-in and the oracle differ here alone. Nothing here knows a family or a loss.
 """
 
-import importlib
 import math
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cmix._core.ascent import MAX_CONTINUOUS
 from cmix._inference.countable import (
     check_size,
     product,
@@ -21,13 +21,17 @@ from cmix._inference.countable import (
 )
 from cmix._inference.members import (
     DROPPED_MASS,
-    MAX_CONTINUOUS,
     QUADRATURE_TOL,
     Likelihood,
     Weights,
 )
 from cmix._priors import Discrete, Prior
 from cmix._typing import Array
+
+if TYPE_CHECKING:
+    from cmix._inference.continuous import Integrator
+
+__all__ = ["MAX_CONTINUOUS", "Weights", "integrator", "maximise", "weigh"]
 
 
 def weigh(likelihood: Likelihood, priors: Mapping[str, Prior], tol: float | None) -> Weights:
@@ -37,7 +41,7 @@ def weigh(likelihood: Likelihood, priors: Mapping[str, Prior], tol: float | None
     return truncate(likelihood, priors, partial(sum_windows, likelihood), tol or DROPPED_MASS)
 
 
-def maximise(likelihood: Likelihood, priors: Mapping[str, Any]) -> Mapping[str, Array]:
+def maximise(likelihood: Likelihood, priors: Mapping[str, Prior]) -> Mapping[str, Array]:
     """The most likely member for each sequence, as (B, 1) arrays. Ties go to the first."""
     for name, prior in priors.items():
         if isinstance(prior, Discrete) and prior.size == math.inf:
@@ -45,12 +49,13 @@ def maximise(likelihood: Likelihood, priors: Mapping[str, Any]) -> Mapping[str, 
                 f'method="plugin" would have to search infinitely many values of {name}, and this '
                 'family has no solver for that; use method="mixture", or cmix.Choice'
             )
-    sizes = {name: prior.size for name, prior in priors.items() if isinstance(prior, Discrete)}
+    discrete = {name: prior for name, prior in priors.items() if isinstance(prior, Discrete)}
+    sizes = {name: prior.size for name, prior in discrete.items()}
     check_size(sizes, math.prod(sizes.values()))
     if _has_continuous(priors):
         found = integrator().maximise(likelihood, priors)
         return {name: np.full((1, 1), value) for name, value in found.items()}
-    members, log_prior = product({name: prior.window(prior.size) for name, prior in priors.items()})
+    members, log_prior = product({name: p.window(int(p.size)) for name, p in discrete.items()})
     scores = scored(likelihood, members, log_prior.size)
     top = scores.max(axis=1, keepdims=True)
     refuse_impossible(top, {name: values[None] for name, values in members.items()})
@@ -58,16 +63,12 @@ def maximise(likelihood: Likelihood, priors: Mapping[str, Any]) -> Mapping[str, 
     return {name: values[best, None] for name, values in members.items()}
 
 
-def integrator() -> Any:
+def integrator() -> "type[Integrator]":
     """The code for continuous priors, which loads on first use."""
-    return importlib.import_module("cmix._inference.continuous")
+    from cmix._inference.continuous import Integrator
+
+    return Integrator
 
 
 def _has_continuous(priors: Mapping[str, Prior]) -> bool:
-    names = [name for name, prior in priors.items() if not isinstance(prior, Discrete)]
-    if len(names) > MAX_CONTINUOUS:
-        raise ValueError(
-            f"{len(names)} parameters are continuous ({', '.join(names)}), and the limit is "
-            f"{MAX_CONTINUOUS}; fix one, or give it a cmix.Choice"
-        )
-    return bool(names)
+    return not all(isinstance(prior, Discrete) for prior in priors.values())

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
 
 import numpy as np
 
@@ -71,7 +70,7 @@ def truncate(
     discrete = {name: prior for name, prior in priors.items() if isinstance(prior, Discrete)}
     reach = dict.fromkeys(discrete, _FIRST_REACH)
     windows = {name: prior.window(_FIRST_REACH) for name, prior in discrete.items()}
-    log_evidence: Any = -math.inf
+    log_evidence = np.array([-math.inf])
     settled = False
     while True:
         bounds = _tail_bounds(likelihood, priors, windows)

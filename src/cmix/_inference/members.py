@@ -8,7 +8,6 @@ import numpy as np
 from cmix._typing import Array
 
 MAX_MEMBERS = 2**22  # of one sequence's posterior
-MAX_CONTINUOUS = 4  # parameters; `_core/ascent.pyx` and the lattices' tables are sized for it
 DROPPED_MASS = 1e-12
 QUADRATURE_TOL = 1e-4
 

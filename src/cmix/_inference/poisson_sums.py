@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -24,14 +24,14 @@ _TOO_MANY = (
 class LatticeSearch:
     """The certified posterior for two `Multiples`, or for one and a known number."""
 
-    def __init__(self, terms: Mapping[str, Any]) -> None:
+    def __init__(self, terms: Mapping[str, Prior | float]) -> None:
         self.inner, self.outer = sorted(terms, key=lambda name: _prior_cost(terms[name]))
         self.outer_known = not isinstance(terms[self.outer], Multiples)
         self.in_order = self.inner == next(iter(terms))
         self.lattices = _lattice(terms[self.inner]), _lattice(terms[self.outer])
 
     @classmethod
-    def covering(cls, terms: Mapping[str, Any]) -> Self | None:
+    def covering(cls, terms: Mapping[str, Prior | float]) -> Self | None:
         """The search for these two numbers or priors, if it applies to them."""
         kinds = {type(term) for term in terms.values() if isinstance(term, Prior)}
         return cls(terms) if kinds == {Multiples} else None
@@ -50,18 +50,19 @@ class LatticeSearch:
         return Weights(members, out[2], out[3], dropped)
 
 
-def _prior_cost(term: Any) -> float:
+def _prior_cost(term: Prior | float) -> float:
     """Nats of prior weight per unit of mean."""
     return -term.log_ratio / term.unit if isinstance(term, Multiples) else math.inf
 
 
-def _lattice(term: Any) -> tuple[float, float, float, float]:
+def _lattice(term: Prior | float) -> tuple[float, float, float, float]:
     if isinstance(term, Multiples):
         return term.unit, term.unit, term.log_first, term.log_ratio
+    assert not isinstance(term, Prior)
     return float(term), 0.0, 0.0, 0.0
 
 
-def most_likely_sum(means: Array, terms: Mapping[str, Any]) -> dict[str, Array]:
+def most_likely_sum(means: Array, terms: Mapping[str, Prior | float]) -> dict[str, Array]:
     """For each mean count, (B, 1), the most likely values of two discrete or known terms.
 
     The likelihood is unimodal in the sum, so for each value of one term only the two values of

@@ -10,6 +10,7 @@ from cmix._priors.scipy_laws import ScipyLaw
 from cmix._typing import Array
 
 _POINTS = 2048
+_EIGHTHS = np.arange(9) / 8
 _LEAST_JUMP = 1e-4  # in the log density, as are the next four
 _LEAST_POLE = 0.01
 _TROUGH = 4.0
@@ -86,13 +87,12 @@ def _jumps(height: Callable[[Array], Array], x: Array, heights: Array) -> Array:
 def _poles(height: Callable[[Array], Array], x: Array, heights: Array) -> Array:
     """Closes in on each local maximum, for as long as it keeps its lead over its neighbours."""
     tops = np.flatnonzero((heights[1:-1] > heights[:-2]) & (heights[1:-1] >= heights[2:])) + 1
-    around = x[tops[:, None] + [-1, 0, 1]]
+    around = x[tops[:, None] + np.arange(-1, 2)]
     for _ in range(30):
         if not around.size:
             break
-        points = np.c_[
-            np.linspace(*around.T[:2], 8, endpoint=False).T, np.linspace(*around.T[1:], 9).T
-        ]
+        left, top, right = around.T[..., None]
+        points = np.hstack([top + (left - top) * _EIGHTHS[:0:-1], top + (right - top) * _EIGHTHS])
         values = height(points)
         best = values[:, 1:-1].argmax(axis=1)[:, None] + [0, 1, 2]
         resolved = np.ptp(points, axis=1) < 1e3 * abs(np.spacing(around[:, 1]))
@@ -102,7 +102,7 @@ def _poles(height: Callable[[Array], Array], x: Array, heights: Array) -> Array:
 
 
 def _troughs(heights: Array) -> list[int]:
-    """The lowest point between each two humps that a deep valley parts."""
+    """The lowest point between each two modes that a deep valley parts."""
     found, top, lowest = [], 0, 0
     levels = heights.tolist()
     for index, level in enumerate(levels):

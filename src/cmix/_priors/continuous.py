@@ -2,7 +2,7 @@
 
 import math
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from cmix._priors.base import Prior
 from cmix._priors.breaks import smooth_intervals
 from cmix._priors.scipy_laws import ScipyLaw
 from cmix._typing import Array
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 _CAUCHY, _LOG_NORMAL, _BETA, _BETA_PRIME, _LOGIT_LOGISTIC = 1, 2, 3, 4, 5
 _FAR_TAIL = 1e-9  # a mass
@@ -35,19 +38,19 @@ class Continuous(Prior):
         """The log density, if the kernel can compute it."""
         return Formula()
 
-    def logpdf(self, x: Any) -> Array:
+    def logpdf(self, x: "ArrayLike") -> Array:
         """The log density."""
         raise NotImplementedError
 
-    def cdf(self, x: Any) -> Array:
+    def cdf(self, x: "ArrayLike") -> Array:
         """The distribution function."""
         raise NotImplementedError
 
-    def ppf(self, q: Any) -> Array:
+    def ppf(self, q: "ArrayLike") -> Array:
         """The quantile function."""
         raise NotImplementedError
 
-    def pdf(self, x: Any) -> Array:
+    def pdf(self, x: "ArrayLike") -> Array:
         """The density."""
         return np.exp(self.logpdf(x))
 
@@ -95,7 +98,8 @@ class ScipyContinuous(Continuous):
         low, high = map(float, law.support())
         self._set(law=law, low=low, high=high)
 
-    def logpdf(self, x: Any) -> Array:
+    def logpdf(self, x: "ArrayLike") -> Array:
+        x = np.asarray(x, dtype=float)
         heights = self.law.log_density(x)
         if np.isnan(heights).any():  # far in a tail, scipy's formulas may meet 0 · ∞
             low, high = self._bulk
@@ -106,10 +110,10 @@ class ScipyContinuous(Continuous):
     def _bulk(self) -> Array:
         return self.ppf(np.array([_FAR_TAIL, 1 - _FAR_TAIL]))
 
-    def cdf(self, x: Any) -> Array:
+    def cdf(self, x: "ArrayLike") -> Array:
         return self.law.cdf(x)
 
-    def ppf(self, q: Any) -> Array:
+    def ppf(self, q: "ArrayLike") -> Array:
         return self.law.ppf(q)
 
     def parts(self) -> tuple[Continuous, ...]:
@@ -122,7 +126,7 @@ class ScipyContinuous(Continuous):
             return ()
         return tuple(Part(self, low, high) for low, high in intervals)
 
-    def _identity(self) -> tuple[Any, ...]:
+    def _identity(self) -> tuple[object, ...]:
         return (repr(self.law),)
 
     def fingerprint(self) -> tuple[str, ...]:
@@ -140,18 +144,18 @@ class Part(Continuous):
     def __init__(self, whole: Continuous, low: float, high: float) -> None:
         self._set(whole=whole, low=low, high=high)
 
-    def logpdf(self, x: Any) -> Array:
+    def logpdf(self, x: "ArrayLike") -> Array:
         return self.whole.logpdf(x)
 
     def middle(self) -> tuple[float, float]:
         half = (self.high - self.low) / 2
         return (self.low + half, half / 2) if half < math.inf else self._middle
 
-    def ppf(self, q: Any) -> Array:
+    def ppf(self, q: "ArrayLike") -> Array:
         below, above = self.whole.cdf([self.low, self.high])
         return self.whole.ppf(below + (above - below) * np.asarray(q)).clip(self.low, self.high)
 
-    def _identity(self) -> tuple[Any, ...]:
+    def _identity(self) -> tuple[object, ...]:
         return self.whole, self.low, self.high
 
 
@@ -169,17 +173,17 @@ class ClosedForm(Continuous):
         values = {name: float(value) for name, value in arguments.items()}
         self._set(arguments=tuple(values.values()), **values)
 
-    def logpdf(self, x: Any) -> Array:
+    def logpdf(self, x: "ArrayLike") -> Array:
         x = np.asarray(x, dtype=float)
         inside = np.empty(x.shape)
         transforms.log_densities(np.array(self.formula), x.ravel(), inside.reshape(-1))
         return np.where((x < self.low) | (x > self.high), -np.inf, inside)[()]
 
-    def cdf(self, x: Any) -> Array:
+    def cdf(self, x: "ArrayLike") -> Array:
         with np.errstate(all="ignore"):
             return self._cdf(np.clip(np.asarray(x, dtype=float), self.low, self.high))
 
-    def ppf(self, q: Any) -> Array:
+    def ppf(self, q: "ArrayLike") -> Array:
         q = np.asarray(q, dtype=float)
         with np.errstate(all="ignore"):
             inside = np.where((q > 0) & (q < 1), self._ppf(q), np.nan)
@@ -191,7 +195,7 @@ class ClosedForm(Continuous):
     def _ppf(self, q: Array) -> Array:
         raise NotImplementedError
 
-    def _identity(self) -> tuple[Any, ...]:
+    def _identity(self) -> tuple[object, ...]:
         return self.arguments
 
 

@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 
 from cmix._lazy import scipy_special
-from cmix._typing import Array
+from cmix._typing import Array, Real
 
 
-def _norm(y: Array, loc: Any = 0.0, scale: Any = 1.0) -> Array:
+def _norm(y: Array, loc: Real = 0.0, scale: Real = 1.0) -> Array:
     return -0.5 * ((y - loc) / scale) ** 2 - np.log(scale * math.sqrt(math.tau))
 
 
-def _laplace(y: Array, loc: Any = 0.0, scale: Any = 1.0) -> Array:
+def _laplace(y: Array, loc: Real = 0.0, scale: Real = 1.0) -> Array:
     return np.abs(y - loc) / -scale - np.log(2.0 * scale)
 
 
-def _logistic(y: Array, loc: Any = 0.0, scale: Any = 1.0) -> Array:
+def _logistic(y: Array, loc: Real = 0.0, scale: Real = 1.0) -> Array:
     tail = np.abs(y - loc) * (-1 / scale)
     terms = np.asarray(np.exp(tail))  # in place from here, as temporaries fault in fresh pages
     terms += 1
@@ -32,25 +32,25 @@ def _logistic(y: Array, loc: Any = 0.0, scale: Any = 1.0) -> Array:
     return terms[()]
 
 
-def student_t(y: Array, df: Any, loc: Any = 0.0, scale: Any = 1.0) -> Array:
+def student_t(y: Array, df: Real, loc: Real = 0.0, scale: Real = 1.0) -> Array:
     top = np.log(scipy_special.poch(df / 2, 0.5) / np.sqrt(df * math.pi)) - np.log(scale)
     return np.log1p(((y - loc) / (scale * np.sqrt(df))) ** 2) * (-(df + 1) / 2) + top
 
 
-def _cauchy(y: Array, loc: Any = 0.0, scale: Any = 1.0) -> Array:
+def _cauchy(y: Array, loc: Real = 0.0, scale: Real = 1.0) -> Array:
     return student_t(y, 1.0, loc, scale)
 
 
-def _uniform(y: Array, loc: Any = 0.0, scale: Any = 1.0) -> Array:
+def _uniform(y: Array, loc: Real = 0.0, scale: Real = 1.0) -> Array:
     z = (y - loc) / scale
     return np.where((z >= 0) & (z <= 1), 0, math.nan) - np.log(scale)
 
 
-def _expon(y: Array, loc: Any = 0.0, scale: Any = 1.0) -> Array:
+def _expon(y: Array, loc: Real = 0.0, scale: Real = 1.0) -> Array:
     return np.where(y >= loc, loc - y, math.nan) / scale - np.log(scale)
 
 
-def _lognorm(y: Array, s: Any, loc: Any = 0.0, scale: Any = 1.0) -> Array:
+def _lognorm(y: Array, s: Real, loc: Real = 0.0, scale: Real = 1.0) -> Array:
     log_y = np.log(y - loc)
     return _norm(log_y, np.log(scale), s) - log_y
 
@@ -68,7 +68,7 @@ _FORMULAS: dict[str, Callable[..., Array]] = {
 
 
 @np.errstate(all="ignore")
-def logpdf(kind: Any, y: Any, /, *args: Any, **keywords: Any) -> Array:
+def logpdf(kind: Any, y: Any, /, *args: Real, **keywords: Real) -> Array:
     """`kind.logpdf(y, *args, **keywords)`, for one of scipy's named continuous laws."""
     if formula := _FORMULAS.get(type(kind).__name__):
         named = {name: np.asarray(value, float) for name, value in keywords.items()}

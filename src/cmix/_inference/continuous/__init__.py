@@ -7,16 +7,18 @@ from cmix._inference.continuous.node_reduction import reduce_nodes, skeleton, wi
 from cmix._inference.continuous.plugin import maximise, maximise_each
 from cmix._inference.continuous.search import locate
 
-__all__ = [
-    "Marginal",
-    "integrate",
-    "integrate_each",
-    "locate",
-    "marginal_quantiles",
-    "maximise",
-    "maximise_each",
-    "reduce_nodes",
-    "resample",
-    "skeleton",
-    "wide_sample",
-]
+
+class Integrator:
+    """The entry points, as `cmix._inference.integrator()` returns them."""
+
+    Marginal = Marginal
+    integrate = staticmethod(integrate)
+    integrate_each = staticmethod(integrate_each)
+    locate = staticmethod(locate)
+    marginal_quantiles = staticmethod(marginal_quantiles)
+    maximise = staticmethod(maximise)
+    maximise_each = staticmethod(maximise_each)
+    reduce_nodes = staticmethod(reduce_nodes)
+    resample = staticmethod(resample)
+    skeleton = staticmethod(skeleton)
+    wide_sample = staticmethod(wide_sample)

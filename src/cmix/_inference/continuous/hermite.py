@@ -5,7 +5,7 @@ nodes are interpolated, and the weights are those that average polynomials as th
 """
 
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -59,7 +59,7 @@ def _first_points(axes: int) -> Array:
 
 def integrate_normal(target: Target, modes: Modes, tols: Array) -> dict[int, QuadratureRule]:
     """For each cell in which two rules in a row agree, one of them. A cell has one mode."""
-    narrow: Any = (abs(modes.frames) < _NARROW * target.transform.widest).all(axis=(1, 2))
+    narrow = (abs(modes.frames) / target.transform.widest).max(axis=(1, 2)) < _NARROW
     if not narrow.any():
         return {}
     modes, axes = modes if narrow.all() else modes.take(narrow), len(modes.points)

@@ -8,7 +8,6 @@ the density is a bell, one polynomial through its logs at a few values does for 
 import math
 from collections.abc import Mapping
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 from numpy.polynomial import chebyshev, hermite_e
@@ -25,7 +24,7 @@ from cmix._priors import Choice, Continuous, Prior
 from cmix._typing import Array
 
 _DEGREE = 10
-_MOST_PANELS, _MOST_MODES = 2000, 512
+_MOST_PANELS = 2000
 _DEPTH = 30  # in nats: a lower mode needs no panel's edge
 # Next to both ends, so that a spike on an edge is seen, but not the far side of a prior's jump.
 _NODES = chebyshev.chebpts2(_DEGREE + 1) * (1 - 1e-9)
@@ -44,7 +43,7 @@ def marginal_quantiles(
     priors: Mapping[str, Prior],
     weights: Weights,
     name: str,
-    q: Any,
+    q: Array,
     tol: float,
 ) -> Array:
     """The quantiles of a continuous parameter, with the shape of q, to within `tol` in the cdf."""
@@ -82,15 +81,20 @@ class Marginal:
         likelihood, (prior,) = self.likelihood, self.transform.priors.values()
         guesses = likelihood.modes()
         inner = [guess[self.name] for guess in guesses if self.name in guess]
-        inner = inner if len(set(inner)) > 1 else []
         if not getattr(likelihood, "located", False):
             modes, heights = locate(likelihood, self.priors, guesses, plugin=False, scan=True)
-            rivals = [mode[self.name] for mode in modes[: (heights > heights[0] - _DEPTH).sum()]]
-            inner = (inner if len(rivals) < 2 else rivals)[:_MOST_MODES]
+            inner = [mode[self.name] for mode in modes[: (heights > heights[0] - _DEPTH).sum()]]
+        inner = inner if len(set(inner)) > 1 else []
+        if not all(isinstance(other, Continuous) for other in self.priors.values()):
+            # Each discrete value has a mode of its own, and most lie close together.
+            inner = list({round(self._z(x)): x for x in inner}.values())
         if len(parts := prior.parts()) > 1:
             inner += [end for part in parts for end in (part.low, part.high)]
         inner = self.marks + [x for x in inner if prior.low < x < prior.high]
-        return np.unique([math.asinh(self.axis.coordinate(x) / self.spread) for x in inner])
+        return np.unique([self._z(x) for x in inner])
+
+    def _z(self, x: float) -> float:
+        return math.asinh(self.axis.coordinate(x) / self.spread)
 
     def values(self, z: Array) -> Array:
         """The parameter at z."""
@@ -208,7 +212,7 @@ class Marginal:
             own = slices.members[self.name][0] == value
             members = {name: column[0, own] for name, column in slices.members.items()}
             mass = slices.weights[0, own]
-            means: Any = averages(terms, members, mass)[0] if terms and own.any() else []
+            means = averages(terms, members, mass)[0] if terms and own.any() else np.empty(0)
             sums.append(np.append(mass.sum(), means))
         log_scale = _log_evidence(self.likelihood, slices) + np.log(shares.sum() / shares[which])
         scale = np.exp(log_prior + log_scale - self.log_evidence)

@@ -1,4 +1,4 @@
-"""Coordinates in which every continuous parameter ranges over the whole real line."""
+"""The unconstraining transform: every continuous parameter ranges over the whole real line."""
 
 import copy
 import math
@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cmix._core import transforms
+from cmix._core.ascent import MAX_CONTINUOUS
 from cmix._lazy import once
 from cmix._priors import Continuous
 from cmix._typing import Array
@@ -82,6 +83,11 @@ class Transform:
     stretched: int | None = None  # the axis that has been widened around spikes
 
     def __init__(self, priors: Mapping[str, Continuous], guess: Mapping[str, float]) -> None:
+        if len(priors) > MAX_CONTINUOUS:
+            raise ValueError(
+                f"{len(priors)} parameters are continuous ({', '.join(priors)}), and the limit is "
+                f"{MAX_CONTINUOUS}; fix one, or give it a cmix.Choice"
+            )
         self.priors = priors
         self.axes = [_axis(p, float(guess.get(name, math.nan))) for name, p in priors.items()]
         rows = [axis + p.formula for axis, p in zip(self.axes, priors.values(), strict=True)]
