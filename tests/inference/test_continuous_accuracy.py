@@ -44,7 +44,8 @@ def compare(family, model, priors, columns, moving=None, cuts=None, order=8):
         assert (cdf(np.nextafter(quantile, -np.inf)) <= level + TOL).all()
     for name, ends in intervals.items():
         assert abs(grid.parameter_cdf(name, ends) - [0.05, 0.95]).max() <= TOL
-        if np.isfinite(priors[name].var()):
+        prior = priors[name]  # scipy's, or a default one
+        if np.isfinite(prior.var()) if hasattr(prior, "var") else not prior.heavy_tailed():
             mean = grid.weights @ grid.values[name]
             sd = np.sqrt(grid.weights @ (grid.values[name] - mean) ** 2)
             assert abs(fit.parameter(name).mean() - mean) <= TOL * sd

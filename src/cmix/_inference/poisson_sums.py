@@ -69,7 +69,7 @@ def most_likely_sum(means: Array, terms: Mapping[str, Prior | float]) -> dict[st
     the other that bracket the mean can win. Ties go to the first value of the first term.
     """
     (first, outer), (second, inner) = (
-        (name, term if isinstance(term, Discrete) else Choice([term]))
+        (name, term if isinstance(term, Discrete) else Choice(np.array([term])))
         for name, term in terms.items()
     )
     values = _values_up_to(outer, greatest(means))
