@@ -129,3 +129,61 @@ def test_the_density_of_a_precise_reading_on_a_level():
         for weight, noise in zip(fit.weights, fit.members["noise"], strict=True)
     )
     assert_allclose(fit.predictive(y, se=se), wanted, rtol=TOL)
+
+
+def sparse_on_a_grid(y, se, family, means, scales, at, at_se):
+    """A dense grid's weights; and at each point, X's chance of being null and its law otherwise."""
+    mean, scale = means[:, None, None], scales[:, None]
+
+    def null_and_slab(y, se):
+        slab = 0.2 * stats.norm.pdf(y, mean, np.hypot(scale, se))
+        return 0.8 * stats.norm.pdf(y, mean, se), slab
+
+    logs = np.log(sum(null_and_slab(y, se))).sum(axis=2, keepdims=True)
+    logs += family.mean.logpdf(mean) + family.scale.logpdf(scale) + np.log(scale)
+    null, slab = null_and_slab(at, at_se)
+    kept = scale**2 / (scale**2 + at_se**2)
+    law = stats.norm(mean + kept * (at - mean), np.sqrt(kept) * at_se)
+    return special.softmax(logs), null / (null + slab), law
+
+
+def test_an_outliers_median_among_many_readings():
+    """Its law hangs on the scale far more than those of the rows around it do."""
+    rng = np.random.default_rng(51)
+    y = rng.normal(0, rng.choice([0.5, 1, 3]), 4096) * (rng.random(4096) > 0.8)
+    y += rng.normal(size=4096)
+    y[-8:-5] = 5, 7, 5
+    fit = cmix.fit(y, cmix.NormalMeans(noise=1, sparsity=0.8))
+    median = fit.denoise(y, "absolute")[-8]
+    means, scales = np.linspace(-0.11, 0.11, 25), np.geomspace(0.01, 1.6, 150)
+    weights, null, slab = sparse_on_a_grid(y, 1.0, fit.family, means, scales, 5.0, 1.0)
+    assert median > means[-1]
+    assert abs(np.sum(weights * (null + (1 - null) * slab.cdf(median))) - 0.5) < TOL / 2
+
+
+def test_a_rare_precise_reading_among_many_new_ones():
+    rng = np.random.default_rng(77)
+    se = rng.lognormal(0, 1, 4096)
+    y = rng.normal(0, 3, 4096) * (rng.random(4096) > 0.8) + rng.normal(0, se)
+    y[[500, 2000]], se[[500, 2000, 3001]] = (0.006, 3.0), (0.02, 0.01, 0.005)
+    fit = cmix.fit(y[:100], cmix.NormalMeans(noise=1, sparsity=0.8), se=se[:100])
+    means, scales = np.linspace(-0.7, 0.7, 561), np.geomspace(0.7, 12, 50)
+    weights, null, slab = sparse_on_a_grid(
+        y[:100], se[:100], fit.family, means, scales, 0.006, 0.02
+    )
+    wanted = np.sum(weights * (null * means[:, None, None] + (1 - null) * slab.mean()))
+    law = fit.posterior(y, se=se)
+    assert abs(law.mean()[500] - wanted) < TOL / 2 * law.std()[500]
+
+
+@pytest.mark.parametrize("with_null", [False, True])
+def test_quantiles_of_outliers_at_which_the_null_has_no_mass(with_null):
+    rng = np.random.default_rng(7)
+    y = rng.normal(0, 30, 3000) * (rng.random(3000) > 0.8) + rng.normal(size=3000)
+    fit = cmix.fit(y, cmix.NormalMeans(noise=1, sparsity=0.8))
+    some = np.r_[-np.geomspace(45, 90, 7), [0.1] * with_null, np.geomspace(45, 90, 8)]
+    found, law = fit.posterior(some).ppf(0.3), fit.posterior(some)
+    outliers = abs(some) > 1
+    assert_allclose(found[outliers], (law.mean() - 0.5244005 * law.std())[outliers], atol=TOL)
+    if with_null:  # X is then nearly the null itself
+        assert found[7] == pytest.approx(fit.parameter("mean").ppf(0.3), abs=1e-3)

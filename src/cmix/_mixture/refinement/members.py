@@ -11,23 +11,25 @@ from typing import Protocol
 
 import numpy as np
 
-from cmix._data.summaries import CLEAN
+from cmix._data.summaries import CLEAN, Summary
 from cmix._decision.averaging import Members, Need
 from cmix._decision.laws.smear import Curves, MovingAtom, split_atom
 from cmix._errors import ConvergenceError
 from cmix._inference import integrator
 from cmix._inference.members import Likelihood, Probe, Weights
 from cmix._lazy import once
+from cmix._mixture.mode_search import stratified_sample
 from cmix._mixture.refinement.error_scales import ErrorScale, Values, least_unit
 from cmix._mixture.refinement.test_functions import Probes, among, heaviest, row_count, telling_rows
 from cmix._typing import Array, Named
 from cmix.families.base import Family
 
-_ROWS, _SAMPLED = 256, 4096  # that stand for a query's; and that a sample of it would miss
+_ROWS, _SAMPLED = 256, 4096  # rows that stand for a query's; and the most that are all looked at
 _FEW = 512  # members; with more, the posterior is too wide for cdfs to vary little
 _SPREAD_ROWS, _SENSITIVE_ROWS, _CDFS = 6, 42, 60
 _SPANNED = 512  # fitted rows, among which step 2's own test functions leave no gap
 _SLIGHT, _NEARLY_QUADRATIC = 0.05, 0.005  # in X's standard deviations
+_WORST = np.array([0, 1, 3, 7, 15, 31])  # ranks of the rows whose cdfs are checked too
 _NEAR_MISS = 10
 _RARE = 100  # one over the share of the members that explain a reading
 
@@ -65,11 +67,32 @@ class Refinement:
         if row_count(rows) > _SAMPLED:  # the fitted bins have rows like the rare ones
             same = all(column is self.fitted.get(name) for name, column in rows.items())
             sources = [self.likelihood.typical_rows, *([] if same else sources)]
-        some = telling_rows(family, sources, _ROWS)
+        some, moved = telling_rows(family, sources, _ROWS), self._most_moved(sources[-1])
+        some = {name: np.append(column, moved[name]) for name, column in some.items()}
         key, last = (new, *(column.tobytes() for column in some.values())), self._last.get(need)
         if last is None or last[0] != key:
-            last = self._last[need] = key, _AtRows(self, some).members(need, new)
+            last = self._last[need] = key, _AtRows(self, some, moved).members(need, new)
         return last[1]
+
+    def _most_moved(self, rows: Named) -> dict[str, Array]:
+        """The rows at which X's law differs most between members, worst first, as (P,) columns.
+
+        They are often rare, as an outlier is, so that a sample would miss them.
+        """
+        family, members = self.family, heaviest(self.posterior, True)
+        if (size := row_count(rows)) > 4 * _SAMPLED:
+            whole = Summary(dict(rows), np.broadcast_to(1.0, (1, size)))
+            rows = stratified_sample(whole, family.columns, _SAMPLED // 4, 8).rows
+        shape = 1, row_count(rows)
+        probes = Probes(family, {name: np.broadcast_to(c, shape)[0] for name, c in rows.items()})
+        means, variances = probes.moments(members)
+        sds, least = np.sqrt(variances), least_unit(family) / probes.unit
+        unit = np.maximum(sds[:, :1], least + 1e-11 * abs(means[:, :1]))
+        moves = (abs(means - means[:, :1]) + abs(sds - sds[:, :1])) / unit
+        moves = np.nan_to_num(moves).max(axis=1)
+        moved = np.flatnonzero(moves > _SLIGHT)
+        chosen = moved[np.argsort(-moves[moved], kind="stable")[:_SENSITIVE_ROWS]]
+        return {name: column[0].take(chosen, mode="clip") for name, column in rows.items()}
 
     @once
     def _for_fitted_means(self) -> Members:
@@ -78,9 +101,7 @@ class Refinement:
             return Members.of(self.family, self.posterior)
         fitted = Members(self.family, self.posterior.members, self.posterior.weights)
         rows = self.fitted if row_count(self.fitted) <= _SAMPLED else self.likelihood.typical_rows
-        if row_count(rows) > 4 * _SAMPLED:  # the family has statistics of its own, and no bins
-            return Members.of(self.family, self.posterior)
-        rows = _most_moved(self.family, rows, heaviest(self.posterior, True))
+        rows = self._most_moved(rows)
         if rows["y"].size:
             scale = ErrorScale(fitted, rows)
             chosen, root = integrator().wide_sample(fitted.weights[0])
@@ -91,22 +112,33 @@ class Refinement:
             )
             if ours > max(_NEARLY_QUADRATIC, 2 * checked):
                 probe = partial(_joined, [scale.moments, self.likelihood.probe])
-                return Members.of(self.family, _AtRows(self, rows).integrated(probe, False))
+                return Members.of(self.family, _AtRows(self, rows, rows).integrated(probe, False))
         return Members.of(self.family, self.posterior)
 
 
 class _AtRows:
     """Adapts the posterior to the rows that `rows`, of (P,) columns, stand for."""
 
-    def __init__(self, whole: Refinement, rows: Values) -> None:
+    def __init__(self, whole: Refinement, rows: Values, moved: Values) -> None:
         self.family, self.likelihood, self.tol = whole.family, whole.likelihood, whole.tol
-        self.posterior, self.rows = whole.posterior, rows
+        self.posterior, self.rows, self.moved = whole.posterior, rows, moved
         self.fitted = Members(self.family, self.posterior.members, self.posterior.weights)
 
     @once
     def scale(self) -> ErrorScale:
-        """At a few of the rows. Only cdfs need it."""
-        return ErrorScale(self.fitted, self._spread(self.rows))
+        """At a few of the rows, and of those that the members move most. Only cdfs need it."""
+        rows, moved = self._spread(self.rows), self.moved
+        if len(self.rows["y"]) > len(rows["y"]) + len(moved["y"]):
+            rows = {
+                name: np.append(row, moved[name][_WORST[_WORST < moved[name].size]])
+                for name, row in rows.items()
+            }
+        scale = ErrorScale(self.fitted, rows)
+        if scale.place is None:  # those few may all be outliers, at which an atom has no mass
+            some = {name: at[None] for name, at in heaviest(self.posterior, True).items()}
+            alike = Members(self.family, some, np.ones_like(next(iter(some.values())), float))
+            scale.place = ErrorScale(alike, self.rows).place
+        return scale
 
     def members(self, need: Need, new: bool) -> Members:
         """The members for a need. The rows are `new` if they are unlike the fitted ones."""
@@ -138,7 +170,7 @@ class _AtRows:
         return posterior
 
     def _for_cdfs(self) -> list[Probe]:
-        points = self.scale.points(_CDFS // self.scale.probes.size)
+        points = self.scale.points(max(_CDFS // self.scale.probes.size, 6))
 
         def probe(members: Values) -> tuple[Array, Array]:
             cdfs = self.scale.cdfs(members, points)
@@ -182,6 +214,8 @@ class _AtRows:
         members = self._nodes(chosen)
         sample = _masses(Probes(self.family, self.rows), name, members)
         rows, few = integrator().skeleton(sample, root, self.tol * sample.max())
+        if not rows:  # as at outliers, the atom has no mass to speak of
+            return None
         probes = Probes(self.family, {key: row[rows] for key, row in self.rows.items()})
         marginal = integrator().Marginal(self.likelihood, self.family.priors, self.posterior, name)
         z, cdfs = marginal.cumulative(self.tol / 2, partial(_masses, probes, name))
@@ -189,19 +223,6 @@ class _AtRows:
         heights = np.linalg.lstsq(sample[np.ix_(rows, few)], cdfs[1:, first])[0]
         skeleton = {key: column[None, few] for key, column in members.items()}
         return MovingAtom(name, skeleton, Curves(knots, heights))
-
-
-def _most_moved(family: Family, rows: Named, members: Values) -> dict[str, Array]:
-    """The rows, as (P,) columns, at which X's law differs most from that under the first member."""
-    shape = 1, row_count(rows)
-    probes = Probes(family, {n: np.broadcast_to(c, shape)[0] for n, c in rows.items()})
-    means, variances = probes.moments(members)
-    sds = np.sqrt(variances)
-    unit = np.maximum(sds[:, :1], least_unit(family) / probes.unit + 1e-11 * abs(means[:, :1]))
-    moves = np.nan_to_num((abs(means - means[:, :1]) + abs(sds - sds[:, :1])) / unit).max(axis=1)
-    moved = np.flatnonzero(moves > _SLIGHT)
-    chosen = moved[np.argsort(-moves[moved], kind="stable")[:_SENSITIVE_ROWS]]
-    return {name: column[0].take(chosen, mode="clip") for name, column in rows.items()}
 
 
 def _beyond_quadratic(probe: Probe, nodes: Values, weights: Array) -> float:
