@@ -8,14 +8,14 @@ import numpy as np
 
 from cmix._binning.coordinates import BinCoordinates, Kind, Scaled
 from cmix._binning.mesh import Mesh
-from cmix._data.summaries import scattered
+from cmix._data.summaries import pick, scattered
 from cmix._typing import Array, Named, Rows
 from cmix.domains import Column, Domain
 
 # A member's log-likelihood and X's mean at R rows, (2, R); and the units in which each matters.
 Formulas = Callable[[Named], tuple[Array, Array]]
 
-_SAMPLE, _WITNESSES = 2048, 96
+_SAMPLE, _WITNESSES = 2048, 64
 _EXACT_COUNTS = 56  # below which every count is a node
 _MOST_ATOMS = 8
 _FOURTH = np.array([1.0, -4, 6, -4, 1])
@@ -55,21 +55,22 @@ def derived(
     if not (0 < len(varying) <= 2 and set(varying) <= columns.keys()):
         return None
     some = scattered(rows[varying[0]].size, _SAMPLE)
-    sample = {name: c[0][some][None] if c.size > 1 else c for name, c in rows.items()}
+    sample = pick(rows, slice(1), some)
     axes = []
     for name in sorted(varying, key=lambda name: name != "y"):
         axis = _axis(name, columns[name].domain, sample[name][0])
-        atoms = _jumps(axis, rows[name], sample, formulas)
+        atoms = _atoms(axis, rows[name], sample, formulas)
         if atoms.size > _MOST_ATOMS and not axis.domain.whole:
             return None
         axes.append(axis._replace(atoms=tuple(atoms.tolist())))
     if len(axes) == 1:
         return _on_line(axes[0])
     first, second = axes
-    found = _on_plane(first, second)
     if first.kind == second.kind == "count" and _is_ceiling(columns[second.name], first, second):
         return _with_remainder(second.name)
-    found = found._replace(blind=_blind(second, sample, formulas))
+    if _jumps_elsewhere(first, second, sample, formulas):
+        return None
+    found = _on_plane(first, second)._replace(blind=_blind(second, sample, formulas))
     if first.domain.low > -1e300 or second.kind != "ratio" or second.odds or first.atoms:
         return found
     # The other column may be the reading's scale. Few nodes, and few rows left over, decide.
@@ -100,36 +101,48 @@ def _axis(name: str, domain: Domain, sample: Array) -> _Axis:
     return _Axis(name, domain, "ratio", end if abs(end) > 1e-300 else 0, 1 if below < above else -1)
 
 
-def _jumps(axis: _Axis, column: Array, sample: Named, formulas: Formulas) -> Array:
+def _atoms(axis: _Axis, column: Array, sample: Named, formulas: Formulas) -> Array:
     """The values of a column that the formulas single out, such as 0 or a limit of detection.
 
     No node need fall on one, so the cells' own check could miss it.
     """
     own = sample[axis.name][0]
     _, firsts, repeats = np.unique(own, return_index=True, return_counts=True)
-    commonest = np.argsort(-repeats, kind="stable")[: min(_WITNESSES, (repeats > 1).sum())]
-    places = np.append(np.arange(0, own.size, 1 + 3 * own.size // _WITNESSES), firsts[commonest])
-    special = [0.0, 1.0, -1.0, column.min(), column.max()]
-    values = np.append(own[places], special)
-    places = np.append(places, [own.size // 2] * len(special))
+    places = firsts[np.argsort(-repeats, kind="stable")[: min(_WITNESSES, (repeats > 1).sum())]]
+    values = np.append(own[places], [0.0, 1.0, -1.0, column.min(), column.max()])
+    places = np.append(places, [own.size // 2] * 5)
+    return np.unique(values[_jumps(axis, values, pick(sample, slice(1), places), formulas)])
+
+
+def _jumps_elsewhere(first: _Axis, second: _Axis, sample: Named, formulas: Formulas) -> bool:
+    """Whether the formulas single out a curve: that on which the columns are equal, or the data's."""
+    some = pick(sample, slice(1), slice(None, None, 1 + sample[first.name].size // _WITNESSES))
+    own, other = some[first.name][0], some[second.name][0]
+    if first.domain.whole:
+        other = np.rint(other)
+    elif (_jumps(first, own, some, formulas) & ~np.isin(own, first.atoms)).any():
+        return True
+    return bool((_jumps(first, other, some, formulas) & ~np.isin(other, first.atoms)).any())
+
+
+def _jumps(axis: _Axis, values: Array, rows: Named, formulas: Formulas) -> Array:
+    """Whether the formulas jump where this column takes these values, one in each row."""
     if axis.domain.whole:
         steps, inside = np.ones(values.size), values - axis.centre >= _EXACT_COUNTS
     else:
         unit = axis.unit if axis.kind == "line" else 0
-        steps, inside = (
-            1e-8 * unit + 1e-13 * abs(values) * (1 if unit else 1e4),
-            np.isfinite(values),
-        )
+        steps, inside = 1e-8 * unit + abs(values) * (1e-13 if unit else 1e-9), np.isfinite(values)
     inside &= (values - 2 * steps > axis.domain.low) & (values + 2 * steps < axis.domain.high)
-    if not inside.any():
-        return values[:0]
-    values, steps, places = values[inside], steps[inside], places[inside].repeat(5)
-    stencils = {name: c[:, places] if c.size > 1 else c for name, c in sample.items()}
-    stencils[axis.name] = (values[:, None] + steps[:, None] * np.arange(-2, 3)).reshape(1, -1)
-    found, units = (table.reshape(len(table), -1, 5) for table in formulas(stencils))
-    finite = np.isfinite(found)
-    spikes = abs((found * _FOURTH).sum(axis=2)) > 1e-3 * units[..., 2] + 1e-11 * abs(found[..., 2])
-    return np.unique(values[(spikes | finite[..., 2] & ~finite.all(axis=2)).any(axis=0)])
+    if inside.any():
+        stencils = pick(rows, slice(1), np.flatnonzero(inside).repeat(5))
+        points = values[inside, None] + steps[inside, None] * np.arange(-2, 3)
+        tables = formulas(stencils | {axis.name: points.reshape(1, -1)})
+        found, units = (table.reshape(len(table), -1, 5) for table in tables)
+        least = 1e-3 * units[..., 2] + 1e-11 * abs(found[..., 2])
+        finite = np.isfinite(found)
+        spikes = (abs((found * _FOURTH).sum(axis=2)) > least) & finite.all(axis=2)
+        inside[inside] = (spikes | finite[..., 2] & ~finite[..., 1] & ~finite[..., 3]).any(axis=0)
+    return inside
 
 
 def _blind(axis: _Axis, sample: Named, formulas: Formulas) -> tuple[str, float] | None:
@@ -137,8 +150,8 @@ def _blind(axis: _Axis, sample: Named, formulas: Formulas) -> tuple[str, float] 
     own = sample[axis.name][0]
     for end in axis.domain[:2] if axis.kind == "ratio" else ():
         if (at := np.flatnonzero(own == end)).size > 1:
-            found = formulas({n: c[:, at] if c.size > 1 else c for n, c in sample.items()})[0]
-            if (found == found[:, :1]).all() and np.ptp(sample["y"][0, at]) > 0:
+            found = formulas(pick(sample, slice(1), at))[0]
+            if (found == found[:, :1]).all() and np.ptp(sample["y"][0].take(at, mode="clip")) > 0:
                 return axis.name, end
     return None
 

@@ -34,6 +34,7 @@ class Paired(Family):
         columns = {**family.columns, CLEAN: Column(COUNTS if discrete else REALS)}
         vars(self).update(base=family, columns=columns, alphabet=family.alphabet)
         vars(self).update(priors=family.priors, known=family.known, _values={})
+        vars(self).update(parameters=family.parameters)
 
     def complete(self, members: Mapping[str, Any]) -> Any:
         return self.base.complete(members)

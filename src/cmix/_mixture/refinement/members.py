@@ -26,10 +26,11 @@ from cmix.families.base import Family
 
 _ROWS, _SAMPLED = 256, 4096  # rows that stand for a query's; and the most that are all looked at
 _FEW = 512  # members; with more, the posterior is too wide for cdfs to vary little
-_SPREAD_ROWS, _SENSITIVE_ROWS, _CDFS = 6, 42, 60
+_SPREAD_ROWS, _SENSITIVE_ROWS, _MOVED_ROWS, _CDFS = 6, 24, 24, 60
 _SPANNED = 512  # fitted rows, among which step 2's own test functions leave no gap
 _SLIGHT, _NEARLY_QUADRATIC = 0.05, 0.005  # in X's standard deviations
-_WORST = np.array([0, 1, 3, 7, 15, 31])  # ranks of the rows whose cdfs are checked too
+_WORST = np.array([0, 1, 2, 4, 8, 16])  # ranks of the rows whose cdfs are checked too
+_TYPICAL = 48  # members
 _NEAR_MISS = 10
 _RARE = 100  # one over the share of the members that explain a reading
 
@@ -75,24 +76,25 @@ class Refinement:
         return last[1]
 
     def _most_moved(self, rows: Named) -> dict[str, Array]:
-        """The rows at which X's law differs most between members, worst first, as (P,) columns.
+        """The rows at which X's law differs most between members, as (P,) columns.
 
         They are often rare, as an outlier is, so that a sample would miss them.
         """
-        family, members = self.family, heaviest(self.posterior, True)
-        if (size := row_count(rows)) > 4 * _SAMPLED:
-            whole = Summary(dict(rows), np.broadcast_to(1.0, (1, size)))
-            rows = stratified_sample(whole, family.columns, _SAMPLED // 4, 8).rows
-        shape = 1, row_count(rows)
-        probes = Probes(family, {name: np.broadcast_to(c, shape)[0] for name, c in rows.items()})
-        means, variances = probes.moments(members)
-        sds, least = np.sqrt(variances), least_unit(family) / probes.unit
-        unit = np.maximum(sds[:, :1], least + 1e-11 * abs(means[:, :1]))
-        moves = (abs(means - means[:, :1]) + abs(sds - sds[:, :1])) / unit
-        moves = np.nan_to_num(moves).max(axis=1)
-        moved = np.flatnonzero(moves > _SLIGHT)
-        chosen = moved[np.argsort(-moves[moved], kind="stable")[:_SENSITIVE_ROWS]]
-        return {name: column[0].take(chosen, mode="clip") for name, column in rows.items()}
+        family, size = self.family, row_count(rows)
+        whole = Summary(dict(rows), np.broadcast_to(1.0, (1, size)))
+        if size > _SAMPLED:
+            whole = stratified_sample(whole, family.columns, _SAMPLED // 8, 8)
+        members = heaviest(self.posterior, True)
+        moved = _moved(family, {name: whole.column(name) for name in rows}, members)
+        if moved["y"].size < _MOVED_ROWS / 2:
+            return moved
+        # A precise reading may answer only to a narrow range of members, between those few.
+        rare = stratified_sample(whole, family.columns, _ROWS // 2, 8)
+        typical = integrator().resample(self.posterior.weights[0], _TYPICAL)[0]
+        members = {
+            n: np.append(members[n], at[0, typical]) for n, at in self.posterior.members.items()
+        }
+        return _moved(family, {n: np.append(moved[n], rare.column(n)) for n in rows}, members)
 
     @once
     def _for_fitted_means(self) -> Members:
@@ -106,11 +108,10 @@ class Refinement:
             scale = ErrorScale(fitted, rows)
             chosen, root = integrator().wide_sample(fitted.weights[0])
             nodes = {name: column[0, chosen] for name, column in fitted.values.items()}
-            ours, checked = (
-                _beyond_quadratic(probe, nodes, root**2)
-                for probe in (scale.moments, self.likelihood.probe)
-            )
-            if ours > max(_NEARLY_QUADRATIC, 2 * checked):
+            ours = _beyond_quadratic(scale.moments, nodes, root**2)
+            if ours > _NEARLY_QUADRATIC and ours > 2 * _beyond_quadratic(
+                self.likelihood.probe, nodes, root**2
+            ):
                 probe = partial(_joined, [scale.moments, self.likelihood.probe])
                 return Members.of(self.family, _AtRows(self, rows, rows).integrated(probe, False))
         return Members.of(self.family, self.posterior)
@@ -193,6 +194,8 @@ class _AtRows:
             swings = _swings(_probe(every, need)(every.typical)[0], every.shares)
             worst, spread = np.argsort(-swings, kind="stable")[:_SENSITIVE_ROWS], self._spread(rows)
             rows = {name: np.append(row, rows[name][worst]) for name, row in spread.items()}
+            if need is not Need.PREDICTIONS:
+                rows = {name: np.append(row, self.moved[name]) for name, row in rows.items()}
         probe = _probe(ErrorScale(self.fitted, rows), need)
         return [] if self._steady(probe) else [probe]
 
@@ -223,6 +226,21 @@ class _AtRows:
         heights = np.linalg.lstsq(sample[np.ix_(rows, few)], cdfs[1:, first])[0]
         skeleton = {key: column[None, few] for key, column in members.items()}
         return MovingAtom(name, skeleton, Curves(knots, heights))
+
+
+def _moved(family: Family, rows: Values, members: Values) -> dict[str, Array]:
+    """Of (P,) rows, a few that the members move, each as unlike those before it as may be."""
+    probes = Probes(family, rows)
+    means, variances = probes.moments(members)
+    sds, least = np.sqrt(variances), least_unit(family) / probes.unit + 1e-11 * abs(means[:, :1])
+    means -= means[:, :1]
+    unit = np.maximum(np.sqrt((variances + means**2).mean(axis=1, keepdims=True)), least)
+    moves = np.nan_to_num(np.hstack([means, sds - sds[:, :1]]) / unit)
+    moved = np.flatnonzero(abs(moves).max(axis=1) > _SLIGHT)
+    if moved.size > _MOVED_ROWS:
+        spanning = integrator().skeleton(moves[moved], np.ones(1), _SLIGHT)[0]
+        moved = moved[spanning[:_MOVED_ROWS]]
+    return {name: column[moved] for name, column in rows.items()}
 
 
 def _beyond_quadratic(probe: Probe, nodes: Values, weights: Array) -> float:
