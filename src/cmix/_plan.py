@@ -98,6 +98,10 @@ class Plan(NamedTuple):
             return limits.closed_form
         return min(limits.binned, max(limits.interpolated, 2**20 // terms))
 
+    def first_level(self, rows: int, closed_form: bool) -> int:
+        """Finer cells seldom need a second pass over the rows, but have four times the nodes."""
+        return int(closed_form and rows > 8 * self.limits.binned)
+
     def reduction(
         self, members: int, rows: int, searches: bool
     ) -> Literal["none", "central", "any"]:

@@ -18,7 +18,7 @@ from cmix._mixture.interface import Query
 from cmix._mixture.likelihood import SummaryLikelihood, total_log_likelihood
 from cmix._mixture.pseudo_observations import PseudoObservations, coordinates_near
 from cmix._mixture.refinement.members import Refinement
-from cmix._mixture.refinement.test_functions import heaviest
+from cmix._mixture.refinement.test_functions import among, heaviest
 from cmix._plan import Plan, choose, thresholds
 from cmix._typing import Array, Real
 from cmix.families.base import Family
@@ -33,7 +33,7 @@ class Mixture:
         posterior: The members, weights and errors of the U different sequences.
     """
 
-    _limits = thresholds()
+    _coordinates: BinCoordinates | None = None
 
     def __init__(
         self,
@@ -64,7 +64,7 @@ class Mixture:
             return self._weigh(self.likelihood)
         rows = PseudoObservations(self.family, reduced, self.summary, self.plan, self.accuracy)
         self.likelihood, posterior = rows.weighed(self._weigh)
-        self.plan = rows.plan
+        self.plan, self._coordinates = rows.plan, rows.coordinates
         return posterior
 
     def _weigh(self, likelihood: SummaryLikelihood) -> Weights:
@@ -166,6 +166,9 @@ class Mixture:
         return Refinement(*fitted, self.likelihood, self.accuracy)
 
     def bin_coordinates(self, query: Query) -> BinCoordinates | None:
+        fitted = self._coordinates  # if they were derived, that took several calls of the formulas
+        if fitted and not fitted.analytic and among(query.rows, self.summary.rows, False):
+            return fitted
         return coordinates_near(self.family, self.summary, heaviest(self.posterior), query.rows)
 
 

@@ -70,6 +70,7 @@ class PseudoObservations:
 
     Attributes:
         plan: The one given, until `weighed` has made it say what was done.
+        coordinates: Those of the last bins.
     """
 
     def __init__(
@@ -77,6 +78,7 @@ class PseudoObservations:
     ) -> None:
         self.family, self.rows, self.readings = family, rows, readings
         self.plan, self.tol = plan, tol
+        self.coordinates: BinCoordinates | None = None
 
     def weighed(self, weigh: Weigh) -> Weighed:
         """By the family's sufficient statistics, or else in bins, or else by the rows."""
@@ -126,6 +128,7 @@ class PseudoObservations:
         if self.plan.compression != "bins":
             return None
         coordinates = coordinates_near(self.family, self.readings, members, self.rows.rows)
+        self.coordinates = coordinates
         if coordinates is None or not coordinates.covers(columns_read(self.family, self.rows.rows)):
             return None
         return Compression(coordinates, self.rows, self.tol, partial(self._terms, members))

@@ -60,10 +60,11 @@ class Rule:
         columns = rows if density else columns_read(inference.family, rows)
         if direct or coordinates is None or not coordinates.covers(columns):
             return function(rows)
+        level = plan.first_level(size, coordinates.analytic)
         if self.kind != "mean":  # a decision may have kinks where the formulas have none
             coordinates = coordinates._replace(analytic=False)
         unit = std if self.kind in ("mean", "root") else None
-        return interpolated(coordinates, rows, function, unit, tol / 2, few, density)
+        return interpolated(coordinates, rows, function, unit, tol / 2, few, density, level)
 
     def on_positions(self, rows: dict[str, Array]) -> Array:
         if self.which is None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from cmix._data.summaries import CLEAN, pick
 from cmix._decision.averaging import Members, Need
-from cmix._decision.laws import Kind
+from cmix._decision.laws import Kind, Law
 from cmix._inference import integrator
 from cmix._mixture.refinement.error_scales import ErrorScale, least_unit
 from cmix._mixture.refinement.test_functions import row_count, telling_rows
@@ -109,6 +109,13 @@ class Reduced:
         """How far another rule is from the fine one at each row, in the units of `tol`."""
         function, least = self.function, least_unit(fine.family)
         unit: Real = 1.0
+        if self.kind == "mean":  # its unit comes from the same law, which may be costly to make
+
+            def gap(law: Law, mean: Array) -> Array:
+                floor = least + 1e-11 * abs(mean) + 1e-300
+                return abs(law.mean() - mean) / np.maximum(law.std(), floor)
+
+            return lambda members: members.evaluate(gap, {**rows, CLEAN: results})
         if self._searches:
             function, rows = _cdf, {**rows, CLEAN: results}
         elif self.kind == "root":  # a choice among letters may flip at a tie, but their law may not
@@ -116,9 +123,8 @@ class Reduced:
             rows = {name: row for name, row in rows.items() if name != CLEAN}
         elif self.need is Need.PREDICTIONS:
             unit = results
-        elif self.kind != "size":
-            std = results if self.kind == "spread" else self.std(rows)
-            unit = np.maximum(std, least + 1e-11 * abs(results))
+        elif self.kind == "spread":
+            unit = np.maximum(results, least)
         ours = results if function is self.function else function(fine, rows)
         return lambda members: abs(function(members, rows) - ours) / np.maximum(unit, 1e-300)
 
