@@ -109,7 +109,7 @@ def test_nodes_sum_polynomials_as_the_rows_do(kinds):
     mesh = Mesh(coordinates, {"y": u[None], "v": v[None]}, (0, 0))
     counts = rng.random(T)
     moments, loose = mesh.moments(counts)
-    weights = mesh.pseudo_observations(moments)[1].ravel()
+    weights = mesh.weights(moments).ravel()
     np.testing.assert_array_equal(loose, mesh.rows_outside(np.ones(mesh.shape[0], bool)))
     assert loose.size < T / 4
 

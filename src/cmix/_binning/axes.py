@@ -11,7 +11,6 @@ from cmix._extremes import greatest, least
 from cmix._typing import Array
 
 ORDER = 8
-_ROUGH_ORDER = 4
 _MAX_OCTAVES = 52
 # The bits of each octave's number of cells at level 0; the last entry repeats.
 _BITS = {"line": (3, 2, 0), "ratio": (0,), "count": (0, 1, 2, 1), "linear": (0,)}
@@ -30,8 +29,7 @@ class Axis:
 
     Attributes:
         exact: For each cell, whether a polynomial through its nodes can make no error.
-        fine: Nodes that include each cell's ends.
-        rough: Fewer nodes, which sum a smooth function well enough for a first weighing.
+        nodes: They include each cell's ends.
         cell_of_sliver: Each octave has 2^finest slivers. Entry 2s is the cell of sliver s, and
             entry 2s + 1 that of its mirror image. What lies off the axis is in cell `cells`.
         packed_bits: Four bits for each of the first 16 octaves; the last serve all others.
@@ -60,15 +58,16 @@ class Axis:
         centres, radii = centres[:, None], radii[:, None]
         if kind == "linear":
             ends = np.array([[-1.0, 0.0]])
-            self.fine = self.rough = _nodes(centres + radii * ends, ends)
+            self.nodes = _nodes(centres + radii * ends, ends)
         elif kind == "count":
             points = np.round(centres + (radii - 0.5) * _lobatto())
             points[self.exact] = centres[self.exact] + np.arange(ORDER) - (ORDER - 1) / 2
-            self.fine = self.rough = _nodes(points, (points - centres) / radii)
+            self.nodes = _nodes(points, (points - centres) / radii)
         else:
-            self.fine, self.rough = (
-                _nodes(centres + radii * local, local[None]) for local in (_lobatto(), _gauss())
-            )
+            self.nodes = _nodes(centres + radii * _lobatto(), _lobatto()[None])
+
+    def nodes_of(self, cells: Array) -> Nodes:
+        return Nodes(*(field[cells] for field in self.nodes))
 
 
 def _nodes(points: Array, local: Array) -> Nodes:
@@ -96,11 +95,6 @@ def axis_for(kind: Kind, sample: Array, level: int) -> Axis:
     octaves = min(greatest(exponents) + 1 - first, _MAX_OCTAVES - 3)
     # The mesh tallies a dense grid, so an axis may have only a few thousand cells.
     return _axis(kind, first, octaves, min(level, 11 - octaves.bit_length()))
-
-
-@cache
-def _gauss() -> Array:
-    return np.polynomial.legendre.leggauss(_ROUGH_ORDER)[0]
 
 
 @cache

@@ -78,12 +78,12 @@ class Compression:
         moments += 0.3 * np.sqrt(self.moments[:, 0, 0])
         return np.where(np.isfinite(values).all(axis=(0, 2, 3)), roughness * moments, np.inf)
 
-    def summary(self, rough: bool = False) -> Summary:
+    def summary(self) -> Summary:
         """The rows' pseudo-observations, whose counts may be fractional or negative."""
         mesh = self.mesh
         if not self.trusted.any():
             return self.rows
-        nodes, weights = mesh.pseudo_observations(self.moments, rough)
+        nodes, weights = mesh.nodes, mesh.weights(self.moments)
         weights *= self.trusted[:, None, None]
         # Counts that never occur get a weight of rounding errors.
         used = np.flatnonzero(np.abs(weights) > 1e-12 * self.moments[:, :1, :1])

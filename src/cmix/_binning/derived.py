@@ -71,7 +71,17 @@ def derived(
     if _jumps_elsewhere(first, second, sample, formulas):
         return None
     found = _on_plane(first, second)._replace(blind=_blind(second, sample, formulas))
-    if first.domain.low > -1e300 or second.kind != "ratio" or second.odds or first.atoms:
+    if (
+        first.domain.low > -1e300
+        or second.kind != "ratio"
+        or second.odds
+        or first.atoms
+        or first.kind != "line"
+        or second.centre
+    ):
+        return found
+    low, high = np.quantile(sample[second.name], [0.05, 0.95], method="nearest")
+    if high <= 8 * low:
         return found
     # The other column may be the reading's scale. Few nodes, and few rows left over, decide.
     return min(

@@ -56,33 +56,24 @@ class Mesh:
         )
         grid = np.zeros((self.along.cells + 1, self.across.cells + 1 if self.across else 1))
         kernels.census(self, min(1 + self.size // _CENSUS, 32), grid.ravel())
-        order = self.across.fine.points.shape[1] if self.across else 1
+        order = self.across.nodes.points.shape[1] if self.across else 1
         on_axes = grid[:-1, :-1] if self.across else grid[:-1]
         self._i, self._j = i, j = np.nonzero(on_axes >= (least or 1.5 * ORDER * order))
         self._grid_shape, self.population = grid.shape, grid[i, j]
         self.shape = (i.size, order, ORDER)
-        self._fine = self._nodes_of("fine")
+        self._along_nodes = self.along.nodes_of(i)
+        self._across_nodes = self.across.nodes_of(j) if self.across else _POINT
         self.u_open = ~self.along.exact[i]
         self.v_open = ~self.across.exact[j] if self.across else np.zeros(i.size, bool)
-
-    @property
-    def has_rough_nodes(self) -> bool:
-        """Whether a first weighing can take fewer nodes."""
-        return any(axis and axis.rough is not axis.fine for axis in (self.along, self.across))
 
     def _column(self, values: Array) -> Array:
         column = np.require(values, float, "A")
         return column if column.shape == (self.size,) else np.broadcast_to(column, self.size)
 
-    def _nodes_of(self, grade: str) -> tuple[Nodes, Nodes]:
-        """Each cell's nodes along u and along v."""
-        along, across = (
-            Nodes(*(field[cells] for field in getattr(axis, grade))) if axis else _POINT
-            for axis, cells in ((self.along, self._i), (self.across, self._j))
-        )
-        return along, across
-
-    def _as_rows(self, along: Nodes, across: Nodes) -> dict[str, Array]:
+    @once
+    def nodes(self) -> dict[str, Array]:
+        """The nodes as rows, each column (1, number of nodes) or constant."""
+        along, across = self._along_nodes, self._across_nodes
         u = along.points.repeat(across.points.shape[1], axis=0).ravel()
         v = across.points.repeat(along.points.shape[1]) if self.across else self._constant
         nodes = {name: c if c.size == 1 else np.zeros((1, 1)) for name, c in self.rows.items()}
@@ -91,30 +82,20 @@ class Mesh:
                 nodes[name] = column.reshape(1, -1)
         return nodes
 
-    @once
-    def nodes(self) -> dict[str, Array]:
-        """The nodes as rows, each column (1, number of nodes) or constant."""
-        return self._as_rows(*self._fine)
-
     def moments(self, counts: Array) -> tuple[Array, Array]:
         """Σ count · v^j · u^i over each cell's rows, in its own frame; and the rows in no cell."""
         parts = self._tables(min(_PARTS, 1 + self.size // 2**15))
         loose = kernels.spread(self, self._slots(np.ones(self.shape[0], bool)), counts, parts)
         return parts[:, :-1].sum(axis=0), loose
 
-    def pseudo_observations(
-        self, moments: Array, rough: bool = False
-    ) -> tuple[dict[str, Array], Array]:
-        """Nodes, and weights, some negative, under which they sum any polynomial as the rows do."""
-        along, across = self._nodes_of("rough") if rough else self._fine
-        kept = moments[:, : across.points.shape[1], : along.points.shape[1]]
-        nodes = self._as_rows(along, across) if rough else self.nodes
-        return nodes, across.fits.mT @ kept @ along.fits
+    def weights(self, moments: Array) -> Array:
+        """Weights, some negative, under which the nodes sum any polynomial as the rows do."""
+        return self._across_nodes.fits.mT @ moments @ self._along_nodes.fits
 
     def polynomials(self, values: Array) -> Array:
         """The coefficients of the polynomial through each cell's values; exact for constants."""
         corner = values[..., :1, :1]
-        coefficients = self._fine[1].fits @ (values - corner) @ self._fine[0].fits.mT
+        coefficients = self._across_nodes.fits @ (values - corner) @ self._along_nodes.fits.mT
         coefficients[..., :1, :1] += corner
         return coefficients
 

@@ -30,7 +30,7 @@ Weigh = Callable[[SummaryLikelihood], Weights]
 Weighed = tuple[SummaryLikelihood, Weights]
 
 _SAMPLE = 2048  # readings that a family sees to choose its coordinates
-_ATTEMPTS = 4
+_ATTEMPTS = 5
 _ASTRAY = 1.0  # an error of the log-likelihood that may have made the mode itself
 _PATIENCE, _CALL = 2048, 32  # in members: before the first look, and the overhead of a call
 _TILT = 0.1  # the rms change of log weights that leaves nodes as good as they were
@@ -134,35 +134,27 @@ class PseudoObservations:
         return Compression(coordinates, self.rows, self.tol, partial(self._terms, members))
 
     def _in_bins(self, weigh: Weigh) -> Weighed | None:
-        """Weighs pseudo-observations until their posterior confirms that they were enough.
-
-        The first weighing takes a quarter as many, and all of them then correct its weights.
-        """
+        """Weighs pseudo-observations until their posterior confirms that they were enough."""
         bins = self._bins(self._as_members(self._modes[:1]))
-        rough = not self.plan.maximises
         for attempt in range(_ATTEMPTS):
             if bins is None or not bins.trusted.any():
                 break
-            rough = rough and not attempt and bins.mesh.has_rough_nodes
-            likelihood = self._likelihood(bins.summary(rough))
-            posterior = self._try(weigh, likelihood, rough)
-            if posterior is None:
-                bins = bins if rough else self._bins(likelihood.best)
-                continue
-            members = heaviest(posterior, True)
-            error = bins.error(terms := partial(self._terms, members))
-            if error <= self.tol and not rough:
+            likelihood = self._likelihood(bins.summary())
+            posterior = self._try(weigh, likelihood)
+            members = heaviest(posterior, True) if posterior else likelihood.best
+            error = bins.error(terms := partial(self._terms, members)) if posterior else math.inf
+            if posterior and error <= self.tol:
                 return likelihood, posterior
             # If finer cells do not help, the coordinates may be the trouble.
-            if not error <= self.tol and (attempt % 2 or error > _ASTRAY or not bins.adapt(terms)):
+            if attempt % 2 or not error <= _ASTRAY or not bins.adapt(terms):
                 bins = self._bins(members)
-            if bins and error <= _ASTRAY and posterior.weights.size > 1:
+            if bins and posterior and error <= _ASTRAY and posterior.weights.size > 1:
                 better = self._likelihood(bins.summary())
                 if corrected := _reweighed(posterior, better):
                     return better, corrected
         return None
 
-    def _try(self, weigh: Weigh, likelihood: _Watched, rough: bool) -> Weights | None:
+    def _try(self, weigh: Weigh, likelihood: _Watched) -> Weights | None:
         """The pseudo-observations' posterior, unless they led the integral astray."""
         rows, likelihood.best = likelihood.reduced, self._as_members(self._modes[:1])
         likelihood.astray = astray = partial(self._astray, rows)
@@ -172,7 +164,7 @@ class PseudoObservations:
         except _Astray:
             return None
         except ConvergenceError:
-            if rough or astray(likelihood.best):
+            if astray(likelihood.best):
                 return None
             raise
         finally:

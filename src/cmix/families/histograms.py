@@ -82,7 +82,7 @@ def of_rates(summary: Summary, tol: float) -> Summary | None:
     if not mesh.shape[0] or (top := int(mesh.nodes["y"].max())) > min(counts.size, _MOST_BINS):
         return None
     moments, loose = mesh.moments(counts)
-    nodes, weights = mesh.pseudo_observations(moments)
+    nodes, weights = mesh.nodes, mesh.weights(moments)
     rest = _histogram(y, counts, 2 * top) - _histogram(y[loose], counts[loose], 2 * top)
     rest[[0, top]] -= weights.sum(axis=(0, 2))
     loose = _BY_EXPOSURE.split_blind(summary.rows, loose)[0]

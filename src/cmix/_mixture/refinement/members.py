@@ -131,7 +131,7 @@ class _AtRows:
         rows, moved = self._spread(self.rows), self.moved
         if len(self.rows["y"]) > len(rows["y"]) + len(moved["y"]):
             rows = {
-                name: np.append(row, moved[name][_WORST[_WORST < moved[name].size]])
+                name: np.append(row, moved[name][_WORST[moved[name].size > _WORST]])
                 for name, row in rows.items()
             }
         scale = ErrorScale(self.fitted, rows)
