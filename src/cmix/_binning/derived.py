@@ -80,9 +80,6 @@ def derived(
         or second.centre
     ):
         return found
-    low, high = np.quantile(sample[second.name], [0.05, 0.95], method="nearest")
-    if high <= 8 * low:
-        return found
     # The other column may be the reading's scale. Few nodes, and few rows left over, decide.
     return min(
         found,
@@ -125,7 +122,7 @@ def _atoms(axis: _Axis, column: Array, sample: Named, formulas: Formulas) -> Arr
 
 
 def _jumps_elsewhere(first: _Axis, second: _Axis, sample: Named, formulas: Formulas) -> bool:
-    """Whether the formulas single out a curve: that on which the columns are equal, or the data's."""
+    """Whether the formulas single out a curve: where the columns are equal, or the data lie."""
     some = pick(sample, slice(1), slice(None, None, 1 + sample[first.name].size // _WITNESSES))
     own, other = some[first.name][0], some[second.name][0]
     if first.domain.whole:

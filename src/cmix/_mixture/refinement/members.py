@@ -75,7 +75,7 @@ class Refinement:
             last = self._last[need] = key, _AtRows(self, some, moved).members(need, new)
         return last[1]
 
-    def _most_moved(self, rows: Named) -> dict[str, Array]:
+    def _most_moved(self, rows: Named, fitted: bool = False) -> dict[str, Array]:
         """The rows at which X's law differs most between members, as (P,) columns.
 
         They are often rare, as an outlier is, so that a sample would miss them.
@@ -86,9 +86,9 @@ class Refinement:
             whole = stratified_sample(whole, family.columns, _SAMPLED // 8, 8)
         members = heaviest(self.posterior, True)
         moved = _moved(family, {name: whole.column(name) for name in rows}, members)
-        if moved["y"].size < _MOVED_ROWS / 2:
+        if fitted or not moved["y"].size:
             return moved
-        # A precise reading may answer only to a narrow range of members, between those few.
+        # A precise new reading may answer only to a narrow range of members, between those.
         rare = stratified_sample(whole, family.columns, _ROWS // 2, 8)
         typical = integrator().resample(self.posterior.weights[0], _TYPICAL)[0]
         members = {
@@ -103,7 +103,7 @@ class Refinement:
             return Members.of(self.family, self.posterior)
         fitted = Members(self.family, self.posterior.members, self.posterior.weights)
         rows = self.fitted if row_count(self.fitted) <= _SAMPLED else self.likelihood.typical_rows
-        rows = self._most_moved(rows)
+        rows = self._most_moved(rows, fitted=True)
         if rows["y"].size:
             scale = ErrorScale(fitted, rows)
             chosen, root = integrator().wide_sample(fitted.weights[0])
