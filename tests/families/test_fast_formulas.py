@@ -59,16 +59,6 @@ def test_any_channel_gives_the_means_of_bayes_rule(channel):
         assert_allclose(cmix.denoise(y, one, "squared"), expected, rtol=1e-12)
 
 
-def test_a_channel_of_plain_arithmetic_is_called_once_while_fitting():
-    calls = []
-    family = cmix.Custom(
-        source, lambda x, p: calls.append(1) or arithmetic(x, p), SUPPORT, gain=stats.expon()
-    )
-    calls.clear()
-    cmix.denoise([0.5, 3.0], family)
-    assert len(calls) == 1
-
-
 @pytest.mark.parametrize(
     "name", ["norm", "laplace", "logistic", "cauchy", "t", "uniform", "expon", "lognorm"]
 )

@@ -1,4 +1,4 @@
-"""Stand-ins for many rows: the families' own, and a mesh's under a poor first guess."""
+"""Pseudo-observations for many rows: the families' own, and a mesh's under a poor first guess."""
 
 import numpy as np
 import pytest
@@ -51,21 +51,6 @@ def test_three_histograms_give_the_beta_binomial_likelihood(most, counts):
     np.testing.assert_allclose(found, np.sum(terms * (1 if counts is None else counts), 1), 1e-9)
 
 
-@pytest.mark.parametrize(("shape", "mean"), [(2, 4), (0.05, 3), (300, 50), (1, 0.01)])
-def test_nodes_and_a_histogram_give_the_gamma_poisson_likelihood(shape, mean):
-    exposure = np.exp(rng.normal(0, 1, T)) * (rng.random(T) < 0.8)
-    y = rng.poisson(exposure * rng.gamma(shape, mean / shape, T))
-    rows = histograms.of_rates(summary_of(y=y, exposure=exposure), 1e-4)
-    assert rows.counts.size < T / 4
-    shapes, means = shape * np.array([1, 1.1, 1, 0.5]), mean * np.array([1, 1, 1.1, 2])
-    wanted = [
-        stats.nbinom.logpmf(y, a, a / (a + m * exposure)).sum()
-        for a, m in zip(shapes, means, strict=True)
-    ]
-    found = log_likelihoods(cmix.GammaPoisson(), rows, shape=shapes, mean=means)
-    np.testing.assert_allclose(found - found[0], np.subtract(wanted, wanted[0]), atol=2e-5)
-
-
 @pytest.mark.parametrize("unit", [1e-150, 1, 1e150])
 @pytest.mark.parametrize("counts", [None, rng.integers(0, 4, T) * 1.0], ids=["once", "repeated"])
 def test_two_rows_give_the_normal_likelihood(counts, unit):
@@ -89,7 +74,6 @@ def test_many_replicates_give_the_optimum_of_the_analysis_of_variance():
 def test_histograms_give_way_where_rounding_would_show():
     trials = rng.integers(0, 3000, T)
     assert histograms.of_proportions(summary_of(y=trials // 3, trials=trials), 1e-9) is None
-    assert histograms.of_rates(summary_of(y=trials, exposure=se), 1e-9) is None
     assert histograms.of_normals(summary_of(y=1e12 + effects, se=np.ones(1)), 1e-4) is None
 
 

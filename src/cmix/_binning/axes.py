@@ -1,6 +1,5 @@
 """The cells along one coordinate, and the polynomials on them."""
 
-import math
 from functools import cache, lru_cache
 from typing import NamedTuple
 
@@ -13,7 +12,7 @@ from cmix._typing import Array
 ORDER = 8
 _MAX_OCTAVES = 52
 # The bits of each octave's number of cells at level 0; the last entry repeats.
-_BITS = {"line": (3, 2, 0), "ratio": (0,), "count": (0, 1, 2, 1), "linear": (0,)}
+_BITS = {"line": (3, 2, 0), "ratio": (0,), "count": (0, 1, 2, 1)}
 _OFFSETS = {"line": 8.0, "ratio": 0.0, "count": 8.5}
 
 
@@ -53,13 +52,10 @@ class Axis:
         if kind == "line":
             self.cell_of_sliver[1:-2:2] = cells + widths.size
             centres, radii = np.append(centres, -centres), np.append(radii, radii)
-        self.exact = (radii == ORDER / 2) & (kind == "count") | (kind == "linear")
+        self.exact = (radii == ORDER / 2) & (kind == "count")
 
         centres, radii = centres[:, None], radii[:, None]
-        if kind == "linear":
-            ends = np.array([[-1.0, 0.0]])
-            self.nodes = _nodes(centres + radii * ends, ends)
-        elif kind == "count":
+        if kind == "count":
             points = np.round(centres + (radii - 0.5) * _lobatto())
             points[self.exact] = centres[self.exact] + np.arange(ORDER) - (ORDER - 1) / 2
             self.nodes = _nodes(points, (points - centres) / radii)
@@ -81,9 +77,6 @@ _axis = lru_cache(maxsize=64)(Axis)
 
 def axis_for(kind: Kind, sample: Array, level: int) -> Axis:
     """An axis that reaches a little beyond a sample of the coordinate."""
-    if kind == "linear":
-        # The second node, in the middle of the one cell, is the power of 2 that the sample reaches.
-        return _axis(kind, math.ceil(math.log2(greatest(sample) or 1)) + 1, 1, 0)
     sizes = np.abs(sample) + _OFFSETS[kind]
     exponents = np.frexp(sizes[(sizes > 1e-300) & (sizes < 1e300)])[1]
     if not exponents.size:

@@ -1,14 +1,14 @@
 """Bin coordinates: a layout of rows on a line or a plane."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from cmix._data.summaries import Summary
-from cmix._typing import Array
+from cmix._typing import Array, Rows
 
-Kind = Literal["line", "ratio", "count", "linear"]
+Kind = Literal["line", "ratio", "count"]
 
 
 class Scaled(NamedTuple):
@@ -29,8 +29,7 @@ class BinCoordinates(NamedTuple):
 
     Attributes:
         kinds: For each coordinate, "line" if the formulas vary on a scale of about 1 near 0 and
-            more slowly far away, "ratio" if they vary with its logarithm, or "count". The second
-            may be "linear", if it is not negative and they are linear in it.
+            more slowly far away, "ratio" if they vary with its logarithm, or "count".
         forward: From a namespace of columns to the coordinates. The first may be `Scaled`, and
             the second constant.
         backward: From the two coordinates to a dict of columns.
@@ -43,7 +42,7 @@ class BinCoordinates(NamedTuple):
     """
 
     kinds: tuple[Kind, Kind]
-    forward: Callable[[Any], tuple[Any, Any]]
+    forward: Callable[[Rows], tuple[Array | Scaled, Array]]
     backward: Callable[[Array, Array], Mapping[str, Array]]
     analytic: bool = True
     levels: tuple[int, int] = (0, 0)

@@ -56,7 +56,7 @@ class Mesh:
         )
         grid = np.zeros((self.along.cells + 1, self.across.cells + 1 if self.across else 1))
         kernels.census(self, min(1 + self.size // _CENSUS, 32), grid.ravel())
-        order = self.across.nodes.points.shape[1] if self.across else 1
+        order = ORDER if self.across else 1
         on_axes = grid[:-1, :-1] if self.across else grid[:-1]
         self._i, self._j = i, j = np.nonzero(on_axes >= (least or 1.5 * ORDER * order))
         self._grid_shape, self.population = grid.shape, grid[i, j]

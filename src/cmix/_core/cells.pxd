@@ -29,7 +29,7 @@ cdef struct Job:
     double centre, gain, shift
     bint relative
     Py_ssize_t rows, stretch, slot_count, v_cells
-    Py_ssize_t across  # the number of powers of v: 1, 2 or ORDER
+    Py_ssize_t across  # the number of powers of v: 1 or ORDER
     Axis u_axis, v_axis
     const int32_t* slots
     double* table

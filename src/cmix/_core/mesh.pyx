@@ -108,8 +108,6 @@ cdef inline void spread_stretch(
 cdef inline void spread_by_order(const Job* job, Py_ssize_t index, bint wide) noexcept nogil:
     if job.across == ORDER:
         spread_stretch(job, index, ORDER, wide)
-    elif job.across == 2:
-        spread_stretch(job, index, 2, wide)
     else:
         spread_stretch(job, index, 1, wide)
 
@@ -151,8 +149,6 @@ cdef inline void interpolate_stretch(
 cdef inline void interpolate_by_order(const Job* job, Py_ssize_t index, bint wide) noexcept nogil:
     if job.across == ORDER:
         interpolate_stretch(job, index, ORDER, wide)
-    elif job.across == 2:
-        interpolate_stretch(job, index, 2, wide)
     else:
         interpolate_stretch(job, index, 1, wide)
 

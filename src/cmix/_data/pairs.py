@@ -1,6 +1,6 @@
 """Counts with one column of small whole numbers beside them, such as trials."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from cmix._core.gather import gather
 from cmix._core.pairs import encode
 from cmix._core.tally import tally
 from cmix._data.checks import checked_columns
-from cmix._data.readings import Readings, Rule
+from cmix._data.readings import Readings, Rule, Vet
 from cmix._data.summaries import Summary, scattered
 from cmix._plan import thresholds
 from cmix._typing import Array
@@ -92,7 +92,7 @@ class PairedCounts(Readings):
     def summary(self) -> Summary:
         return self.tallied
 
-    def apply(self, rule: Rule, dtype: np.dtype[Any], vet: Callable[..., Any]) -> Array:
+    def apply(self, rule: Rule, dtype: np.dtype[Any], vet: Vet) -> Array:
         results = rule.on_shared(self.tallied.rows)
 
         def look_up(results: Array, out: Array) -> Array:

@@ -13,6 +13,9 @@ from cmix._lazy import once
 from cmix._typing import Array
 
 _MAX_DENSE_SPAN = 2**16
+# Given results, and a way to find the positions of those that are NaN: refuses, or offers an `out`.
+Vet = Callable[[Array, Callable[[], Array]], Array | None]
+
 _ONE = np.float64(1).tobytes()
 _CACHED = 2**18  # bytes that are as quick to read again as to copy
 _MAX_BYTES = 40_000_000  # of extra memory
@@ -86,11 +89,8 @@ class Readings:
         rows = {name: c[0][present][None] if c.size > 1 else c for name, c in self.columns.items()}
         return Summary(rows, _ones((1, int(np.count_nonzero(present)))))
 
-    def apply(self, rule: Rule, dtype: np.dtype[Any], vet: Callable[..., Any]) -> Array:
-        """The rule's result at each position, as (B, n), with NaN where a reading is missing.
-
-        `vet(results, impossible)` may refuse the results, or return an array to write them to.
-        """
+    def apply(self, rule: Rule, dtype: np.dtype[Any], vet: Vet) -> Array:
+        """The rule's result at each position, as (B, n), with NaN where a reading is missing."""
         results = rule.on_positions(self.columns)
         if self.missing is not None:
             results[self.missing] = 0
@@ -164,7 +164,7 @@ class Counts(Readings):
         rows = self.rows(self._codes[2][None, seen])
         return Summary(rows, self._histogram.compress(seen, axis=1))
 
-    def apply(self, rule: Rule, dtype: np.dtype[Any], vet: Callable[..., Any]) -> Array:
+    def apply(self, rule: Rule, dtype: np.dtype[Any], vet: Vet) -> Array:
         if self.span <= 32:  # the common case, kept short
             codes, low = self.narrow, self.low
             values = np.arange(low, self.high + 1, dtype=float)

@@ -2,19 +2,18 @@
 
 from collections.abc import Callable, Mapping
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
 from cmix._data.counting import counted
 from cmix._extremes import Extent, extent
 from cmix._lazy import once
-from cmix._typing import Array
+from cmix._typing import Array, Rows, Theta
 
 CLEAN = "clean value"  # a column of values of X; no keyword of a family can have this name
 
 
-def pick(arrays: Mapping[str, Array], *index: Any) -> dict[str, Array]:
+def pick(arrays: Mapping[str, Array], *index: Array | slice | int) -> dict[str, Array]:
     """Indexes each array's leading axes, except those of length 1, which broadcast."""
     picked = dict(arrays)
     for axis, where in enumerate(index):
@@ -24,7 +23,7 @@ def pick(arrays: Mapping[str, Array], *index: Any) -> dict[str, Array]:
 
 
 @lru_cache(maxsize=16)
-def scattered(length: int, most: int) -> Any:
+def scattered(length: int, most: int) -> Array | slice:
     """An index of at most so many places, one from each equal stretch of a vector.
 
     Steps of the golden ratio keep them out of step with any period, such as a table's width.
@@ -47,7 +46,7 @@ class Summary:
     """
 
     signed = False
-    formula: Callable[[Any, Any], Array] | None = None
+    formula: Callable[[Theta, Rows], Array] | None = None
 
     def __init__(self, rows: dict[str, Array], counts: Array, signed: bool = False) -> None:
         self.rows, self.counts, self.batch, self.signed = rows, counts, len(counts), signed
@@ -102,7 +101,7 @@ class Summary:
             rows, counts[:, : np.count_nonzero(keep)] if alike else counts[0][keep][None]
         )
 
-    def take(self, slices: Any) -> "Summary":
+    def take(self, slices: Array | slice) -> "Summary":
         """Some of the sequences, by a slice or an array of indices."""
         taken = Summary(pick(self.rows, slices), self.counts[slices])
         return taken.where(taken.counts[0] > 0) if taken.batch == 1 else taken
@@ -151,7 +150,7 @@ class Tally(Summary):
     def __init__(self, size: Array, total: Array, count: Callable[[], Summary]) -> None:
         self.size, self.total, self.batch, self._count = size, total, len(size), count
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         if name not in ("rows", "counts"):
             raise AttributeError(name)
         summary = self._count()

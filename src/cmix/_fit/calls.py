@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 
 from cmix._data.containers import is_chunked, opened
+from cmix._data.layout import AxisLike
 from cmix._data.positions import Positions
 from cmix._decision.losses import Loss, as_loss, check_level
 from cmix._fit import shortcut
 from cmix._fit.fitted import Fit
-from cmix._fit.result_types import Labelled, Readings
+from cmix._fit.result_types import Readings
 from cmix._fit.steps import check_call, estimate, read, weigh
 from cmix._plan import Method
 from cmix._typing import Array
@@ -26,7 +27,7 @@ def denoise(
     loss: object = None,
     *,
     method: Method = "mixture",
-    axis: object = None,
+    axis: AxisLike = None,
     out: None = None,
     **per_position: object,
 ) -> Readings: ...
@@ -39,7 +40,7 @@ def denoise(
     loss: object = None,
     *,
     method: Method = "mixture",
-    axis: object = None,
+    axis: AxisLike = None,
     out: Array | None = None,
     **per_position: object,
 ) -> Array: ...
@@ -52,8 +53,8 @@ def denoise(
     loss: object = None,
     *,
     method: Method = "mixture",
-    axis: object = None,
-    out: object = None,
+    axis: AxisLike = None,
+    out: Array | None = None,
     **per_position: object,
 ) -> Any:
     """The best estimate of the clean value behind each reading.
@@ -87,7 +88,7 @@ def denoise(
     return _denoised(read(y, per_position, family, axis), family, method, rule, out)
 
 
-def _denoised(positions: Any, family: Family, method: str, loss: Loss, out: object) -> Any:
+def _denoised(positions: Any, family: Family, method: str, loss: Loss, out: Array | None) -> Any:
     if positions.lazy:
         if out is not None:
             positions.check_out(out, positions.dtype)
@@ -100,11 +101,11 @@ def _denoised(positions: Any, family: Family, method: str, loss: Loss, out: obje
 
 @np.errstate(all="ignore")
 def fit(
-    y: "ArrayLike | Labelled",
+    y: object,
     family: Family,
     *,
     method: Method = "mixture",
-    axis: object = None,
+    axis: AxisLike = None,
     tol: float | None = None,
     **per_position: object,
 ) -> Fit:
@@ -129,7 +130,7 @@ def fit_with_positions(
     y: object,
     family: Family,
     method: str,
-    axis: object,
+    axis: AxisLike,
     tol: float | None,
     per_position: dict[str, object],
 ) -> tuple[Fit, Positions]:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from cmix._inference.members import Box
 from cmix._mixture.likelihood import total_log_likelihood
 from cmix._mixture.mixture import Mixture
 from cmix._priors import Continuous, Discrete, typical_value
-from cmix._typing import Array
+from cmix._typing import Array, Real, Rows, Theta
 from cmix.domains import COUNTS, REALS, Column
 from cmix.families.base import Family
 from cmix.pieces import Piece, Point, log_density
@@ -36,17 +35,17 @@ class Paired(Family):
         vars(self).update(priors=family.priors, known=family.known, _values={})
         vars(self).update(parameters=family.parameters)
 
-    def complete(self, members: Mapping[str, Any]) -> Any:
+    def complete(self, members: Mapping[str, Real]) -> Theta:
         return self.base.complete(members)
 
-    def log_likelihood(self, theta: Any, rows: Any) -> Array:
+    def log_likelihood(self, theta: Theta, rows: Rows) -> Array:
         reading = self.base.log_likelihood(theta, rows)
         clean = log_density(
             self.conditional(theta, rows), getattr(rows, CLEAN), self._at_atom(vars(rows))
         )
         return np.where(reading > -math.inf, reading + clean, reading)
 
-    def conditional(self, theta: Any, rows: Any) -> list[Piece]:
+    def conditional(self, theta: Theta, rows: Rows) -> list[Piece]:
         return self.base.conditional(theta, rows)
 
     def likelihood_bound(self, summary: Summary, box: Box) -> Array | None:
@@ -129,7 +128,7 @@ def _atoms(family: Family, rows: Mapping[str, Array]) -> tuple[Array, bool]:
     if not family.columns["y"].domain.whole:  # a second reading shows which places follow it
         row["y"] = np.array([[row["y"].item(), row["y"].item() / 2 or 0.5]])
 
-    def places(members: Mapping[str, Any]) -> Array:
+    def places(members: Mapping[str, Real]) -> Array:
         """As [piece, member, reading], with NaN where a piece is spread out."""
         values = {name: np.reshape(value, (1, -1)) for name, value in members.items()}
         shape = (1, max(map(np.size, values.values()), default=1), row["y"].size)

@@ -1,6 +1,6 @@
-"""The four steps for one plain array of small counts or letters, at the two ends of size.
+"""Steps 1 and 4 for one plain array of small counts or letters, where `shortcut_for` says they pay.
 
-These paths call the same steps as the general one, and leave anything unusual to it.
+Steps 2 and 3 are those of every call, and anything unusual is left to the general steps.
 """
 
 import math
@@ -14,10 +14,11 @@ from cmix._core.tally import survey, tally
 from cmix._data.containers.base import Opened
 from cmix._data.readings import surveyed
 from cmix._data.summaries import Summary, Tally
-from cmix._decision.averaging import Members
+from cmix._decision.averaging import Members, Need
 from cmix._decision.losses import Function, Loss
 from cmix._errors import ConvergenceError, Impossible
 from cmix._extremes import greatest, least
+from cmix._mixture.interface import Query
 from cmix._mixture.mixture import Mixture
 from cmix._mixture.rule import Rule
 from cmix._plan import shortcut_for
@@ -148,8 +149,8 @@ def _rule(
     """Steps 2 and 3."""
     if method == "mixture":
         family.check_priors(summary)
-    posterior = Mixture(family, summary, method, None).posterior
-    return Members.of(family, posterior).evaluate(loss.decide, rows)
+    laws = Mixture(family, summary, method, None).refine(Query(rows, Need.MEANS))
+    return laws.evaluate(loss.decide, rows)
 
 
 def _counted(counts: Array, low: int, rows: dict[str, Array]) -> Summary:

@@ -7,6 +7,7 @@ from typing import Any, get_args
 import numpy as np
 
 from cmix._data.containers import is_chunked
+from cmix._data.layout import AxisLike
 from cmix._data.positions import Positions
 from cmix._data.summaries import Summary
 from cmix._decision.losses import Loss
@@ -16,13 +17,14 @@ from cmix._mixture.interface import Inference
 from cmix._mixture.mixture import Mixture, mixtures
 from cmix._mixture.rule import Rule
 from cmix._plan import Method
+from cmix._typing import Array
 from cmix.families.base import Family, check_family
 
 _METHODS = get_args(Method)
 
 
 def read(
-    y: object, per_position: dict[str, object], family: Family, axis: object, keep: bool = False
+    y: object, per_position: dict[str, object], family: Family, axis: AxisLike, keep: bool = False
 ) -> Positions:
     """Checks a call's data; step 1's summary then comes from its `readings`."""
     if type(y) is np.ndarray or not is_chunked(y):
@@ -62,7 +64,7 @@ def estimate(
     weighed: Iterable[tuple[slice, Inference]],
     family: Family,
     loss: Loss,
-    out: object,
+    out: Array | None,
 ) -> Any:
     """Steps 3 and 4."""
     dtype = loss.dtype(family, positions.dtype)

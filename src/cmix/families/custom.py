@@ -3,19 +3,22 @@
 from collections.abc import Callable
 from contextlib import suppress
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cmix._priors import Continuous, Discrete
 from cmix._priors.scipy_laws import ScipyLaw, is_distribution
-from cmix._typing import Array, Generator
+from cmix._typing import Array, Generator, Real, Rows, Shape, Theta
 from cmix.domains import COUNTS, REALS, Column, Domain
 from cmix.families.base import Family
 from cmix.families.finite import each_member, typical_member
 from cmix.families.levels import atoms_of, checked_alphabet
 from cmix.pieces import Piece
 from cmix.special import logsumexp
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 _INTEGERS = Domain(-COUNTS.high, COUNTS.high, "a whole number", whole=True)
 _WAYS = ("arrays", "each x")  # of calling a channel with arrays of parameters
@@ -41,10 +44,10 @@ class Custom(Family):
 
     def __init__(
         self,
-        source: Callable[[Any], Any],
-        channel: Callable[[Any, Any], Any],
-        support: Any,
-        **parameters: Any,
+        source: Callable[[Theta], object],
+        channel: Callable[[Any, Theta], object],
+        support: "ArrayLike",
+        **parameters: object,
     ) -> None:
         for name, function in (("source", source), ("channel", channel)):
             if not callable(function) or is_distribution(function):
@@ -70,13 +73,15 @@ class Custom(Family):
         way = self._quickest_way(trials, readings)
         vars(self).update(_takes_arrays=way is not None, _way=way or self._way)
 
-    def log_likelihood(self, theta: Any, rows: Any) -> Array:
+    def log_likelihood(self, theta: Theta, rows: Rows) -> Array:
         return logsumexp(self._log_joint(theta, rows.y), axis=0)
 
-    def conditional(self, theta: Any, rows: Any) -> list[Piece]:
+    def conditional(self, theta: Theta, rows: Rows) -> list[Piece]:
         return [atoms_of(self.support, self._log_joint(theta, rows.y))]
 
-    def draw(self, theta: Any, size: Any, rng: Generator, **columns: Any) -> Any:
+    def draw(
+        self, theta: Theta, size: Shape, rng: Generator, **columns: Array
+    ) -> tuple[Array, Array]:
         p = SimpleNamespace(**each_member(theta)[0][0])
         places = np.asarray(rng.choice(self.support.size, size, p=np.exp(self._log_source(p))))
         y = np.empty(size, np.int64 if self.columns["y"].domain.whole else float)
@@ -85,7 +90,7 @@ class Custom(Family):
             y[places == place] = law.draw(np.count_nonzero(places == place), rng)
         return self.support[places], y
 
-    def _log_joint(self, theta: Any, y: Array) -> Array:
+    def _log_joint(self, theta: Theta, y: Array) -> Array:
         """ln P_θ(x, y), with x on a new first axis, since NumPy is slow along a short last one."""
         return (
             self._on_arrays(theta, y, self._way)
@@ -93,8 +98,8 @@ class Custom(Family):
             else self._on_numbers(theta, y)
         )
 
-    def _on_arrays(self, theta: Any, y: Array, way: str) -> Array:
-        def own(index: Any = ()) -> Any:  # a user's function may change its arguments in place
+    def _on_arrays(self, theta: Theta, y: Array, way: str) -> Array:
+        def own(index: Any = ()) -> Theta:  # a user's function may change its arguments in place
             return SimpleNamespace(**{n: np.array(v)[index] for n, v in vars(theta).items()})
 
         log_source = self._log_source(own(np.s_[..., None]))
@@ -108,7 +113,7 @@ class Custom(Family):
         log_source = log_source.reshape((1,) * (axes + 1 - log_source.ndim) + log_source.shape)
         return np.ascontiguousarray(log_source.transpose(-1, *range(axes))) + log_channel
 
-    def _on_numbers(self, theta: Any, y: Array) -> Array:
+    def _on_numbers(self, theta: Theta, y: Array) -> Array:
         calls, member = each_member(theta)
         table = {name: np.array([call[name] for call in calls]) for name in vars(theta)}
         member, y = np.broadcast_arrays(member, y)
@@ -141,14 +146,14 @@ class Custom(Family):
                     return way
         return None
 
-    def _channel(self, x: Any, p: Any) -> ScipyLaw:
+    def _channel(self, x: Real, p: Theta) -> ScipyLaw:
         law = self.channel(x, p)
         if not is_distribution(law):
             raise TypeError(f"channel(x, p) must return a scipy.stats distribution, not {law!r}")
         return ScipyLaw(law)
 
-    def _log_source(self, p: Any) -> Array:
-        source = self.source(p)
+    def _log_source(self, p: Theta) -> Array:
+        source: Any = self.source(p)
         if is_distribution(source):
             log_masses = ScipyLaw(source).log_density(self.support)
             log_total = np.asarray(logsumexp(log_masses, axis=-1))[..., None]
@@ -175,7 +180,7 @@ def _watched(values: dict[str, Any]) -> tuple[SimpleNamespace, set[str]]:
     read: set[str] = set()
 
     class Parameters(SimpleNamespace):
-        def __getattribute__(self, name: str) -> Any:
+        def __getattribute__(self, name: str) -> object:
             read.add(name)
             return super().__getattribute__(name)
 

@@ -3,28 +3,17 @@
 Its terms are then large and cancel, so each function gives None if rounding would come near `tol`.
 """
 
-from typing import Any
-
 import numpy as np
 
-from cmix._binning.coordinates import BinCoordinates
-from cmix._binning.mesh import Mesh
 from cmix._core.tally import tally
-from cmix._data.moments import sample_of, spread_about
+from cmix._data.moments import spread_about
 from cmix._data.summaries import Summary
-from cmix._typing import Array
+from cmix._typing import Array, Rows, Theta
+from cmix.sources.beta import shapes
 from cmix.special import log_rising
 
 _ROUNDING = 4e-14  # of the log-likelihood for each event or trial, with room to spare
 _MOST_BINS = 2**20
-
-# The log-likelihood is linear in the count, but for a term in the count alone.
-_BY_EXPOSURE = BinCoordinates(
-    ("ratio", "linear"),
-    lambda rows: (rows.exposure, rows.y),
-    lambda exposure, y: {"y": y, "exposure": exposure},
-    blind=("exposure", 0),
-)
 
 
 def of_proportions(summary: Summary, tol: float) -> Summary | None:
@@ -47,55 +36,14 @@ def of_proportions(summary: Summary, tol: float) -> Summary | None:
     return statistics
 
 
-def _proportion_terms(theta: Any, rows: Any) -> Array:
-    """The beta-binomial log-likelihood's terms at the rows of `of_proportions`."""
-    concentration = np.maximum(theta.concentration, 1e-100)  # with the family's own floors
-    total = rows.log_ways - rows.tried * log_rising(concentration, rows.y)
-    for share, seen in ((theta.mean, rows.successes), (1 - theta.mean, rows.failures)):
-        weight = np.maximum(share * concentration, 1e-200)
-        events = seen * rows.y
-        logs = events * np.log(share)
-        if not np.all(share):
-            logs = np.where(events > 0, logs, 0)
-        total = total + (logs + seen * log_rising(weight, rows.y))
+def _proportion_terms(theta: Theta, rows: Rows) -> Array:
+    """The log-likelihood is one function of the successes, one of failures and one of trials."""
+    a, b = shapes(theta)
+    total = rows.log_ways - rows.tried * log_rising(a + b, rows.y)
+    for shape, share, seen in ((a, theta.mean, rows.successes), (b, 1 - theta.mean, rows.failures)):
+        logs = np.where(seen * rows.y > 0, seen * rows.y * np.log(share), 0)
+        total = total + (logs + seen * log_rising(shape, rows.y))
     return total
-
-
-def of_rates(summary: Summary, tol: float) -> Summary | None:
-    """For a log-likelihood g(y) + a(exposure) + y · b(exposure), with a and b like ln(1 + c·e).
-
-    Two rows at each node along the exposure sum a and b, and rows of one exposure make up g.
-    """
-    if min(summary.rows["y"].size, summary.rows["exposure"].size) == 1:
-        return None
-    y, exposure, counts = summary.column("y"), summary.column("exposure"), summary.counts[0]
-    events = summary.mean_of("y") * summary.size.item()
-    if not 0 < _ROUNDING * events < tol:
-        return None
-    # On 2^level cells to an octave, polynomials miss ln(1 + c·e) by less than this for any c.
-    # Between plausible members that changes by a share of about 1 / √(rows with events).
-    errors = 0.25 * (2.0 ** np.arange(2, 8) + 1.9) ** -8
-    some = sample_of(summary)
-    telling = max(some.mean(some.column("y") > 0) * summary.size.item(), 1)
-    level = int((30 * errors * events / telling**0.5 > tol).sum())
-    mesh = Mesh(_BY_EXPOSURE._replace(levels=(level, 0)), summary.rows, (0, 0))
-    if not mesh.shape[0] or (top := int(mesh.nodes["y"].max())) > min(counts.size, _MOST_BINS):
-        return None
-    moments, loose = mesh.moments(counts)
-    nodes, weights = mesh.nodes, mesh.weights(moments)
-    rest = _histogram(y, counts, 2 * top) - _histogram(y[loose], counts[loose], 2 * top)
-    rest[[0, top]] -= weights.sum(axis=(0, 2))
-    loose = _BY_EXPOSURE.split_blind(summary.rows, loose)[0]
-    values = rest.nonzero()[0]
-    typical = nodes["exposure"][0, weights[0].size * mesh.population.argmax()]
-    rows = {
-        "y": np.concatenate([nodes["y"][0], y[loose], values]),
-        "exposure": np.concatenate(
-            [nodes["exposure"][0], exposure[loose], np.full(values.size, typical)]
-        ),
-    }
-    counts = np.concatenate([weights.ravel(), counts[loose], rest[values]])
-    return Summary({name: row[None] for name, row in rows.items()}, counts[None], signed=True)
 
 
 def of_normals(summary: Summary, tol: float) -> Summary | None:

@@ -1,18 +1,18 @@
 """Checks of a user's own family, whose slips would give obscure errors or wrong numbers."""
 
-from typing import Any
-
 import numpy as np
 
+from cmix._typing import Rows, Theta
+from cmix.families.base import Family
 from cmix.pieces import Atoms, Piece, scalar_pieces
 
 
-def is_built_in(family: Any) -> bool:
+def is_built_in(family: object) -> bool:
     """Whether its formulas are cmix's own, which those of a user's subclass may not be."""
     return type(family).__module__.startswith("cmix.")
 
 
-def check_formulas(family: Any, theta: Any, rows: Any) -> None:
+def check_formulas(family: Family, theta: Theta, rows: Rows) -> None:
     """Tries the formulas on one member and a few rows, whose columns are (1, 1, R)."""
     name, terms = type(family).__name__, family.log_likelihood(theta, rows)
     if np.ndim(terms) != rows.y.ndim:

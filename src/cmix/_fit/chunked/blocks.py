@@ -9,14 +9,16 @@ import numpy as np
 
 from cmix._data.containers import Container, opened
 from cmix._data.containers.base import Axis, Opened
+from cmix._data.layout import AxisLike
 from cmix._data.moments import sample_of
 from cmix._data.positions import Positions, Schema
 from cmix._decision.averaging import Members, Need
-from cmix._mixture.interface import Query
+from cmix._mixture.interface import Inference, Query
 from cmix._mixture.mixture import Mixture
+from cmix._mixture.rule import Rule
 from cmix._typing import Array
 
-Rules = list[tuple[slice, Any]]
+Rules = list[tuple[slice, Rule]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +46,7 @@ class Reader:
     """Makes `Positions` from a chunk of y, of each column in `names`, and perhaps of x."""
 
     schema: Schema
-    axis: Any
+    axis: AxisLike
     dtype: np.dtype[Any]
     axes: tuple[Axis, ...]
     starts: tuple[Array, ...]  # of the chunks, along each axis
@@ -76,8 +78,10 @@ class _Portable(Mixture):
         return self.members
 
 
-def _members_ahead(mixture: Mixture, need: Need) -> Members | None:
+def _members_ahead(mixture: Inference, need: Need) -> Members | None:
     """The members for every chunk; None if the fitted rows are too few to stand for the chunks'."""
+    if not isinstance(mixture, Mixture):
+        return None
     if mixture.exact:
         return Members.of(mixture.family, mixture.posterior)
     if mixture.summary.counts.size <= mixture.plan.limits.binned:
@@ -88,7 +92,7 @@ def _members_ahead(mixture: Mixture, need: Need) -> Members | None:
 class Rulebook:
     """The rules of all slices, from which each chunk takes those of its own."""
 
-    def __init__(self, rules: Iterable[tuple[slice, Any]]) -> None:
+    def __init__(self, rules: Iterable[tuple[slice, Rule]]) -> None:
         self.rules = list(rules)
         self.starts = np.array([slices.start for slices, _ in self.rules], int)
         self.members = [_members_ahead(rule.inference, rule.need) for _, rule in self.rules]
@@ -104,7 +108,8 @@ class Rulebook:
             rule = copy.copy(rule)
             if rule.which is not None:
                 sequences, rule.which = np.unique(rule.which[sequences], return_inverse=True)
-            if (members := self.members[group]) is not None:
+            members = self.members[group]
+            if members is not None and isinstance(rule.inference, Mixture):
                 rule.inference = _Portable(rule.inference, members.take(sequences))
             taken.append((slice(first, end), rule))
         return taken

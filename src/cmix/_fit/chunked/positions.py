@@ -16,16 +16,18 @@ from cmix._data.checks import align_replicates, check_broadcasts, checked_column
 from cmix._data.containers import Container, as_numbers, unwrap
 from cmix._data.containers.base import Axis, Masked
 from cmix._data.containers.units import check_counts
-from cmix._data.layout import Layout
+from cmix._data.layout import AxisLike, Layout
 from cmix._data.positions import Positions, Schema
 from cmix._data.readings import Readings
 from cmix._data.stacking import stacked
 from cmix._data.summaries import Summary
 from cmix._fit.chunked.blocks import Reader, Rulebook
 from cmix._optional import require
-from cmix._typing import Array
+from cmix._typing import Array, Shape
 
 da = require("dask.array", "dask")
+
+Share = Callable[[Array], object]  # from the numbers of a chunk's slices to what it needs
 
 _MAX_LABELS = 2**12  # along one axis; longer indexes are not sent to workers just for messages
 _FAN_IN = 16
@@ -37,7 +39,9 @@ class ChunkedPositions(Positions):
     lazy = True
     y: Any
 
-    def __init__(self, y: Any, per_position: dict[str, Any], schema: Schema, axis: Any) -> None:
+    def __init__(
+        self, y: Any, per_position: dict[str, object], schema: Schema, axis: AxisLike
+    ) -> None:
         per_position = complete_columns(schema.columns, per_position)
         replicates = bool(schema.replicates)
         y, dtype, columns, self.axis, self.container, _ = unwrap(
@@ -79,7 +83,7 @@ class ChunkedPositions(Positions):
         """Whether no sequence is split between chunks."""
         return all(len(self._chunks[dim]) == 1 for dim in self._along)
 
-    def with_clean(self, x: Any) -> Positions:
+    def with_clean(self, x: object) -> Positions:
         clean = self.beside("x", x, widen=False)[0]
         _check_sizes("x", clean)
         check_broadcasts("x", clean, self.layout.shape)
@@ -92,7 +96,9 @@ class ChunkedPositions(Positions):
 
         return self._with_x(values, shape, with_x)
 
-    def _with_x(self, x: Any, shape: tuple[int, ...], with_x: Any) -> Positions:
+    def _with_x(
+        self, x: Any, shape: tuple[int, ...], with_x: Callable[[Positions, Array], Positions]
+    ) -> Positions:
         own = [()] * (len(shape) - len(self._chunks)) + list(self._chunks)
         wider = copy.copy(self)
         wider._chunks = tuple(
@@ -106,7 +112,7 @@ class ChunkedPositions(Positions):
         return wider
 
     def apply(
-        self, rules: Iterable[tuple[slice, Any]], dtype: np.dtype[Any], out: Any = None
+        self, rules: Iterable[tuple[slice, Any]], dtype: np.dtype[Any], out: Array | None = None
     ) -> Any:
         return self.map(lambda block, own, _: block.apply(own, dtype), dtype, Rulebook(rules))
 
@@ -114,7 +120,7 @@ class ChunkedPositions(Positions):
         self,
         function: Callable[..., Any],
         dtype: np.dtype[Any],
-        plan: Callable[[Array], Any] | None = None,
+        plan: Share | None = None,
         front: tuple[int, ...] = (),
     ) -> Any:
         """A lazy array in the readings' container, whose chunks `function` makes.
@@ -128,7 +134,7 @@ class ChunkedPositions(Positions):
         result = self._blockwise(function, working, chunks, plan)
         return self.container.wrap(result, dtype)
 
-    def check_out(self, out: Any, dtype: np.dtype[Any]) -> None:
+    def check_out(self, out: object, dtype: np.dtype[Any]) -> None:
         raise TypeError(
             "out= cannot take a lazy result; leave it out, and write the result with "
             "dask.array.store"
@@ -138,7 +144,7 @@ class ChunkedPositions(Positions):
         rows = self.readings.part(slices).summary()
         row = {name: rows.column(name)[mask.argmax()] for name in rows.rows}
 
-        def find(block: Positions, wanted: Array, _: Any) -> str:
+        def find(block: Positions, wanted: Array, _: object) -> str:
             readings = block.readings.by_position()
             found = np.broadcast_to(wanted[:, None], readings.shape)
             for name, column in readings.columns.items():
@@ -182,7 +188,7 @@ class ChunkedPositions(Positions):
             return Summary(summary.rows, np.broadcast_to(1.0, summary.counts.shape))
         return summary
 
-    def _one_for_each_chunk(self, function: Callable[..., Any], plan: Any = None) -> Any:
+    def _one_for_each_chunk(self, function: Callable[..., Any], plan: Share | None = None) -> Any:
         """A lazy array of objects, in the shape of the grid of chunks."""
         ones = tuple((1,) * len(sizes) for sizes in self._chunks)
         ndim = len(ones)
@@ -190,7 +196,13 @@ class ChunkedPositions(Positions):
             lambda *arguments: _boxed(function(*arguments), ndim), np.dtype(object), ones, plan
         )
 
-    def _blockwise(self, function: Any, dtype: np.dtype[Any], chunks: Any, plan: Any) -> Any:
+    def _blockwise(
+        self,
+        function: Callable[..., Any],
+        dtype: np.dtype[Any],
+        chunks: tuple[Shape, ...],
+        plan: Share | None,
+    ) -> Any:
         arrays, replicates = list(self._arrays), bool(self._reader.schema.replicates)
         if plan is not None:
             batch_axes = self.layout.batch_axes
@@ -214,7 +226,7 @@ class ChunkedPositions(Positions):
 
 
 def _on_chunk(
-    function: Any,
+    function: Callable[..., Any],
     reader: Reader,
     planned: bool,
     dtype: np.dtype[Any],
@@ -240,13 +252,13 @@ def _merged(parts: list[Summary]) -> Summary:
     return _merged(parts[:half]).merged(_merged(parts[half:])) if half else parts[0]
 
 
-def _boxed(item: Any, ndim: int) -> Array:
+def _boxed(item: object, ndim: int) -> Array:
     box = np.empty((1,) * ndim, object)
     box.fill(item)
     return box
 
 
-def _merge(parts: Array, **_: Any) -> Array:
+def _merge(parts: Array, **_: object) -> Array:
     """Merges a block of summaries, which are all of the same sequences."""
     return _boxed(_merged(list(parts.flat)), parts.ndim)
 

@@ -1,15 +1,14 @@
-"""X's conditional law at a few telling rows, by which integration and thinning are checked."""
+"""X's conditional law at a few telling rows, by which quadrature rules are checked."""
 
 import math
 from collections.abc import Mapping
 from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 
 from cmix._data.summaries import Summary
 from cmix._inference.members import Weights
-from cmix._typing import Array
+from cmix._typing import Array, Real, Theta
 from cmix.families.base import Family
 from cmix.pieces import Atoms, Piece
 
@@ -128,7 +127,7 @@ class Probes:
         top = np.abs(rows["y"]).max(axis=0, initial=0)
         self.unit = np.ldexp(1.0, np.frexp(top)[1])[..., None]
 
-    def theta(self, members: Mapping[str, Array]) -> Any:
+    def theta(self, members: Mapping[str, Array]) -> Theta:
         return self.family.complete(
             {n: row.reshape(1, -1, row.shape[-1]) for n, row in members.items()}
         )
@@ -136,7 +135,7 @@ class Probes:
     def pieces(self, members: Mapping[str, Array]) -> list[Piece]:
         return self.family.conditional(self.theta(members), self.rows)
 
-    def table(self, members: Mapping[str, Array], values: Any) -> Array:
+    def table(self, members: Mapping[str, Array], values: Real) -> Array:
         """Values as (P, K) or (P, n · K), with 0 where a member does not allow a row."""
         table = np.empty((*self.rows.y.shape[:2], next(iter(members.values())).shape[-1]))
         table[...] = values
@@ -159,7 +158,7 @@ class Probes:
             variance = sum(weight * (within + (own - mean) ** 2) for weight, own, within in parts)
         return self.table(members, mean), self.table(members, variance)
 
-    def _mean_and_variance(self, piece: Piece) -> tuple[Any, Any]:
+    def _mean_and_variance(self, piece: Piece) -> tuple[Real, Real]:
         if not isinstance(piece, Atoms):
             return piece.mean() / self.unit, (piece.std() / self.unit) ** 2
         unit = 2.0 ** math.frexp(np.abs(piece.values).max())[1]

@@ -10,7 +10,6 @@ from cmix._data.moments import sample_of
 from cmix._data.summaries import Summary
 from cmix._typing import Array, Rows, Theta
 from cmix.channels.negative_binomial import log_negative_binomial
-from cmix.families import histograms
 from cmix.families.pairs.base import Pair
 from cmix.families.pairs.splits import Splits
 from cmix.pieces import Piece
@@ -30,14 +29,12 @@ class GammaPoisson(Pair):
         return _splits(theta, rows).rates(scale)
 
     def bin_coordinates(self, theta: Theta, sample: Array) -> BinCoordinates:
-        plain = self.known.get("sparsity") == self.known.get("background") == 0
         return BinCoordinates(
             ("count", "ratio"),
             lambda rows: (rows.y, rows.exposure),
             lambda y, exposure: {"y": y, "exposure": exposure},
             levels=(0, 1),
             blind=("exposure", 0),
-            statistics=histograms.of_rates if plain else None,
         )
 
     def rivals(self, summary: Summary) -> tuple[()] | None:
