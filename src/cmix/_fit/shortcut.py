@@ -14,11 +14,10 @@ from cmix._core.tally import survey, tally
 from cmix._data.containers.base import Opened
 from cmix._data.readings import surveyed
 from cmix._data.summaries import Summary, Tally
-from cmix._decision.averaging import Members, Need
+from cmix._decision.averaging import Members
 from cmix._decision.losses import Function, Loss
 from cmix._errors import ConvergenceError, Impossible
 from cmix._extremes import greatest, least
-from cmix._mixture.interface import Query
 from cmix._mixture.mixture import Mixture
 from cmix._mixture.rule import Rule
 from cmix._plan import shortcut_for
@@ -149,8 +148,8 @@ def _rule(
     """Steps 2 and 3."""
     if method == "mixture":
         family.check_priors(summary)
-    laws = Mixture(family, summary, method, None).refine(Query(rows, Need.MEANS))
-    return laws.evaluate(loss.decide, rows)
+    posterior = Mixture(family, summary, method, None).posterior
+    return Members.of(family, posterior).evaluate(loss.decide, rows)
 
 
 def _counted(counts: Array, low: int, rows: dict[str, Array]) -> Summary:
