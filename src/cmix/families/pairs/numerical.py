@@ -8,15 +8,15 @@ import numpy as np
 
 from cmix import pieces
 from cmix._data.summaries import Summary
-from cmix._errors import ConvergenceError
 from cmix._typing import Array, Named, Real, Rows, Theta
 from cmix.families.pairs import summation
 from cmix.families.pairs.base import Pair
 from cmix.families.pairs.integration.factors import Factor, Transform
 from cmix.families.pairs.integration.integral import Integral
-from cmix.families.pairs.integration.modes import Modes, find_modes
+from cmix.families.pairs.integration.modes import Modes, ModeSearch
 from cmix.families.pairs.integration.piece import Integrated, Laws
 from cmix.families.pairs.starting_points import starting_points
+from cmix.families.protocol import is_built_in
 from cmix.pieces import Piece
 
 _NARROW = 2**13  # roundings of its centre: a law any narrower is a point
@@ -80,7 +80,8 @@ class _Products:
     ) -> None:
         self.pair, self.density, self.likelihood = pair, density, likelihood
         self.transform = transform = Transform(pair.source.support)
-        members, readings = self._of_members(), self._of_readings(rows)
+        of_members = self._of_members()
+        members, readings = of_members.modes, self._of_readings(rows)
 
         def narrow(own: Modes, other: Modes) -> Array:
             beside = _NEGLIGIBLE * other.width.min(initial=1e300, where=other.width > 0)
@@ -88,6 +89,13 @@ class _Products:
             return own.width <= np.fmax(least, beside if beside < 1e260 else 0)
 
         self.is_point = narrow(members, readings) | np.isnan(members.width)
+        if not is_built_in(pair.source) and (some := np.flatnonzero(self.is_point)).size:
+            # A pole is narrow too, but holds next to none of the mass.
+            centre = members.centre[some]
+            least = np.maximum(members.width[some], _NARROW * transform.rounding(centre) + 1e-300)
+            log_mass = of_members.heights(some, centre[None])[0] + np.log(least)
+            poles = (log_mass < -4) & (log_mass > -math.inf)
+            self.is_point[some[poles]], members.width[some[poles]] = False, least[poles]
         self.is_exact = np.zeros(likelihood.size, bool)
         self.is_exact |= likelihood.flat(pair.channel.is_exact(pair.split(theta)[1], rows)) > 0
         if not pair.channel.columns["y"].domain.whole:
@@ -110,27 +118,24 @@ class _Products:
         centre = self.pair.source.centre
         return self.density.arguments[centre] if centre else None
 
-    def _of_members(self) -> Modes:
-        transform, centres = self.transform, self._centres
-
-        def heights(which: Array, u: Array) -> Array:
-            x = transform.backward(u)
-            return self.density(which, x) + np.log(transform.slope(x))
-
-        guess = None if centres is None else transform.forward(centres)
-        modes = find_modes(heights, self.density.size, transform, guess, None)
-        if guess is not None:
-            modes.width[
-                (guess < transform.ends[0])
-                | (guess > transform.ends[1])
-                | np.zeros(modes.width.size, bool)
-            ] = 0
-        elif np.isnan(modes.width).any():
-            raise ConvergenceError(
-                f"{type(self.pair.source).__name__}.log_density is −inf or NaN wherever it was "
-                "tried; narrow the source's support, or name the parameter that is its centre"
-            )
-        return modes
+    def _of_members(self) -> ModeSearch:
+        source, transform, centres = self.pair.source, self.transform, self._centres
+        search = ModeSearch(self.density, transform, is_density=True)
+        left = search.all
+        if centres is not None:
+            guess = np.broadcast_to(transform.forward(centres), left.shape)
+            inside = (transform.ends[0] <= guess) & (guess <= transform.ends[1])
+            scales = np.broadcast_to(self.density.arguments.get("scale", math.nan), left.shape)
+            width = scales[inside] if transform.identity and scales[0] > 0 else None
+            left = search.try_at(left[inside], guess[inside], width)
+        if is_built_in(source):  # all that is left is a point
+            return search
+        if (left := search.scan(left)).size:  # the density may be 0 but on a short stretch
+            theta = SimpleNamespace(**self.density.taken(left))
+            drawn = source.draw(theta, left.shape, np.random.default_rng(0))
+            search.try_at(left, transform.forward(np.asarray(drawn, float)))
+        search.mark_others()
+        return search
 
     def _of_readings(self, rows: Rows) -> Modes:
         transform, likelihood, channel = self.transform, self.likelihood, self.pair.channel
@@ -139,13 +144,11 @@ class _Products:
         estimate = np.clip(estimate, transform.low + margin, transform.high - margin)
         centre = np.nan_to_num(transform.forward(estimate), posinf=0, neginf=0)
         width = np.where(error < math.inf, error / transform.slope(estimate), math.inf)
-        return find_modes(
-            lambda which, u: likelihood(which, transform.backward(u)),
-            likelihood.size,
-            transform,
-            centre,
-            width,
-        )
+        search = ModeSearch(likelihood, transform, is_density=False)
+        search.scan(search.try_at(search.all, centre, width))
+        if not is_built_in(channel):
+            search.mark_others()
+        return search.modes
 
     def _guess(self, rows: Rows) -> tuple[Real, Real]:
         """In place of `rough`: as if any other column were an error, or else an exposure."""

@@ -1,7 +1,7 @@
 """The two factors of the integrand, and the coordinate along which they are integrated."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import numpy as np
 
@@ -32,13 +32,13 @@ class Factor:
 
     def __call__(self, which: Array, x: Array) -> Array:
         """The logarithms of some of the functions. Their indices broadcast against x."""
-        values = self.formula(_taken(self.arguments, which), x)
+        values = self.formula(self.taken(which), x)
         shape = np.broadcast_shapes(which.shape, x.shape)
         return values if np.shape(values) == shape else np.broadcast_to(values, shape)
 
-
-def _taken(arguments: Mapping[str, Array], which: Array) -> dict[str, Array]:
-    return {name: value[which] if value.ndim else value for name, value in arguments.items()}
+    def taken(self, which: Array) -> dict[str, Array]:
+        """The arguments of some of the functions."""
+        return {name: a[which] if a.ndim else a for name, a in self.arguments.items()}
 
 
 class Transform:

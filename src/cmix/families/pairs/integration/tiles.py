@@ -102,26 +102,25 @@ def tiles_of(
 
 def _reach(modes: tuple[Modes, Modes], steps: list[Array], functions: tuple[Array, Array]) -> Array:
     """Each tile's first span. Past all its modes, a product falls as fast as either factor."""
-    centres = np.hstack(
-        [(own.centre + 0 * step)[which] for own, step, which in zip(modes, steps, functions, strict=True)]
-    )
-    # A flat function has no step, and then only the other side's bounds the product.
-    widest = [step[which].max(axis=1) for step, which in zip(steps, functions, strict=True)]
-    fallback = np.fmax.reduce(np.hstack([s[w] for s, w in zip(steps, functions, strict=True)]), 1)
-    step = np.fmin(np.fmin(*widest), fallback)
-    low, high = np.fmin.reduce(centres, axis=1), np.fmax.reduce(centres, axis=1)
-    reach = np.column_stack([np.floor(low / step) - _REACH, np.ceil(high / step) + _REACH])
-    return np.where(np.isnan(step)[:, None], [-1.0, 1.0], reach * step[:, None])
+    lows, highs, widest = [], [], []
+    for own, step, which in zip(modes, steps, functions, strict=True):
+        centre = own.centre + 0 * step
+        lows.append(np.fmin.reduce(np.fmin(centre, own.marks[:, 1])[which], axis=1))
+        highs.append(np.fmax.reduce(np.fmax(centre, own.marks[:, 2])[which], axis=1))
+        widest.append(np.fmax.reduce(step[which], axis=1))
+    step = np.fmin(*widest)
+    low, high = np.floor(np.fmin(*lows) / step) - _REACH, np.ceil(np.fmax(*highs) / step) + _REACH
+    return np.where(np.isnan(step), [[-1.0], [1.0]], np.array([low, high]) * step).T
 
 
 def _around_modes(modes: tuple[Modes, Modes], members: Array, rows: Array) -> Array:
     """Ends so far from the modes that a density is a power there, and yet does not underflow."""
     source, channel = modes
-    of_members = np.where(source.width > 0, source.centre, 0)[members]
+    of_members = np.where(source.width > 0, source.centre, math.nan)[members]
     peaked = (channel.width > 0) & (channel.width < math.inf)
     centres = np.hstack([of_members, np.where(peaked, channel.centre, math.nan)[rows]])
     low, high = np.fmin.reduce(centres, axis=1), np.fmax.reduce(centres, axis=1)
-    return np.column_stack([low - _DEEPEST, high + _DEEPEST])
+    return np.nan_to_num(np.column_stack([low, high])) + [-_DEEPEST, _DEEPEST]
 
 
 def _steps(modes: Modes) -> Array:
@@ -132,8 +131,9 @@ def _steps(modes: Modes) -> Array:
 
 def _points(modes: tuple[Modes, Modes], steps: list[Array]) -> list[Array]:
     """Each function's own ends of panels, which widen fourfold until they reach all the others."""
-    centres, step = np.concatenate([own.centre for own in modes]), np.concatenate(steps)
-    span = np.fmax.reduce(centres + _REACH * step) - np.fmin.reduce(centres - _REACH * step)
+    places = np.concatenate([a.ravel() for own in modes for a in (own.centre[own.width > 0], own.marks)])
+    span = np.fmax.reduce(places) - np.fmin.reduce(places)
+    span += 2 * _REACH * np.fmax.reduce(np.concatenate(steps))
     found = []
     for own, step in zip(modes, steps, strict=True):
         levels = np.fmin(np.fmax(np.log2(span / np.fmin.reduce(step)) / 2, 1), _MOST_LEVELS)
@@ -141,8 +141,7 @@ def _points(modes: tuple[Modes, Modes], steps: list[Array]) -> list[Array]:
         widths = step[:, None] * np.concatenate([np.ones(_NEAR.size), wide, wide])
         offsets = np.concatenate([_NEAR, np.repeat([-1.0, 1], wide.size)])
         grid = (np.rint(own.centre[:, None] / widths) + offsets) * widths
-        kinks = np.where(own.kinked, own.centre, math.nan)
-        found.append(np.column_stack([kinks, grid]))
+        found.append(np.column_stack([own.marks, grid]))
     return found
 
 
