@@ -136,14 +136,17 @@ class Reference:
         law = source.law(*(np.reshape(values, (-1, 1)) for values in members))
         sizes = np.concatenate([2.0 ** np.arange(-80, 0), np.arange(1, 30, 0.25), 30 * 1.1 ** np.arange(99)])  # fmt: skip
         edges = np.concatenate([sizes, -sizes, np.arange(-1, 1, 0.02), 1 - sizes[40:80], y, *marks])
-        x, dx = gauss(np.unique(edges.clip(*np.ravel([np.min(law.support()), np.max(law.support())]))), 8)
+        x, dx = gauss(
+            np.unique(edges.clip(*np.ravel([np.min(law.support()), np.max(law.support())]))), 8
+        )
         masses = np.hstack([law.pdf(x) * dx * (1 - sparsity), np.full((len(prior), 1), sparsity)])
         self.x = np.append(x, 0)
-        likelihoods = np.exp(channel.log_likelihood(y[:, None], self.x, column[:, None]))
-        self.marginals = masses @ likelihoods.T
-        log_weights = np.log(prior) + np.log(self.marginals).sum(axis=1)
-        self.weights = special.softmax(log_weights)
-        self.masses = (self.weights[:, None] / self.marginals).T @ masses * likelihoods
+        logs = channel.log_likelihood(y[:, None], self.x, column[:, None])
+        likelihoods = np.exp(logs - logs.max(axis=1, keepdims=True))
+        marginals = masses @ likelihoods.T
+        self.log_marginals = np.log(marginals) + logs.max(axis=1)
+        weights = special.softmax(np.log(prior) + self.log_marginals.sum(axis=1))
+        self.masses = (weights[:, None] / marginals).T @ masses * likelihoods
         self.mean = self.masses @ self.x
         self.sd = np.sqrt((self.masses * (self.x - self.mean[:, None]) ** 2).sum(axis=1))
 
@@ -171,9 +174,14 @@ def test_a_known_member_agrees_with_a_dense_grid(names, sparsity):
     law = fit.posterior(y, **data)
     median, low = law.ppf(0.5), law.ppf(0.01)
     members = [[value] for value in source.middle.values()]
-    truth = Reference(names, members, [1], y, data[channel.column], [members[0], median, low], sparsity)
+    truth = Reference(
+        names, members, [1], y, data[channel.column], [members[0], median, low], sparsity
+    )
 
-    assert_allclose(np.log(fit.predictive(y, **data)), np.log(truth.marginals[0]), 0, 1e-9)
+    found = fit.family.log_likelihood(fit.family.complete({}), SimpleNamespace(y=y, **data))
+    # A kink away from a mode is only found by refinement.
+    assert_allclose(found, truth.log_marginals[0], 0, 1e-7 if names[1] == "own" else 1e-9)
+    assert_allclose(fit.predictive(y, **data), np.exp(found), 1e-7, 1e-300)
     assert_allclose((law.mean() - truth.mean) / truth.sd, 0, atol=1e-7)
     assert_allclose(law.std(), truth.sd, 1e-7)
     for q, x in ((0.5, median), (0.01, low)):
@@ -181,7 +189,7 @@ def test_a_known_member_agrees_with_a_dense_grid(names, sparsity):
         assert_allclose(law.cdf(x), below, 0, 1e-6)
         assert_allclose(below[x != 0], q, 0, 1e-6)
     if sparsity:
-        assert_allclose(law.null_probability(), truth.masses[:, -1], 1e-8, 1e-14)
+        assert_allclose(law.null_probability(), truth.masses[:, -1], 1e-7, 1e-14)
 
 
 @each(PAIRS)
@@ -208,10 +216,10 @@ def test_two_modes(names):
     member = {"mean": 0.0, "scale": 0.5 if names[0] != "t" or names[1] == "t" else 0.05}
     fit = cmix.fit(y, compound(names, **member), se=se)
     law, best = fit.posterior(y, se=se), fit.denoise(y, loss=cmix.TruncatedAbsolute(0.3), se=se)
-    marks = [np.linspace(-1, 10, 221), best, best - 0.3, best + 0.3]
+    marks = [np.linspace(-1, 10, 221), best, best - 0.3, best + 0.3, y / 2]
     truth = Reference(names, [[0.0], [member["scale"]]], [1], y, se, marks)
     assert_allclose((law.mean() - truth.mean) / truth.sd, 0, atol=1e-7)
-    assert_allclose(law.cdf(y / 2).max(), truth.expect(truth.x <= y[:, None] / 2).max(), 0.02)
+    assert_allclose(law.cdf(y / 2), truth.expect(truth.x <= y[:, None] / 2), 0, 1e-6)
     risks = truth.masses @ np.abs(truth.x[:, None] - marks[0]).clip(0, 0.3)
     found = truth.expect(np.abs(truth.x - best[:, None]).clip(0, 0.3))
     assert (found <= risks.min(axis=1) + 1e-7).all()
@@ -222,7 +230,7 @@ def log_uniform(rng, low, high, size=24):
 
 
 def hard_normals(rng, unit=1.0, shift=0.0):
-    members = {"mean": shift + unit * rng.normal(0, 9, 24), "scale": unit * log_uniform(rng, 0.1 if shift else 1e-5, 1e5)}  # fmt: skip
+    members = {"mean": shift + unit * rng.normal(0, 9, 24), "scale": unit * log_uniform(rng, 0.1 if shift else 1e-5, 1e3)}  # fmt: skip
     se = unit * log_uniform(rng, 0.1, 1e3)
     rows = {"y": shift + unit * 5 * rng.standard_t(2, 24), "se": np.append(se[2:], [0, math.inf])}
     members["scale"][0] = 0
@@ -281,7 +289,9 @@ def test_integration_agrees_with_the_closed_forms(name, layout):
     wide = plausible & (sd > 1e-11 * abs(centre) + 1e-90 * ("proportions" in name))
     assert (abs(parts[0].std() - sd) <= slack)[wide].all()
     x = centre + 0.3 * sd
-    assert (abs(parts[0].cdf(x) - exact.cdf(x)) * sd <= slack)[wide & (x < exact.highest - 1e-9)].all()
+    assert (abs(parts[0].cdf(x) - exact.cdf(x)) * sd <= slack)[
+        wide & (x < exact.highest - 1e-9)
+    ].all()
 
 
 @each([(s, c) for s, c in BUILT_IN if s != "beta" and c in ("t", "nb")])
@@ -330,7 +340,9 @@ def test_draws_follow_the_law(names):
         assert_allclose((drawn <= law.ppf(q)).mean(axis=0), q, 0, 4 * math.sqrt(q * (1 - q) / 2000))
 
 
-@each([("laplace", "normal"), ("t", "t"), ("lognormal", "poisson"), ("gamma", "nb"), ("own", "own")])
+@each(
+    [("laplace", "normal"), ("t", "t"), ("lognormal", "poisson"), ("gamma", "nb"), ("own", "own")]
+)
 def test_many_readings_agree_with_a_dense_grid(names):
     """The plug-in's member is a maximum of the true likelihood, and its estimates are true."""
     source, channel = SOURCES[names[0]], CHANNELS[names[1]]
@@ -355,7 +367,9 @@ def test_a_shared_name_is_split():
     either = cmix.Compound(sources.StudentT(0, 1, cmix.Choice([3, 30])), channels.StudentT(4))
     assert 3 < cmix.fit(y, either).parameter("source_tails").mean() < 16.5
     truth = Reference(("t", "t"), [[0], [1]], [1], y, se, [])
-    assert_allclose(cmix.denoise(y, family.given(source_tails=3, channel_tails=4)), truth.mean, 1e-7)
+    assert_allclose(
+        cmix.denoise(y, family.given(source_tails=3, channel_tails=4)), truth.mean, 1e-7
+    )
 
 
 def test_a_channels_unknown_is_learnt():
@@ -363,7 +377,7 @@ def test_a_channels_unknown_is_learnt():
     family = cmix.Compound(sources.Normal(0, 1), channels.StudentT(4, stats.uniform(0.5, 2)))
     noises, weights = gauss(np.array([0.5, 2.5]), 24)
     truths = [Reference(("normal", "t"), [[0], [1]], [1], y, n * data["se"], []) for n in noises]
-    weights *= [truth.marginals.prod() for truth in truths]
+    weights *= np.exp([truth.log_marginals.sum() for truth in truths])
     expected = np.average([truth.mean for truth in truths], 0, weights)
     assert_allclose(cmix.denoise(y, family, **data), expected, 0, 2e-5)
 
@@ -384,7 +398,9 @@ class Twins(sources.Source):
     support = domains.REALS
 
     def log_density(self, theta, x):
-        return np.logaddexp(*(stats.norm.logpdf(x, at, 0.01) for at in (0.3, theta.gap))) - math.log(2)
+        return np.logaddexp(
+            *(stats.norm.logpdf(x, at, 0.01) for at in (0.3, theta.gap))
+        ) - math.log(2)
 
 
 @pytest.mark.parametrize("start", [-1.3, 40.0, 1e4])

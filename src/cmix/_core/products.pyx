@@ -36,7 +36,8 @@ cdef struct Job:
     const Py_ssize_t* starts  # (T + 1,)
     double* state  # (T, A, M, B)
     double* table  # (P, A, M, B)
-    double* edges  # (T, 2)
+    const double* edges  # (T, 2)
+    double* beyond  # (T, 2)
     Py_ssize_t* parts  # (P,)
     Py_ssize_t A, B, M
     bint out_of_memory
@@ -286,13 +287,13 @@ cdef inline void judge(
 
     for p in range(2):
         j = (start + count) * N - 1 if p else start * N
-        top, bad = job.first[j * A + a], 0
+        top, bad = job.first[j * A + a] + job.edges[2 * tile + p], 0
         for i in range(B):
             weight[i] = vector_exp(top + job.second[j * B + i] - best[i]) * whole.mass[i]
         for i in range(B):
             value = fabs(job.x[j] - whole.mean[i]) * whole.sd[i]
             bad += importance(weight[i], value if job.M > 1 else 0) > 0.003 * TOLERANCE
-        job.edges[2 * tile + p] += bad
+        job.beyond[2 * tile + p] += bad
 
 
 cdef inline void accept(
@@ -356,6 +357,7 @@ def add_panels(
     const double[::1] noise,
     const double[:, ::1] rule,
     const Py_ssize_t[::1] starts,
+    const double[:, ::1] edges,
     double[:, :, :, ::1] state,
 ):
     """Adds to the integrals of T tiles those of their P panels that are fine enough.
@@ -367,6 +369,7 @@ def add_panels(
         noise: The roughness of each panel that rounding explains.
         rule: The weights, and two null rules.
         starts: Tile t has the panels from `starts[t]` to `starts[t + 1]`, in order; at least one.
+        edges: The logarithm of how many half-widths of its first and last panel each tile spans.
         state: Each product's log-integral, and if M is 3 its mean and sd, (T, A, M, B).
 
     Returns:
@@ -381,12 +384,12 @@ def add_panels(
         raise ValueError(f"a tile has at most {LANES} functions on each side")
     results = np.empty(panels, np.intp), np.zeros((tiles, 2)), np.empty((panels, job.A, job.M, job.B))
     cdef Py_ssize_t[::1] parts = results[0]
-    cdef double[:, ::1] edges = results[1]
+    cdef double[:, ::1] beyond = results[1]
     cdef double[:, :, :, ::1] table = results[2]
     job.first, job.second, job.x = &first[0, 0, 0], &second[0, 0, 0], &x[0, 0]
     job.noise, job.rule, job.starts = &noise[0], &rule[0, 0], &starts[0]
     job.state, job.table, job.edges = &state[0, 0, 0, 0], &table[0, 0, 0, 0], &edges[0, 0]
-    job.parts, job.out_of_memory = &parts[0], False
+    job.parts, job.beyond, job.out_of_memory = &parts[0], &beyond[0, 0], False
     cdef double each = N * (job.A + job.B) + 2.0 * job.M * job.A * job.B
     run(tile_task_vectorised, &job, tiles, panels * each)
     if job.out_of_memory:

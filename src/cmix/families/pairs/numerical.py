@@ -19,7 +19,7 @@ from cmix.families.pairs.starting_points import starting_points
 from cmix.families.protocol import is_built_in
 from cmix.pieces import Piece
 
-_NARROW = 2**13  # roundings of its centre: a law any narrower is a point
+_NARROW = 2**11  # roundings of its centre: a law any narrower is a point
 _NEGLIGIBLE = 1e-30  # the same, as a share of the width of all that it meets
 
 
@@ -93,8 +93,8 @@ class _Products:
             # A pole is narrow too, but holds next to none of the mass.
             centre = members.centre[some]
             least = np.maximum(members.width[some], _NARROW * transform.rounding(centre) + 1e-300)
-            log_mass = of_members.heights(some, centre[None])[0] + np.log(least)
-            poles = (log_mass < -4) & (log_mass > -math.inf)
+            top, beside = of_members.heights(some, centre + [[0], [64]] * least)
+            poles = (top + np.log(least) < -4) & (np.abs(top - beside) < 16)
             self.is_point[some[poles]], members.width[some[poles]] = False, least[poles]
         self.is_exact = np.zeros(likelihood.size, bool)
         self.is_exact |= likelihood.flat(pair.channel.is_exact(pair.split(theta)[1], rows)) > 0
@@ -122,12 +122,20 @@ class _Products:
         source, transform, centres = self.pair.source, self.transform, self._centres
         search = ModeSearch(self.density, transform, is_density=True)
         left = search.all
+        # A source's parameters are often its place and its width, which is quickly checked.
+        places, widths = [], []
+        for name, domain in source.parameters.items():
+            if name != source.centre:
+                own = np.broadcast_to(self.density.arguments[name], left.shape)
+                (widths if domain.low >= 0 else places).append(own)
         if centres is not None:
             guess = np.broadcast_to(transform.forward(centres), left.shape)
-            inside = (transform.ends[0] <= guess) & (guess <= transform.ends[1])
-            scales = np.broadcast_to(self.density.arguments.get("scale", math.nan), left.shape)
-            width = scales[inside] if transform.identity and scales[0] > 0 else None
-            left = search.try_at(left[inside], guess[inside], width)
+            left = left[(transform.ends[0] <= guess) & (guess <= transform.ends[1])]
+            if widths:
+                left = search.try_at(left, guess[left], widths[0][left])
+            left = search.try_at(left, guess[left])
+        elif places and widths and transform.identity:
+            left = search.try_at(left, places[0], widths[0])
         if is_built_in(source):  # all that is left is a point
             return search
         if (left := search.scan(left)).size:  # the density may be 0 but on a short stretch
@@ -145,7 +153,8 @@ class _Products:
         centre = np.nan_to_num(transform.forward(estimate), posinf=0, neginf=0)
         width = np.where(error < math.inf, error / transform.slope(estimate), math.inf)
         search = ModeSearch(likelihood, transform, is_density=False)
-        search.scan(search.try_at(search.all, centre, width))
+        left = search.try_at(search.all, centre, width)
+        search.scan(search.try_at(left, search.modes.centre[left]))
         if not is_built_in(channel):
             search.mark_others()
         return search.modes

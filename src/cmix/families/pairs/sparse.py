@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from copy import copy
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -24,6 +26,9 @@ class WithNull(Pair):
     def __init__(self, family: Family, source: Sparse, channel: Channel, slab: Pair) -> None:
         super().__init__(family, source, channel)
         self.slab = slab
+        # A slab's formulas may have a null of their own, which must stay out.
+        self._dense = copy(slab)
+        self._dense.known = slab.known | {"sparsity": 0}
 
     def log_likelihood(self, theta: Theta, rows: Rows) -> Array:
         return log_add(*self._log_parts(theta, rows))
@@ -33,7 +38,7 @@ class WithNull(Pair):
         total = log_add(*parts)
         null, rest = (np.minimum(np.nan_to_num(np.exp(part - total)), 1) for part in parts)
         rest = np.where(total == -math.inf, 1.0, rest)  # the slab knows if it allows such a row
-        slab = self.slab.conditional(theta, rows)
+        slab = self._dense.conditional(_without_null(theta), rows)
         for piece in slab:
             piece.weight = piece.weight * rest
         return [Point(self.source.null_at(self.split(theta)[0]), null), *slab]
@@ -43,7 +48,7 @@ class WithNull(Pair):
         own, of_channel = self.split(theta)
         at = np.asarray(self.source.null_at(own))
         null = np.log(own.sparsity) + self.channel.log_likelihood(of_channel, rows, at)
-        slab = np.log1p(-own.sparsity) + self.slab.log_likelihood(theta, rows)
+        slab = np.log1p(-own.sparsity) + self._dense.log_likelihood(_without_null(theta), rows)
         if np.any(exact := self.channel.is_exact(of_channel, rows)):  # a mass outweighs a density
             slab = np.where(exact & (null > -math.inf), -math.inf, slab)
         return null, slab
@@ -64,3 +69,7 @@ class WithNull(Pair):
 
     def rivals(self, summary: Summary) -> tuple[()] | None:
         return self.slab.rivals(summary)
+
+
+def _without_null(theta: Theta) -> Theta:
+    return SimpleNamespace(**vars(theta) | {"sparsity": 0.0})

@@ -74,13 +74,13 @@ class Integral:
         for depth in range(_MOST_ROUNDS):
             later = []
             for some, tiles, starts in self.blocks(panels):
-                parts, edges, _ = self.add(some, tiles, starts, self.state)
+                parts, beyond, _ = self.add(some, tiles, starts, self.state)
                 accepted.append(some.take(parts == 0))
                 later += _parted(some, parts)
-                if edges.any():
+                if beyond.any():
                     outermost = np.column_stack([some.low[starts[:-1]], some.high[starts[1:] - 1]])
                     later += self._widened(
-                        tiles, (edges > 0) & (outermost == self._reach[tiles]), depth
+                        tiles, (beyond > 0) & (outermost == self._reach[tiles]), depth
                     )
             if not later:
                 return accepted
@@ -146,15 +146,20 @@ class Integral:
         first, second, x, noise = self.values(panels)
         if not judged:
             noise = np.full_like(noise, 1e30)
-        own, rule = state[tiles], lobatto()[1]
+        outermost = np.column_stack([starts[:-1], starts[1:] - 1])
+        spans = np.abs(
+            np.column_stack([panels.low, panels.high])[outermost, [0, 1]] - self._origin[tiles]
+        )
+        edges = np.log(np.maximum(2 * spans / (panels.high - panels.low)[outermost], 1))
+        own, shared = state[tiles], (x, noise, lobatto()[1], starts, edges)
         if first.shape[2] <= second.shape[2]:
-            parts, edges, table = add_panels(first, second, x, noise, rule, starts, own)
+            parts, beyond, table = add_panels(first, second, *shared, own)
         else:  # the kernel is quick along its second functions
             own = own.swapaxes(1, 3).copy()
-            parts, edges, table = add_panels(second, first, x, noise, rule, starts, own)
+            parts, beyond, table = add_panels(second, first, *shared, own)
             own, table = own.swapaxes(1, 3), table.swapaxes(1, 3)
         state[tiles] = own
-        return parts, edges, table
+        return parts, beyond, table
 
     def past_end(self, panels: Panels) -> Array:
         """Which panels stand for all that lies beyond the last place that is evaluated."""

@@ -1,7 +1,6 @@
 """Where each of many functions is largest, and how wide it is there."""
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +10,9 @@ from cmix.families.pairs.integration.factors import Factor, Transform
 
 _PROBES = np.array([0, -1, 1, -1 / 64, 1 / 64])[:, None]
 _RUNGS = np.arange(1, 11)[:, None] / 11
-_ZOOM = np.linspace(0, 1, 13)[:, None]
+_ZOOM = np.linspace(0, 1, 17)[:, None]
 _OUTWARD = 1.5 ** np.arange(48)[:, None]  # in widths; a normal law's logarithm leads no further
+_MOST_ZOOMS = 26
 _LEAST = -700.0  # the logarithm of the least distance that is told from 0
 _SAMPLE = 12  # functions, among which further modes are looked for at first
 # A logarithm leads towards its mode from as far as rounding lets it, which is a factor of e^36.
@@ -56,21 +56,19 @@ class ModeSearch:
         return np.where(found < math.inf, found, -math.inf)
 
     def try_at(self, which: Array, centre: Real, width: Real | None = None) -> Array:
-        """Keeps a guess at the mode, and at the width, where the function's fall bears it out."""
+        """Keeps a guess at the mode, and any at the width, where the fall bears them out."""
+        if not which.size:
+            return which
         self.modes.centre[which] = centre
-        if width is not None:
-            which = self._check(which, width, measured=False)
-        return self._check(which, self._widths(which), measured=True) if which.size else which
+        return self._check(which, self._widths(which) if width is None else width, width is None)
 
     def scan(self, which: Array) -> Array:
         """Looks at places of every size, and closes in on the highest."""
         if not which.size:
             return which
-        if self.transform.identity:
-            grid = np.concatenate([_LEAST - _SCAN[::-1], _SCAN - _LEAST])[:, None]
-            found = self._zoom(which, grid, lambda v: np.sign(v) * np.exp(np.abs(v) + _LEAST))
-        else:
-            found = self._zoom(which, _SCAN[:, None], np.asarray)
+        sizes = np.exp(_SCAN)
+        grid = np.concatenate([-sizes[::-1], sizes]) if self.transform.identity else _SCAN
+        found = self._zoom(which, grid[:, None])
         lost = np.isnan(found)
         return np.append(which[lost], self.try_at(which[~lost], found[~lost]))
 
@@ -90,7 +88,7 @@ class ModeSearch:
             if (some := np.flatnonzero(rises.any(axis=0))).size:
                 last = len(rises) - rises[::-1, some].argmax(axis=0)
                 around = np.sort(grid[last + np.array([[-1], [0], [1]]), some], axis=0)
-                self.modes.marks[which[some], side] = self._zoom(which[some], around, np.asarray)
+                self.modes.marks[which[some], side] = self._zoom(which[some], around)
                 found = True
         return found
 
@@ -126,20 +124,27 @@ class ModeSearch:
             widths[at_step] = self._widths(which[at_step], np.maximum)
         return widths
 
-    def _zoom(self, which: Array, grid: Array, place: Callable[[Array], Array]) -> Array:
+    def _zoom(self, which: Array, grid: Array) -> Array:
         """The highest place near each function's best on a grid; NaN if it is 0 on all of it."""
-        values = self.heights(which, place(grid))
+        values = self.heights(which, grid)
         grid = np.broadcast_to(grid, values.shape)
         found, going = np.full(which.size, math.nan), np.arange(which.size)
-        for _ in range(18):
+        for _ in range(_MOST_ZOOMS):
             columns, best = np.arange(going.size), values.argmax(axis=0)
             around = np.minimum(np.maximum(best + np.array([[0], [-1], [1]]), 0), len(grid) - 1)
             (at, low, high), (top, *sides) = grid[around, columns], values[around, columns]
-            found[going] = np.where(top > -math.inf, place(at), math.nan)
-            rough = (high - low > 0.5) | (top - np.minimum(*sides) > 1e-9)
-            going, low, high = (a[rough & (top > -math.inf)] for a in (going, low, high))
-            if not going.size:
+            found[going] = np.where(top > -math.inf, at, math.nan)
+            if self.transform.identity:
+                wide = (low * np.sign(high) > 0) & (np.abs(np.log(high / low)) > 0.5)
+            else:
+                wide = high - low > 0.5
+            rough = wide | (top - np.minimum(*sides) > 1e-9)
+            rough &= (top > -math.inf) & (high - low > 4 * self.transform.rounding(at))
+            if not rough.any():
                 break
+            going, low, high, wide = going[rough], low[rough], high[rough], wide[rough]
             grid = low + (high - low) * _ZOOM
-            values = self.heights(which[going], place(grid))
+            if self.transform.identity and wide.any():
+                grid = np.where(wide, low * (high / low) ** _ZOOM, grid)
+            values = self.heights(which[going], grid)
         return found

@@ -77,7 +77,9 @@ class Laws:
         shape = np.broadcast_shapes(which.shape, u.shape)
         which, u = (np.broadcast_to(array, shape).ravel() for array in (which, u))
         if transform.bounded[0]:  # the mass beyond the last node lies next to the support's end
-            u = np.where(u > -math.inf, np.maximum(u, self.integral.ends[which // self._per_tile, 0]), u)
+            u = np.where(
+                u > -math.inf, np.maximum(u, self.integral.ends[which // self._per_tile, 0]), u
+            )
         panel = last_below(sums.panels.low[:, None], sums.starts, self._per_tile, which, u)
         low, high = sums.panels.low[panel], sums.panels.high[panel]
         places = ((u - low) / (high - low) * 2 - 1).clip(-1, 1)
@@ -111,7 +113,9 @@ class Laws:
         wanted, panels = q - masses[panel, which % self._per_tile], sums.panels.take(panel)
         start, half = panels.low, (panels.high - panels.low) / 2
         low, t, high = np.array([[-1.0], [0], [1]]).repeat(q.size, axis=1)
-        going = np.flatnonzero(~self.integral.past_end(panels) & (self.log_total[which] > -math.inf))
+        going = np.flatnonzero(
+            ~self.integral.past_end(panels) & (self.log_total[which] > -math.inf)
+        )
         for _ in range(_MOST_STEPS):
             if not going.size:
                 break
@@ -124,7 +128,9 @@ class Laws:
             inside = (low[going] <= at) & (at <= high[going])
             t[going] = np.where(inside, at, (low[going] + high[going]) / 2)
             going = going[~(inside & (np.abs(excess) < 1e-5))]
-        return transform.backward(np.clip(start + half * (1 + t), *self.integral.ends[panels.tile].T))
+        return transform.backward(
+            np.clip(start + half * (1 + t), *self.integral.ends[panels.tile].T)
+        )
 
 
 @dataclass

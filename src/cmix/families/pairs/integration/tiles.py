@@ -131,7 +131,9 @@ def _steps(modes: Modes) -> Array:
 
 def _points(modes: tuple[Modes, Modes], steps: list[Array]) -> list[Array]:
     """Each function's own ends of panels, which widen fourfold until they reach all the others."""
-    places = np.concatenate([a.ravel() for own in modes for a in (own.centre[own.width > 0], own.marks)])
+    places = np.concatenate(
+        [a.ravel() for own in modes for a in (own.centre[own.width > 0], own.marks)]
+    )
     span = np.fmax.reduce(places) - np.fmin.reduce(places)
     span += 2 * _REACH * np.fmax.reduce(np.concatenate(steps))
     found = []
