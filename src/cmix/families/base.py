@@ -53,6 +53,7 @@ class Family(Parametrised):
     default_loss: object = "squared"
     alphabet: Array | None = None  # X's values, if they are finitely many
     replicates: int | None = None
+    engine = "members"  # what fits it: see cmix._fit.engines
     _rests_on = {
         **dict.fromkeys(
             ("reduce", "enumerate", "likelihood_bound", "maximise", "rivals"), ("log_likelihood",)
@@ -215,7 +216,8 @@ class Family(Parametrised):
     @cached_property
     def countable(self) -> bool:
         """Whether every prior is finite or countably infinite."""
-        return all(isinstance(prior, Discrete) for prior in self.priors.values())
+        discrete = all(isinstance(prior, Discrete) for prior in self.priors.values())
+        return discrete and self.engine == "members"
 
     @cached_property
     def tabulates(self) -> bool:

@@ -37,7 +37,7 @@ class Compound(Family):
     def __init__(self, source: Source, channel: Channel) -> None:
         _check_parts(source, channel)
         self._source, self._channel, self.columns = source, channel, channel.columns
-        names = self._names
+        self.engine, names = source.engine, self._names
         parts = {"source": source, "channel": channel}
         self.parameters = {new: parts[part].parameters[old] for new, (part, old) in names.items()}
         super().__init__(**{new: parts[part]._values[old] for new, (part, old) in names.items()})

@@ -23,6 +23,7 @@ class Source(Parametrised):
 
     support: Domain
     centre: str | None = None
+    engine = "members"  # that of its compounds
     _rests_on = {"density_bound": ("log_density",)}
 
     def __init__(self, /, **values: Value) -> None:
