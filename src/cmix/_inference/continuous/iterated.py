@@ -67,7 +67,7 @@ class Iterated:
 
         starts = np.tile(self.modes.points[inner], len(places))[None]
         widest = target.transform.widest[inner : inner + 1]
-        (crests,), tops, frames, *_ = ascent.climb(height, starts, widest, group, 1e-2, 40)
+        (crests,), tops, frames, *_ = ascent.climb(height, starts, widest, group, 1e-2, 20)
         best = tops.reshape(-1, group).argmax(axis=1) + group * np.arange(len(places))
         along = crests[best, None] + abs(frames[best, 0]) * _ACROSS
         values, log_prior = target.place(_points(outer, places, along))

@@ -25,7 +25,7 @@ from cmix._typing import Array
 
 _FIRST_LEVEL = {1: 7, 2: 8, 3: 10, 4: 12}
 _ITERATED_LEVELS = range(10, 17)
-_UNTRIED = 300  # times tol: the error expected of a kind of rule before it is tried
+_UNTRIED = 1.0  # the error, with its handicap, at which lattices give way to iterated rules
 _HANDICAP = 3  # for each doubling of its size
 _LONG = 20  # a prior's `variance_depth`; steering by a shorter tail only distorts the map
 _FAR = 1e3  # a squared distance, in X's posterior standard deviations
@@ -35,22 +35,20 @@ _LIGHT = 1e-3  # times tol: the most mass that the lightest nodes hold together
 def integrate_lattices(target: Target, modes: Modes, tol: float) -> QuadratureRule:
     """A rule for one cell of any shape, and its error."""
     axes, (stretched, bumps) = len(modes.points), stretch_spikes(target, modes)
-    entrants = []
-    if axes == 2 and (len(modes.cells) == 1 or stretched is target):
-        entrants = [
-            _attempts(target, rules, _ITERATED_LEVELS, tol, rules.unruly)
-            for rules in iterated_rules(target, modes, tol)
-        ]
-    levels, proposal = (
-        range(_FIRST_LEVEL[axes], MAX_MEMBERS.bit_length()),
-        Proposal(stretched, bumps, tol),
-    )
-    entrants.append(_attempts(stretched, proposal, levels, tol, np.zeros(axes, bool)))
+    levels = range(_FIRST_LEVEL[axes], MAX_MEMBERS.bit_length())
+    proposal = Proposal(stretched, bumps, tol)
+    entrants = [_attempts(stretched, proposal, levels, tol, np.zeros(axes, bool))]
     # No kind of rule is best for all shapes, so the one that has done most for its size goes on.
-    queue, least = [(_UNTRIED * tol, place, 0) for place in range(len(entrants))], math.inf
+    queue, least = [(0.0, 0, 0)], math.inf
+    if axes == 2 and (len(modes.cells) == 1 or stretched is target):
+        queue.append((_UNTRIED, -1, 0))  # the iterated rules, which are dear to set up
     while queue:
-        _, place, turns = heapq.heappop(queue)
-        if attempt := next(entrants[place], None):
+        priority, place, turns = heapq.heappop(queue)
+        if place < 0:
+            for rules in iterated_rules(target, modes, tol):
+                heapq.heappush(queue, (priority, len(entrants), _ITERATED_LEVELS[0] - levels[0]))
+                entrants.append(_attempts(target, rules, _ITERATED_LEVELS, tol, rules.unruly))
+        elif attempt := next(entrants[place], None):
             nodes, error = attempt
             if nodes:
                 return nodes, error
