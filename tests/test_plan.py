@@ -153,3 +153,14 @@ def test_step_3_needs_no_members_and_no_evidence():
     rule = Rule.of_law(engine, lambda law: law.mean(), "mean")
     np.testing.assert_allclose(rule.on_shared({"y": y, "se": np.ones((1, 1))}), 0.8 * y, atol=TOL)
     assert engine.rows_seen < y.size / 10
+
+
+@pytest.mark.parametrize("side", [0, 1])
+def test_statistics_that_are_searched_for_modes_or_not(side):
+    rng = np.random.default_rng(side)
+    trials = np.resize(np.arange(int(LIMITS.scanned) + side), 1500)
+    y = rng.binomial(trials, rng.beta(2, 5, trials.size))
+    fit, plain = both(lambda: cmix.fit(y, cmix.BetaBinomial(), trials=trials))
+    exact = plain.posterior(y, trials=trials)
+    assert "sufficient statistics" in fit.plan
+    assert (abs(fit.denoise(y, trials=trials) - exact.mean()) <= TOL * exact.std()).all()

@@ -129,6 +129,12 @@ BINNED = {
     ),
 }
 UNBINNED = {
+    "an index": (
+        real + trials % 3,
+        lambda r, state: -0.5 * (r.y - np.arange(3)[r.site.astype(int)] - 2 * state) ** 2,
+        {"y": REALS, "site": COUNTS},
+        {"site": trials % 3},
+    ),
     "two columns": (
         real + trials,
         lambda r, state: -0.5 * ((r.y - r.shift - 2 * state) / r.se) ** 2,

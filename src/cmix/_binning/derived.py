@@ -9,6 +9,7 @@ import numpy as np
 from cmix._binning.coordinates import BinCoordinates, Kind, Scaled
 from cmix._binning.mesh import Mesh
 from cmix._data.summaries import pick, scattered
+from cmix._extremes import greatest, least
 from cmix._typing import Array, Named, Rows
 from cmix.domains import Column, Domain
 
@@ -59,7 +60,10 @@ def derived(
     axes = []
     for name in sorted(varying, key=lambda name: name != "y"):
         axis = _axis(name, columns[name].domain, sample[name][0])
-        atoms = _atoms(axis, rows[name], sample, formulas)
+        ends = np.array([least(rows[name]), greatest(rows[name])])
+        if not _defined_beyond(axis, ends, sample, formulas):
+            return None
+        atoms = _atoms(axis, ends, sample, formulas)
         if atoms.size > _MOST_ATOMS and not axis.domain.whole:
             return None
         axes.append(axis._replace(atoms=tuple(atoms.tolist())))
@@ -108,7 +112,18 @@ def _axis(name: str, domain: Domain, sample: Array) -> _Axis:
     return _Axis(name, domain, "ratio", end if abs(end) > 1e-300 else 0, 1 if below < above else -1)
 
 
-def _atoms(axis: _Axis, column: Array, sample: Named, formulas: Formulas) -> Array:
+def _defined_beyond(axis: _Axis, ends: Array, sample: Named, formulas: Formulas) -> bool:
+    """Whether the formulas take values past the data's, as nodes are. An index does not."""
+    reach = np.abs(ends[np.isfinite(ends)]).max(initial=0) + 16
+    beyond = np.add(ends, [-reach, reach]).clip(axis.domain.low, axis.domain.high)
+    try:
+        formulas(pick(sample, slice(1), slice(2)) | {axis.name: beyond[None]})
+    except (LookupError, ValueError):
+        return False
+    return True
+
+
+def _atoms(axis: _Axis, ends: Array, sample: Named, formulas: Formulas) -> Array:
     """The values of a column that the formulas single out, such as 0 or a limit of detection.
 
     No node need fall on one, so the cells' own check could miss it.
@@ -116,7 +131,7 @@ def _atoms(axis: _Axis, column: Array, sample: Named, formulas: Formulas) -> Arr
     own = sample[axis.name][0]
     _, firsts, repeats = np.unique(own, return_index=True, return_counts=True)
     places = firsts[np.argsort(-repeats, kind="stable")[: min(_WITNESSES, (repeats > 1).sum())]]
-    values = np.append(own[places], [0.0, 1.0, -1.0, column.min(), column.max()])
+    values = np.append(own[places], [0.0, 1.0, -1.0, *ends])
     places = np.append(places, [own.size // 2] * 5)
     return np.unique(values[_jumps(axis, values, pick(sample, slice(1), places), formulas)])
 
@@ -145,9 +160,9 @@ def _jumps(axis: _Axis, values: Array, rows: Named, formulas: Formulas) -> Array
         points = values[inside, None] + steps[inside, None] * np.arange(-2, 3)
         tables = formulas(stencils | {axis.name: points.reshape(1, -1)})
         found, units = (table.reshape(len(table), -1, 5) for table in tables)
-        least = 1e-3 * units[..., 2] + 1e-11 * abs(found[..., 2])
+        slight = 1e-3 * units[..., 2] + 1e-11 * abs(found[..., 2])
         finite = np.isfinite(found)
-        spikes = (abs((found * _FOURTH).sum(axis=2)) > least) & finite.all(axis=2)
+        spikes = (abs((found * _FOURTH).sum(axis=2)) > slight) & finite.all(axis=2)
         inside[inside] = (spikes | finite[..., 2] & ~finite[..., 1] & ~finite[..., 3]).any(axis=0)
     return inside
 
