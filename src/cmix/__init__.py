@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from cmix._decision.losses import TruncatedAbsolute as TruncatedAbsolute
     from cmix._fit.calls import denoise as denoise
     from cmix._fit.calls import fit as fit
+    from cmix._fit.calls import infer as infer
     from cmix._fit.fitted import Fit as Fit
     from cmix._fit.posterior import Posterior as Posterior
     from cmix._priors import UNKNOWN as UNKNOWN
@@ -67,6 +68,7 @@ _HOMES = {
     "check_consistency": "diagnostics",
     "denoise": "_fit.calls",
     "fit": "_fit.calls",
+    "infer": "_fit.calls",
     "show_config": "_config",
 }
 # Threads that enter a package's imports from different ends can be left with half a module.

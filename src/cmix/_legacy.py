@@ -194,7 +194,8 @@ def _posterior(name: str, old: Old) -> Any:
     stored = {"y": y, "columns": columns, "condensed": condensed, "dtype": positions.dtype.str}
     stored |= {"axis": positions.axis, "container": _container(positions.container), "units": {}}
     groups = _groups(family, old._mixtures, summaries=True)
-    return _restore(name, family=family, groups=groups, positions=stored)
+    fitted = importlib.import_module("cmix._fit.fitted")
+    return fitted.restored_without_fit(family, groups, stored)
 
 
 def _curve(name: str, old: Old) -> Any:

@@ -9,7 +9,9 @@ from cmix._data.layout import AxisLike
 from cmix._data.positions import Positions
 from cmix._decision.losses import Loss, as_loss, check_level
 from cmix._fit import shortcut
-from cmix._fit.fitted import Fit
+from cmix._fit.fitted import Fit, posterior_at
+from cmix._fit.models import Model, family_for
+from cmix._fit.posterior import Posterior
 from cmix._fit.result_types import Readings
 from cmix._fit.steps import check_call, estimate, read, weigh
 from cmix._plan import Method
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
 @overload
 def denoise(
     y: Readings,
-    family: Family,
+    family: Model = None,
     loss: object = None,
     *,
     method: Method = "mixture",
@@ -36,7 +38,7 @@ def denoise(
 @overload
 def denoise(
     y: "ArrayLike",
-    family: Family,
+    family: Model = None,
     loss: object = None,
     *,
     method: Method = "mixture",
@@ -49,7 +51,7 @@ def denoise(
 @np.errstate(all="ignore")
 def denoise(
     y: Any,
-    family: Family,
+    family: Model = None,
     loss: object = None,
     *,
     method: Method = "mixture",
@@ -61,7 +63,9 @@ def denoise(
 
     Args:
         y: The readings. NaN and masked entries are missing, and stay so.
-        family: The laws that may have made them. With no unknowns, this is the oracle.
+        family: The laws that may have made them. With no unknowns, this is the oracle. Or a source
+            alone, by default `sources.Flexible()`, whose shape is learnt; the noise is then normal
+            if `se` is given, Poisson if `exposure` is, and binomial if `trials` is.
         loss: `"squared"`, `"absolute"`, `"zero_one"`, `TruncatedAbsolute`, `Pinball`, an array
             `loss[estimate, x]` or a callable `loss(estimate, x)`. The default is `"zero_one"`
             for `Finite`, and otherwise `"squared"`.
@@ -73,6 +77,7 @@ def denoise(
     Returns:
         The estimates, in y's shape and container.
     """
+    family, per_position = family_for(family, per_position)
     check_call(family, method)
     rule = as_loss(loss, family)
     if axis is None and out is None and not per_position and family.tabulates:
@@ -92,7 +97,7 @@ def _denoised(positions: Any, family: Family, method: str, loss: Loss, out: Arra
     if positions.lazy:
         if out is not None:
             positions.check_out(out, positions.dtype)
-        if positions.whole_slices or not family.priors:  # then no chunk needs another
+        if positions.whole_slices or (family.countable and not family.priors):  # chunks stand alone
             dtype = loss.dtype(family, positions.dtype)
             return positions.map(lambda block: _denoised(block, family, method, loss, None), dtype)
     weighed = weigh(positions, positions.readings.summary(), family, method, None)
@@ -102,7 +107,7 @@ def _denoised(positions: Any, family: Family, method: str, loss: Loss, out: Arra
 @np.errstate(all="ignore")
 def fit(
     y: object,
-    family: Family,
+    family: Model = None,
     *,
     method: Method = "mixture",
     axis: AxisLike = None,
@@ -113,7 +118,7 @@ def fit(
 
     Args:
         y: The readings. NaN and masked entries are left out.
-        family: The laws that may have made them.
+        family: The laws that may have made them, a source alone, or nothing; see `denoise`.
         method: `"mixture"` or `"plugin"`.
         axis: None treats all of y as one sequence. Otherwise each slice along it is fitted alone.
         tol: For countable priors, the posterior mass that may be dropped (1e-12). With continuous
@@ -126,19 +131,67 @@ def fit(
     return fit_with_positions(y, family, method, axis, tol, per_position)[0]
 
 
+@overload
+def infer(
+    y: Readings,
+    family: Model = None,
+    *,
+    method: Method = "mixture",
+    axis: AxisLike = None,
+    tol: float | None = None,
+    **per_position: object,
+) -> Posterior[Readings]: ...
+
+
+@overload
+def infer(
+    y: "ArrayLike",
+    family: Model = None,
+    *,
+    method: Method = "mixture",
+    axis: AxisLike = None,
+    tol: float | None = None,
+    **per_position: object,
+) -> Posterior[Array]: ...
+
+
+@np.errstate(all="ignore")
+def infer(
+    y: Any,
+    family: Model = None,
+    *,
+    method: Method = "mixture",
+    axis: AxisLike = None,
+    tol: float | None = None,
+    **per_position: object,
+) -> Posterior[Any]:
+    """The law of the clean value behind each reading. It takes the arguments of `fit`.
+
+    Returns:
+        What `fit(y, …).posterior(y, …)` does. Its `table()` is a report, and its `fit` the fit.
+    """
+    return posterior_at(*fit_with_positions(y, family, method, axis, tol, per_position, keep=True))
+
+
 def fit_with_positions(
     y: object,
-    family: Family,
+    model: Model,
     method: str,
     axis: AxisLike,
     tol: float | None,
     per_position: dict[str, object],
+    keep: bool = False,
 ) -> tuple[Fit, Positions]:
-    """`fit`, and the checked readings, which `estimate` can use without another pass."""
+    """`fit`, and the checked readings, which `estimate` can use without another pass.
+
+    With `keep`, those are a copy, which the user cannot change.
+    """
+    family, per_position = family_for(model, per_position)
     check_call(family, method)
     tol = None if tol is None else check_level("tol", tol)
-    positions = read(y, per_position, family, axis)
-    summary = positions.readings.summary().detached()
+    positions = read(y, per_position, family, axis, keep)
+    summary = positions.readings.summary()
+    summary = summary if keep else summary.detached()
     weighed = list(weigh(positions, summary, family, method, tol))
     required = tuple(name for name, column in per_position.items() if column is not None)
     batch_shape = positions.layout.batch_shape

@@ -1,28 +1,28 @@
 """The rules for null probabilities and false sign rates, and the members that they may rest on."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
 
 from cmix._data.summaries import pick, scattered
 from cmix._decision.averaging import Members, Need, Statistic
 from cmix._decision.laws.blend import null_of
-from cmix._mixture.mixture import Mixture, mixtures
+from cmix._fit.engines import Fitted, Groups, Weighed, inferences, of_members
 from cmix._mixture.rule import Rule
 from cmix._typing import Array
 
 _NOTHING = 1e-4  # a share of nulls, or a spread beside X's size, that an optimiser leaves for 0
 _ROWS = 256  # on which a plug-in is examined
 
-Weighed = Sequence[tuple[slice, Mixture]]
 
-
-def null_rules(weighed: Weighed, fdr: float = _NOTHING) -> list[tuple[slice, Rule]]:
+def null_rules(weighed: Groups, fdr: float = _NOTHING) -> list[tuple[slice, Rule]]:
     """The rules for the null probability, which will be compared with `fdr`."""
-    if not all(_has_null(mixture) for _, mixture in weighed):
+    if not all(has_null(mixture) for _, mixture in weighed):
         raise ValueError(
             "this family has no null value, so every position would count as a discovery; give it "
-            "a sparsity, as in sparsity=cmix.UNKNOWN, or judge signs by lfsr()"
+            "a sparsity, as in sparsity=cmix.UNKNOWN, or use cmix.sources.Flexible(null=0), or "
+            "judge signs by lfsr()"
         )
     return [
         (slices, Rule.of_law(mixture, lambda law: law.null_probability(), "size"))
@@ -30,17 +30,20 @@ def null_rules(weighed: Weighed, fdr: float = _NOTHING) -> list[tuple[slice, Rul
     ]
 
 
-def sign_rules(weighed: Weighed) -> list[tuple[slice, Rule]]:
+def sign_rules(weighed: Groups) -> list[tuple[slice, Rule]]:
     """The rules for the local false sign rate: about the null if there is one, and otherwise 0."""
     return [
         (slices, Rule.of_law(mixture, lambda law: law.lfsr(), "size"))
-        if _has_null(mixture)
+        if has_null(mixture)
         else (slices, Rule.of_law(mixture, lambda law: law.lesser_side(0.0), "size", Need.CDFS))
         for slices, mixture in _with_doubt(weighed, _NOTHING)
     ]
 
 
-def _has_null(mixture: Mixture) -> bool:
+def has_null(inference: Weighed) -> bool:
+    """Whether X is exactly one value with a probability of its own."""
+    if (mixture := of_members(inference)) is None:
+        return cast(Fitted, inference).null is not None
     family, posterior = mixture.family, mixture.posterior
     member = Members(family, pick(posterior.members, slice(1), slice(1)), np.ones((1, 1)))
     row = {
@@ -50,22 +53,24 @@ def _has_null(mixture: Mixture) -> bool:
     return null_of(family.conditional(*member.arguments(row))) is not None
 
 
-def _with_doubt(weighed: Weighed, least_share: float) -> Iterator[tuple[slice, Mixture]]:
+def _with_doubt(weighed: Groups, least_share: float) -> Iterator[tuple[slice, Weighed]]:
     """The same slices, with the mixture in place of each plug-in that leaves no room for error."""
     for slices, mixture in weighed:
-        estimated = mixture.method == "plugin" and mixture.family.priors
+        estimated = mixture.method == "plugin" and (
+            mixture.family.priors or not of_members(mixture)
+        )
         if not (estimated and (certain := _is_certain(mixture, least_share)).any()):
             yield slices, mixture
             continue
         for place, replace in enumerate(certain, slices.start):
             one = mixture.single(place - slices.start)
             if replace:
-                yield from mixtures(one.family, one.summary, "mixture", one.tol, place)
+                yield from inferences(one.family, one.summary, "mixture", one.tol, place)
             else:
                 yield slice(place, place + 1), one
 
 
-def _is_certain(plugin: Mixture, least_share: float) -> Array:
+def _is_certain(plugin: Weighed, least_share: float) -> Array:
     """Whether each slice's member has next to no nulls, or puts every X on one value beside 0.
 
     On pure noise the likeliest member often does, and then every position passes for a finding.
@@ -80,6 +85,6 @@ def _is_certain(plugin: Mixture, least_share: float) -> Array:
         values = Rule.of_law(plugin, statistic, "size").on_positions(rows)
         return np.where(counts > 0, counts * values, 0).sum(axis=1) / counts.sum(axis=1)
 
-    if _has_null(plugin):
+    if has_null(plugin):
         return average(lambda law: law.null_probability()) <= least_share
     return average(lambda law: law.std() - _NOTHING * abs(law.mean())) < 0

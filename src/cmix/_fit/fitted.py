@@ -13,17 +13,21 @@ from cmix import _plan
 from cmix._data.containers import SliceLabels
 from cmix._data.layout import AxisLike
 from cmix._data.positions import Positions
+from cmix._data.stacking import stacked
 from cmix._data.summaries import CLEAN, Summary
 from cmix._decision.losses import Function, as_loss, check_level
 from cmix._errors import Impossible
 from cmix._fit import blame, joint, record, shortcut
+from cmix._fit.engines import Groups, of_members, singles
+from cmix._fit.models import without_blanks
 from cmix._fit.parameters import ParameterPosterior, describe
-from cmix._fit.posterior import Posterior, singles
+from cmix._fit.posterior import Posterior
 from cmix._fit.result_types import Readings
 from cmix._fit.steps import chunked, estimate, read, weigh
 from cmix._mixture.mixture import Mixture
 from cmix._mixture.rule import Rule
 from cmix._stored import Fields, Reduced, Stored
+from cmix._stored import record as stored_record
 from cmix._typing import Array, Real
 from cmix.families.base import Family
 
@@ -51,7 +55,7 @@ class Fit(Stored):
     _batch_shape: tuple[int, ...]
     _required: tuple[str, ...]
     _summary: Summary
-    _mixtures: list[tuple[slice, Mixture]]
+    _mixtures: Groups
     _labels: SliceLabels | None
     _units: Mapping[str, str]
     _stored_plan: str = ""
@@ -65,7 +69,7 @@ class Fit(Stored):
         batch_shape: tuple[int, ...],
         required: tuple[str, ...],
         summary: Summary,
-        weighed: list[tuple[slice, Mixture]],
+        weighed: Groups,
         labels: SliceLabels | None = None,
         units: Mapping[str, str] | None = None,
     ) -> None:
@@ -111,9 +115,7 @@ class Fit(Stored):
     @np.errstate(all="ignore")
     def posterior(self, y: Any, **per_position: object) -> Posterior[Any]:
         """Each position's law of X."""
-        positions = self._read(y, per_position, keep=True)
-        kind = chunked().ChunkedPosterior if positions.lazy else Posterior
-        return kind(self._declared, self._mixtures, positions)
+        return posterior_at(self, self._read(y, per_position, keep=True))
 
     @overload
     def predictive(self, y: Readings, **per_position: object) -> Readings: ...
@@ -138,10 +140,13 @@ class Fit(Stored):
         The mixture weighs y and the pairs (x, y) afresh, from the priors. The plug-in uses its
         fitted member. Positions where x or y is missing are left out.
         """
+        mixtures = self._with_members("evidence, which self-information needs")
+        if not all(of_members(mixture) for _, mixture in mixtures):
+            raise ValueError("self-information needs a family whose X are independent given θ")
         positions = self._read(y, per_position)
         readings = positions.with_clean(x).readings
         lengths = []
-        for b, mixture in enumerate(singles(self._mixtures)):
+        for b, mixture in enumerate(singles(mixtures)):
             rows = readings.part(slice(b, b + 1)).summary()
             columns = dict(rows.rows)
             clean = np.broadcast_to(columns.pop(CLEAN), rows.counts.shape)
@@ -174,10 +179,11 @@ class Fit(Stored):
 
     def parameter(self, name: str) -> ParameterPosterior:
         """One parameter's posterior, with `mean()`, `std()` and `interval(level)`."""
+        mixtures = self._with_members("parameters")
         if name not in self._declared.parameters:
             names = ", ".join(self._declared.parameters)
             raise ValueError(f"name={name!r} is no parameter of this family; use one of {names}")
-        weighed = [mixture for _, mixture in self._mixtures]
+        weighed = [mixture for _, mixture in mixtures]
         return ParameterPosterior(name, weighed, self._batch_shape, self._labelled)
 
     @property
@@ -193,6 +199,7 @@ class Fit(Stored):
     @property
     def members(self) -> dict[str, Array]:
         """One array of the members' values for each parameter that is not known."""
+        self._with_members("members", AttributeError)
 
         def values(name: str, mixture: Mixture) -> Array:
             return mixture.family.named(mixture.posterior.members)[name]
@@ -224,6 +231,28 @@ class Fit(Stored):
         """The estimated error of integration over continuous parameters."""
         return self._labelled(self._stacked(lambda mixture: mixture.posterior.quadrature_error))
 
+    @property
+    def likelihood_gap(self) -> Real:
+        """For the plug-in of `sources.Flexible`: a certified bound on how far `log_likelihood` is
+        below its maximum, in nats.
+        """
+        gaps = [getattr(each, "likelihood_gap", None) for _, each in self._mixtures]
+        if self.method != "plugin" or any(gap is None for gap in gaps):
+            raise AttributeError('only a fit of Flexible with method="plugin" has a likelihood_gap')
+        return self._labelled(self._shaped(np.concatenate([[], *gaps])))
+
+    def _with_members(
+        self, wanted: str, error: type[Exception] = ValueError
+    ) -> list[tuple[slice, Mixture]]:
+        """The groups, if they are weighted members; what is `wanted` rests on that."""
+        mixtures = [(slices, each) for slices, each in self._mixtures if isinstance(each, Mixture)]
+        if len(mixtures) < len(self._mixtures):
+            raise error(
+                f"this fit learns the source's shape, and has no {wanted}; use fit.source() for "
+                "the law of X, or fit a named source such as cmix.sources.Normal()"
+            )
+        return mixtures
+
     @np.errstate(all="ignore")
     def _log_probability(self, method: str, other: str) -> Real:
         if self.method != method:
@@ -235,7 +264,8 @@ class Fit(Stored):
         self, get: Callable[[Mixture], Real], padding: Literal["edge", "constant"] | None = None
     ) -> Any:
         """One number for each slice; with a way of `padding`, one for each of its members."""
-        parts = [m.for_each_sequence(get(m)) for _, m in self._mixtures]
+        mixtures = self._with_members("members to weigh, drop or integrate over", AttributeError)
+        parts = [m.for_each_sequence(get(m)) for _, m in mixtures]
         parts = parts or [np.empty((0, 0) if padding else 0)]
         if len(parts) > 1 and padding:
             size = max(part.shape[1] for part in parts)
@@ -264,7 +294,8 @@ class Fit(Stored):
                 raise TypeError(f"this fit was given {name}=, so give it for these readings too")
         labels = self._labels
         axis = self.axis if labels is None else labels.axis_for(y)
-        positions = read(y, per_position, self._declared, axis, keep)
+        family = self._declared
+        positions = read(y, without_blanks(per_position, family), family, axis, keep)
         positions.check_units(self._units)
         if labels is not None:
             labels.check(positions.slice_labels())
@@ -280,7 +311,7 @@ class Fit(Stored):
         axis: AxisLike,
         batch_shape: tuple[int, ...],
         summary: Summary,
-        weighed: list[tuple[slice, Mixture]],
+        weighed: Groups,
         labels: SliceLabels | None,
     ) -> "Fit":
         call = self._declared, self.method, self._tol
@@ -295,7 +326,7 @@ class Fit(Stored):
             "batch_shape": self._batch_shape,
             "required": self._required,
             "summary": record.summary_fields(self._summary),
-            "groups": record.group_fields(self._declared, self._mixtures, summaries=False),
+            "groups": record.group_fields(self._declared, self._mixtures),
             "labels": record.label_fields(self._labels),
             "units": self._units,
             "plan": self.plan,
@@ -339,6 +370,8 @@ class Fit(Stored):
                 f"Fit of {self.family!r}\n  {self.method}, on slices of shape {self._batch_shape}"
             )
         lines = [f"Fit of {self.family!r}", f"  {self._summary.size.item():,.0f} positions"]
+        if not isinstance(self._mixtures[0][1], Mixture):
+            return "\n".join(lines)
         if self.method == "plugin":
             lines[1] += f"; plug-in, log-likelihood {self.log_likelihood:.6g}"
         else:
@@ -349,11 +382,35 @@ class Fit(Stored):
         return "\n".join(lines)
 
 
-def restored_posterior(family: Family, groups: list[Fields], positions: Fields) -> Posterior[Any]:
+def posterior_at(fit: Fit, positions: Positions) -> Posterior[Any]:
+    """A fit's posterior at readings that have been checked."""
+    return (chunked().ChunkedPosterior if positions.lazy else Posterior)(fit, positions)
+
+
+def restored_posterior(fit: Fit, positions: Fields) -> Posterior[Any]:
     """The posterior of a stored record."""
+    return posterior_at(fit, record.restored_positions(fit._declared, positions))
+
+
+def restored_without_fit(family: Family, groups: list[Fields], positions: Fields) -> Posterior[Any]:
+    """The same for a posterior of format 0, which kept the summary of each group and no fit."""
     readings = record.restored_positions(family, positions)
-    kind = chunked().ChunkedPosterior if readings.lazy else Posterior
-    return kind(family, record.restored_groups(family, groups), readings)
+    parts = [record.restored_summary(**group["summary"]) for group in groups]
+    summary = stacked(parts) if parts else readings.readings.summary()
+    weighed = [
+        record.restored_group(family, group, part)
+        for group, part in zip(groups, parts, strict=True)
+    ]
+    method, tol = (groups[0]["method"], groups[0]["tol"]) if groups else ("mixture", None)
+    required = tuple(
+        name
+        for name, column in family.columns.items()
+        if name != "y" and not family.replicates and (summary.rows[name] != column.default).any()
+    )
+    axis, shape = readings.axis, readings.layout.batch_shape
+    labels = None if axis is None else readings.slice_labels()
+    fit = Fit(family, method, tol, axis, shape, required, summary, weighed, labels)
+    return posterior_at(fit, readings)
 
 
 def restored_parameter(fit: Fit, name: str) -> ParameterPosterior:
@@ -362,7 +419,7 @@ def restored_parameter(fit: Fit, name: str) -> ParameterPosterior:
 
 
 def _parameter_record(law: ParameterPosterior) -> Reduced:
-    return record.record(
+    return stored_record(
         "ParameterPosterior", fit=cast(MethodType, law._labelled).__self__, name=law._name
     )
 

@@ -1,7 +1,8 @@
 """Each position's law of X under a fit."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, cast
 
 import numpy as np
 
@@ -14,16 +15,19 @@ from cmix._decision.averaging import Members, Need, Statistic
 from cmix._decision.laws import Kind, Law
 from cmix._decision.losses import check_level
 from cmix._fit import record
+from cmix._fit.engines import Fitted, Weighed, of_members, singles
 from cmix._fit.error_rates import null_rules, sign_rules
 from cmix._fit.result_types import Result_co
 from cmix._inference.members import Weights
-from cmix._mixture.mixture import Mixture
 from cmix._mixture.rule import Rule
-from cmix._typing import Array, Generator, Real
+from cmix._stored import record as stored_record
+from cmix._typing import Array, Generator, Named, Real
 from cmix.families.base import Family
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
+
+    from cmix._fit.fitted import Fit
 
 _FLOAT = np.dtype(float)
 _FEW_LEVELS = 16
@@ -33,8 +37,8 @@ _FEW_DRAWS = 4  # share a block, and so the work that depends on the rows alone
 Size: TypeAlias = int | Sequence[int]
 Seed: TypeAlias = "int | Sequence[int] | np.random.SeedSequence | Generator | None"
 
-# One sequence's family and posterior, and the generator that chooses among its members.
-Source = tuple[Family, Weights, Generator]
+# Fills an array (draws, positions) at one sequence's rows. A second generator chooses members.
+Sampler: TypeAlias = Callable[[Named, Array, Generator, Generator], None]
 
 
 class Posterior(Generic[Result_co]):
@@ -43,10 +47,14 @@ class Posterior(Generic[Result_co]):
     Results have the readings' shape and container, and are missing where the readings are.
     """
 
-    def __init__(
-        self, family: Family, mixtures: Sequence[tuple[slice, Mixture]], positions: Positions
-    ) -> None:
-        self._family, self._mixtures, self._positions = family, mixtures, positions
+    def __init__(self, fit: "Fit", positions: Positions) -> None:
+        self._fit, self._positions = fit, positions
+        self._family, self._mixtures = fit._declared, fit._mixtures
+
+    @property
+    def fit(self) -> "Fit":
+        """The fit that this law comes from."""
+        return self._fit
 
     def mean(self) -> Result_co:
         """The posterior means."""
@@ -85,7 +93,7 @@ class Posterior(Generic[Result_co]):
                 return positions.with_column(CLEAN, levels.astype(float), shape).apply(
                     rules, _FLOAT
                 )
-        plain: Posterior[Any] = type(self)(self._family, self._mixtures, positions.contained(PLAIN))
+        plain: Posterior[Any] = type(self)(self._fit, positions.contained(PLAIN))
         quantiles = np.empty(shape if 0 in shape else ())
         for level in distinct:
             quantiles = np.where(levels == level, plain.ppf(level), quantiles)
@@ -98,7 +106,7 @@ class Posterior(Generic[Result_co]):
 
     @np.errstate(all="ignore")
     def null_probability(self) -> Result_co:
-        """The probability that X is exactly the null value. The family needs a `sparsity`."""
+        """The probability that X is exactly the null value. The family needs a null."""
         return self._applied(null_rules(self._mixtures))
 
     @np.errstate(all="ignore")
@@ -114,7 +122,7 @@ class Posterior(Generic[Result_co]):
         """A mask of the most positions in each sequence whose mean null probability is ≤ `fdr`.
 
         Positions with equal null probabilities are taken together or not at all. The family needs
-        a `sparsity`.
+        a null.
         """
         fdr = check_level("fdr", fdr)
         null = self._positions.flat(null_rules(self._mixtures, fdr), _FLOAT)
@@ -124,12 +132,15 @@ class Posterior(Generic[Result_co]):
 
     @np.errstate(all="ignore")
     def sample(self, size: Size = (), rng: Seed = None) -> Result_co:
-        """Draws whole clean sequences, each from one θ: an array of shape `size` + y's shape."""
+        """Draws whole clean sequences, each from one θ: an array of shape `size` + y's shape.
+
+        `sources.Flexible` has no θ, and draws the positions independently.
+        """
         front, rng = sample_shape(size), np.random.default_rng(rng)
         self.mean()  # refuses readings that no member allows
-        sources = ((one.family, one.posterior, rng) for one in singles(self._mixtures))
+        samplers = ((sampler_of(one), rng) for one in singles(self._mixtures))
         dtype = self._family.clean_dtype(self._positions.dtype)
-        return draw_sequences(self._positions, sources, front, dtype, rng)
+        return draw_sequences(self._positions, samplers, front, dtype, rng)
 
     def _rules(
         self, statistic: Statistic, kind: Kind = "size", need: Need | None = None
@@ -158,7 +169,8 @@ class Posterior(Generic[Result_co]):
         )
 
     def __reduce__(self) -> tuple[object, ...]:
-        return record.of_posterior(self._family, self._mixtures, self._positions)
+        positions = record.position_fields(self._positions, self._family)
+        return stored_record("Posterior", fit=self._fit, positions=positions)
 
     def __repr__(self) -> str:
         return f"<Posterior of X at positions of shape {self._positions.layout.shape}>"
@@ -174,12 +186,6 @@ def _broadcast(name: str, values: Array, layout: Layout) -> tuple[int, ...]:
         ) from None
 
 
-def singles(mixtures: Iterable[tuple[slice, Mixture]]) -> Iterator[Mixture]:
-    """Each slice's own mixture."""
-    for slices, mixture in mixtures:
-        yield from map(mixture.single, range(slices.stop - slices.start))
-
-
 def last_discovery(ranked: Array, masses: Array, numbers: Array, fdr: float) -> Array:
     """Each slice's greatest null probability that is a discovery, (B, 1); −1 if none is.
 
@@ -193,19 +199,19 @@ def last_discovery(ranked: Array, masses: Array, numbers: Array, fdr: float) -> 
 
 def draw_sequences(
     positions: Positions,
-    sources: Iterable[Source],
+    samplers: Iterable[tuple[Sampler, Generator]],
     front: tuple[int, ...],
     dtype: np.dtype[Any],
     rng: Generator,
 ) -> Any:
-    """Clean sequences of shape `front` + y's shape, from one source for each slice."""
+    """Clean sequences of shape `front` + y's shape, from one sampler for each slice."""
     readings, layout = positions.readings.by_position(), positions.layout
     if positions.axis is None and layout.order:  # a seed's draws must not follow the memory order
         positions = positions.with_column("y", layout.restore(readings.columns["y"]), layout.shape)
         readings = positions.readings
     draws = np.empty((int(np.prod(front)), *readings.shape))
-    for b, source in enumerate(sources if draws.size else ()):
-        _draw(source, pick(readings.columns, slice(b, b + 1)), draws[:, b], rng)
+    for b, (sampler, chooser) in enumerate(samplers if draws.size else ()):
+        sampler(pick(readings.columns, slice(b, b + 1)), draws[:, b], rng, chooser)
     if readings.missing is not None:
         draws[:, readings.missing] = np.nan
     else:
@@ -213,9 +219,17 @@ def draw_sequences(
     return positions.wrap(draws.reshape(*front, *readings.shape), dtype)
 
 
-def _draw(source: Source, rows: dict[str, Array], out: Array, rng: Generator) -> None:
-    """Fills `out`, (draws, positions), for one sequence."""
-    family, (members, weights, *_), chooser = source
+def sampler_of(inference: Weighed) -> Sampler:
+    """That of one sequence. A mixture's leaves its summary behind, which may be large."""
+    if mixture := of_members(inference):
+        return partial(_draw, mixture.family, mixture.posterior)
+    return lambda rows, out, rng, _: cast(Fitted, inference).draw(rows, out, rng)
+
+
+def _draw(
+    family: Family, posterior: Weights, rows: Named, out: Array, rng: Generator, chooser: Generator
+) -> None:
+    members, weights, *_ = posterior
     terms = max(1, _SAMPLE_BLOCK // (1 if family.alphabet is None else family.alphabet.size))
     step = max(terms // out.shape[1], _FEW_DRAWS)
     width = max(1, terms // min(step, len(out)))

@@ -6,7 +6,7 @@ Nothing else knows both the stored fields and the classes that they stand for.
 import importlib
 from collections.abc import Hashable, Sequence
 from types import ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,16 +15,15 @@ from cmix._data.containers.base import Axis, Masked, Opened
 from cmix._data.layout import AxisLike
 from cmix._data.positions import Positions
 from cmix._data.summaries import Summary
+from cmix._fit.engines import Fitted, Groups, Weighed, engine_of, of_members
 from cmix._fit.steps import chunked
 from cmix._inference.members import Weights
 from cmix._mixture.mixture import Mixture
 from cmix._optional import require
-from cmix._stored import Fields, Reduced, portable, record
+from cmix._stored import Fields, Reduced, portable
 from cmix._typing import Array
 from cmix.domains import Column, Domain
 from cmix.families.base import Family
-
-Groups = Sequence[tuple[slice, Mixture]]
 
 _ANY_NUMBER = Column(Domain(-np.inf, np.inf, "a number"))
 
@@ -34,16 +33,6 @@ class _Priors(dict[str, object]):
 
     def __reduce__(self) -> Reduced:
         return dict, (portable(dict(self)),)
-
-
-def of_posterior(family: Family, groups: Groups, positions: Positions) -> Reduced:
-    """The record of a posterior."""
-    return record(
-        "Posterior",
-        family=family,
-        groups=group_fields(family, groups, summaries=True),
-        positions=position_fields(positions, family),
-    )
 
 
 def summary_fields(summary: Summary) -> Fields:
@@ -60,48 +49,54 @@ def restored_summary(rows: Fields, counts: Array, shape: tuple[int, int]) -> Sum
     return Summary(rows, counts if counts.shape == shape else np.broadcast_to(counts, shape))
 
 
-def group_fields(family: Family, groups: Groups, summaries: bool) -> list[Fields]:
-    """For each group of slices: the priors that it resolved, its members and their weights."""
+def group_fields(family: Family, groups: Groups) -> list[Fields]:
+    """For each group of slices: its settings, and what its engine found."""
     return [
         {
             "slices": (int(slices.start), int(slices.stop)),
-            "method": mixture.method,
-            "tol": mixture.tol,
-            "priors": _Priors({name: getattr(mixture.family, name) for name in family.unknown}),
-            "which": mixture.which,
-            "members": mixture.posterior.members,
-            "weights": mixture.posterior.weights,
-            "log_prior": mixture.posterior.log_prior,
-            "dropped_mass": mixture.posterior.dropped_mass,
-            "quadrature_error": mixture.posterior.quadrature_error,
-            "summary": summary_fields(mixture.summary) if summaries else None,
+            "method": inference.method,
+            "tol": inference.tol,
+            **_findings(family, inference),
         }
-        for slices, mixture in groups
+        for slices, inference in groups
     ]
 
 
-def restored_groups(
-    family: Family, groups: list[Fields], whole: Summary | None = None
-) -> list[tuple[slice, Mixture]]:
-    """A group without a summary of its own has its slices of the `whole`."""
-    restored = []
-    for group in groups:
-        slices = slice(*group["slices"])
-        if whole is None:
-            summary = restored_summary(**group["summary"])
-        else:
-            summary = whole if len(groups) == 1 else whole.take(slices)
-        weights = Weights(
-            members=group["members"],
-            weights=group["weights"],
-            log_prior=group["log_prior"],
-            dropped_mass=group["dropped_mass"],
-            quadrature_error=group["quadrature_error"],
-        )
-        resolved = family._with(group["priors"]) if group["priors"] else family
-        settings = group["method"], group["tol"]
-        restored.append((slices, Mixture(resolved, summary, *settings, weights, group["which"])))
-    return restored
+def _findings(family: Family, inference: Weighed) -> Fields:
+    mixture = of_members(inference)
+    if mixture is None:
+        return {"found": cast(Fitted, inference).stored()}
+    return {
+        "priors": _Priors({name: getattr(mixture.family, name) for name in family.unknown}),
+        "which": mixture.which,
+        "members": mixture.posterior.members,
+        "weights": mixture.posterior.weights,
+        "log_prior": mixture.posterior.log_prior,
+        "dropped_mass": mixture.posterior.dropped_mass,
+        "quadrature_error": mixture.posterior.quadrature_error,
+    }
+
+
+def restored_groups(family: Family, groups: list[Fields], whole: Summary) -> Groups:
+    """Each group has its slices of the `whole` summary."""
+    if len(groups) == 1:
+        return [restored_group(family, groups[0], whole)]
+    return [restored_group(family, each, whole.take(slice(*each["slices"]))) for each in groups]
+
+
+def restored_group(family: Family, group: Fields, summary: Summary) -> tuple[slice, Weighed]:
+    slices, method, tol = slice(*group["slices"]), group["method"], group["tol"]
+    if engine := engine_of(family):
+        return slices, engine.restored(family, summary, method, tol, group["found"])
+    weights = Weights(
+        members=group["members"],
+        weights=group["weights"],
+        log_prior=group["log_prior"],
+        dropped_mass=group["dropped_mass"],
+        quadrature_error=group["quadrature_error"],
+    )
+    resolved = family._with(group["priors"]) if group["priors"] else family
+    return slices, Mixture(resolved, summary, method, tol, weights, group["which"])
 
 
 def label_fields(labels: SliceLabels | None) -> Fields | None:

@@ -13,8 +13,8 @@ from cmix._data.summaries import Summary
 from cmix._decision.losses import Loss
 from cmix._errors import Impossible
 from cmix._fit import blame
+from cmix._fit.engines import Weighed, inferences
 from cmix._mixture.interface import Inference
-from cmix._mixture.mixture import Mixture, mixtures
 from cmix._mixture.rule import Rule
 from cmix._plan import Method
 from cmix._typing import Array
@@ -49,12 +49,12 @@ def check_call(family: object, method: object) -> None:
 
 def weigh(
     positions: Positions, summary: Summary, family: Family, method: str, tol: float | None
-) -> Iterator[tuple[slice, Mixture]]:
+) -> Iterator[tuple[slice, Weighed]]:
     """Step 2, with any reading that no member allows named by its position."""
     if method == "mixture":
         family.check_priors(summary)
     try:
-        yield from mixtures(family, summary, method, tol)
+        yield from inferences(family, summary, method, tol)
     except Impossible as error:
         blame.refuse(error, positions, error.slice_index)
 

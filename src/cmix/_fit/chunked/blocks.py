@@ -13,6 +13,7 @@ from cmix._data.layout import AxisLike
 from cmix._data.moments import sample_of
 from cmix._data.positions import Positions, Schema
 from cmix._decision.averaging import Members, Need
+from cmix._fit.engines import of_members
 from cmix._mixture.interface import Inference, Query
 from cmix._mixture.mixture import Mixture
 from cmix._mixture.rule import Rule
@@ -78,9 +79,9 @@ class _Portable(Mixture):
         return self.members
 
 
-def _members_ahead(mixture: Inference, need: Need) -> Members | None:
+def _members_ahead(inference: Inference, need: Need) -> Members | None:
     """The members for every chunk; None if the fitted rows are too few to stand for the chunks'."""
-    if not isinstance(mixture, Mixture):
+    if (mixture := of_members(inference)) is None:
         return None
     if mixture.exact:
         return Members.of(mixture.family, mixture.posterior)

@@ -11,8 +11,9 @@ from cmix._data.positions import Positions
 from cmix._decision.losses import check_level
 from cmix._fit.chunked.blocks import Rulebook
 from cmix._fit.chunked.positions import ChunkedPositions
+from cmix._fit.engines import singles
 from cmix._fit.error_rates import null_rules
-from cmix._fit.posterior import Posterior, Seed, Size, draw_sequences, last_discovery, singles
+from cmix._fit.posterior import Posterior, Seed, Size, draw_sequences, last_discovery, sampler_of
 from cmix._fit.result_types import Result_co
 from cmix._typing import Array
 from cmix.domains import REALS, Column
@@ -46,17 +47,17 @@ class ChunkedPosterior(Posterior[Result_co]):
         dtype = self._family.clean_dtype(positions.dtype)
         seed = int(np.random.default_rng(rng).integers(2**63))
         means = Rulebook(self._rules(lambda law: law.mean()))
-        laws = [(one.family, one.posterior) for one in singles(self._mixtures)]
+        samplers = list(map(sampler_of, singles(self._mixtures)))
 
         def plan(places: Array) -> Any:
-            return means(places), {int(b): laws[b] for b in places}
+            return means(places), {int(b): samplers[b] for b in places}
 
         def draw(block: Positions, planned: Any, block_id: tuple[int, ...]) -> Any:
             rules, own = planned
             block.apply(rules, np.dtype(float))  # refuses readings that no member allows
             # All chunks of a sequence choose its members from the same stream.
-            sources: Any = [(*law, np.random.default_rng([seed, 0, b])) for b, law in own.items()]
+            paired = [(each, np.random.default_rng([seed, 0, b])) for b, each in own.items()]
             noise = np.random.default_rng([seed, 1, *block_id])
-            return draw_sequences(block, sources, front, dtype, noise)
+            return draw_sequences(block, paired, front, dtype, noise)
 
         return positions.map(draw, dtype, plan, front)

@@ -1,0 +1,56 @@
+"""From what a call gives as `family`, with its data, to the family that is fitted."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, TypeAlias
+
+import cmix
+from cmix.families.base import Family, check_family
+
+if TYPE_CHECKING:
+    from cmix.sources import Source
+
+Model: TypeAlias = "Family | Source | None"
+
+_CHANNELS = {"se": "Normal", "exposure": "Poisson", "trials": "Binomial"}
+_EXAMPLES = (
+    "se= for measurements with standard errors, exposure= for counts (exposure=1 if all have the "
+    "same), or trials= for successes"
+)
+
+
+def family_for(
+    model: object, per_position: dict[str, object], mend: str = "give y first"
+) -> tuple[Family, dict[str, object]]:
+    """The family that serves a call, and the per-position data that it takes.
+
+    `mend` is the advice if `model` is nothing of the kind.
+    """
+    if not isinstance(model, Family):
+        model = _compound(model, per_position, mend)
+        per_position = without_blanks(per_position, model)
+    if not per_position:
+        return model.for_data(()), per_position
+    family = model.for_data([name for name, data in per_position.items() if data is not None])
+    return family, per_position
+
+
+def without_blanks(per_position: Mapping[str, object], family: Family) -> dict[str, object]:
+    """Leaves out other channels' keywords that are None, as a wrapper of cmix may pass them."""
+    blank = _CHANNELS.keys() - family.columns.keys()
+    return {n: data for n, data in per_position.items() if not (data is None and n in blank)}
+
+
+def _compound(source: object, per_position: Mapping[str, object], mend: str) -> Family:
+    if isinstance(source, str):
+        mend = f"if that is a loss, write loss={source!r}"
+    elif isinstance(source, cmix.channels.Channel):
+        mend = "join it to a source, as in cmix.Compound(cmix.sources.Flexible(), channel)"
+    if not (source is None or isinstance(source, cmix.sources.Source)):
+        check_family(source, mend)
+    given = [name for name in _CHANNELS if per_position.get(name) is not None]
+    if len(given) > 1:
+        raise TypeError(f"{'= and '.join(given)}= each name a kind of noise; give only {_EXAMPLES}")
+    if not given:
+        raise TypeError(f"cmix cannot tell the kind of noise; give {_EXAMPLES}; or give a family")
+    channel = getattr(cmix.channels, _CHANNELS[given[0]])()
+    return cmix.Compound(cmix.sources.Flexible() if source is None else source, channel)
