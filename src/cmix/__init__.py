@@ -10,6 +10,7 @@ from cmix import domains as domains
 from cmix import special as special
 from cmix._core.cpus import threads as threads
 from cmix._errors import ConvergenceError as ConvergenceError
+from cmix._errors import MisfitWarning as MisfitWarning
 
 if TYPE_CHECKING:
     from cmix import backend as backend
@@ -74,8 +75,8 @@ _HOMES = {
 # Threads that enter a package's imports from different ends can be left with half a module.
 _LOADING = threading.RLock()
 
-__all__ = ["ConvergenceError", "channels", "domains", "pieces", "sources", "special", "threads"]
-__all__ += _HOMES
+__all__ = ["ConvergenceError", "MisfitWarning", "channels", "domains", "pieces", "sources"]
+__all__ += ["special", "threads", *_HOMES]
 
 
 def _load(name: str) -> object:

@@ -7,6 +7,10 @@ class ConvergenceError(RuntimeError):
     """A result cannot reach its stated accuracy within the documented limits of size."""
 
 
+class MisfitWarning(UserWarning):
+    """A reading is far beyond what the family allows. The message names it, and a wider call."""
+
+
 class Crowded(Exception):
     """Internal: a batch's members would not fit in memory together, so it must be split."""
 

@@ -215,13 +215,29 @@ class Positions:
 
     def impossible(self, slices: slice, mask: Array) -> str:
         """Names the first position, among those marked in some slices, that no member allows."""
+        return (
+            f"{self.named(slices, mask)}, which no member of the family allows; "
+            "check the reading, or widen the family"
+        )
+
+    def named(self, slices: slice, mask: Array) -> str:
+        """The first position among those marked in some slices, and its reading."""
         full = np.zeros(self.readings.shape, bool)
         full[slices] = mask
         place, index = self.container.locate("y", self.layout.restore(full))
-        return (
-            f"{place} is {self.y[index]}, which no member of the family allows; "
-            "check the reading, or widen the family"
-        )
+        return f"{place} is {self.y[index]}"
+
+    def with_row(self, sequence: int, row: Mapping[str, float]) -> str:
+        """The first position of a sequence that has this row, `named`; empty if none has."""
+        slices = slice(sequence, sequence + 1)
+        readings = self.readings.part(slices).by_position()
+        found = np.broadcast_to(readings.columns["y"] == row["y"], readings.shape).copy()
+        places = np.flatnonzero(found)
+        for name, column in readings.columns.items():
+            found[0, places] &= np.broadcast_to(column, found.shape)[0, places] == row[name]
+        if readings.missing is not None:
+            found &= ~readings.missing
+        return self.named(slices, found) if found[0, places].any() else ""
 
 
 def _as_floats(columns: dict[str, Array]) -> dict[str, Array]:

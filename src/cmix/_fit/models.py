@@ -11,7 +11,8 @@ if TYPE_CHECKING:
 
 Model: TypeAlias = "Family | Source | None"
 
-_CHANNELS = {"se": "Normal", "exposure": "Poisson", "trials": "Binomial"}
+_CHANNELS = {"se": "Normal", "trials": "Binomial"}
+_CHANNELS |= dict.fromkeys(["exposure", "background_counts", "off", "alpha"], "Poisson")
 _EXAMPLES = (
     "se= for measurements with standard errors, exposure= for counts (exposure=1 if all have the "
     "same), or trials= for successes"
@@ -27,16 +28,15 @@ def family_for(
     """
     if not isinstance(model, Family):
         model = _compound(model, per_position, mend)
-        per_position = without_blanks(per_position, model)
     if not per_position:
         return model.for_data(()), per_position
     family = model.for_data([name for name, data in per_position.items() if data is not None])
-    return family, per_position
+    return family, without_blanks(per_position, family)
 
 
 def without_blanks(per_position: Mapping[str, object], family: Family) -> dict[str, object]:
-    """Leaves out other channels' keywords that are None, as a wrapper of cmix may pass them."""
-    blank = _CHANNELS.keys() - family.columns.keys()
+    """Leaves out other noises' keywords that are None, as a wrapper of cmix may pass them."""
+    blank = {*_CHANNELS, "df"} - family.columns.keys()
     return {n: data for n, data in per_position.items() if not (data is None and n in blank)}
 
 
@@ -48,8 +48,8 @@ def _compound(source: object, per_position: Mapping[str, object], mend: str) -> 
     if not (source is None or isinstance(source, cmix.sources.Source)):
         check_family(source, mend)
     given = [name for name in _CHANNELS if per_position.get(name) is not None]
-    if len(given) > 1:
-        raise TypeError(f"{'= and '.join(given)}= each name a kind of noise; give only {_EXAMPLES}")
+    if len({_CHANNELS[name] for name in given}) > 1:
+        raise TypeError(f"{'= and '.join(given)}= mean different noises; give only {_EXAMPLES}")
     if not given:
         raise TypeError(f"cmix cannot tell the kind of noise; give {_EXAMPLES}; or give a family")
     channel = getattr(cmix.channels, _CHANNELS[given[0]])()

@@ -18,6 +18,8 @@ from cmix._decision.averaging import Members
 from cmix._decision.losses import Function, Loss
 from cmix._errors import ConvergenceError, Impossible
 from cmix._extremes import greatest, least
+from cmix._fit.misfit import are_plausible
+from cmix._inference.members import Weights
 from cmix._mixture.mixture import Mixture
 from cmix._mixture.rule import Rule
 from cmix._plan import shortcut_for
@@ -79,10 +81,11 @@ def _short(counts: Array, family: Family, loss: Loss, method: str) -> Array | No
         return None
     summary = Tally(size, total, partial(_counted, narrow, low, rows))
     try:
-        rule = _rule(family, summary, method, loss, rows)
+        posterior = _weighed(family, summary, method)
     except Impossible:
         return None
-    if math.isnan(least(rule)):
+    rule = Members.of(family, posterior).evaluate(loss.decide, rows)
+    if math.isnan(least(rule)) or not least(are_plausible(family, posterior, rows, counts.size)):
         return None
     out = np.empty(counts.shape, loss.dtype(family, counts.dtype))
     gather(narrow, low, rule.astype(out.dtype), None, out)
@@ -98,9 +101,11 @@ def _long(counts: Array, family: Family, loss: Loss, method: str) -> Array | Non
     if sample is None or family.reduce(sample) is sample:  # a tally would take a pass of its own
         return None
     try:
-        members, weights, *_ = Mixture(family, sample, "mixture", None).posterior
-        if greatest(weights) < 0.9:
+        members, weights, *_ = posterior = Mixture(family, sample, "mixture", None).posterior
+        plausible = np.append(are_plausible(family, posterior, rows, counts.size), False)
+        if greatest(weights) < 0.9 or not plausible[0]:
             return None
+        rows = {"y": rows["y"][:, : plausible.argmin()]}  # any other reading needs a closer look
         best = {name: values[:, [weights.argmax()]] for name, values in members.items()}
         guess = Members(family, best, np.ones((1, 1))).evaluate(loss.decide, rows)
         out = np.empty(counts.shape, loss.dtype(family, counts.dtype))
@@ -109,7 +114,7 @@ def _long(counts: Array, family: Family, loss: Loss, method: str) -> Array | Non
             return None
         size, total = np.full((1, 1), float(counts.size)), np.full((1, 1), float(found))
         summary = Tally(size, total, partial(_counted, counts, 0, rows))
-        rule = _rule(family, summary, method, loss, rows)
+        rule = Members.of(family, _weighed(family, summary, method)).evaluate(loss.decide, rows)
     except (ValueError, ConvergenceError):  # perhaps at a value that does not even occur
         return None
     if math.isnan(least(rule)):
@@ -142,14 +147,11 @@ def _apply_and_sum(counts: Array, rule: Array, out: Array) -> int | None:
     return gather_and_sum(counts, np.append(rule, 0)[None].astype(out.dtype), out)
 
 
-def _rule(
-    family: Family, summary: Summary, method: str, loss: Loss, rows: dict[str, Array]
-) -> Array:
-    """Steps 2 and 3."""
+def _weighed(family: Family, summary: Summary, method: str) -> Weights:
+    """Step 2."""
     if method == "mixture":
         family.check_priors(summary)
-    posterior = Mixture(family, summary, method, None).posterior
-    return Members.of(family, posterior).evaluate(loss.decide, rows)
+    return Mixture(family, summary, method, None).posterior
 
 
 def _counted(counts: Array, low: int, rows: dict[str, Array]) -> Summary:

@@ -12,7 +12,7 @@ from cmix._data.positions import Positions
 from cmix._data.summaries import Summary
 from cmix._decision.losses import Loss
 from cmix._errors import Impossible
-from cmix._fit import blame
+from cmix._fit import blame, misfit
 from cmix._fit.engines import Weighed, inferences
 from cmix._mixture.interface import Inference
 from cmix._mixture.rule import Rule
@@ -50,11 +50,11 @@ def check_call(family: object, method: object) -> None:
 def weigh(
     positions: Positions, summary: Summary, family: Family, method: str, tol: float | None
 ) -> Iterator[tuple[slice, Weighed]]:
-    """Step 2, with any reading that no member allows named by its position."""
+    """Step 2, with any reading that no member allows, or hardly, named by its position."""
     if method == "mixture":
         family.check_priors(summary)
     try:
-        yield from inferences(family, summary, method, tol)
+        yield from misfit.watched(inferences(family, summary, method, tol), summary, positions)
     except Impossible as error:
         blame.refuse(error, positions, error.slice_index)
 

@@ -3,7 +3,7 @@
 import copy
 import math
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
@@ -140,21 +140,16 @@ class ChunkedPositions(Positions):
             "dask.array.store"
         )
 
-    def impossible(self, slices: slice, mask: Array) -> str:
+    def named(self, slices: slice, mask: Array) -> str:
         rows = self.readings.part(slices).summary()
-        row = {name: rows.column(name)[mask.argmax()] for name in rows.rows}
+        return self.with_row(slices.start, {n: rows.column(n)[mask.argmax()] for n in rows.rows})
 
+    def with_row(self, sequence: int, row: Mapping[str, float]) -> str:
         def find(block: Positions, wanted: Array, _: object) -> str:
-            readings = block.readings.by_position()
-            found = np.broadcast_to(wanted[:, None], readings.shape)
-            for name, column in readings.columns.items():
-                found = found & (column == row[name])
-            if readings.missing is not None:
-                found = found & ~readings.missing
-            return block.impossible(slice(None), found) if found.any() else ""
+            return block.with_row(int(wanted.argmax()), row) if wanted.any() else ""
 
-        messages = self._one_for_each_chunk(find, lambda places: places == slices.start)
-        return next(filter(None, messages.compute().flat))
+        messages = self._one_for_each_chunk(find, lambda places: places == sequence)
+        return next(filter(None, messages.compute().flat), "")
 
     @property
     def _along(self) -> tuple[int, ...]:

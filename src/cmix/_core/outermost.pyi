@@ -1,0 +1,3 @@
+from cmix._typing import Array
+
+def outermost(y: Array, size: Array, counts: Array, per_size: bool) -> Array: ...

@@ -1,0 +1,172 @@
+"""Finding a reading that no member of a family can plausibly have made.
+
+The evidence against a member is a likelihood ratio: of a very heavy-tailed law for that reading, to
+the member's. Under the member, the sum of N such ratios exceeds N / α with a probability below α
+(Markov). A reading may hide by stretching the fit, at the others' cost. Then they are fitted again
+without it, and the ratio of their evidence to their likelihood multiplies its own.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from types import SimpleNamespace
+from typing import NamedTuple
+
+import numpy as np
+
+from cmix._core.outermost import outermost
+from cmix._data.readings import Counts, Readings
+from cmix._data.summaries import Summary, Tally, pick
+from cmix._errors import ConvergenceError
+from cmix._mixture.likelihood import total_log_likelihood
+from cmix._mixture.mixture import Mixture
+from cmix._typing import Array, Named
+from cmix.families.base import Family
+
+LOG_ODDS = math.log(1e4)  # 1 / α
+_ALL_ROWS = 256  # up to so many of a sequence are all scored
+_CAN_HIDE = 1024  # rows; among more, one reading cannot stretch the fit enough
+_SUSPECTS = 3
+_DRAWS = 32
+
+
+class Outlier(NamedTuple):
+    """A reading, by its sequence and its row."""
+
+    sequence: int
+    row: Mapping[str, float]
+
+
+def likeliest(mixture: Mixture) -> Named:
+    """Each sequence's likeliest member, (B, 1); of a countable family, its heaviest."""
+    members, weights, log_prior, *_ = mixture.posterior
+    if not mixture.exact:
+        weights = np.where(weights > 0, np.log(weights) - log_prior, -math.inf)
+    top = weights.argmax(axis=1)
+    if mixture.summary.batch == 1:
+        return {name: values[:, top[0] % values.shape[1], None] for name, values in members.items()}
+    sets = np.arange(len(top))
+    return {
+        name: mixture.for_each_sequence(np.broadcast_to(values, weights.shape)[sets, top, None])
+        for name, values in members.items()
+    }
+
+
+def find(
+    families: Sequence[Family], members: Named, summary: Summary, readings: Readings
+) -> Outlier | None:
+    """An outlier among B sequences, each with its resolved family and its likeliest member."""
+    family = families[0]
+    bar = LOG_ODDS + math.log(summary.size.sum())
+    for sequence, row in _far_out(family, members, summary, readings, bar):
+        member = pick(members, slice(sequence, sequence + 1))
+        if _log_ratio(family, member, member, row) > bar:
+            return Outlier(sequence, row)
+    if family.countable or summary.counts.shape[1] > _CAN_HIDE:
+        return None
+    for sequence, place in _far_from_the_rest(family, summary):
+        one = slice(sequence, sequence + 1)
+        alone = Summary(pick(summary.rows, one), summary.counts[one])
+        row = {name: float(alone.column(name)[place]) for name in alone.rows}
+        others = alone.where((np.arange(alone.counts.size) != place) & (alone.counts[0] > 0))
+        try:
+            refit = Mixture(families[sequence], others, "mixture", 1e-2)
+        except (ValueError, ConvergenceError):
+            continue
+        member = pick(members, one)
+        gain = refit.log_evidence.item() - total_log_likelihood(family, others, member).item()
+        if gain + _log_ratio(family, member, likeliest(refit), row) > bar:
+            return Outlier(sequence, row)
+    return None
+
+
+def _log_ratio(family: Family, member: Named, guide: Named, row: Mapping[str, float]) -> float:
+    """Of a heavy-tailed law about the readings of the member `guide`, to `member`'s, at a row."""
+    whole_row = {name: np.full((1, 1), value) for name, value in row.items()}
+    part, rows = _single_readings(family, whole_row)
+    theta = family.complete({name: values[0, 0] for name, values in guide.items()})
+    columns = {name: np.asarray(column[0, 0]) for name, column in rows.items() if name != "y"}
+    draws = np.sort(part.draw(theta, (_DRAWS,), np.random.default_rng(0), **columns)[1])
+    width = float(draws[-1] - draws[0]) / 2 + part.columns["y"].domain.whole
+    distance = abs(rows["y"].item() - draws[_DRAWS // 2])
+    log_heavy = -np.log(2 * (width + distance)) - 2 * np.log1p(np.log1p(distance / width))
+    return float(log_heavy - _log_densities(family, member, whole_row).item())
+
+
+def _single_readings(family: Family, rows: Named) -> tuple[Family, Named]:
+    return family.separate(rows)[0] if family.replicates else (family, rows)
+
+
+def _log_densities(family: Family, members: Named, rows: Named) -> Array:
+    """(B, R), for members (B, 1)."""
+    part, rows = _single_readings(family, rows)
+    theta = family.complete({name: values[..., None] for name, values in members.items()})
+    columns = SimpleNamespace(**{name: column[:, None] for name, column in rows.items()})
+    return part.log_likelihood(theta, columns)[:, 0]
+
+
+def _scores(family: Family, members: Named, rows: Named, centres: Array) -> Array:
+    """Somewhat more than `_log_ratio`, with no draws."""
+    least = 1.0 if family.columns["y"].domain.whole else rows.get("se", 0.0)
+    distances = np.maximum(abs(rows["y"] - centres), least)
+    return -_log_densities(family, members, rows) - np.log(distances)
+
+
+def _far_out(
+    family: Family, members: Named, summary: Summary, readings: Readings, bar: float
+) -> Iterator[tuple[int, dict[str, float]]]:
+    """The few rows with the highest scores, if those are above the bar."""
+    tallied = isinstance(summary, Tally)
+    centres = summary.total / summary.size if tallied or summary.batch > 1 else summary.mean_of("y")
+    whole = family.columns["y"].domain.whole
+    corners = None
+    if isinstance(readings, Counts) and tallied:  # which may not have counted its rows
+        corners = readings.rows(np.array([[readings.low, readings.high]], float))
+    elif summary.counts.shape[1] > _ALL_ROWS and not whole:
+        corners = _corners(summary)
+    if corners and (_scores(family, members, corners, centres) <= bar).all():
+        return
+    rows, counts = summary.rows, summary.counts
+    if counts.shape[1] > _ALL_ROWS:
+        sizes = [column for name, column in rows.items() if name != "y" and column.size > 1]
+        y, size = (np.broadcast_to(c, counts.shape) for c in (rows["y"], (sizes or [1.0])[0]))
+        chosen = np.arange(len(counts))[:, None], outermost(y, size, counts, whole)
+        rows = {n: np.broadcast_to(c, counts.shape)[chosen] for n, c in rows.items()}
+        counts = counts[chosen]
+    scores = _scores(family, members, rows, centres)
+    scores = np.where((scores > bar) & (counts > 0), scores, 0)
+    for _ in range(_SUSPECTS):
+        at = np.unravel_index(scores.argmax(), scores.shape)
+        if not scores[at]:
+            return
+        yield int(at[0]), {n: float(np.broadcast_to(c, scores.shape)[at]) for n, c in rows.items()}
+        scores[at[0], scores[at[0]] == scores[at]] = 0
+
+
+def _corners(summary: Summary) -> dict[str, Array]:
+    """The rows with each column at an end of its range."""
+    ends = [{(found := summary.extent(name)).low, found.high} for name in summary.rows]
+    columns = np.array(list(itertools.product(*ends)), float).T
+    return dict(zip(summary.rows, columns[:, None].copy(), strict=True))
+
+
+def _far_from_the_rest(family: Family, summary: Summary) -> Iterator[tuple[int, int]]:
+    """The few sequences in which one row is several times as far out as any other, and that row."""
+    counts = summary.counts
+    if counts.shape[1] < 2:
+        return
+    channel = getattr(family, "_channel", None)
+    rough = channel and channel.rough(SimpleNamespace(**summary.rows))
+    values, errors = rough or (summary.rows["y"], float(family.columns["y"].domain.whole))
+    used = (counts > 0) & (errors < math.inf)
+    sets, middle = np.arange(len(counts)), (used.sum(axis=1) - 1) // 2
+    centres = np.sort(np.where(used, values, math.inf), axis=1)[sets, middle, None]
+    beyond = np.where(used, np.maximum(abs(values - centres) - 2 * errors, 0), 0)
+    top = sets, beyond.argmax(axis=1)
+    farthest, beyond[top] = beyond[top], 0
+    ratios = farthest / (beyond.max(axis=1) + np.broadcast_to(errors, counts.shape)[top])
+    # Each other reading loses about ln(ratio) to a fit that is stretched so far.
+    losses = (summary.size[:, 0] - 1) * np.log(ratios)
+    suspects = np.flatnonzero((ratios > 3) & (losses > LOG_ODDS) & (counts[top] == 1))
+    for sequence in suspects[np.argsort(-losses[suspects])[:_SUSPECTS]]:
+        yield int(sequence), int(top[1][sequence])
