@@ -13,10 +13,12 @@ from cmix._data.containers.base import Axis, Measured, Opened
 from cmix._data.positions import Positions
 from cmix._decision.losses import as_loss
 from cmix._fit.calls import fit_with_positions
+from cmix._fit.models import Model, family_for
 from cmix._fit.steps import estimate
 from cmix._optional import require
 from cmix._typing import Array
-from cmix.families.base import Family, check_family
+from cmix.domains import Domain
+from cmix.families.base import Family
 
 if TYPE_CHECKING:
     from sklearn.utils import Tags
@@ -38,7 +40,8 @@ class Denoiser(_base.TransformerMixin, _base.BaseEstimator):  # type: ignore[nam
     scikit-learn's scorers and `cross_val_predict` route nothing to the rows that they predict.
 
     Args:
-        family: The laws that may have made each column.
+        family: The laws that may have made each column; or a source alone, or nothing, as in
+            `cmix.denoise`.
         loss: As in `cmix.denoise`.
         method: `"mixture"` or `"plugin"`.
         per_position: Which columns of X hold such data, by name or by number: `{"se": "error"}`,
@@ -59,7 +62,7 @@ class Denoiser(_base.TransformerMixin, _base.BaseEstimator):  # type: ignore[nam
 
     def __init__(
         self,
-        family: Family,
+        family: Model = None,
         loss: Any = None,
         method: Literal["mixture", "plugin"] = "mixture",
         per_position: Mapping[str, str | int | Sequence[str | int]] | None = None,
@@ -74,7 +77,10 @@ class Denoiser(_base.TransformerMixin, _base.BaseEstimator):  # type: ignore[nam
     def transform(self, X: object, **per_position: object) -> Array:
         """The estimates under the fitted weights. New rows do not reweigh."""
         _validation.check_is_fitted(self)
-        with self._readings(X, per_position, reset=False) as (readings, columns):
+        with self._readings(X, per_position, self.fit_._declared, reset=False) as (
+            readings,
+            columns,
+        ):
             columns = self._same_in_every_row | columns
             if absent := [name for name in self.fit_._required if name not in columns]:
                 raise TypeError(
@@ -99,15 +105,15 @@ class Denoiser(_base.TransformerMixin, _base.BaseEstimator):  # type: ignore[nam
     @np.errstate(all="ignore")
     def _fit(self, X: object, per_position: dict[str, object]) -> Positions:
         """Sets `fit_`, and returns the checked readings."""
-        check_family(self.family, "give one such as cmix.GammaPoisson()")
-        if self.family.replicates:
+        family = self._family(per_position)
+        if family.replicates:
             raise ValueError(
                 "family has replicates, but Denoiser takes one reading in each cell; "
                 "use cmix.denoise for replicates"
             )
-        family = copy.deepcopy(self.family)  # it caches, and parameters must stay as they were
+        family = copy.deepcopy(family)  # it caches, and parameters must stay as they were
         as_loss(self.loss, family)
-        with self._readings(X, per_position, reset=True) as (readings, columns):
+        with self._readings(X, per_position, family, reset=True) as (readings, columns):
             self.fit_, positions = fit_with_positions(
                 readings, family, self.method, 0, None, columns
             )
@@ -117,6 +123,12 @@ class Denoiser(_base.TransformerMixin, _base.BaseEstimator):  # type: ignore[nam
             if name in columns and len(readings.opened.values) > 1 and _serves_any_rows(name, data)
         }
         return positions
+
+    def _family(self, per_position: Mapping[str, object]) -> Family:
+        """The family that serves these keywords and X's own per-position data."""
+        in_table = self.per_position if isinstance(self.per_position, Mapping) else {}
+        given = {**per_position, **in_table}
+        return family_for(self.family, given, "give one such as cmix.GammaPoisson()")[0]
 
     def _split_columns(self) -> tuple[list[int], dict[str, list[int]]]:
         """The numbers of X's columns of readings, and of those of each kind of other data."""
@@ -146,7 +158,7 @@ class Denoiser(_base.TransformerMixin, _base.BaseEstimator):  # type: ignore[nam
 
     @contextmanager
     def _readings(
-        self, X: Any, per_position: dict[str, object], reset: bool
+        self, X: Any, per_position: dict[str, object], family: Family, reset: bool
     ) -> Iterator[tuple[Measured, dict[str, object]]]:
         """The readings in X, with a table's labels kept for alignment, and their other data.
 
@@ -184,10 +196,9 @@ class Denoiser(_base.TransformerMixin, _base.BaseEstimator):  # type: ignore[nam
         try:
             yield Measured(Opened(values, values.dtype, container), unit), columns
         except ValueError as error:
-            raise self._fault_in(values, container) or error from None
+            raise self._fault_in(values, container, family.columns["y"].domain) or error from None
 
-    def _fault_in(self, values: Array, container: Container) -> ValueError | None:
-        domain = self.family.columns["y"].domain
+    def _fault_in(self, values: Array, container: Container, domain: Domain) -> ValueError | None:
         try:
             _validation.assert_all_finite(values, allow_nan=True, input_name="X")
             check_column("X", values, domain, container.locate)

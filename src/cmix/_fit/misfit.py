@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from cmix._data.positions import Positions
+from cmix._data.readings import Counts
 from cmix._data.summaries import Summary
 from cmix._errors import ConvergenceError, MisfitWarning
 from cmix._fit import outliers
@@ -33,18 +34,44 @@ def unchecked() -> Iterator[None]:
 
 
 def watched(
-    groups: Iterable[tuple[slice, Weighed]], summary: Summary, positions: Positions
+    family: Family, groups: Iterable[tuple[slice, Weighed]], summary: Summary, positions: Positions
 ) -> Iterator[tuple[slice, Weighed]]:
     """The same groups. Any warning comes before the last, and so before a result is written."""
     families: list[Family] = []
     members: list[Named] = []
+    readings, watching = positions.readings, _watching.get()
+    if family.tabulates and type(readings) is Counts:
+        watching &= not are_ordinary(family, readings.low, readings.high, summary)
     for slices, inference in groups:
-        if _watching.get() and (mixture := of_members(inference)):
+        if watching and (mixture := of_members(inference)):
             families += [mixture.family] * (slices.stop - slices.start)
             members.append(outliers.likeliest(mixture))
             if slices.stop == summary.batch:
                 _check(families, members, summary, positions)
         yield slices, inference
+
+
+def are_ordinary(family: Family, low: float, high: float, summary: Summary) -> bool:
+    """Whether counts are as tame as Poisson's, under a family that can follow their mean.
+
+    That is all the checking that the quickest calls can afford.
+    """
+    if (
+        family.known
+        or not family.priors
+        or not all(prior.size == math.inf for prior in family.priors.values())
+    ):
+        return False
+    if summary.batch == 1:
+        size = summary.size.item()
+        least = most = summary.total.item() / (size or 1)
+    else:
+        means, size = summary.total / summary.size, summary.size.sum()
+        least, most = means.min(), means.max()
+    return least > 0 and all(
+        count * math.log(mean) - mean - math.lgamma(count + 1) + math.log(size) > -outliers.LOG_ODDS
+        for count, mean in ((high, least), (low, most))
+    )
 
 
 def are_plausible(family: Family, posterior: Weights, rows: Named, size: int) -> Array:
@@ -76,8 +103,8 @@ def _check(
     call = wider_call(family, {name: np.array(value) for name, value in found.row.items()})
     mend = f"If the reading is right, use {call}" if call else "Check it, or widen the family"
     warnings.warn(
-        f"{reading}, far beyond what {type(family).__name__} allows beside the other readings, so "
-        f"its estimate and theirs may be far off. {mend}",
+        f"{reading}, far beyond what {type(family).__name__} allows, so the estimates may be far "
+        f"off. {mend}",
         MisfitWarning,
         stacklevel=_callers_level(),
     )

@@ -18,7 +18,7 @@ from cmix._decision.averaging import Members
 from cmix._decision.losses import Function, Loss
 from cmix._errors import ConvergenceError, Impossible
 from cmix._extremes import greatest, least
-from cmix._fit.misfit import are_plausible
+from cmix._fit.misfit import are_ordinary, are_plausible
 from cmix._inference.members import Weights
 from cmix._mixture.mixture import Mixture
 from cmix._mixture.rule import Rule
@@ -85,7 +85,10 @@ def _short(counts: Array, family: Family, loss: Loss, method: str) -> Array | No
     except Impossible:
         return None
     rule = Members.of(family, posterior).evaluate(loss.decide, rows)
-    if math.isnan(least(rule)) or not least(are_plausible(family, posterior, rows, counts.size)):
+    if math.isnan(least(rule)):
+        return None
+    ordinary = are_ordinary(family, low, high, summary)
+    if not (ordinary or are_plausible(family, posterior, rows, counts.size).all()):
         return None
     out = np.empty(counts.shape, loss.dtype(family, counts.dtype))
     gather(narrow, low, rule.astype(out.dtype), None, out)

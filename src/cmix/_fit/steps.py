@@ -54,7 +54,8 @@ def weigh(
     if method == "mixture":
         family.check_priors(summary)
     try:
-        yield from misfit.watched(inferences(family, summary, method, tol), summary, positions)
+        groups = inferences(family, summary, method, tol)
+        yield from misfit.watched(family, groups, summary, positions)
     except Impossible as error:
         blame.refuse(error, positions, error.slice_index)
 
