@@ -70,25 +70,57 @@ class ChannelLine(NamedTuple):
 
 
 REAL, SE, EXPOSURE = {"mean": (-1, 2), "scale": (0.5, 2)}, [0.2, 0.5, 1.5], [0.5, 2, 30]
-# fmt: off
 SOURCES = {
     "normal": SourceLine(sources.Normal(), REAL, stats.norm),
     "laplace": SourceLine(sources.Laplace(), REAL, stats.laplace),
     "t": SourceLine(sources.StudentT(tails=3), REAL, lambda m, s: stats.t(3, m, s)),
-    "gamma": SourceLine(sources.Gamma(), {"mean": (1, 3), "shape": (0.5, 1.2)}, lambda m, a: stats.gamma(a, 0, m / a)),  # noqa: E501
-    "lognormal": SourceLine(sources.LogNormal(), {"median": (1, 3), "sigma": (0.4, 1)}, lambda m, s: stats.lognorm(s, 0, m)),  # noqa: E501
-    "beta": SourceLine(sources.Beta(), {"mean": (0.2, 0.4), "concentration": (2.5, 3.5)}, lambda m, c: stats.beta(m * c, c - m * c)),  # noqa: E501
-    "own": SourceLine(Logistic(middle=0, width=1), {"middle": (-1, 2), "width": (0.5, 2)}, stats.logistic),  # noqa: E501
+    "gamma": SourceLine(
+        sources.Gamma(),
+        {"mean": (1, 3), "shape": (0.5, 1.2)},
+        lambda m, a: stats.gamma(a, 0, m / a),
+    ),
+    "lognormal": SourceLine(
+        sources.LogNormal(),
+        {"median": (1, 3), "sigma": (0.4, 1)},
+        lambda m, s: stats.lognorm(s, 0, m),
+    ),
+    "beta": SourceLine(
+        sources.Beta(),
+        {"mean": (0.2, 0.4), "concentration": (2.5, 3.5)},
+        lambda m, c: stats.beta(m * c, c - m * c),
+    ),
+    "own": SourceLine(
+        Logistic(middle=0, width=1), {"middle": (-1, 2), "width": (0.5, 2)}, stats.logistic
+    ),
 }
 CHANNELS = {
     "normal": ChannelLine(channels.Normal(), "se", stats.norm.logpdf, SE, 14),
-    "t": ChannelLine(channels.StudentT(4), "se", lambda y, x, se: stats.t.logpdf(y, 4, x, se), SE, 9),  # noqa: E501
-    "poisson": ChannelLine(channels.Poisson(), "exposure", lambda y, x, n: stats.poisson.logpmf(y, n * x), EXPOSURE, 150),  # noqa: E501
-    "nb": ChannelLine(channels.NegativeBinomial(0.2), "exposure", lambda y, x, n: stats.nbinom.logpmf(y, 5, 5 / (5 + n * x)), EXPOSURE, 150),  # noqa: E501
-    "binomial": ChannelLine(channels.Binomial(), "trials", lambda y, x, n: stats.binom.logpmf(y, n, x), [200, 20, 3], 200),  # noqa: E501
+    "t": ChannelLine(
+        channels.StudentT(4), "se", lambda y, x, se: stats.t.logpdf(y, 4, x, se), SE, 9
+    ),
+    "poisson": ChannelLine(
+        channels.Poisson(),
+        "exposure",
+        lambda y, x, n: stats.poisson.logpmf(y, n * x),
+        EXPOSURE,
+        150,
+    ),
+    "nb": ChannelLine(
+        channels.NegativeBinomial(0.2),
+        "exposure",
+        lambda y, x, n: stats.nbinom.logpmf(y, 5, 5 / (5 + n * x)),
+        EXPOSURE,
+        150,
+    ),
+    "binomial": ChannelLine(
+        channels.Binomial(),
+        "trials",
+        lambda y, x, n: stats.binom.logpmf(y, n, x),
+        [200, 20, 3],
+        200,
+    ),
     "own": ChannelLine(LaplaceNoise(), "se", stats.laplace.logpdf, SE, 9),
 }
-# fmt: on
 
 
 def fits(source, channel):
@@ -134,7 +166,9 @@ class Reference:
     def __init__(self, names, members, prior, y, column, marks, sparsity=0.0):
         source, channel = SOURCES[names[0]], CHANNELS[names[1]]
         law = source.law(*(np.reshape(values, (-1, 1)) for values in members))
-        sizes = np.concatenate([2.0 ** np.arange(-80, 0), np.arange(1, 30, 0.25), 30 * 1.1 ** np.arange(99)])  # fmt: skip
+        sizes = np.concatenate(
+            [2.0 ** np.arange(-80, 0), np.arange(1, 30, 0.25), 30 * 1.1 ** np.arange(99)]
+        )
         edges = np.concatenate([sizes, -sizes, np.arange(-1, 1, 0.02), 1 - sizes[40:80], y, *marks])
         x, dx = gauss(
             np.unique(edges.clip(*np.ravel([np.min(law.support()), np.max(law.support())]))), 8
@@ -198,7 +232,10 @@ def test_a_mixture_over_two_unknowns_agrees_with_a_dense_grid(names):
     sparsity = 0.3 * (PAIRS.index(names) % 3 == 1)
     y, data = readings(names, 6, sparsity)
     family = compound(names, sparsity, **uniform_priors(source))
-    (a, da), (b, db) = (gauss(np.linspace(*ends, n + 1), 8) for ends, n in zip(source.ranges.values(), (5, 1), strict=True))  # fmt: skip
+    (a, da), (b, db) = (
+        gauss(np.linspace(*ends, n + 1), 8)
+        for ends, n in zip(source.ranges.values(), (5, 1), strict=True)
+    )
     members, prior = np.meshgrid(a, b, indexing="ij"), np.outer(da, db).ravel()
     truth = Reference(names, members, prior, y, data[channel.column], [a], sparsity)
 
@@ -230,7 +267,10 @@ def log_uniform(rng, low, high, size=24):
 
 
 def hard_normals(rng, unit=1.0, shift=0.0):
-    members = {"mean": shift + unit * rng.normal(0, 9, 24), "scale": unit * log_uniform(rng, 0.1 if shift else 1e-5, 1e3)}  # fmt: skip
+    members = {
+        "mean": shift + unit * rng.normal(0, 9, 24),
+        "scale": unit * log_uniform(rng, 0.1 if shift else 1e-5, 1e3),
+    }
     se = unit * log_uniform(rng, 0.1, 1e3)
     rows = {"y": shift + unit * 5 * rng.standard_t(2, 24), "se": np.append(se[2:], [0, math.inf])}
     members["scale"][0] = 0
@@ -240,7 +280,10 @@ def hard_normals(rng, unit=1.0, shift=0.0):
 def hard_counts(rng, unit=1.0):
     members = {"mean": unit * log_uniform(rng, 0.01, 100), "shape": log_uniform(rng, 1e-6, 1e6)}
     members["mean"][0], members["shape"][1] = 0, 1e-50
-    rows = {"y": rng.poisson(log_uniform(rng, 0.01, 1e7)), "exposure": log_uniform(rng, 0.01, 1e4) / unit}  # fmt: skip
+    rows = {
+        "y": rng.poisson(log_uniform(rng, 0.01, 1e7)),
+        "exposure": log_uniform(rng, 0.01, 1e4) / unit,
+    }
     rows["y"][0] = rows["exposure"][0] = 0
     return cmix.Compound(sources.Gamma(), channels.Poisson()), members, rows
 
@@ -349,7 +392,9 @@ def test_many_readings_agree_with_a_dense_grid(names):
     rng = np.random.default_rng(3)
     data = {channel.column: rng.uniform(0.5, 2, 6000)}
     y = compound(names, **source.middle).sample(6000, rng, **data)[1]
-    family = compound(names, **{n: stats.uniform(a - 0.3, b - a + 0.6) for n, (a, b) in source.ranges.items()})  # fmt: skip
+    family = compound(
+        names, **{n: stats.uniform(a - 0.3, b - a + 0.6) for n, (a, b) in source.ranges.items()}
+    )
     fit = cmix.fit(y, family, method="plugin", **data)
     best = {name: float(fit.parameter(name).mean()) for name in source.ranges}
     members = [[value] for value in best.values()]
@@ -380,6 +425,25 @@ def test_a_channels_unknown_is_learnt():
     weights *= np.exp([truth.log_marginals.sum() for truth in truths])
     expected = np.average([truth.mean for truth in truths], 0, weights)
     assert_allclose(cmix.denoise(y, family, **data), expected, 0, 2e-5)
+
+
+@pytest.mark.parametrize("shapes", [((-1, 1), (-1,)), ((1, 1, -1), (1, -1, 1))])
+def test_members_that_share_a_channel_keep_their_places(shapes):
+    rng, family = (
+        np.random.default_rng(0),
+        cmix.Compound(sources.Normal(), channels.Normal(stats.expon())),
+    )
+    members = {
+        "noise": rng.choice([0.5, 1, 2, 0], 40, p=[0.8, 0.1, 0.05, 0.05]),
+        "mean": rng.normal(size=40),
+        "scale": rng.uniform(0.5, 2, 40),
+    }
+    theta = family.complete({name: values.reshape(shapes[0]) for name, values in members.items()})
+    rows = SimpleNamespace(y=rng.normal(0, 2, 5).reshape(shapes[1]), se=np.float64(0.7))
+    numerical = Numerical(family, family.source, family.channel)
+    assert_allclose(numerical.log_likelihood(theta, rows), family.log_likelihood(theta, rows), 1e-9)
+    means = sum(piece.weight * piece.mean() for piece in numerical.conditional(theta, rows))
+    assert_allclose(means, family.conditional(theta, rows)[0].mean(), 0, 1e-8)
 
 
 class Flat(sources.Source):

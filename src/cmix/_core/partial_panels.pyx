@@ -121,15 +121,15 @@ def last_below(
 
 
 def accumulate(double[:, :, ::1] sums, const Py_ssize_t[::1] starts):
-    """Makes each panel's mass and moment, (P, 2, A · B), those of all before it, as shares."""
-    cdef double[:, ::1] running = np.empty((2, sums.shape[2]))
+    """Makes each panel's mass and any moment, (P, n, A · B), those of all before it, as shares."""
+    cdef double[:, ::1] running = np.empty((sums.shape[1], sums.shape[2]))
     cdef Py_ssize_t tile, p, m, i
     cdef double own
     with nogil:
         for tile in range(starts.shape[0] - 1):
             running[:] = 0
             for p in range(starts[tile], starts[tile + 1]):
-                for m in range(2):
+                for m in range(sums.shape[1]):
                     for i in range(sums.shape[2]):
                         own = sums[p, m, i]
                         sums[p, m, i] = running[m, i]
@@ -137,6 +137,6 @@ def accumulate(double[:, :, ::1] sums, const Py_ssize_t[::1] starts):
             for i in range(sums.shape[2]):
                 running[0, i] = 1 / (running[0, i] + 1e-300)
             for p in range(starts[tile], starts[tile + 1]):
-                for m in range(2):
+                for m in range(sums.shape[1]):
                     for i in range(sums.shape[2]):
                         sums[p, m, i] *= running[0, i]

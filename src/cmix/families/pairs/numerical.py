@@ -1,203 +1,93 @@
 """Any source through any channel, by integration over X."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
 
 import numpy as np
 
 from cmix import pieces
 from cmix._data.summaries import Summary
-from cmix._typing import Array, Named, Real, Rows, Theta
+from cmix._typing import Array, Real, Rows, Theta
 from cmix.families.pairs import summation
 from cmix.families.pairs.base import Pair
-from cmix.families.pairs.integration.factors import Factor, Transform
-from cmix.families.pairs.integration.integral import Integral
-from cmix.families.pairs.integration.modes import Modes, ModeSearch
-from cmix.families.pairs.integration.piece import Integrated, Laws
+from cmix.families.pairs.integration.products import Products, factors
 from cmix.families.pairs.starting_points import starting_points
-from cmix.families.protocol import is_built_in
 from cmix.pieces import Piece
 
-_NARROW = 2**11  # roundings of its centre: a law any narrower is a point
-_NEGLIGIBLE = 1e-30  # the same, as a share of the width of all that it meets
+_WORTH_GROUPING = 0.7  # the most distinct channels per member
 
 
 class Numerical(Pair):
     @np.errstate(all="ignore")
     def log_likelihood(self, theta: Theta, rows: Rows) -> Array:
-        density, likelihood = self._factors(theta, rows)
-        if not density.size * likelihood.size:
-            return np.zeros(np.broadcast_shapes(density.shape, likelihood.shape))
+        if not math.prod(shape := _shape(theta, rows)):
+            return np.zeros(shape)
         if self.source.support.whole:
-            return summation.log_sums(density, likelihood, self.source.support)
-        return _Products(self, theta, rows, density, likelihood, moments=False).log_likelihood()
+            return summation.log_sums(*factors(self, theta, rows), self.source.support)
+        theta, rows, restored = self._by_channel(theta, rows)
+        return restored(Products(self, theta, rows, moments=False).log_likelihood())
 
     @np.errstate(all="ignore")
     def conditional(self, theta: Theta, rows: Rows) -> list[Piece]:
-        density, likelihood = self._factors(theta, rows)
-        if not density.size * likelihood.size:
-            return [pieces.Normal(self.log_likelihood(theta, rows), 1.0)]
+        if not math.prod(shape := _shape(theta, rows)):
+            return [pieces.Normal(np.zeros(shape), 1.0)]
         if self.source.support.whole:
-            return [summation.atoms(density, likelihood, self.source.support)]
-        return _Products(self, theta, rows, density, likelihood, moments=True).conditional()
+            return [summation.atoms(*factors(self, theta, rows), self.source.support)]
+        theta, rows, restored = self._by_channel(theta, rows)
+        found = Products(self, theta, rows, moments=True).conditional()
+        return [piece.map(restored) for piece in found]
 
     def modes(self, summary: Summary) -> Sequence[Mapping[str, float]]:
         return starting_points(self, summary)
 
-    def _factors(self, theta: Theta, rows: Rows) -> tuple[Factor, Factor]:
-        source, channel = self.source, self.channel
-        of_source, of_channel = self.split(theta)
+    def _by_channel(self, theta: Theta, rows: Rows) -> tuple[Theta, Rows, Callable[[Real], Array]]:
+        """Members as (groups, size, 1), where a group shares its channel, and rows as (R,).
 
-        def log_likelihood(arguments: Named, x: Array) -> Array:
-            both = SimpleNamespace(**arguments)
-            return channel.log_likelihood(both, both, x)
+        The third result puts an array that broadcasts to those back in the arguments' order.
+        """
+        names = [f"channel_{n}" if n in self._shared else n for n in self.channel.parameters]
+        names = [name for name in names if np.size(getattr(theta, name)) > 1]
+        unchanged = theta, rows, lambda values: values
+        if not names:
+            return unchanged
+        members, readings = (np.arange(math.prod(s)).reshape(s) for s in map(_shape, (theta, rows)))
+        if np.broadcast(members, readings).size < members.size * readings.size:
+            return unchanged
+        table = np.array([_flat(getattr(theta, name), members) for name in names])
+        order = np.lexsort(table)
+        fresh = np.append(True, (np.diff(table[:, order]) != 0).any(axis=0))
+        if fresh.sum() > _WORTH_GROUPING * members.size:
+            return unchanged
+        # A large group is cut, and a small one filled with copies of its first member.
+        ranks = np.arange(order.size) - np.flatnonzero(fresh)[fresh.cumsum() - 1]
+        size = min(ranks.max() + 1, 3 * order.size // fresh.sum())
+        ranks %= size
+        slots = np.empty_like(order)
+        slots[order] = ((ranks == 0).cumsum() - 1) * size + ranks
+        grouped = order[ranks == 0].repeat(size)
+        grouped[slots] = members.ravel()
+        grouped = grouped.reshape(-1, size, 1)
+        values = {
+            name: _flat(value, members)[grouped[:, :1] if name in names else grouped]
+            if np.size(value) > 1
+            else np.ravel(value)[0]
+            for name, value in vars(theta).items()
+        }
+        columns = {name: _flat(column, readings) for name, column in vars(rows).items()}
+        places = slots[members] * readings.size + readings
 
-        return (
-            Factor(
-                lambda arguments, x: source.log_density(SimpleNamespace(**arguments), x),
-                {name: getattr(of_source, name) for name in source.parameters},
-            ),
-            Factor(
-                log_likelihood,
-                {name: getattr(of_channel, name) for name in channel.parameters}
-                | {name: getattr(rows, name) for name in channel.columns},
-            ),
-        )
+        def restored(found: Real) -> Array:
+            if not np.ndim(found):
+                return found  # type: ignore[return-value]
+            return np.broadcast_to(found, (*grouped.shape[:2], readings.size)).take(places)
+
+        return SimpleNamespace(**values), SimpleNamespace(**columns), restored
 
 
-class _Products:
-    """The integrals of a continuous X; and the members and readings that leave X only one value."""
+def _shape(*namespaces: Theta | Rows) -> tuple[int, ...]:
+    return np.broadcast_shapes(*(np.shape(a) for some in namespaces for a in vars(some).values()))
 
-    def __init__(
-        self,
-        pair: Pair,
-        theta: Theta,
-        rows: Rows,
-        density: Factor,
-        likelihood: Factor,
-        moments: bool,
-    ) -> None:
-        self.pair, self.density, self.likelihood = pair, density, likelihood
-        self.transform = transform = Transform(pair.source.support)
-        of_members = self._of_members()
-        members, readings = of_members.modes, self._of_readings(rows)
 
-        def narrow(own: Modes, other: Modes) -> Array:
-            beside = _NEGLIGIBLE * other.width.min(initial=1e300, where=other.width > 0)
-            least = _NARROW * transform.rounding(own.centre)
-            return own.width <= np.fmax(least, beside if beside < 1e260 else 0)
-
-        self.is_point = narrow(members, readings) | np.isnan(members.width)
-        if not is_built_in(pair.source) and (some := np.flatnonzero(self.is_point)).size:
-            # A pole is narrow too, but holds next to none of the mass.
-            centre = members.centre[some]
-            least = np.maximum(members.width[some], _NARROW * transform.rounding(centre) + 1e-300)
-            top, beside = of_members.heights(some, centre + [[0], [64]] * least)
-            poles = (top + np.log(least) < -4) & (np.abs(top - beside) < 16)
-            self.is_point[some[poles]], members.width[some[poles]] = False, least[poles]
-        self.is_exact = np.zeros(likelihood.size, bool)
-        self.is_exact |= likelihood.flat(pair.channel.is_exact(pair.split(theta)[1], rows)) > 0
-        if not pair.channel.columns["y"].domain.whole:
-            at_reading = np.isclose(transform.backward(readings.centre), self._y, 1e-9, 1e-290)
-            self.is_exact |= narrow(readings, members) & at_reading
-        self.points = (
-            self._centres if self._centres is not None else transform.backward(members.centre)
-        )
-        members.width[self.is_point] = 0
-        readings.width[readings.width == 0] = math.nan
-        readings.width[self.is_exact] = 0
-        self.integral = Integral(density, likelihood, transform, (members, readings), moments)
-
-    @property
-    def _y(self) -> Array:
-        return self.likelihood.arguments["y"]
-
-    @property
-    def _centres(self) -> Array | None:
-        centre = self.pair.source.centre
-        return self.density.arguments[centre] if centre else None
-
-    def _of_members(self) -> ModeSearch:
-        source, transform, centres = self.pair.source, self.transform, self._centres
-        search = ModeSearch(self.density, transform, is_density=True)
-        left = search.all
-        # A source's parameters are often its place and its width, which is quickly checked.
-        places, widths = [], []
-        for name, domain in source.parameters.items():
-            if name != source.centre:
-                own = np.broadcast_to(self.density.arguments[name], left.shape)
-                (widths if domain.low >= 0 else places).append(own)
-        if centres is not None:
-            guess = np.broadcast_to(transform.forward(centres), left.shape)
-            left = left[(transform.ends[0] <= guess) & (guess <= transform.ends[1])]
-            if widths:
-                left = search.try_at(left, guess[left], widths[0][left])
-            left = search.try_at(left, guess[left])
-        elif places and widths and transform.identity:
-            left = search.try_at(left, places[0], widths[0])
-        if is_built_in(source):  # all that is left is a point
-            return search
-        if (left := search.scan(left)).size:  # the density may be 0 but on a short stretch
-            theta = SimpleNamespace(**self.density.taken(left))
-            drawn = source.draw(theta, left.shape, np.random.default_rng(0))
-            search.try_at(left, transform.forward(np.asarray(drawn, float)))
-        search.mark_others()
-        return search
-
-    def _of_readings(self, rows: Rows) -> Modes:
-        transform, likelihood, channel = self.transform, self.likelihood, self.pair.channel
-        estimate, error = map(likelihood.flat, channel.rough(rows) or self._guess(rows))
-        margin = np.minimum(error, (transform.high / 2 - transform.low / 2) / 2) / 2
-        estimate = np.clip(estimate, transform.low + margin, transform.high - margin)
-        centre = np.nan_to_num(transform.forward(estimate), posinf=0, neginf=0)
-        width = np.where(error < math.inf, error / transform.slope(estimate), math.inf)
-        search = ModeSearch(likelihood, transform, is_density=False)
-        left = search.try_at(search.all, centre, width)
-        search.scan(search.try_at(left, search.modes.centre[left]))
-        if not is_built_in(channel):
-            search.mark_others()
-        return search.modes
-
-    def _guess(self, rows: Rows) -> tuple[Real, Real]:
-        """In place of `rough`: as if any other column were an error, or else an exposure."""
-        columns = self.pair.channel.columns
-        other = next((getattr(rows, name) for name in columns if name != "y"), 1.0)
-        if not columns["y"].domain.whole:
-            return rows.y, np.abs(other)
-        events = np.abs(rows.y + 0.5)
-        return events / other, np.sqrt(events) / np.abs(other)
-
-    def _special(self) -> tuple[Array, Array, Array]:
-        """Where X has only one value; that value; and the log-likelihood there."""
-        density, likelihood, support = self.density, self.likelihood, self.pair.source.support
-        members = np.arange(density.size).reshape(density.shape)
-        rows = np.arange(likelihood.size).reshape(likelihood.shape)
-        points = np.broadcast_to(self.points, density.size)[members]
-        y = np.broadcast_to(self._y, likelihood.size)[rows]
-        is_point, is_exact = self.is_point[members], self.is_exact[rows]
-        of_exact = np.where(support.excludes(y), -math.inf, density(members, np.asarray(y)))
-        read = is_exact & (~is_point | np.isfinite(of_exact))
-        found = np.where(read, of_exact, likelihood(rows, np.asarray(points)))
-        found = np.where(np.isnan(found), -math.inf, found)
-        return is_point | is_exact, np.where(read, y, points), found
-
-    def log_likelihood(self) -> Array:
-        found = self.integral.result(0)
-        if self.is_point.any() or self.is_exact.any():
-            special, _, own = self._special()
-            return np.where(special, own, found)
-        return found
-
-    def conditional(self) -> list[Piece]:
-        allowed = self.integral.result(0) > -math.inf
-        weight = 1.0 if allowed.all() else 1.0 * allowed
-        spread = Integrated(Laws(self.integral), np.asarray(self.integral.tiles.places), weight)
-        if not (self.is_point.any() or self.is_exact.any()):
-            return [spread]
-        special, at, own = self._special()
-        # A `Point` would be taken for a null.
-        return [
-            spread,
-            pieces.Normal(at, np.zeros(special.shape), 1.0 * (special & (own > -math.inf))),
-        ]
+def _flat(values: Real, like: Array) -> Array:
+    return np.broadcast_to(values, like.shape).ravel()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -19,7 +20,9 @@ class Factor:
     There is one for each element of the broadcast `arguments`.
     """
 
-    def __init__(self, formula: Callable[[Named, Array], Array], arguments: Named) -> None:
+    def __init__(
+        self, formula: Callable[[SimpleNamespace, Array], Array], arguments: Named
+    ) -> None:
         self.formula = formula
         self.shape: Shape = np.broadcast_shapes(*map(np.shape, arguments.values()))
         self.size = math.prod(self.shape)
@@ -36,9 +39,9 @@ class Factor:
         shape = np.broadcast_shapes(which.shape, x.shape)
         return values if np.shape(values) == shape else np.broadcast_to(values, shape)
 
-    def taken(self, which: Array) -> dict[str, Array]:
+    def taken(self, which: Array) -> SimpleNamespace:
         """The arguments of some of the functions."""
-        return {name: a[which] if a.ndim else a for name, a in self.arguments.items()}
+        return SimpleNamespace(**{n: a[which] if a.ndim else a for n, a in self.arguments.items()})
 
 
 class Transform:

@@ -14,7 +14,7 @@ from cmix.families.pairs.integration.factors import Factor, Transform
 from cmix.families.pairs.integration.modes import Modes
 from cmix.families.pairs.integration.tiles import Panels, tiles_of
 
-_BLOCK = 2**16  # values of the functions, or sums of their products, at a time
+_BLOCK = 2**18  # values of the functions, or sums of their products, at a time
 _MOST_ROUNDS = 400
 _MOST_PANELS = 2**14  # of one tile in one round
 _FLAT = 1e-10  # a slope of the log-density that rounding hides
@@ -123,7 +123,9 @@ class Integral:
         """The first four arguments of `add_panels`."""
         members, rows = self.tiles.members[panels.tile], self.tiles.rows[panels.tile]
         x, log_weights, noise = self._nodes(panels)
-        first = self.density(members[:, None], x[..., None]) + log_weights[..., None]
+        first = np.add(
+            self.density(members[:, None], x[..., None]), log_weights[..., None], order="C"
+        )
         second = np.array(self.likelihood(rows[:, None], x[..., None]), float, copy=None, order="C")
         if not self.transform.identity and (past := self.past_end(panels)).any():
             tails = panels.take(past)

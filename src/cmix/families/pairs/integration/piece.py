@@ -26,9 +26,9 @@ def _antiderivatives() -> Array:
 
 
 class _Sums(NamedTuple):
-    """All P panels; where each tile's start; and each product's sums below a panel, (P, 2, k · r).
+    """All P panels; where each tile's start; and each product's sums below a panel, (P, n, k · r).
 
-    The sums are its share of the mass, and that share's moment about its mean.
+    The sums are its share of the mass, and if n is 2 that share's moment about its mean.
     """
 
     panels: Panels
@@ -48,17 +48,21 @@ class Laws:
 
     @cached_property
     def _sums(self) -> _Sums:
+        return self._summed(moments=False)
+
+    def _summed(self, moments: bool) -> _Sums:
         """A second pass over the panels, which means and standard deviations do without."""
         integral, panels = self.integral, Panels.join(self.integral.panels)
-        state, done = np.zeros_like(integral.state), 0
+        state, done = np.zeros_like(integral.state[:, :, : 1 + 2 * moments]), 0
         state[:, :, 0] = -math.inf
-        below = np.empty((panels.tile.size, 2, self._per_tile))
+        below = np.empty((panels.tile.size, 1 + moments, self._per_tile))
         for some, tiles, starts in integral.blocks(panels):
             table = integral.add(some, tiles, starts, state, judged=False)[2]
             own = below[done : (done := done + len(table))]
-            masses, moments = own.reshape(len(own), 2, -1, self._rows).swapaxes(0, 1)
-            masses[...] = table[:, :, 0]
-            np.multiply(masses, table[:, :, 1] - integral.state[some.tile, :, 1], out=moments)
+            sums = own.reshape(*own.shape[:2], -1, self._rows)
+            sums[:, 0] = table[:, :, 0]
+            if moments:
+                sums[:, 1] = sums[:, 0] * (table[:, :, 1] - integral.state[some.tile, :, 1])
             accumulate(own, starts)
         return _Sums(panels, np.searchsorted(panels.tile, np.arange(len(state) + 1)), below)
 
@@ -70,8 +74,10 @@ class Laws:
         inside = (self.transform.low <= x) & (x <= self.transform.high)
         return np.where(inside & (found < math.inf), found, -math.inf)
 
-    def below(self, which: Array, x: Array) -> tuple[Array, Array]:
-        """The mass up to x, and its moment about the mean."""
+    def below(self, which: Array, x: Array, moments: bool = False) -> Array:
+        """The mass up to x; and next, if they are wanted or at hand, its moment about the mean."""
+        if moments and ("_sums" not in vars(self) or self._sums.below.shape[1] == 1):
+            self._sums = self._summed(moments)
         sums, transform = self._sums, self.transform
         u = transform.forward(np.clip(x, transform.low, transform.high))
         shape = np.broadcast_shapes(which.shape, u.shape)
@@ -86,12 +92,13 @@ class Laws:
         if transform.bounded[1]:
             last = high > self.integral.ends[sums.panels.tile[panel], 1]
             places[last & (u < math.inf)] = -1
-        found = self._within(which, panel, places)
-        first = panel * (2 * self._per_tile) + which % self._per_tile
-        mass = (found[0] + sums.below.take(first)).clip(0, 1)
-        moment = found[1] + sums.below.take(first + self._per_tile)
-        mass[beyond := (places == 1) & (u > high)], moment[beyond] = 1, 0
-        return mass.reshape(shape), moment.reshape(shape)
+        count, per_tile = sums.below.shape[1:]
+        found = self._within(which, panel, places)[:count]
+        first = panel * (count * per_tile) + which % per_tile
+        found += sums.below.take(first + per_tile * np.arange(count)[:, None])
+        found[0].clip(0, 1, out=found[0])
+        found[:, (places == 1) & (u > high)] = np.array([[1], [0]])[:count]
+        return found.reshape(count, *shape)
 
     def _within(self, which: Array, panel: Array, places: Array) -> Array:
         """The mass and the moment of each law from the start of a panel to a place in [−1, 1]."""
@@ -159,9 +166,11 @@ class Integrated(Surveyed):
         return self.laws.sd[self.which]
 
     def survey(self, x: Real) -> Iterator[Array]:
-        cdf, moment = self.laws.below(self.which, np.asarray(x, float))
-        yield cdf
+        x = np.asarray(x, float)
+        found = self.laws.below(self.which, x)
+        yield found[0]
         yield np.exp(self.log_density(x))
+        cdf, moment = found if len(found) > 1 else self.laws.below(self.which, x, moments=True)
         yield np.maximum((x - self.mean()) * cdf - moment, 0)
 
     def sf(self, x: Real) -> Array:

@@ -120,7 +120,7 @@ def _around_modes(modes: tuple[Modes, Modes], members: Array, rows: Array) -> Ar
     peaked = (channel.width > 0) & (channel.width < math.inf)
     centres = np.hstack([of_members, np.where(peaked, channel.centre, math.nan)[rows]])
     low, high = np.fmin.reduce(centres, axis=1), np.fmax.reduce(centres, axis=1)
-    return np.nan_to_num(np.column_stack([low, high])) + [-_DEEPEST, _DEEPEST]
+    return np.nan_to_num(np.column_stack([low, high])) + np.array([-_DEEPEST, _DEEPEST])
 
 
 def _steps(modes: Modes) -> Array:
