@@ -130,7 +130,7 @@ class Problem:
 
     def statistic(self, length: int) -> Statistic | None:
         """What can stand for the readings of a sequence; None if they must all be drawn."""
-        if callable(self.method) or self.readings is None:
+        if callable(self.method) or self.readings is None or self.family.engine != "members":
             return None
         if self.poisson:
             return Sums(self.truth, length, self.readings)

@@ -13,6 +13,7 @@ from cmix._decision.averaging import Members
 from cmix._decision.losses import Matrix
 from cmix._fit.calls import denoise, fit
 from cmix._fit.joint import Paired
+from cmix._fit.misfit import unchecked
 from cmix._studies import interruptible
 from cmix._typing import Array
 from cmix.domains import letters
@@ -26,6 +27,7 @@ _BATCH = 2**17  # positions at a time
 _LISTED = 2**10  # the most readings at which the oracle is worked out beforehand
 
 
+@unchecked()
 def sample(problem: Problem, length: int, rng: np.random.Generator, runs: int) -> Array:
     """Each run's regret and the oracle's loss, per component, as (2, runs)."""
     step = 1 if callable(problem.method) else max(1, _BATCH // length)
