@@ -26,9 +26,8 @@ def starting_points(pair: Pair, summary: Summary) -> Sequence[Mapping[str, float
         if not (used := (errors < math.inf) & (counts > 0)).any():
             return ()
         guess = _matched(pair.source, *_moments(counts[used], estimates[used], errors[used]))
-    sound = {name: float(value) for name, value in guess.items() if math.isfinite(value)}
-    free = {name: value for name, value in sound.items() if name in pair.priors}
-    return [free] if free and len(sound) == len(guess) and len(free) == len(pair.priors) else ()
+    free = {name: float(value) for name, value in guess.items() if name in pair.priors}
+    return [free] if free and all(map(math.isfinite, free.values())) else ()
 
 
 def _moments(counts: Array, estimates: Array, errors: Array) -> tuple[np.float64, np.float64]:

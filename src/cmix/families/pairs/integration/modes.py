@@ -8,7 +8,8 @@ import numpy as np
 from cmix._typing import Array, Real
 from cmix.families.pairs.integration.factors import Factor, Transform
 
-_PROBES = np.array([0, -1, 1, -1 / 64, 1 / 64])[:, None]
+_PROBES = np.array([0, -1, 1, -1 / 64, 1 / 64, -9, -40, 9, 40])[:, None]
+_DEPTH = 34  # a fall of the logarithm past which a function needs no panels of its own
 _RUNGS = np.arange(1, 11)[:, None] / 11
 _ZOOM = np.linspace(0, 1, 17)[:, None]
 _OUTWARD = 1.5 ** np.arange(48)[:, None]  # in widths; a normal law's logarithm leads no further
@@ -27,11 +28,13 @@ class Modes(NamedTuple):
         width: About its standard deviation there; inf if it is flat, and NaN if it is 0 all over.
         marks: Where a panel must end, (size, 3): at a kink in the mode, and at the farthest other
             mode on each side. NaN where there is none.
+        extent: How far below and above `centre` it is negligible, (size, 2); inf for a heavy tail.
     """
 
     centre: Array
     width: Array
     marks: Array
+    extent: Array
 
 
 class ModeSearch:
@@ -43,7 +46,8 @@ class ModeSearch:
     def __init__(self, factor: Factor, transform: Transform, is_density: bool) -> None:
         self.factor, self.transform, self.is_density = factor, transform, is_density
         size = factor.size
-        self.modes = Modes(np.zeros(size), np.full(size, math.nan), np.full((size, 3), math.nan))
+        unknown = np.full(size, math.nan), np.full((size, 3), math.nan)
+        self.modes = Modes(np.zeros(size), *unknown, np.full((size, 2), math.inf))
         self.all = np.arange(size)
 
     def heights(self, which: Array, u: Array) -> Array:
@@ -89,6 +93,7 @@ class ModeSearch:
                 last = len(rises) - rises[::-1, some].argmax(axis=0)
                 around = np.sort(grid[last + np.array([[-1], [0], [1]]), some], axis=0)
                 self.modes.marks[which[some], side] = self._zoom(which[some], around)
+                self.modes.extent[which[some], side - 1] = math.inf
                 found = True
         return found
 
@@ -105,6 +110,8 @@ class ModeSearch:
         self.modes.width[which] = np.where(good, np.where(step == 0, 0, widths), math.nan)
         kinked = good & (falls[2] + falls[3] >= (most + least) / 256) & (least > 0.01)
         self.modes.marks[which, 0] = np.where(kinked, centre, math.nan)
+        extent = np.where(falls[4::2] > _DEPTH, 9, np.where(falls[5::2] > _DEPTH, 40, math.inf))
+        self.modes.extent[which] = np.where(good & (step > 0), extent * step, math.inf).T
         return which[~good]
 
     def _widths(self, which: Array, of_sides: np.ufunc = np.minimum) -> Array:

@@ -17,6 +17,7 @@ from cmix.families.pairs.integration.modes import Modes
 _STEP = 3.0  # standard deviations, about, in a panel next to a mode
 _NEAR = np.arange(-2.0, 3)
 _REACH = 4  # steps past the outermost modes
+_FAR = 8
 _MOST_LEVELS = 64
 _FARTHEST = 1e40  # times a tile's first span: how far a tail is followed along the whole line
 _DEEPEST = 300  # the same towards an end of the support, in e-folds past the modes
@@ -110,7 +111,16 @@ def _reach(modes: tuple[Modes, Modes], steps: list[Array], functions: tuple[Arra
         widest.append(np.fmax.reduce(step[which], axis=1))
     step = np.fmin(*widest)
     low, high = np.floor(np.fmin(*lows) / step) - _REACH, np.ceil(np.fmax(*highs) / step) + _REACH
-    return np.where(np.isnan(step), [[-1.0], [1.0]], np.array([low, high]) * step).T
+    reach = np.where(np.isnan(step), [[-1.0], [1.0]], np.array([low, high]) * step)
+    # Far narrower functions with light tails confine the product, wherever the others' modes are.
+    for own, other in ((0, 1), (1, 0)):
+        far_narrower = _FAR * widest[own] <= np.fmin.reduce(steps[other][functions[other]], axis=1)
+        if far_narrower.any():
+            centre, extent = (a[functions[own]] for a in (modes[own].centre, modes[own].extent))
+            low, high = centre - extent[..., 0], centre + extent[..., 1]
+            bounds = np.array([low.min(axis=1), high.max(axis=1)])
+            reach = np.where(far_narrower & np.isfinite(bounds).all(axis=0), bounds, reach)
+    return reach.T
 
 
 def _around_modes(modes: tuple[Modes, Modes], members: Array, rows: Array) -> Array:
@@ -139,11 +149,15 @@ def _points(modes: tuple[Modes, Modes], steps: list[Array]) -> list[Array]:
     found = []
     for own, step in zip(modes, steps, strict=True):
         levels = np.fmin(np.fmax(np.log2(span / np.fmin.reduce(step)) / 2, 1), _MOST_LEVELS)
-        wide = 4.0 ** np.arange(1, int(levels) + 1)
-        widths = step[:, None] * np.concatenate([np.ones(_NEAR.size), wide, wide])
-        offsets = np.concatenate([_NEAR, np.repeat([-1.0, 1], wide.size)])
-        grid = (np.rint(own.centre[:, None] / widths) + offsets) * widths
-        found.append(np.column_stack([own.marks, grid]))
+        wide = step[:, None] * 4.0 ** np.arange(int(levels) + 1)
+        centre, near = own.centre[:, None], step[:, None]
+        parts = [own.marks, (np.rint(centre / near) + _NEAR) * near]
+        for side, sign in enumerate((-1, 1)):
+            ladder = (np.rint(centre / wide) + sign) * wide
+            ladder[:, 0] += sign * step
+            needed = sign * (ladder[:, :-1] - centre) < own.extent[:, side, None]
+            parts.append(np.where(needed, ladder[:, 1:], math.nan))
+        found.append(np.hstack(parts))
     return found
 
 
