@@ -1,4 +1,4 @@
-"""A scikit-learn transformer."""
+"""A transformer that denoises columns of readings."""
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,8 +25,6 @@ if TYPE_CHECKING:
 
 _base = require("sklearn.base", "sklearn")
 _validation = require("sklearn.utils.validation", "sklearn")
-
-__all__ = ["Denoiser"]
 
 _PER_POSITION = {"se": None, "exposure": None, "trials": None}
 

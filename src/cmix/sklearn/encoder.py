@@ -1,0 +1,220 @@
+"""A transformer that replaces each category by its shrunken mean target."""
+
+from typing import TYPE_CHECKING, Literal, Self, get_args
+
+import numpy as np
+
+from cmix._fit.calls import denoise
+from cmix._fit.misfit import unchecked
+from cmix._optional import require
+from cmix._typing import Array
+from cmix.families.beta_binomial import BetaBinomial
+from cmix.families.gamma_poisson import GammaPoisson
+from cmix.families.normal_means import NormalMeans
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+    from sklearn.utils import Tags
+
+_base = require("sklearn.base", "sklearn")
+_preprocessing = require("sklearn.preprocessing", "sklearn")
+_selection = require("sklearn.model_selection", "sklearn")
+_validation = require("sklearn.utils.validation", "sklearn")
+
+TargetType = Literal["auto", "binary", "multiclass", "count", "continuous"]
+
+_POISSON_LIKE = 1.25  # the most variance within categories, over the mean
+
+
+class ShrinkageEncoder(_base.TransformerMixin, _base.BaseEstimator):  # type: ignore[name-defined]
+    """Replaces each category by the posterior mean of the target in it, as `TargetEncoder` does.
+
+    Each column learns how much its categories really differ, so there is no smoothing to tune.
+    `fit_transform` encodes each row from the other folds, and so differs from `fit` and then
+    `transform`. A missing value is a category, and an unseen one gets the mean target.
+
+    Args:
+        categories: `"auto"`, or each column's categories.
+        target_type: With `"auto"`, two values are `"binary"`, other text is `"multiclass"`, whole
+            numbers from 0 are a `"count"`, and the rest are `"continuous"`. Classes that are
+            numbers need `"multiclass"`, which gives a column for each.
+        cv: The number of folds, or a splitter whose test sets part the rows.
+        shuffle: Whether rows are shuffled before they are cut into folds.
+        random_state: The seed of that shuffle.
+
+    Attributes:
+        categories_: Each column's categories.
+        encodings_: For each output column, the value of each category.
+        target_type_: The type that was used.
+        target_mean_: The mean target; one for each class if `"multiclass"`.
+        classes_: The classes, or None.
+    """
+
+    def __init__(
+        self,
+        categories: "Literal['auto'] | list[ArrayLike]" = "auto",
+        target_type: TargetType = "auto",
+        cv: object = 5,
+        shuffle: bool = True,
+        random_state: "int | np.random.RandomState | None" = None,
+    ) -> None:
+        self.categories, self.target_type = categories, target_type
+        self.cv, self.shuffle, self.random_state = cv, shuffle, random_state
+
+    def fit(self, X: "ArrayLike", y: "ArrayLike") -> Self:
+        """Learns each category's value from all the rows."""
+        self._fit(X, y)
+        return self
+
+    def transform(self, X: "ArrayLike") -> Array:
+        """The values of the rows' categories."""
+        _validation.check_is_fitted(self)
+        means = np.atleast_1d(self.target_mean_)
+        codes = self._coded(X).repeat(means.size, axis=0)
+        _validation.validate_data(self, X, reset=False, skip_check_array=True)
+        tables = map(np.append, self.encodings_, np.tile(means, self.n_features_in_))
+        return np.column_stack([table[own] for table, own in zip(tables, codes, strict=True)])
+
+    def fit_transform(self, X: "ArrayLike", y: "ArrayLike") -> Array:
+        """Fits, and encodes each row by the folds that it is not in, so that no target leaks."""
+        codes, targets = self._fit(X, y)
+        folds = self._folds(targets)
+        rest = np.arange(folds.max() + 1)[:, None] != np.arange(folds.max() + 1)
+        columns = []
+        for own, categories in zip(codes, self.categories_, strict=True):
+            for target in targets:
+                sums = _sums(own, categories.size, target, folds)
+                tables = np.array(
+                    [self._table(sums[:, others].sum(axis=1), target) for others in rest]
+                )
+                columns.append(tables[folds, own])
+        return np.column_stack(columns)
+
+    def get_feature_names_out(self, input_features: "ArrayLike | None" = None) -> Array:
+        """The columns' names; with `"multiclass"`, each followed by each class."""
+        _validation.check_is_fitted(self)
+        names = _base.OneToOneFeatureMixin.get_feature_names_out(self, input_features)
+        if self.classes_ is None or self.target_type_ == "binary":
+            return names
+        return np.array([f"{name}_{label}" for name in names for label in self.classes_], object)
+
+    def _fit(self, X: "ArrayLike", y: "ArrayLike") -> tuple[Array, Array]:
+        """Returns each column's codes, −1 for none, and the targets whose means are encoded."""
+        _validation.validate_data(self, X, y, skip_check_array=True)
+        _validation.check_consistent_length(X, y)
+        self._codes = _preprocessing.OrdinalEncoder(
+            categories=self.categories,
+            handle_unknown="use_encoded_value",
+            unknown_value=-1,
+        ).set_output(transform="default")
+        self.categories_ = self._codes.fit(X).categories_
+        codes, targets = self._coded(X), self._targets(y)
+        means = targets.mean(axis=1)
+        self.target_mean_ = means if self.target_type_ == "multiclass" else means[0]
+        self.encodings_ = [
+            self._table(_sums(own, categories.size, target, 0)[:, 0], target)[:-1]
+            for own, categories in zip(codes, self.categories_, strict=True)
+            for target in targets
+        ]
+        return codes, targets
+
+    def _coded(self, X: "ArrayLike") -> Array:
+        codes = self._codes.transform(X).T
+        missing = np.array([categories.size - 1 for categories in self.categories_])  # comes last
+        return np.where(np.isnan(codes), missing[:, None], codes).astype(np.intp)
+
+    def _targets(self, y: "ArrayLike") -> Array:
+        kind = self.target_type
+        if kind not in get_args(TargetType):
+            raise ValueError(f"target_type={kind!r} is unknown; use one of {get_args(TargetType)}")
+        values = _validation.column_or_1d(y, warn=True)
+        if values.dtype.kind == "O":
+            values = np.array(values.tolist())
+        _validation.assert_all_finite(values, input_name="y")
+        text = values.dtype.kind not in "biuf"
+        ends = values[[values.argmin(), values.argmax()]]
+        two = bool(((values == ends[0]) | (values == ends[1])).all())
+        counts = not text and ends[0] >= 0 and not (values % 1).any()
+        if kind == "auto":
+            classes = two and (text or not (ends % 1).any()) and ends[0] != ends[1]
+            kind = (
+                "binary"
+                if classes
+                else "multiclass"
+                if text
+                else "count"
+                if counts
+                else "continuous"
+            )
+        if not {"binary": two, "count": counts, "continuous": not text}.get(kind, True):
+            raise ValueError(f'y is no target of the type {kind!r}; use target_type="auto"')
+        self.target_type_, self.classes_ = kind, None
+        if kind in ("count", "continuous"):
+            return values.astype(float)[None]
+        self.classes_ = np.unique(ends if kind == "binary" else values)
+        return 1.0 * (values == self.classes_[-1 if kind == "binary" else 0 :, None])
+
+    def _folds(self, targets: Array) -> Array:
+        """The fold of each row."""
+        size, splitter = targets.shape[1], self.cv
+        labels = np.arange(1, len(targets) + 1) @ targets
+        if isinstance(splitter, int | np.integer):
+            kind = _selection.KFold if self.classes_ is None else _selection.StratifiedKFold
+            seed = self.random_state if self.shuffle else None
+            splitter = kind(splitter, shuffle=self.shuffle, random_state=seed)
+        tests = [test for _, test in _selection.check_cv(splitter).split(labels, labels)]
+        if len(tests) < 2 or not (np.bincount(np.concatenate(tests), minlength=size) == 1).all():
+            raise ValueError(
+                "cv must put each row in exactly one of several test sets, as KFold does"
+            )
+        folds = np.empty(size, np.intp)
+        for fold, test in enumerate(tests):
+            folds[test] = fold
+        return folds
+
+    @unchecked()
+    def _table(self, sums: Array, target: Array) -> Array:
+        """From `_sums` over some rows: each category's value, and last that of an unseen one."""
+        sizes, deviations, squares = sums
+        mean, seen = target[0] + deviations.sum() / sizes.sum(), sizes > 0
+        table, seen[-1] = np.full(sizes.size, mean), False
+        variance = squares.sum() / sizes.sum() - (mean - target[0]) ** 2
+        if sizes[seen].max(initial=0) < 2 or not variance > 0:  # then nothing shows a difference
+            return table
+        sizes, deviations, squares = sums[:, seen]
+        totals = deviations + target[0] * sizes
+        # One more degree of freedom at the overall variance keeps few repeats from ruling.
+        scatters = np.maximum(squares - deviations**2 / sizes, 0)
+        within = (scatters.sum() + variance) / (sizes.sum() - sizes.size + 1)
+        if self.classes_ is not None:
+            table[seen] = denoise(totals, BetaBinomial(), trials=sizes)
+        elif self.target_type_ == "count" and _like_poisson(sizes, totals, scatters):
+            table[seen] = denoise(totals, GammaPoisson(), exposure=sizes)
+        else:
+            table[seen] = denoise(totals / sizes, NormalMeans(noise=1), se=np.sqrt(within / sizes))
+        return table
+
+    def __sklearn_tags__(self) -> "Tags":
+        tags = super().__sklearn_tags__()
+        # `categorical` would make scikit-learn's checks demand that cross-fitting change nothing.
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.target_tags.required = True
+        return tags
+
+
+def _like_poisson(sizes: Array, totals: Array, scatters: Array) -> bool:
+    """Whether Pearson's statistic within the categories is about what Poisson counts give."""
+    some = totals > 0
+    spare = (sizes[some] - 1).sum()
+    return bool(0 < (scatters * sizes / np.maximum(totals, 1)).sum() <= _POISSON_LIKE * spare)
+
+
+def _sums(codes: Array, categories: int, target: Array, folds: Array | int) -> Array:
+    """By fold and category: the rows, and the sums of their targets and of their squares.
+
+    Targets count from the first, so that squares do not cancel. Rows of no category come last.
+    """
+    width, deviations = categories + 1, target - target[0]
+    cells, size = folds * width + codes % width, (np.max(folds) + 1) * width
+    sums = [np.bincount(cells, weights, size) for weights in (None, deviations, deviations**2)]
+    return np.reshape(sums, (3, -1, width))
