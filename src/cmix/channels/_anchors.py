@@ -9,9 +9,7 @@ from cmix._data.moments import root_mean_square, spread_about
 from cmix._data.summaries import Summary
 from cmix._priors.anchor import Anchor
 from cmix._typing import Array
-from cmix.domains import (
-    Domain,
-)
+from cmix.domains import Domain
 
 _VAGUE = 8  # times the spread that the other readings show
 _PRECISE = 2  # the rank of the third reading: fewer show no spread
@@ -100,12 +98,16 @@ def _repeated_exactly(
     return float(values[0]) if repeated else None
 
 
-def resolution(summary: Summary) -> float:
-    """If readings tie, the least gap between two that differ, to which they may be rounded."""
-    y = np.sort(summary.column("y"))
+def resolution(summary: Summary, levels: Array | tuple[()] = ()) -> float:
+    """If readings tie, the least gap between two that differ, to which they may be rounded.
+
+    Any `levels` count as further readings.
+    """
+    y = np.concatenate([summary.column("y"), levels])
+    y.sort()
     gaps = np.diff(y)
     apart = gaps > 1e-12 * np.abs(y[1:])
-    tied = not apart.all() or summary.size.item() > y.size
+    tied = not apart.all() or summary.size.item() + len(levels) > y.size
     return float(gaps[apart].min()) if tied and apart.any() else 0.0
 
 

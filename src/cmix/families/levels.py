@@ -16,11 +16,12 @@ from cmix._data.moments import root_mean_square, sample_of
 from cmix._data.summaries import Summary
 from cmix._inference.members import Box
 from cmix._priors import UNKNOWN
+from cmix._priors.anchor import at_least
 from cmix._priors.continuous import LogNormal
 from cmix._priors.parametrised import Value
 from cmix._priors.simplex import Dirichlet, Listed, simplex_prior
 from cmix._typing import Array, Generator, Real, Rows, Shape, Theta
-from cmix.channels._anchors import informative
+from cmix.channels._anchors import informative, resolution
 from cmix.domains import NON_NEGATIVE, PROBABILITIES
 from cmix.families.base import Family
 from cmix.pieces import Atoms, Piece
@@ -39,7 +40,8 @@ class Levels(Family):
     """X is one of `levels`, and the reading is X + N(0, (noise · se)²).
 
     The per-position `se` defaults to 1. UNKNOWN gives `probabilities` a uniform prior, and `noise`
-    a log-normal with σ = 1 about the readings' rms distance from their nearest levels.
+    a log-normal with σ = 1 about the readings' rms distance from their nearest levels. If readings
+    tie they may be rounded, so that prior starts at the rounding's standard deviation.
 
     Args:
         levels: The values of X. The columns of an array loss follow their order.
@@ -90,12 +92,13 @@ class Levels(Family):
         return straight((low + high) / 2, (high - low) / 12 or 1.0, "se")
 
     def default_priors(self, summary: Summary) -> Mapping[str, object]:
-        return {
-            "probabilities": Dirichlet((1.0,) * self.levels.size),
-            "noise": LogNormal(self._noise_guess(summary), 1.0)
-            if "noise" in self.unknown
-            else None,
-        }
+        priors: dict[str, object] = {"probabilities": Dirichlet((1.0,) * self.levels.size)}
+        if "noise" in self.unknown:
+            least = self._rounding_error(summary)
+            priors["noise"] = at_least(
+                least, LogNormal(max(self._noise_guess(summary), least), 1.0)
+            )
+        return priors
 
     def modes(self, summary: Summary) -> Sequence[Mapping[str, float]]:
         sample = informative(sample_of(summary))
@@ -124,6 +127,14 @@ class Levels(Family):
         distances /= np.where(se > 0, se, np.inf)
         width = np.ptp(self.levels.astype(float)) / 10 or 1.0
         return root_mean_square(summary, distances) or width / (summary.mean_of("se") or 1)
+
+    def _rounding_error(self, summary: Summary) -> float:
+        """The sd of any rounding, in units of `se`. Readings on the levels would let noise be 0."""
+        sample = informative(sample_of(summary))
+        if not (inexact := sample.column("se") > 0).any():
+            return 0.0
+        sample = sample.where(inexact)
+        return resolution(sample, self.levels) / 12**0.5 / float(np.median(sample.column("se")))
 
     def _distances(self, y: Array) -> Array:
         if self.levels.size > _FEW_LEVELS:
