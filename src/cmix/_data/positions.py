@@ -140,6 +140,10 @@ class Positions:
         other.container = container
         return other
 
+    def in_memory(self) -> "Positions":
+        """These positions, computed if they are lazy."""
+        return self
+
     def with_clean(self, x: object) -> "Positions":
         """These positions, with the user's clean values as the column `x`."""
         clean = self.beside("x", x, widen=False)[0]

@@ -71,7 +71,8 @@ def inferences(
 
 def of_members(inference: Inference) -> Mixture | None:
     """The inference, if its members alone give X's law at each row."""
-    return cast(Mixture, inference) if inference.family.engine == "members" else None
+    plain = isinstance(inference, Mixture) and inference.family.engine == "members"
+    return cast(Mixture, inference) if plain else None
 
 
 def singles(groups: Iterable[tuple[slice, Some]]) -> Iterator[Some]:

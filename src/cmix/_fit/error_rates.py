@@ -40,6 +40,17 @@ def sign_rules(weighed: Groups) -> list[tuple[slice, Rule]]:
     ]
 
 
+def qvalues(null: Array) -> Array:
+    """The least `fdr` at which each position is a discovery, from null probabilities, (B, n)."""
+    order = np.argsort(null, axis=1)
+    ranked = np.take_along_axis(null, order, axis=1)
+    rates = ranked.cumsum(axis=1) / np.arange(1, null.shape[1] + 1)
+    rates[:, :-1][ranked[:, :-1] == ranked[:, 1:]] = np.nan  # equal ones are taken together
+    found = np.empty(null.shape)
+    np.put_along_axis(found, order, np.fmin.accumulate(rates[:, ::-1], axis=1)[:, ::-1], axis=1)
+    return found
+
+
 def has_null(inference: Weighed) -> bool:
     """Whether X is exactly one value with a probability of its own."""
     if (mixture := of_members(inference)) is None:

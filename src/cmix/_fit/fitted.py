@@ -1,11 +1,9 @@
 """A family's members, weighted by readings."""
 
-import copyreg
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
-from types import MethodType
-from typing import TYPE_CHECKING, Any, Literal, cast, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 
@@ -20,20 +18,20 @@ from cmix._errors import Impossible
 from cmix._fit import blame, joint, record, shortcut
 from cmix._fit.engines import Groups, of_members, singles
 from cmix._fit.models import without_blanks
-from cmix._fit.parameters import ParameterPosterior, describe
+from cmix._fit.parameters import ParameterPosterior
 from cmix._fit.posterior import Posterior
 from cmix._fit.result_types import Readings
 from cmix._fit.steps import chunked, estimate, read, weigh
 from cmix._mixture.mixture import Mixture
 from cmix._mixture.rule import Rule
-from cmix._stored import Fields, Reduced, Stored
-from cmix._stored import record as stored_record
+from cmix._stored import Fields, Stored
 from cmix._typing import Array, Real
 from cmix.families.base import Family
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+    from cmix._fit.source import SourceLaw
     from cmix.diagnostics import Diagnosis
 
 
@@ -172,19 +170,42 @@ class Fit(Stored):
 
         The result prints in plain words. `level` is the confidence of its `regret_bound`.
         """
-        from cmix.diagnostics import diagnose
+        from cmix._information.advice import wider_call
+        from cmix.diagnostics.diagnosis import diagnose
+        from cmix.diagnostics.learnt import Learnt
 
-        loss, level = as_loss(loss, self._declared), check_level("level", level)
-        return diagnose(singles(self._mixtures), self._batch_shape, loss, level)
+        family, shape = self._declared, self._batch_shape
+        loss, level = as_loss(loss, family), check_level("level", level)
+        if family.engine not in ("members", "flexible"):
+            raise ValueError(
+                "diagnose needs X that are independent and alike, and this fit's are not; compare "
+                "the log_evidence of rival fits instead"
+            )
+        fits = (
+            of_members(one) or Learnt(one, (self[index] if shape else self).source().sample)
+            for index, one in zip(np.ndindex(shape), singles(self._mixtures), strict=True)
+        )
+        return diagnose(fits, shape, loss, level, wider_call(family, self._summary.rows))
 
     def parameter(self, name: str) -> ParameterPosterior:
-        """One parameter's posterior, with `mean()`, `std()` and `interval(level)`."""
-        mixtures = self._with_members("parameters")
+        """One parameter's posterior, with `mean`, `std`, `cdf`, `ppf` and `interval`."""
+        if not all(hasattr(inference, "marginal") for _, inference in self._mixtures):
+            self._with_members("parameters")
         if name not in self._declared.parameters:
             names = ", ".join(self._declared.parameters)
             raise ValueError(f"name={name!r} is no parameter of this family; use one of {names}")
-        weighed = [mixture for _, mixture in mixtures]
-        return ParameterPosterior(name, weighed, self._batch_shape, self._labelled)
+        return ParameterPosterior(self, name)
+
+    @np.errstate(all="ignore")
+    def source(self, **per_position: object) -> "SourceLaw":
+        """The law of a new X, whose `interval` is the prediction interval.
+
+        Args:
+            **per_position: Any data that X's law depends on, such as `covariates`.
+        """
+        from cmix._fit.source import SourceLaw
+
+        return SourceLaw(self, per_position)
 
     @property
     def family(self) -> Family:
@@ -365,21 +386,14 @@ class Fit(Stored):
         self.__setattr__(name, None)
 
     def __repr__(self) -> str:
-        if self._batch_shape:
-            return (
-                f"Fit of {self.family!r}\n  {self.method}, on slices of shape {self._batch_shape}"
-            )
-        lines = [f"Fit of {self.family!r}", f"  {self._summary.size.item():,.0f} positions"]
-        if not isinstance(self._mixtures[0][1], Mixture):
-            return "\n".join(lines)
-        if self.method == "plugin":
-            lines[1] += f"; plug-in, log-likelihood {self.log_likelihood:.6g}"
-        else:
-            lines[1] += f"; mixture of {self.weights.size:,} members"
-            lines[1] += f", log evidence {self.log_evidence:.6g}"
-        for name in self._declared.free:
-            lines.append(f"  {name} = {describe(self, name)}")
-        return "\n".join(lines)
+        from cmix._fit import printing
+
+        return printing.fit_as_text(self)
+
+    def _repr_html_(self) -> str:
+        from cmix._fit import printing
+
+        return printing.fit_as_html(self)
 
 
 def posterior_at(fit: Fit, positions: Positions) -> Posterior[Any]:
@@ -411,17 +425,3 @@ def restored_without_fit(family: Family, groups: list[Fields], positions: Fields
     labels = None if axis is None else readings.slice_labels()
     fit = Fit(family, method, tol, axis, shape, required, summary, weighed, labels)
     return posterior_at(fit, readings)
-
-
-def restored_parameter(fit: Fit, name: str) -> ParameterPosterior:
-    """The parameter's posterior of a stored record."""
-    return fit.parameter(name)
-
-
-def _parameter_record(law: ParameterPosterior) -> Reduced:
-    return stored_record(
-        "ParameterPosterior", fit=cast(MethodType, law._labelled).__self__, name=law._name
-    )
-
-
-copyreg.pickle(ParameterPosterior, _parameter_record)

@@ -37,17 +37,15 @@ def watched(
     family: Family, groups: Iterable[tuple[slice, Weighed]], summary: Summary, positions: Positions
 ) -> Iterator[tuple[slice, Weighed]]:
     """The same groups. Any warning comes before the last, and so before a result is written."""
-    families: list[Family] = []
     members: list[Named] = []
     readings, watching = positions.readings, _watching.get()
     if family.tabulates and type(readings) is Counts:
         watching &= not are_ordinary(family, readings.low, readings.high, summary)
     for slices, inference in groups:
         if watching and (mixture := of_members(inference)):
-            families += [mixture.family] * (slices.stop - slices.start)
             members.append(outliers.likeliest(mixture))
             if slices.stop == summary.batch:
-                _check(families, members, summary, positions)
+                _check(family, mixture.family, members, summary, positions)
         yield slices, inference
 
 
@@ -56,11 +54,7 @@ def are_ordinary(family: Family, low: float, high: float, summary: Summary) -> b
 
     That is all the checking that the quickest calls can afford.
     """
-    if (
-        family.known
-        or not family.priors
-        or not all(prior.size == math.inf for prior in family.priors.values())
-    ):
+    if family.known or {prior.size for prior in family.priors.values()} != {math.inf}:
         return False
     if summary.batch == 1:
         size = summary.size.item()
@@ -68,9 +62,11 @@ def are_ordinary(family: Family, low: float, high: float, summary: Summary) -> b
     else:
         means, size = summary.total / summary.size, summary.size.sum()
         least, most = means.min(), means.max()
-    return least > 0 and all(
-        count * math.log(mean) - mean - math.lgamma(count + 1) + math.log(size) > -outliers.LOG_ODDS
-        for count, mean in ((high, least), (low, most))
+    bar = -outliers.LOG_ODDS - math.log(size or 1)
+    return (
+        least > 0
+        and high * math.log(least) - least - math.lgamma(high + 1) > bar
+        and low * math.log(most) - most - math.lgamma(low + 1) > bar
     )
 
 
@@ -83,9 +79,9 @@ def are_plausible(family: Family, posterior: Weights, rows: Named, size: int) ->
 
 
 def _check(
-    families: list[Family], members: list[Named], summary: Summary, positions: Positions
+    declared: Family, family: Family, members: list[Named], summary: Summary, positions: Positions
 ) -> None:
-    family, best = families[0], members[0]
+    best = members[0]
     if not summary.size.any() or (family.replicates and not family.separate(summary.rows)):
         return
     if len(members) > 1:
@@ -94,7 +90,7 @@ def _check(
         best = {name: np.concatenate([each[name] for each in members]) for name in best}
     found = None
     with suppress(ConvergenceError, NotImplementedError):  # a user's family may not draw
-        found = outliers.find(families, best, summary, positions.readings)
+        found = outliers.find(declared, family, best, summary, positions.readings)
     reading = found and positions.with_row(*found)
     if not (found and reading):  # then it came with an earlier call
         return

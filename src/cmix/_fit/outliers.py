@@ -8,7 +8,7 @@ without it, and the ratio of their evidence to their likelihood multiplies its o
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -26,6 +26,7 @@ from cmix.families.base import Family
 LOG_ODDS = math.log(1e4)  # 1 / α
 _ALL_ROWS = 256  # up to so many of a sequence are all scored
 _CAN_HIDE = 1024  # rows; among more, one reading cannot stretch the fit enough
+_FEW = 6  # readings
 _SUSPECTS = 3
 _DRAWS = 32
 
@@ -53,10 +54,9 @@ def likeliest(mixture: Mixture) -> Named:
 
 
 def find(
-    families: Sequence[Family], members: Named, summary: Summary, readings: Readings
+    declared: Family, family: Family, members: Named, summary: Summary, readings: Readings
 ) -> Outlier | None:
-    """An outlier among B sequences, each with its resolved family and its likeliest member."""
-    family = families[0]
+    """An outlier among B sequences, each with its likeliest member. `family` has no UNKNOWN."""
     bar = LOG_ODDS + math.log(summary.size.sum())
     for sequence, row in _far_out(family, members, summary, readings, bar):
         member = pick(members, slice(sequence, sequence + 1))
@@ -70,7 +70,9 @@ def find(
         row = {name: float(alone.column(name)[place]) for name in alone.rows}
         others = alone.where((np.arange(alone.counts.size) != place) & (alone.counts[0] > 0))
         try:
-            refit = Mixture(families[sequence], others, "mixture", 1e-2)
+            # Default priors that are anchored on very few readings would flatter them.
+            anchor = others if others.size.item() >= _FEW else alone.where(alone.counts[0] > 0)
+            refit = Mixture(declared.resolved(anchor), others, "mixture", 1e-2)
         except (ValueError, ConvergenceError):
             continue
         member = pick(members, one)

@@ -1,18 +1,20 @@
 """One parameter's posterior under a fit."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
+from cmix._data.containers import as_numbers
 from cmix._decision.laws.table import Table
 from cmix._decision.losses import check_level
+from cmix._display import rounded
+from cmix._fit.engines import Weighed, singles
 from cmix._inference import integrator
-from cmix._inference.members import QUADRATURE_TOL
 from cmix._mixture.mixture import Mixture
 from cmix._priors import Continuous
-from cmix._typing import Array
+from cmix._stored import Reduced, record
+from cmix._typing import Array, Real
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -20,116 +22,138 @@ if TYPE_CHECKING:
     from cmix._fit.fitted import Fit
 
 
+class Marginal(Protocol):
+    """One sequence's posterior of a parameter. A vector's entries are on a first axis."""
+
+    def mean(self) -> Real: ...
+
+    def std(self) -> Real: ...
+
+    def cdf(self, x: Array) -> Array: ...
+
+    def ppf(self, q: Array) -> Array: ...
+
+
+def marginal_of(inference: Weighed, name: str, tol: float | None = None) -> Marginal:
+    """From the `marginal` of an engine that has one, and otherwise from its members."""
+    if own := getattr(inference, "marginal", None):
+        return own(name)
+    assert isinstance(inference, Mixture)
+    return OfMembers(inference, name, tol)
+
+
 class ParameterPosterior:
     """The posterior of one parameter. With `axis`, results have one entry for each slice."""
 
-    def __init__(
-        self,
-        name: str,
-        mixtures: list[Mixture],
-        batch_shape: tuple[int, ...],
-        labelled: Callable[[Array], Array],
-    ) -> None:
-        self._name, self._mixtures, self._batch_shape = name, mixtures, batch_shape
-        self._labelled = labelled
+    def __init__(self, fit: "Fit", name: str) -> None:
+        self._fit, self._name = fit, name
 
     def mean(self) -> Array:
         """The posterior mean."""
-        return self._labelled(self._each(lambda _, values, weights: _average(values, weights)))
+        return self._fit._labelled(self._each(lambda law: law.mean()))
 
     def std(self) -> Array:
         """The posterior standard deviation."""
+        return self._fit._labelled(self._each(lambda law: law.std()))
 
-        def spread(_: Mixture, values: Array, weights: Array) -> Array:
-            deviations = np.abs(values - _average(values, weights))
-            unit = deviations.max() or 1.0
-            return unit * np.sqrt(_average((deviations / unit) ** 2, weights))
-
-        return self._labelled(self._each(spread))
+    def cdf(self, x: "ArrayLike") -> Array:
+        """P(parameter ≤ x), or that at a list of values, on a last axis."""
+        values = as_numbers("x", x).astype(float)
+        found = self._at(lambda law: law.cdf(values.ravel()), values.size)
+        found = np.where(np.isnan(values.ravel()), np.nan, found)
+        return found if values.ndim else self._only(found)
 
     def ppf(self, q: "ArrayLike") -> Array:
         """The quantile at `q`, or those at a list of levels, on a last axis."""
         levels = np.array([check_level("q", level) for level in np.ravel(q).tolist()])
-        quantiles = self._each(partial(self._quantiles, levels=levels))
-        if 0 in self._batch_shape:
-            quantiles = np.empty((*self._batch_shape, np.size(q)))
-        return quantiles if np.ndim(q) else self._labelled(quantiles[..., 0][()])
+        quantiles = self._at(lambda law: law.ppf(levels), levels.size)
+        return quantiles if np.ndim(q) else self._only(quantiles)
 
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:
         """The ends of the equal-tailed interval that holds at least `level`."""
         level = check_level("level", level)
         ends = self.ppf([(1 - level) / 2, (1 + level) / 2])
-        return self._labelled(ends[..., 0][()]), self._labelled(ends[..., 1][()])
+        return self._only(ends), self._only(ends[..., 1:])
 
-    def _quantiles(self, mixture: Mixture, values: Array, weights: Array, levels: Array) -> Array:
-        if values.ndim == 1:
-            return _quantiles(mixture, self._name, values, weights, levels)
-        ends = []
-        for entry, column in enumerate(values.T):
-            # The integrator gives quantiles of a coordinate, so each entry in turn is made one.
-            family, coordinate = mixture.family.with_coordinate(self._name, entry)
-            if mixture.method == "mixture" and isinstance(
-                family.priors.get(coordinate), Continuous
-            ):
-                mixture_of_entry = Mixture(family, mixture.summary, mixture.method, mixture.tol)
-                ends.append(_quantiles(mixture_of_entry, coordinate, column, weights, levels))
-            else:
-                ends.append(_quantiles(mixture, self._name, column, weights, levels))
-        return np.stack(ends)
+    def _only(self, results: Array) -> Array:
+        return self._fit._labelled(results[..., 0][()])
+
+    def _at(self, statistic: Callable[[Marginal], Array], size: int) -> Array:
+        shape = self._fit._batch_shape
+        return np.empty((*shape, size)) if 0 in shape else self._each(statistic)
 
     @np.errstate(all="ignore")
-    def _each(self, statistic: Callable[[Mixture, Array, Array], Array]) -> Array:
-        results = []
-        for batch in self._mixtures:
-            for mixture in map(batch.single, range(batch.summary.batch)):
-                family, posterior = mixture.family, mixture.posterior
-                values = family.named(posterior.members).get(self._name)
-                if values is None:
-                    values = np.asarray(getattr(family, self._name), float)[None, None]
-                    results.append(statistic(mixture, values[0], np.ones(1)))
-                else:
-                    results.append(statistic(mixture, values[0], posterior.weights[0]))
-        stacked = np.array(results)
-        return stacked.reshape(self._batch_shape + stacked.shape[1:])[()]
+    def _each(self, statistic: Callable[[Marginal], Real]) -> Array:
+        laws = (marginal_of(one, self._name) for one in singles(self._fit._mixtures))
+        stacked = np.array(list(map(statistic, laws)))
+        return stacked.reshape(self._fit._batch_shape + stacked.shape[1:])[()]
+
+    def __reduce__(self) -> Reduced:
+        return record("ParameterPosterior", fit=self._fit, name=self._name)
 
     def __repr__(self) -> str:
-        return f"<Posterior of {self._name}: mean {self.mean()}, sd {self.std()}>"
+        if self._fit._batch_shape:
+            return f"<Posterior of {self._name}, on slices of shape {self._fit._batch_shape}>"
+        pairs = zip(np.ravel(self.mean()), np.ravel(self.std()), strict=True)
+        texts = (f"mean {rounded(mean, sd)}, sd {rounded(sd, sd)}" for mean, sd in pairs)
+        return f"<Posterior of {self._name}: {'; '.join(texts)}>"
 
 
-def _average(values: Array, weights: Array) -> Array:
-    return (values.T * weights).sum(axis=-1)
+class OfMembers:
+    """The `Marginal` of one sequence's mixture."""
 
+    def __init__(self, mixture: Mixture, name: str, tol: float | None = None) -> None:
+        self.mixture, self.name, self.tol = mixture, name, tol or mixture.accuracy
+        family, posterior = mixture.family, mixture.posterior
+        if (values := family.named(posterior.members).get(name)) is None:
+            self.values, self.weights = np.asarray(getattr(family, name), float)[None], np.ones(1)
+        else:
+            self.values, self.weights = values[0], posterior.weights[0]
 
-def _quantiles(mixture: Mixture, name: str, values: Array, weights: Array, levels: Array) -> Array:
-    priors = mixture.family.priors
-    if mixture.method == "mixture" and isinstance(priors.get(name), Continuous):
-        return integrator().marginal_quantiles(
-            mixture.likelihood,
-            priors,
-            mixture.posterior,
-            name,
-            levels,
-            mixture.tol or QUADRATURE_TOL,
-        )
-    law = Table(np.ascontiguousarray(weights[None, None]), values, rising=False)
-    return np.array([law.quantile(level).item() for level in levels])
+    def mean(self) -> Array:
+        return self._average(self.values)
 
+    def std(self) -> Array:
+        deviations = np.abs(self.values - self.mean())
+        unit = deviations.max() or 1.0
+        return unit * np.sqrt(self._average((deviations / unit) ** 2))
 
-def describe(fit: "Fit", name: str) -> str:
-    """A parameter's posterior in a few words, for the repr of one sequence's fit."""
-    law = fit.parameter(name)
-    mean, sd = law.mean(), law.std()
-    if fit.method == "plugin":
-        return _figures(mean, 5)
-    if np.ndim(mean) == 0:
-        nodes = Table(fit.weights[None, None].copy(), fit.members[name].astype(float), rising=False)
-        low, median, high = (nodes.quantile(q).item() for q in (0.1, 0.5, 0.9))
-        # A tail this heavy makes the mean say little, and it may not even exist.
-        if isinstance(fit.family.priors[name], Continuous) and sd > high - low:
-            return f"{median:.2g} (median; 80% from {low:.2g} to {high:.2g})"
-    return f"{_figures(mean, 5)} ± {_figures(sd, 2)}"
+    def cdf(self, x: Array) -> Array:
+        found = []
+        for column, mixture, name in self._entries():
+            if mixture is None:
+                found.append(self._average(column[:, None] <= x).clip(0, 1))
+                continue
+            priors = mixture.family.priors
+            marginal = integrator().Marginal(mixture.likelihood, priors, mixture.posterior, name)
+            knots, (cdf,) = marginal.cumulative(self.tol)
+            found.append(np.interp(x, marginal.values(knots), cdf.clip(0, 1), 0, 1))
+        return np.reshape(found, (*self.values.shape[1:], x.size))
 
+    def ppf(self, q: Array) -> Array:
+        found = []
+        for column, mixture, name in self._entries():
+            if mixture is None:
+                law = Table(np.ascontiguousarray(self.weights[None, None]), column, rising=False)
+                found.append(np.array([law.quantile(level).item() for level in q]))
+                continue
+            fitted = mixture.likelihood, mixture.family.priors, mixture.posterior
+            found.append(integrator().marginal_quantiles(*fitted, name, q, self.tol))
+        return np.reshape(found, (*self.values.shape[1:], q.size))
 
-def _figures(value: Array, digits: int) -> str:
-    text = ", ".join(f"{entry:.{digits}g}" for entry in np.ravel(value))
-    return f"[{text}]" if np.ndim(value) else text
+    def _average(self, values: Array) -> Array:
+        return (values.T * self.weights).sum(axis=-1)
+
+    def _entries(self) -> Iterator[tuple[Array, Mixture | None, str]]:
+        """Each entry's values; and if it has a density, a mixture in which it is a coordinate."""
+        mixture, name = self.mixture, self.name
+        for entry, column in enumerate(self.values.reshape(len(self.values), -1).T):
+            family = mixture.family
+            if self.values.ndim > 1:
+                family, name = family.with_coordinate(self.name, entry)
+            if mixture.method == "plugin" or not isinstance(family.priors.get(name), Continuous):
+                yield column, None, name
+            elif family is mixture.family:
+                yield column, mixture, name
+            else:
+                yield column, type(mixture)(family, mixture.summary, "mixture", mixture.tol), name

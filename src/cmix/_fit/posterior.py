@@ -1,6 +1,7 @@
 """Each position's law of X under a fit."""
 
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, cast
 
@@ -14,9 +15,10 @@ from cmix._data.summaries import CLEAN, pick
 from cmix._decision.averaging import Members, Need, Statistic
 from cmix._decision.laws import Kind, Law
 from cmix._decision.losses import check_level
-from cmix._fit import record
+from cmix._fit import rankings, record
 from cmix._fit.engines import Fitted, Weighed, of_members, singles
 from cmix._fit.error_rates import null_rules, sign_rules
+from cmix._fit.rankings import Ranks
 from cmix._fit.result_types import Result_co
 from cmix._inference.members import Weights
 from cmix._mixture.rule import Rule
@@ -26,12 +28,14 @@ from cmix.families.base import Family
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
+    from pandas import DataFrame
 
     from cmix._fit.fitted import Fit
 
 _FLOAT = np.dtype(float)
 _FEW_LEVELS = 16
 _SAMPLE_BLOCK = 2**15  # terms at a time; larger temporaries fault in fresh pages
+_DRAWN = 2**21  # values at a time, for ranks
 _FEW_DRAWS = 4  # share a block, and so the work that depends on the rows alone
 
 Size: TypeAlias = int | Sequence[int]
@@ -67,6 +71,10 @@ class Posterior(Generic[Result_co]):
     def pmf(self, x: "ArrayLike") -> Result_co:
         """P(X = x). `x` broadcasts against the positions."""
         return self._at(lambda law, x: law.pmf(x), x)
+
+    def pdf(self, x: "ArrayLike") -> Result_co:
+        """The density of X's continuous part. `x` broadcasts against the positions."""
+        return self._at(lambda law, x: law.pdf(x), x)
 
     def cdf(self, x: "ArrayLike") -> Result_co:
         """P(X ≤ x). `x` broadcasts against the positions."""
@@ -142,6 +150,72 @@ class Posterior(Generic[Result_co]):
         dtype = self._family.clean_dtype(self._positions.dtype)
         return draw_sequences(self._positions, samplers, front, dtype, rng)
 
+    @np.errstate(all="ignore")
+    def table(self, level: float = 0.95) -> "DataFrame":
+        """A DataFrame with a row for each position, under the readings' labels.
+
+        Its columns are `reading`, on X's scale; `estimate` and `sd`, the posterior's mean and
+        standard deviation; and `low` and `high`, the ends of its `level` interval. A real X adds
+        `lfsr`. A null adds `null_probability`, and `qvalue`, the least `fdr` at which the position
+        is among the `discoveries`. It is of polars if the readings were, and otherwise of pandas.
+        """
+        from cmix._fit import tables
+
+        return tables.table(self, level)
+
+    @np.errstate(all="ignore")
+    def ranks(
+        self, level: float = 0.95, rng: Seed = 0, *, draws: int | None = None
+    ) -> Ranks[Result_co]:
+        """The `mean`, `low` and `high` of each X's rank in its sequence. 1 is the largest.
+
+        Args:
+            level: The probability that each interval holds.
+            rng: A seed or a generator.
+            draws: Of whole sequences; by default 8,192, down to 400 for many positions.
+        """
+        level, plain = check_level("level", level), self._plain()
+        draws = rankings.draws_for(draws, self._size, 2**23, 400, 2**13)
+        return Ranks(*map(self._wrapped, rankings.ranks(plain._draws(draws, rng), draws, level)))
+
+    @np.errstate(all="ignore")
+    def probability_best(
+        self, within: "ArrayLike | None" = None, rng: Seed = 0, *, draws: int | None = None
+    ) -> Result_co:
+        """The chance that each X is the largest in its sequence. Equal X share it.
+
+        Args:
+            within: A label for each position. Then X is compared only with those of its label.
+            rng: A seed or a generator.
+            draws: Of whole sequences; by default 32,768, down to 1,000 for many positions.
+        """
+        groups, plain = rankings.groups_of(within, self._positions.in_memory()), self._plain()
+        draws = rankings.draws_for(draws, self._size, 2**24, 1000, 2**15)
+        return self._wrapped(rankings.probability_best(plain._draws(draws, rng), draws, groups))
+
+    @property
+    def _size(self) -> int:
+        return math.prod(self._positions.layout.shape)
+
+    def _plain(self) -> "Posterior[Array]":
+        """This law with its readings in memory, and its results as plain arrays."""
+        return Posterior(self._fit, self._positions.in_memory().contained(PLAIN))
+
+    def _wrapped(self, flat: Array) -> Result_co:
+        return self._positions.in_memory().wrap(flat, _FLOAT)
+
+    def _draws(self, draws: int, rng: Seed) -> Iterator[Array]:
+        """Blocks of `sample`, as (draws, slices, positions)."""
+        positions, rng = self._positions, np.random.default_rng(rng)
+        layout, step = positions.layout, max(_DRAWN // max(self._size, 1), _FEW_DRAWS)
+        self.mean()  # refuses readings that no member allows
+        samplers = [(sampler_of(one), rng) for one in singles(self._mixtures)]
+        for start in range(0, draws, step):
+            size = min(step, draws - start)
+            block = draw_sequences(positions, samplers, (size,), _FLOAT, rng)
+            block = block.transpose(0, *(1 + dim for dim in layout.order or range(block.ndim - 1)))
+            yield block.reshape(size, layout.slices, layout.length)
+
     def _rules(
         self, statistic: Statistic, kind: Kind = "size", need: Need | None = None
     ) -> list[tuple[slice, Rule]]:
@@ -173,7 +247,14 @@ class Posterior(Generic[Result_co]):
         return stored_record("Posterior", fit=self._fit, positions=positions)
 
     def __repr__(self) -> str:
-        return f"<Posterior of X at positions of shape {self._positions.layout.shape}>"
+        from cmix._fit import printing
+
+        return printing.posterior_as_text(self)
+
+    def _repr_html_(self) -> str:
+        from cmix._fit import printing
+
+        return printing.posterior_as_html(self)
 
 
 def _broadcast(name: str, values: Array, layout: Layout) -> tuple[int, ...]:

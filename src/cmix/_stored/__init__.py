@@ -42,7 +42,6 @@ _MAKERS = {
     "Unknown": "_priors:unknown",
     "scipy": "_stored.laws:called",
 }
-_OF_A_FIT = {"ParameterPosterior": "restored_parameter", "Posterior": "restored_posterior"}
 
 
 def restore(version: int, name: str, fields: Fields) -> Any:
@@ -53,8 +52,8 @@ def restore(version: int, name: str, fields: Fields) -> Any:
             f"this {name} was stored by a newer cmix, in format {version}, and cmix "
             f"{importlib.import_module('cmix').__version__} cannot read it; upgrade cmix"
         )
-    if name in _OF_A_FIT:
-        return getattr(importlib.import_module("cmix._fit.fitted"), _OF_A_FIT[name])(**fields)
+    if name == "Posterior":
+        make = importlib.import_module("cmix._fit.fitted").restored_posterior
     return make._restored(fields) if hasattr(make, "_restored") else make(**fields)
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cmix._display import Columns, as_html, text_table
 from cmix._optional import require
 from cmix._stored import Fields, Stored
 from cmix._studies.estimators import Reference, agree, rests_on_old_defaults
@@ -16,6 +17,7 @@ from cmix._typing import Array, Real
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from numpy.typing import ArrayLike
+    from pandas import DataFrame
 
 MAX_LENGTH = 10**15
 
@@ -36,10 +38,11 @@ def check_lengths(lengths: "ArrayLike") -> Array:
 
 def table(lengths: Array, columns: Mapping[str, list[str]]) -> str:
     """Columns of text, aligned on the right, with a line for each length."""
-    columns = {"length": [f"{length:,}" for length in lengths], **columns}
-    cells = [[name, *column] for name, column in columns.items()]
-    padded = [[cell.rjust(max(map(len, column))) for cell in column] for column in cells]
-    return "\n".join("  ".join(row) for row in zip(*padded, strict=True))
+    return text_table(_by_length(lengths, columns))
+
+
+def _by_length(lengths: Array, columns: Columns) -> Columns:
+    return {"length": [f"{length:,}" for length in lengths], **columns}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -135,13 +138,30 @@ class Curve(Stored):
         with np.errstate(invalid="ignore", divide="ignore"):
             return np.nan_to_num(runs * magnitude**2 / (scatter / runs + mean**2), posinf=0)
 
+    def to_frame(self) -> "DataFrame":
+        """A pandas DataFrame with a row for each length. Its `attrs` hold the `description`."""
+        pd = require("pandas", "pandas")
+        names = "mean", "stderr", "total", "envelope", "runs"
+        frame = pd.DataFrame(
+            {n: getattr(self, n) for n in names}, pd.Index(self.lengths, name="length")
+        )
+        frame.attrs = dict(self.description)
+        return frame
+
     def __repr__(self) -> str:
+        return table(self.lengths, self._columns())
+
+    def _repr_html_(self) -> str:
+        quantity = self.description.get("quantity", "")
+        return as_html(quantity.capitalize(), _by_length(self.lengths, self._columns()))
+
+    def _columns(self) -> dict[str, list[str]]:
         columns = {}
         for name, digits in [("mean", 6), ("stderr", 2), ("total", 6), ("envelope", 6)]:
             if name != "envelope" or not np.isnan(self.envelope).all():
                 columns[name] = [f"{value:.{digits}g}" for value in getattr(self, name)]
         columns["runs"] = [f"{runs:,}" if runs else "exact" for runs in self.runs]
-        return table(self.lengths, columns)
+        return columns
 
     def plot(self, ax: "Axes | None" = None, *, total: bool = False, **style: Any) -> "Axes":
         """Draw the curve: a line if it is exact, else points with bars of two standard errors.

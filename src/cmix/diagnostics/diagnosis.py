@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 
 from cmix._decision.losses import Loss
+from cmix._display import as_html
 from cmix._information.reading_law import Member, separate_parts
 from cmix._mixture.mixture import Mixture
 from cmix._stored import Stored
@@ -16,6 +17,7 @@ from cmix.diagnostics.boundary import BoundarySearch
 from cmix.diagnostics.confidence import ConfidenceSet
 from cmix.diagnostics.consistency import paragraphs
 from cmix.diagnostics.goodness import goodness_of_fit
+from cmix.diagnostics.learnt import Learnt
 from cmix.diagnostics.members import about, as_parameters, in_words, take
 from cmix.diagnostics.regrets import Regrets
 from cmix.diagnostics.separation import Separation, readings_needed
@@ -23,10 +25,11 @@ from cmix.diagnostics.separation import Separation, readings_needed
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Diagnosis(Stored):
-    """What `Fit.diagnose` found. With `axis`, all but `loss` and `level` have an entry per slice.
+    """What `Fit.diagnose` found. With `axis`, the findings have an entry for each slice.
 
     Regrets are per position: the estimates' expected loss given the readings, less the oracle's.
     They assume that the family holds the truth, so the report omits them where it does not fit.
+    Under `sources.Flexible` they are NaN: no member is the truth to compare with.
 
     Attributes:
         positions: How many were fitted.
@@ -39,6 +42,7 @@ class Diagnosis(Stored):
             `family.given`; empty if the bound is 0.
         log_likelihood_ratio: Of the first rival to the second.
         readings_needed: About how many readings separate the rivals; inf if none do.
+        advice: A call that would cope if the family does not fit; empty if cmix knows none.
     """
 
     loss: str
@@ -51,23 +55,29 @@ class Diagnosis(Stored):
     rivals: tuple[dict[str, Any], ...] | Array = ()
     log_likelihood_ratio: Real = math.nan
     readings_needed: Real = math.nan
+    advice: str = ""
 
     def __getitem__(self, index: Any) -> "Diagnosis":
         if not np.ndim(self.regret_bound):
             raise TypeError("this diagnosis is of one sequence, and has no slices")
-        return Diagnosis(self.loss, self.level, *(getattr(self, name)[index] for name in _FINDINGS))
+        return replace(self, **{name: getattr(self, name)[index] for name in _FINDINGS})
 
     def __repr__(self) -> str:
+        return paragraphs(*self._report())
+
+    def _repr_html_(self) -> str:
+        headline, lines = self._report()
+        return as_html(headline, notes=lines)
+
+    def _report(self) -> tuple[str, list[str]]:
         headline = f"Diagnosis under the loss {self.loss}"
         if np.ndim(self.regret_bound):
-            return paragraphs(
-                f"{headline}, of slices of shape {np.shape(self.regret_bound)}", self._all()
-            )
+            return f"{headline}, of slices of shape {np.shape(self.regret_bound)}", self._all()
         if not self.positions:
-            return paragraphs(headline, ["There are no readings, so nothing was estimated."])
+            return headline, ["There are no readings, so nothing was estimated."]
         if self._misfits():
-            return paragraphs(headline, [self._on_fit()])
-        return paragraphs(headline, [self._on_fit(), self._on_regret(), self._on_rivals()])
+            return headline, [self._on_fit()]
+        return headline, [self._on_fit(), self._on_regret(), self._on_rivals()]
 
     def _misfits(self) -> Array:
         return np.less(self.fit_pvalue, 1 - self.level)
@@ -81,7 +91,8 @@ class Diagnosis(Stored):
             f"{(~fits).sum()} of {fits.size} slices fail the check of fit at {1 - self.level:.3g}. "
             "Index this report to read one slice's."
         )
-        if not fits.any():
+        check += f" For those that fail, try {self.advice}." * bool(self.advice and not fits.all())
+        if not fits.any() or np.isnan(bounds).any():
             return [check]
         worst = np.unravel_index(np.where(fits, bounds, -1).argmax(), fits.shape)
         return [
@@ -92,6 +103,8 @@ class Diagnosis(Stored):
         ]
 
     def _on_regret(self) -> str:
+        if math.isnan(self.regret_bound):
+            return "The source's shape was learnt, so there is no oracle to compare with."
         if not (self.regret_bound or self.expected_regret):
             return "Knowing the truth would not improve these estimates."
         return (
@@ -118,30 +131,42 @@ class Diagnosis(Stored):
                 f"The readings show no sign that the family is wrong (p = {self.fit_pvalue:.2g})."
             )
         p = "p < 1e-10" if self.fit_pvalue < 1e-10 else f"p = {self.fit_pvalue:.2g}"
+        wider = f"try {self.advice}" if self.advice else "choose a wider family"
         return (
             f"The family does not fit ({p}): {self.symptom}. Check the per-position data, or "
-            "choose a wider family; only one that fits can say what its estimates cost."
+            f"{wider}."
         )
 
 
-_FINDINGS = [field.name for field in fields(Diagnosis)[2:]]
+_FINDINGS = [field.name for field in fields(Diagnosis)[2:-1]]
 
 
 @np.errstate(all="ignore")
 def diagnose(
-    mixtures: Iterable[Mixture], shape: tuple[int, ...], loss: Loss, level: float
+    fits: Iterable[Mixture | Learnt], shape: tuple[int, ...], loss: Loss, level: float, advice: str
 ) -> Diagnosis:
-    """The diagnosis of single sequences' mixtures, which fill the given shape of slices."""
-    each = [_diagnose_one(mixture, loss, level) for mixture in mixtures]
+    """The diagnosis of single sequences' fits, which fill the given shape of slices."""
+    each = [
+        _check_alone(one, loss, level)
+        if isinstance(one, Learnt)
+        else _diagnose_one(one, loss, level)
+        for one in fits
+    ]
     if not shape:
-        return each[0]
+        return replace(each[0], advice=advice)
     findings = (
         np.fromiter(
             (getattr(one, name) for one in each), object if name in ("symptom", "rivals") else float
         ).reshape(shape)
         for name in _FINDINGS
     )
-    return Diagnosis(repr(loss), level, *findings)
+    return replace(Diagnosis(repr(loss), level, *findings), advice=advice)
+
+
+def _check_alone(law: Learnt, loss: Loss, level: float) -> Diagnosis:
+    summary = law.inference.summary
+    goodness = goodness_of_fit(law, {}, summary)
+    return Diagnosis(repr(loss), level, summary.size.item(), math.nan, math.nan, *goodness)
 
 
 def _diagnose_one(fitted: Mixture, loss: Loss, level: float) -> Diagnosis:

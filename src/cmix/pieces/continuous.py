@@ -25,6 +25,9 @@ class Surveyed(Piece):
     def cdf(self, x: Real) -> Real:
         return next(self.survey(x))
 
+    def log_density(self, x: Real) -> Array:
+        return np.log(np.maximum([*self.survey(x)][1], 0))
+
     def shortfall(self, x: Real) -> Real:
         return [*self.survey(x)][-1]
 

@@ -32,6 +32,10 @@ class Law:
     def pmf(self, x: Real) -> Array:
         raise NotImplementedError
 
+    def pdf(self, x: Real) -> Array:
+        """The density of the continuous part."""
+        raise NotImplementedError
+
     def cdf(self, x: Real) -> Array:
         raise NotImplementedError
 
@@ -94,6 +98,9 @@ class DiscreteLaw(Law):
 
     def pmf(self, x: Real) -> Array:
         return self.expect(lambda x, value: value == x, x)
+
+    def pdf(self, x: Real) -> Array:
+        return 0 * self.pmf(x)
 
     def cdf(self, x: Real) -> Array:
         return self.expect(lambda x, value: value <= x, x)

@@ -121,6 +121,10 @@ class Blend(Law):
         pieces = [piece for piece in self._parts if not piece.continuous]
         return self._average(pieces, lambda piece, x: np.exp(piece.log_density(x)), x)
 
+    def pdf(self, x: Real) -> Array:
+        pieces = [piece for piece in self._parts if piece.continuous]
+        return self._average(pieces, lambda piece, x: np.exp(piece.log_density(x)), x)
+
     def _null(self) -> Point:
         null = null_of(self.given)
         assert null is not None

@@ -83,6 +83,17 @@ class ChunkedPositions(Positions):
         """Whether no sequence is split between chunks."""
         return all(len(self._chunks[dim]) == 1 for dim in self._along)
 
+    def in_memory(self) -> Positions:
+        return self._computed
+
+    @cached_property
+    def _computed(self) -> Positions:
+        reader, masked = self._reader, isinstance(self.container, _MaskedChunks)
+        y, *others = da.compute(*self._arrays)
+        columns = reader.constants | dict(zip(reader.names, others, strict=True))
+        positions = Positions(y, columns, reader.schema, self.axis)
+        return positions if masked else positions.contained(self.container)
+
     def with_clean(self, x: object) -> Positions:
         clean = self.beside("x", x, widen=False)[0]
         _check_sizes("x", clean)

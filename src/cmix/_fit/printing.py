@@ -1,0 +1,175 @@
+"""How fits and posteriors read, in a terminal and in a notebook."""
+
+import math
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from cmix._display import Columns, as_html, counted, rounded, text_table
+from cmix._errors import ConvergenceError
+from cmix._fit import tables
+from cmix._fit.parameters import marginal_of
+from cmix._priors import Choice, Multiples, continuous
+from cmix._priors.parametrised import show
+from cmix.families.base import Family
+from cmix.families.compound import Compound
+
+if TYPE_CHECKING:
+    from cmix._fit.fitted import Fit
+    from cmix._fit.posterior import Posterior
+
+_LEVELS = np.array([0.025, 0.5, 0.975])
+_TOL = 2e-3  # of cdfs, which is about as much as two figures show
+_ENDS = 5  # rows that are shown at each end of a long table
+_MOST_POSITIONS, _MOST_SLICES = 20_000, 10  # beyond which printing computes nothing
+
+
+class Line(NamedTuple):
+    """One quantity of a fit."""
+
+    name: str
+    estimate: str
+    interval: str = ""
+    prior: str = ""
+
+
+def fit_as_text(fit: "Fit") -> str:
+    lines = [_headline(fit)]
+    for name, estimate, interval, prior in _lines(fit):
+        lines.append(f"  {name} = {estimate}" + f" (95% interval {interval})" * bool(interval))
+        lines += [f"    prior: {prior}"] * bool(prior)
+    return "\n".join(lines + [f"  {note}" for note in _notes(fit)])
+
+
+def fit_as_html(fit: "Fit") -> str:
+    titles = "", "estimate", "95% interval", "prior"
+    cells = zip(titles, zip(*_lines(fit), strict=True), strict=False)
+    return as_html(_headline(fit), {title: c for title, c in cells if any(c)}, _notes(fit))
+
+
+def posterior_as_text(law: "Posterior[Any]") -> str:
+    headline, columns = _preview(law)
+    return f"{headline}\n{text_table(columns)}" if columns else headline
+
+
+def posterior_as_html(law: "Posterior[Any]") -> str:
+    return as_html(*_preview(law))
+
+
+def name_of(family: Family) -> str:
+    """The family without its priors."""
+    if type(family) is not Compound:
+        return type(family).__name__
+    source = family.source
+    named = type(source).__name__ if source.parameters else repr(source)
+    return f"{named} through {type(family.channel).__name__} noise"
+
+
+def in_words(prior: object) -> str:
+    """A prior, with rounded numbers."""
+    match prior:
+        case continuous.Cauchy():
+            centre = rounded(prior.centre, prior.scale)
+            return f"Cauchy about {centre}, with scale {rounded(prior.scale, prior.scale)}"
+        case continuous.HalfCauchy():
+            return f"half-Cauchy, with median {rounded(prior.scale, prior.scale)}"
+        case continuous.LogNormal():
+            median = rounded(prior.median, prior.median)
+            return f"log-normal, with median {median} and σ = {rounded(prior.sigma)}"
+        case continuous.BetaPrime():
+            return f"beta prime, with median {rounded(prior.scale, prior.scale)}"
+        case continuous.Beta():
+            return f"beta({rounded(prior.a)}, {rounded(prior.b)})"
+        case continuous.LogitLogistic():
+            share = prior.odds / (1 + prior.odds)
+            return f"logit-logistic, with median {rounded(share, min(share, 1 - share))}"
+        case continuous.Truncated():
+            return f"{in_words(prior.whole)}, from {rounded(prior.low)} to {rounded(prior.high)}"
+        case Choice() if prior.values.ndim == 1:
+            ends = f"from {rounded(prior.low)} to {rounded(prior.high)}"
+            return f"one of {counted(prior.size, 'value')} {ends}"
+        case Multiples():
+            return f"a multiple of {rounded(prior.unit)}"
+    return show(prior)
+
+
+def _headline(fit: "Fit") -> str:
+    positions = counted(fit._summary.size.sum(), "position")
+    if fit._batch_shape:
+        positions += f" in {counted(math.prod(fit._batch_shape), 'slice')}"
+    return f"Fit of {name_of(fit._declared)} to {positions}, by the {_method(fit)}"
+
+
+def _method(fit: "Fit") -> str:
+    return "plug-in" if fit.method == "plugin" else "mixture"
+
+
+@np.errstate(all="ignore")
+def _lines(fit: "Fit") -> list[Line]:
+    """Each unknown's median and interval. A source that has none shows X's instead."""
+    if fit._batch_shape:
+        return []
+    declared, inference, lines = fit._declared, fit._mixtures[0][1], []
+    for name in declared.free:
+        prior = in_words(inference.family._parts.get(name, {}).get(name, getattr(fit.family, name)))
+        prior += " (the default)" * (name in declared.unknown)
+        law = marginal_of(inference, name, max(_TOL, inference.accuracy))
+        try:
+            quantiles = np.reshape(law.ppf(_LEVELS), (-1, 3))
+        except ConvergenceError:
+            quantiles = np.reshape(law.mean(), (-1, 1)).repeat(3, axis=1)
+        estimates, intervals = zip(*(_with_interval(*each) for each in quantiles), strict=True)
+        estimate = estimates[0] if len(estimates) == 1 else f"[{', '.join(estimates)}]"
+        interval = ", ".join(intervals) * all(intervals)
+        lines.append(Line(name, estimate, interval, prior * (fit.method == "mixture")))
+    if declared.engine == "flexible" and fit._summary.size.item():
+        with suppress(TypeError, ValueError):  # it may need per-position data
+            lines.append(Line("a new X", *_with_interval(*np.ravel(fit.source().ppf(_LEVELS)))))
+    return lines
+
+
+def _with_interval(low: float, median: float, high: float) -> tuple[str, str]:
+    spread = min(median - low, high - median) or high - low
+    if not spread:
+        return rounded(median), ""
+    return rounded(median, spread), f"{rounded(low, spread)} to {rounded(high, spread)}"
+
+
+def _notes(fit: "Fit") -> list[str]:
+    family = fit._declared
+    known = [name for name in family.parameters if name not in family.free]
+    values = (getattr(family, name) for name in known)
+    texts = (show(value) if np.ndim(value) else rounded(float(value)) for value in values)
+    notes = ["known: " + ", ".join(map("{} = {}".format, known, texts))] * bool(known)
+    if fit._batch_shape:
+        return [*notes, f"slices have the shape {fit._batch_shape}; fit[i] is one slice's fit"]
+    with suppress(AttributeError):  # an engine may have none
+        if fit.method == "plugin":
+            notes.append(f"log-likelihood {fit.log_likelihood:.2f}")
+        else:
+            notes.append(f"log evidence {fit.log_evidence:.2f}")
+    return notes
+
+
+def _preview(law: "Posterior[Any]") -> tuple[str, Columns]:
+    """A headline, and the ends of the table if that is cheap."""
+    positions = law._positions
+    layout, size = positions.layout, math.prod(positions.layout.shape)
+    headline = f"Posterior of X at {counted(size, 'position')}, under {name_of(law._family)}"
+    if positions.lazy or not 0 < size <= _MOST_POSITIONS or layout.slices > _MOST_SLICES:
+        return f"{headline}; table() lists them", {}
+    try:
+        found = tables.estimates(law, 0.95)
+    except (ValueError, ConvergenceError) as error:
+        return f"{headline}: {error}", {}
+    cut = size > 4 * _ENDS
+    shown = np.r_[:_ENDS, size - _ENDS : size] if cut else np.arange(size)
+    columns = {"": tables.labels(positions, shown)}
+    for name, values in found.items():
+        pairs = zip(values[shown].tolist(), found["sd"][shown].tolist(), strict=True)
+        title = {"low": "2.5%", "high": "97.5%"}.get(name, name)
+        columns[title] = [rounded(value, sd) for value, sd in pairs]
+    for column in columns.values() if cut else ():
+        column.insert(_ENDS, "…")
+    return headline, columns

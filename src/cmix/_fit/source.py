@@ -1,0 +1,125 @@
+"""The law of a new X under a fit: X's posterior at a reading that says nothing."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cmix._data.containers import PLAIN, as_numbers
+from cmix._data.layout import sample_shape
+from cmix._display import rounded
+from cmix._fit.engines import Groups, of_members, singles
+from cmix._fit.posterior import Posterior, Seed, Size
+from cmix._fit.steps import read
+from cmix._fit.unread import Unread
+from cmix._typing import Array, Real
+from cmix.families.base import Family
+from cmix.families.protocol import is_built_in
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from cmix._fit.fitted import Fit
+
+_SILENT = {"se": math.inf, "exposure": 0.0, "trials": 0.0}
+
+
+class SourceLaw:
+    """The law of a new X, with what is unknown averaged over. `Fit.source` makes one.
+
+    With `axis`, results have an entry for each slice, and `x` and `q` broadcast against those.
+    """
+
+    def __init__(self, fit: "Fit", per_position: dict[str, object]) -> None:
+        family, shape = fit._declared, fit._batch_shape
+        columns = _silent_columns(fit, per_position)
+        if not _has_silent_reading(family):
+            if family.engine != "members":
+                raise ValueError("source() needs one of cmix's own channels with this source")
+            groups: Groups = [
+                (slice(b, b + 1), Unread(mixture, columns))
+                for b, mixture in enumerate(map(of_members, singles(fit._mixtures)))
+                if mixture
+            ]
+            fit = fit._like(fit.axis, shape, fit._summary, groups, fit._labels)
+        own = np.broadcast_shapes(*map(np.shape, columns.values()))
+        if shape and own:
+            raise ValueError("a fit along axis takes one number for each; or use fit[i].source()")
+        y = np.zeros((*shape, 1) if shape else own) + max(family.columns["y"].domain.low, 0)
+        if family.replicates:
+            y = y[..., None].repeat(family.replicates, axis=-1)
+        positions = read(y, columns, family, -1 if shape else None)
+        self._fit, self._law = fit, Posterior[Array](fit, positions.contained(PLAIN))
+
+    def mean(self) -> Real:
+        """The mean."""
+        return self._result(self._law.mean())
+
+    def std(self) -> Real:
+        """The standard deviation."""
+        return self._result(self._law.std())
+
+    def pdf(self, x: "ArrayLike") -> Real:
+        """The density of X's continuous part. Values that have a probability are left to `pmf`."""
+        return self._result(self._law.pdf(self._beside("x", x)))
+
+    def pmf(self, x: "ArrayLike") -> Real:
+        """P(X = x)."""
+        return self._result(self._law.pmf(self._beside("x", x)))
+
+    def cdf(self, x: "ArrayLike") -> Real:
+        """P(X ≤ x)."""
+        return self._result(self._law.cdf(self._beside("x", x)))
+
+    def sf(self, x: "ArrayLike") -> Real:
+        """P(X > x)."""
+        return self._result(self._law.sf(self._beside("x", x)))
+
+    def ppf(self, q: "ArrayLike") -> Real:
+        """The smallest x with P(X ≤ x) ≥ q, for 0 < q < 1."""
+        return self._result(self._law.ppf(self._beside("q", q)))
+
+    def interval(self, level: float = 0.95) -> tuple[Real, Real]:
+        """The ends of the equal-tailed prediction interval that holds at least `level`."""
+        low, high = self._law.interval(level)
+        return self._result(low), self._result(high)
+
+    def sample(self, size: Size = (), rng: Seed = None) -> Real:
+        """Independent draws, with the axes `size` in front."""
+        return self._result(self._law.sample(sample_shape(size), rng))
+
+    def _beside(self, name: str, values: "ArrayLike") -> Array:
+        numbers = as_numbers(name, values)
+        return numbers[..., None] if self._fit._batch_shape and numbers.ndim else numbers
+
+    def _result(self, values: Any) -> Real:
+        return self._fit._labelled(values[..., 0]) if self._fit._batch_shape else values
+
+    def __repr__(self) -> str:
+        if self._law._positions.layout.shape:
+            return f"<Law of a new X, of shape {np.shape(self.mean())}>"
+        low, median, high = np.ravel(self.ppf([0.025, 0.5, 0.975])).tolist()
+        texts = (rounded(value, (high - low) / 4) for value in (median, low, high))
+        return "<Law of a new X: median {}, 95% interval {} to {}>".format(*texts)
+
+
+def _has_silent_reading(family: Family) -> bool:
+    own = is_built_in(family) and is_built_in(getattr(family, "channel", family))
+    return own and bool(family.columns.keys() & _SILENT)
+
+
+def _silent_columns(fit: "Fit", given: dict[str, object]) -> dict[str, object]:
+    """The user's per-position data, and for the noise's those of a reading that says nothing."""
+    family, rows = fit._declared, fit._summary.rows
+    silent = _SILENT if _has_silent_reading(family) else {}
+    of_channel = getattr(getattr(family, "channel", None), "columns", {})
+    noise = {*of_channel, *silent} & family.columns.keys() - {"y"}
+    columns = {name: data for name, data in given.items() if data is not None}
+    if named := columns.keys() & noise:
+        raise TypeError(f"{min(named)}= describes a reading, and a new X has none; leave it out")
+    for name in fit._required:
+        if name not in noise and name not in columns:
+            raise TypeError(f"this fit was given {name}=, so give it for the new X too")
+    for name in noise:
+        columns[name] = silent.get(name, rows[name].flat[0] if rows[name].size else 1.0)
+    return columns

@@ -1,0 +1,95 @@
+"""A posterior as a table, with a row for each position."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cmix._data.containers.base import Axis
+from cmix._data.positions import Positions
+from cmix._fit.error_rates import has_null, qvalues
+from cmix._optional import require
+from cmix._typing import Array, Named
+from cmix.families.base import Family
+from cmix.families.compound import Compound
+
+if TYPE_CHECKING:
+    from cmix._fit.posterior import Posterior
+
+
+def table(law: "Posterior[Any]", level: float) -> Any:
+    """A polars DataFrame if the readings were of polars, and otherwise one of pandas."""
+    plain, positions = law._plain(), law._positions
+    columns, layout = estimates(plain, level), positions.layout
+    if _is_signed(law._family):
+        columns["lfsr"] = np.ravel(plain.lfsr())
+    if law._mixtures and all(has_null(inference) for _, inference in law._mixtures):
+        null = np.asarray(plain.null_probability())
+        columns["null_probability"] = null.ravel()
+        columns["qvalue"] = layout.restore(qvalues(layout.flatten(null))).ravel()
+    axes = _axes(positions)
+    indexes = [np.arange(axis.size) if axis.labels is None else axis.labels for axis in axes]
+    if getattr(positions.container, "polars", False):
+        import polars as pl
+
+        grids = np.meshgrid(*indexes, indexing="ij") if len(axes) > 1 else ()
+        keys = {str(axis.name): grid.ravel() for axis, grid in zip(axes, grids, strict=False)}
+        return pl.DataFrame(keys | columns, nan_to_null=True)
+    pd = require("pandas", "pandas")
+    names = [getattr(axis.labels, "name", axis.name) for axis in axes]
+    if len(axes) > 1:
+        flat = [pd.Index(index, tupleize_cols=False).to_flat_index() for index in indexes]
+        return pd.DataFrame(columns, pd.MultiIndex.from_product(flat, names=names))
+    if axes and axes[0].labels is not None:
+        return pd.DataFrame(columns, axes[0].labels)
+    return pd.DataFrame(columns).rename_axis(names[0] if axes else None)
+
+
+def estimates(law: "Posterior[Any]", level: float) -> dict[str, Array]:
+    """The columns that every table has, as vectors."""
+    law = law._plain()
+    low, high = law.interval(level)
+    readings = law._positions.readings.by_position()
+    raw = np.broadcast_to(on_the_scale_of_x(law._family, readings.columns), readings.shape)
+    raw = raw if readings.missing is None else np.where(readings.missing, np.nan, raw)
+    reading = law._positions.layout.restore(raw)
+    columns = {"reading": reading, "estimate": law.mean(), "sd": law.std(), "low": low}
+    return {name: np.ravel(c).astype(float) for name, c in (columns | {"high": high}).items()}
+
+
+@np.errstate(all="ignore")
+def on_the_scale_of_x(family: Family, rows: Named) -> Array:
+    """Readings as rates or shares, less any background that is known or measured."""
+    y = rows["y"]
+    if not (isinstance(family, Compound) and family.columns["y"].domain.whole):
+        return y
+    y = y - rows.get("background_counts", 0) - rows.get("alpha", 0) * rows.get("off", 0)
+    size = rows.get("trials", rows.get("exposure", 1))
+    return np.where(size > 0, y / size, np.nan) - family.known.get("background", 0)
+
+
+def labels(positions: Positions, places: Array) -> list[str]:
+    """Those of some positions, as text. `places` count in the order of a table's rows."""
+    axes = _axes(positions)
+    indexes = np.unravel_index(places, positions.layout.shape) if axes else ()
+    parts = [
+        (index if axis.labels is None else axis.labels[index]).tolist()
+        for axis, index in zip(axes, indexes, strict=True)
+    ]
+    return [", ".join(_text(part[k]) for part in parts) for k in range(len(places))]
+
+
+def _text(label: object) -> str:
+    if isinstance(label, tuple):
+        return ", ".join(map(_text, label))
+    return str(label).removesuffix(" 00:00:00")
+
+
+def _axes(positions: Positions) -> tuple[Axis, ...]:
+    return positions.container.axes or tuple(Axis(None, size) for size in positions.layout.shape)
+
+
+def _is_signed(family: Family) -> bool:
+    """Whether X is real, and so has a sign to get wrong."""
+    if isinstance(family, Compound):
+        return family.source.support.low < 0 and family.channel.accepts.low < 0
+    return family.alphabet is None and family.columns["y"].domain.low < 0
