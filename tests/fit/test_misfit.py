@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from cases import CASES
+from scipy import stats
 
 import cmix
 from cmix import MisfitWarning
@@ -95,6 +96,22 @@ def test_a_family_that_is_right_is_not_accused(case):
         _, y, data = case.draw((8, size), size)
         cmix.denoise(y, case.family, axis=1, **data)
         cmix.denoise(y[0], case.continuous or case.family, **{n: c[0] for n, c in data.items()})
+
+
+def test_a_users_family_need_not_draw():
+    class Undrawn(cmix.NormalMeans):
+        def draw(self, theta, size, rng):
+            pass
+
+    assert cmix.denoise([0, 1, 500], Undrawn(noise=1, mean=0, scale=1))[2] == 250
+
+
+def test_a_custom_family_is_checked():
+    family = cmix.Custom(
+        lambda p: [1 - p.share, p.share], lambda x, p: stats.norm(x), [0, 2], share=stats.uniform()
+    )
+    cmix.fit([0.3, 2, -1], family)
+    assert "y[1]" in warning_of(cmix.fit, [0.3, 20, -1], family)
 
 
 def test_studies_of_a_wrong_family_are_quiet():

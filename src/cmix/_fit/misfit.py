@@ -89,7 +89,7 @@ def _check(
             return
         best = {name: np.concatenate([each[name] for each in members]) for name in best}
     found = None
-    with suppress(ConvergenceError, NotImplementedError):  # a user's family may not draw
+    with suppress(ConvergenceError):
         found = outliers.find(declared, family, best, summary, positions.readings)
     reading = found and positions.with_row(*found)
     if not (found and reading):  # then it came with an earlier call

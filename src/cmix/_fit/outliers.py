@@ -20,7 +20,7 @@ from cmix._data.summaries import Summary, Tally, pick
 from cmix._errors import ConvergenceError
 from cmix._mixture.likelihood import total_log_likelihood
 from cmix._mixture.mixture import Mixture
-from cmix._typing import Array, Named
+from cmix._typing import Array, Named, Real
 from cmix.families.base import Family
 
 LOG_ODDS = math.log(1e4)  # 1 / α
@@ -88,7 +88,11 @@ def _log_ratio(family: Family, member: Named, guide: Named, row: Mapping[str, fl
     part, rows = _single_readings(family, whole_row)
     theta = family.complete({name: values[0, 0] for name, values in guide.items()})
     columns = {name: np.asarray(column[0, 0]) for name, column in rows.items() if name != "y"}
-    draws = np.sort(part.draw(theta, (_DRAWS,), np.random.default_rng(0), **columns)[1])
+    try:
+        drawn = part.draw(theta, (_DRAWS,), np.random.default_rng(0), **columns)[1]
+        draws = np.sort(np.reshape(drawn, _DRAWS))
+    except Exception:  # a fit must not need a user's `draw`, which may be a stub
+        return -math.inf
     width = float(draws[-1] - draws[0]) / 2 + part.columns["y"].domain.whole
     distance = abs(rows["y"].item() - draws[_DRAWS // 2])
     log_heavy = -np.log(2 * (width + distance)) - 2 * np.log1p(np.log1p(distance / width))
@@ -107,7 +111,7 @@ def _log_densities(family: Family, members: Named, rows: Named) -> Array:
     return part.log_likelihood(theta, columns)[:, 0]
 
 
-def _scores(family: Family, members: Named, rows: Named, centres: Array) -> Array:
+def _scores(family: Family, members: Named, rows: Named, centres: Real) -> Array:
     """Somewhat more than `_log_ratio`, with no draws."""
     least = 1.0 if family.columns["y"].domain.whole else rows.get("se", 0.0)
     distances = np.maximum(abs(rows["y"] - centres), least)
@@ -157,8 +161,10 @@ def _far_from_the_rest(family: Family, summary: Summary) -> Iterator[tuple[int, 
     counts = summary.counts
     if counts.shape[1] < 2:
         return
-    channel = getattr(family, "_channel", None)
-    rough = channel and channel.rough(SimpleNamespace(**summary.rows))
+    from cmix.families.compound import Compound  # which calls on plain counts need not load
+
+    rows = SimpleNamespace(**summary.rows)
+    rough = family._channel.rough(rows) if isinstance(family, Compound) else None
     values, errors = rough or (summary.rows["y"], float(family.columns["y"].domain.whole))
     used = (counts > 0) & (errors < math.inf)
     sets, middle = np.arange(len(counts)), (used.sum(axis=1) - 1) // 2

@@ -93,7 +93,7 @@ class ParameterPosterior:
 
     def __repr__(self) -> str:
         if self._fit._batch_shape:
-            return f"<Posterior of {self._name}, on slices of shape {self._fit._batch_shape}>"
+            return f"<Posterior of {self._name}: mean {self.mean()}, sd {self.std()}>"
         pairs = zip(np.ravel(self.mean()), np.ravel(self.std()), strict=True)
         texts = (f"mean {rounded(mean, sd)}, sd {rounded(sd, sd)}" for mean, sd in pairs)
         return f"<Posterior of {self._name}: {'; '.join(texts)}>"
