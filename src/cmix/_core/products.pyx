@@ -22,6 +22,7 @@ cdef enum:
 
 NODES, MOST_LANES = N, LANES
 
+cdef const double LN2 = 0.6931471805599453
 cdef const double TOLERANCE = 1e-8  # of one panel, as a share of the integral
 cdef const double FAINT = 1e-200  # below this, a sum of scaled products may have underflowed
 cdef const double UNRESOLVED = 0.03  # the roughness past which a sum may be far too large
@@ -245,7 +246,7 @@ cdef inline void judge(
         for i in range(B):
             rough[p * B + i] -= 2e-15 * (fabs(top) + fabs(tops[p * B + i]))
         for i in range(B):
-            value = tops[p * B + i] + 0.6931471805599453 * (small_integer(to_bits(row[i]) >> 52) - 1023)
+            value = tops[p * B + i] + LN2 * (small_integer(to_bits(row[i]) >> 52) - 1023)
             best[i] = value if (row[i] > FAINT) & (value > best[i]) else best[i]
             faint += row[i] <= FAINT
     for p in range(count if faint else 0):
@@ -292,7 +293,7 @@ cdef inline void judge(
             weight[i] = vector_exp(top + job.second[j * B + i] - best[i]) * whole.mass[i]
         for i in range(B):
             value = fabs(job.x[j] - whole.mean[i]) * whole.sd[i]
-            bad += importance(weight[i], value if job.M > 1 else 0) > 0.003 * TOLERANCE
+            bad += importance(weight[i], value if job.M > 1 else 0) > 0.03 * TOLERANCE
         job.beyond[2 * tile + p] += bad
 
 
@@ -382,7 +383,8 @@ def add_panels(
     job.A, job.M, job.B = state.shape[1], state.shape[2], state.shape[3]
     if max(job.A, job.B) > LANES:
         raise ValueError(f"a tile has at most {LANES} functions on each side")
-    results = np.empty(panels, np.intp), np.zeros((tiles, 2)), np.empty((panels, job.A, job.M, job.B))
+    shape = panels, job.A, job.M, job.B
+    results = np.empty(panels, np.intp), np.zeros((tiles, 2)), np.empty(shape)
     cdef Py_ssize_t[::1] parts = results[0]
     cdef double[:, ::1] beyond = results[1]
     cdef double[:, :, :, ::1] table = results[2]

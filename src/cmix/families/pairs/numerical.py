@@ -6,15 +6,18 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from cmix import pieces
+from cmix import channels, pieces
+from cmix._binning.coordinates import BinCoordinates, Scaled
 from cmix._data.summaries import Summary
 from cmix._typing import Array, Real, Rows, Theta
 from cmix.families.pairs import summation
 from cmix.families.pairs.base import Pair
 from cmix.families.pairs.integration.products import Products, factors
 from cmix.families.pairs.starting_points import starting_points
+from cmix.families.protocol import is_built_in
 from cmix.pieces import Piece
 
+_ERRORS_PER_CELL = 2
 _WORTH_GROUPING = 0.7  # the most distinct channels per member
 
 
@@ -40,6 +43,35 @@ class Numerical(Pair):
 
     def modes(self, summary: Summary) -> Sequence[Mapping[str, float]]:
         return starting_points(self, summary)
+
+    def bin_coordinates(self, theta: Theta, sample: Array) -> BinCoordinates | None:
+        """Built-in noise leaves no kink, and least of all far from the source's own."""
+        if not (is_built_in(self.channel) and is_built_in(self.source)):
+            return None
+        if isinstance(self.channel, channels.Poisson | channels.NegativeBinomial):
+            return BinCoordinates(
+                ("count", "ratio"),
+                lambda rows: (rows.y, rows.exposure),
+                lambda y, exposure: {"y": y, "exposure": exposure},
+                blind=("exposure", 0),
+            )
+        centre = self.sharpest(theta, sample)
+        if centre is None or not (unit := _ERRORS_PER_CELL * float(getattr(theta, "noise", 0))):
+            return None
+        return BinCoordinates(
+            ("line", "ratio"),
+            lambda rows: (Scaled(rows.y, centre, 1 / unit, relative=True), rows.se),
+            lambda z, se: {"y": centre + z * unit * se, "se": se},
+            blind=("se", math.inf),
+        )
+
+    def sharpest(self, theta: Theta, sample: Array) -> float | None:
+        """Where a built-in source has its finest detail among real readings, if in one place."""
+        support, (low, high) = self.source.support, np.quantile(sample, [0.1, 0.9])
+        if support.high < 1e300:
+            return None
+        near_end = low - support.low < high - low
+        return float(support.low if near_end else getattr(theta, str(self.source.centre)))
 
     def _by_channel(self, theta: Theta, rows: Rows) -> tuple[Theta, Rows, Callable[[Real], Array]]:
         """Members as (groups, size, 1), where a group shares its channel, and rows as (R,).

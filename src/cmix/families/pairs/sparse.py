@@ -14,6 +14,8 @@ from cmix._typing import Array, Rows, Theta
 from cmix.channels import Channel
 from cmix.families.base import Family
 from cmix.families.pairs.base import Pair
+from cmix.families.pairs.numerical import Numerical
+from cmix.families.protocol import is_built_in
 from cmix.pieces import Piece, Point
 from cmix.sources import Sparse
 
@@ -60,12 +62,15 @@ class WithNull(Pair):
         return self.slab.modes(summary)
 
     def bin_coordinates(self, theta: Theta, sample: Array) -> BinCoordinates | None:
-        # A slab's coordinates for real readings lie about its own centre, not about the null.
-        return (
-            self.slab.bin_coordinates(theta, sample)
-            if self.channel.columns["y"].domain.whole
-            else None
-        )
+        slab = self.slab
+        if not self.channel.columns["y"].domain.whole:
+            # Its coordinates must lie about the null, where a node suits only noise that is known.
+            if not (isinstance(slab, Numerical) and is_built_in(slab.source)):
+                return None
+            null = self.source.null_at(self.split(theta)[0])
+            if "noise" not in self.known or slab.sharpest(theta, sample) != null:
+                return None
+        return slab.bin_coordinates(theta, sample)
 
     def rivals(self, summary: Summary) -> tuple[()] | None:
         return self.slab.rivals(summary)

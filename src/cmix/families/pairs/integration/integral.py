@@ -25,7 +25,7 @@ _QUARTERS = np.linspace(0, 1, 5)
 def lobatto() -> tuple[Array, Array, Array]:
     """Nodes on [−1, 1]; weights and two null rules; and what moving a node does to the weights."""
     legendre = np.polynomial.legendre
-    inner = legendre.Legendre.basis(NODES - 1).deriv().roots()
+    inner = np.asarray(legendre.Legendre.basis(NODES - 1).deriv().roots(), float)
     nodes = np.concatenate([[-1], (inner - inner[::-1]) / 2, [1]])
     values = legendre.legvander(nodes, NODES - 1)
     coefficients = np.linalg.inv(values)
@@ -100,7 +100,7 @@ class Integral:
             if not (some := tiles[open_sides[:, side]]).size:
                 continue
             origin, end = self._origin[some], self.ends[some, side, None]
-            growth = 4.0 ** np.arange(3 + min(4 * depth, 24))
+            growth = 6.0 ** np.arange(2 + min(3 * depth, 24))
             points = origin + (self._reach[some, side, None] - origin) * growth
             points[:, 0] = self._reach[some, side]
             points = (np.maximum, np.minimum)[side](points, end)

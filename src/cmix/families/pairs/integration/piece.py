@@ -156,7 +156,7 @@ class Integrated(Surveyed):
     def highest(self) -> float:  # type: ignore[override]
         return self.laws.transform.high if self.laws.transform.bounded[1] else math.inf
 
-    def map(self, change: Callable[[Real], Array]) -> Self:
+    def map(self, change: Callable[[Real], Real]) -> Self:
         return replace(self, which=np.asarray(change(self.which)), weight=change(self.weight))
 
     def mean(self) -> Array:
@@ -173,7 +173,7 @@ class Integrated(Surveyed):
         cdf, moment = found if len(found) > 1 else self.laws.below(self.which, x, moments=True)
         yield np.maximum((x - self.mean()) * cdf - moment, 0)
 
-    def sf(self, x: Real) -> Array:
+    def sf(self, x: Real) -> Real:
         return 1 - self.cdf(x)
 
     def log_density(self, x: Real) -> Array:

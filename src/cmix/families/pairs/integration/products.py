@@ -80,7 +80,8 @@ class Products:
         search = ModeSearch(self.density, transform, is_density=True)
         left = search.all
         # A source's parameters are often its place and its width, which is quickly checked.
-        places, widths = [], []
+        places: list[Array] = []
+        widths: list[Array] = []
         for name, domain in source.parameters.items():
             if name != source.centre:
                 own = np.broadcast_to(self.density.arguments[name], left.shape)

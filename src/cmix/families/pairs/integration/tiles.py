@@ -113,10 +113,11 @@ def _reach(modes: tuple[Modes, Modes], steps: list[Array], functions: tuple[Arra
     low, high = np.floor(np.fmin(*lows) / step) - _REACH, np.ceil(np.fmax(*highs) / step) + _REACH
     reach = np.where(np.isnan(step), [[-1.0], [1.0]], np.array([low, high]) * step)
     # Far narrower functions with light tails confine the product, wherever the others' modes are.
-    for own, other in ((0, 1), (1, 0)):
-        far_narrower = _FAR * widest[own] <= np.fmin.reduce(steps[other][functions[other]], axis=1)
+    for side in (0, 1):
+        finest = np.fmin.reduce(steps[1 - side][functions[1 - side]], axis=1)
+        far_narrower = _FAR * widest[side] <= finest
         if far_narrower.any():
-            centre, extent = (a[functions[own]] for a in (modes[own].centre, modes[own].extent))
+            centre, extent = (a[functions[side]] for a in (modes[side].centre, modes[side].extent))
             low, high = centre - extent[..., 0], centre + extent[..., 1]
             bounds = np.array([low.min(axis=1), high.max(axis=1)])
             reach = np.where(far_narrower & np.isfinite(bounds).all(axis=0), bounds, reach)
