@@ -1,6 +1,9 @@
-"""The ways to split a count y into a negative binomial signal j and a Poisson background.
+"""The ways to split a count y into a negative binomial signal j and a background.
 
-Their probabilities t(j) obey t(j + 1) / t(j) = odds · (shape + j)(y − j) / (j + 1).
+The background is negative binomial too, and Poisson if its `dispersion` is 0. The ways obey
+
+    t(j + 1) / t(j) = odds · (shape + j)(y − j) / ((j + 1)(1 + dispersion · (y − j − 1))).
+
 Given j, the signal's rate is gamma with the shape `shape` + j. At any point z, the densities g(j)
 and cdfs G(j) of those laws obey g(j + 1) / g(j) = z / (shape + j) and G(j + 1) = G(j) − g(j + 1).
 """
@@ -10,6 +13,7 @@ from libc.stdint cimport int64_t
 
 from cmix._core.elementwise cimport Block, evaluate
 from cmix._core.parallel cimport Task
+from cmix._core.saddle_point cimport poisson_from_peak, poisson_peak, ratio_of
 from cmix._core.vector_math cimport vector_exp, vector_log, vector_log1p, weighted
 
 
@@ -32,8 +36,8 @@ cdef extern from *:
     void log_add_block_vectorised(void*, Py_ssize_t, int) noexcept nogil
 
 cdef enum:
-    Y, SHAPE, ODDS, PEAK, Z, LOG_DENSITY
-    POWER = 4
+    Y, SHAPE, ODDS, DISPERSION, PEAK, Z
+    POWER = 5
 
 cdef enum Factor:  # of each t(j) / t(peak) in a sum
     ONE, MOMENT, DENSITY, CDF, CDF_MOMENT
@@ -46,15 +50,20 @@ cdef const double FAINT = -600
 
 cdef void peak_block "peak_block"(void* data, Py_ssize_t n, int _thread) noexcept nogil:
     cdef Block b = (<Block*>data)[0]
-    cdef double y, shape, against, half, product, root, peak
+    cdef double y, shape, against, dispersion, first, half, product, root, peak
     cdef Py_ssize_t i
     for i in range(n):
         # Where the ratio is 1. A shape under 1 adds a second peak, at j = 0, which is left aside.
         y, against = b.arguments[Y][i], 1 / b.arguments[ODDS][i]
         shape = min(max(b.arguments[SHAPE][i], 1.0), 1e150)
-        half, product = max((y - shape - against) / 2, -1e150), max(shape * y - against, 0.0)
-        root = sqrt(half * half + product)
-        peak = half + root if half > 0 else product / (root - half + 1e-300)
+        # A dispersion over 1 adds one at j = y, but a low one.
+        against *= max(b.arguments[DISPERSION][i], 1.0)
+        dispersion = min(b.arguments[DISPERSION][i], 1.0)
+        first = 1 - against * dispersion
+        half = max((y - shape - against * (1 + dispersion * (y - 2))) / 2, -1e150)
+        product = max(shape * y - against * (1 + dispersion * (y - 1)), 0.0)
+        root = sqrt(max(half * half + first * product, 0.0))
+        peak = (half + root) / max(first, 1e-300) if half > 0 else product / (root - half + 1e-300)
         b.out[i] = max(min(peak + 0.5, y), 1.0)
 
 
@@ -70,7 +79,9 @@ cdef inline void add_side(
     for i in range(n):
         terms[i] = 1
         if factor >= DENSITY:
-            density = b.arguments[LOG_DENSITY][start + i]
+            j = b.arguments[SHAPE][start + i] + b.arguments[PEAK][start + i] - 1
+            z = b.arguments[Z][start + i]
+            density = poisson_from_peak(j, z, poisson_peak(j), ratio_of(j, z, j - z))
             densities[i], cdfs[i] = vector_exp(density), 0
             logs[i] = density if density < FAINT else 1
             faint |= density < FAINT
@@ -80,7 +91,7 @@ cdef inline void add_side(
             y, j = b.arguments[Y][start + i], b.arguments[PEAK][start + i]
             j = j + step if upward else j - step - 1
             above = b.arguments[ODDS][start + i] * (b.arguments[SHAPE][start + i] + j) * (y - j)
-            below = j + 1
+            below = (j + 1) * (1 + b.arguments[DISPERSION][start + i] * (y - j - 1))
             terms[i] = weighted(
                 (j >= 1) & (j < y) & (terms[i] > 1e-18) & (terms[i] < 1e300),
                 terms[i] * (above / below if upward else below / above),
@@ -162,30 +173,30 @@ cdef void log_add_block "log_add_block"(void* data, Py_ssize_t n, int _thread) n
         b.out[i] = (first if first > second else second) + vector_log1p(vector_exp(gap))
 
 
-def near_peak(y, shape, odds):
+def near_peak(y, shape, odds, dispersion):
     """A number from 1 to y whose floor is near the largest term."""
-    return evaluate(peak_block_vectorised, (y, shape, odds), 1.5)
+    return evaluate(peak_block_vectorised, (y, shape, odds, dispersion), 1.5)
 
 
-def log_sum_of_splits(y, shape, odds, peak, double terms):
+def log_sum_of_splits(y, shape, odds, dispersion, peak, double terms):
     """ln Σ t(j) / t(peak) over j = 1 … y, of which about `terms` matter."""
-    return evaluate(sum_block_vectorised, (y, shape, odds, peak), 5 + terms / 2)
+    return evaluate(sum_block_vectorised, (y, shape, odds, dispersion, peak), 5 + terms / 2)
 
 
-def moment_of_splits(y, shape, odds, peak, int power, double terms):
+def moment_of_splits(y, shape, odds, dispersion, peak, int power, double terms):
     """Σ (j − peak)^power · t(j) / t(peak), for a power of 1 or 2."""
-    return evaluate(moment_block_vectorised, (y, shape, odds, peak, power), 5 + terms / 2)
+    return evaluate(moment_block_vectorised, (y, shape, odds, dispersion, peak, power), 5 + terms / 2)
 
 
-def sum_of_gammas(str factor, y, shape, odds, peak, z, log_density, double terms):
-    """Σ factor · t(j) / t(peak) over j ≠ peak, given ln g(peak) at z.
+def sum_of_gammas(str factor, y, shape, odds, dispersion, peak, z, double terms):
+    """Σ factor · t(j) / t(peak) over j ≠ peak, at z.
 
     The factor "density" is g(j), "cdf" is G(j) − G(peak), and "cdf moment" that times j − peak.
     """
     cdef Task formula = cdf_moment_block_vectorised
     if factor != "cdf moment":
         formula = cdf_block_vectorised if factor == "cdf" else density_block_vectorised
-    return evaluate(formula, (y, shape, odds, peak, z, log_density), 5 + terms)
+    return evaluate(formula, (y, shape, odds, dispersion, peak, z), 5 + terms)
 
 
 def log_add(first, second):

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from cmix._core import normal
 from cmix._data.moments import spread_about
 from cmix._data.summaries import Summary
 from cmix._priors import Prior, continuous, typical_value
@@ -17,6 +18,7 @@ from cmix.domains import (
     REALS,
     Column,
 )
+from cmix.sources.student_t import log_student
 
 
 class Additive(Channel):
@@ -57,3 +59,12 @@ def _has_replicates(summary: Summary) -> bool:
 def noisy(x: Array, noise: Real, se: Array, errors: Array) -> Array:
     """Readings of x. One that says nothing is drawn as 0."""
     return np.where(se < math.inf, x + noise * np.where(se < math.inf, se, 0) * errors, 0.0)
+
+
+def log_student_noise(y: Array, x: Real, width: Array, tails: Real) -> Array:
+    """The log-density of the reading x + width · t."""
+    terms = log_student(y, x, width, tails)
+    if np.all(regular := (width > 0) & (width < math.inf)):
+        return terms
+    # Readings that are exact, or say nothing, are so under any law of the noise.
+    return np.where(regular, terms, normal.log_density(y, width, x, 0.0, 1.0, 0.0))

@@ -1,6 +1,6 @@
 """What a set of laws of the reading, given X, must say about itself."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,16 +10,17 @@ from cmix._data.summaries import Summary
 from cmix._inference.members import Box
 from cmix._priors import UNKNOWN, typical_value
 from cmix._priors.anchor import Anchor
-from cmix._priors.parametrised import Parametrised, Value, check_columns_declared
+from cmix._priors.parametrised import Value, check_columns_declared
 from cmix._typing import Array, Generator, Real, Rows, Theta
 from cmix.channels._anchors import anchor_of, likely_values
+from cmix.channels._noise_law import WithNoiseLaw
 from cmix.domains import (
     Column,
     Domain,
 )
 
 
-class Channel(Parametrised):
+class Channel(WithNoiseLaw):
     """A set of laws of the reading, given the clean value X.
 
     A subclass declares `parameters`, `columns` and `accepts`, and writes `log_likelihood` and
@@ -52,6 +53,10 @@ class Channel(Parametrised):
     def draw(self, theta: Theta, x: Array, rng: Generator, **per_position: Array) -> Array:
         """One reading of each x."""
         raise NotImplementedError(f"{type(self).__name__} must define draw")
+
+    def for_data(self, names: Collection[str]) -> "Channel":
+        """The channel that serves a call in which these kinds of per-position data are given."""
+        return self
 
     def rough(self, rows: Rows) -> tuple[Array, Array] | None:
         """A raw estimate of each X, and its standard error: inf if the reading says nothing."""

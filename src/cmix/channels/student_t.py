@@ -1,24 +1,21 @@
 """Noise with heavy tails."""
 
-import math
 from collections.abc import Mapping
 
 import numpy as np
 
-from cmix._core import normal
 from cmix._data.summaries import Summary
 from cmix._inference.members import Box
 from cmix._priors import UNKNOWN, Prior
 from cmix._priors.anchor import Anchor, degrees_of_freedom
 from cmix._priors.parametrised import Value
 from cmix._typing import Array, Generator, Real, Rows, Theta
-from cmix.channels._additive import Additive, noisy
+from cmix.channels._additive import Additive, log_student_noise, noisy
 from cmix.channels.normal import Normal
 from cmix.domains import (
     NON_NEGATIVE,
     POSITIVE,
 )
-from cmix.sources.student_t import log_student
 
 
 class StudentT(Additive):
@@ -35,12 +32,7 @@ class StudentT(Additive):
         super().__init__(tails=tails, noise=noise)
 
     def log_likelihood(self, theta: Theta, rows: Rows, x: Array) -> Array:
-        width = theta.noise * rows.se
-        terms = log_student(rows.y, x, width, theta.tails)
-        if np.all(regular := (width > 0) & (width < math.inf)):
-            return terms
-        # Readings that are exact, or say nothing, are so under any law of the noise.
-        return np.where(regular, terms, normal.log_density(rows.y, width, x, 0.0, 1.0, 0.0))
+        return log_student_noise(rows.y, x, theta.noise * rows.se, theta.tails)
 
     def draw(self, theta: Theta, x: Array, rng: Generator, **per_position: Array) -> Array:
         return noisy(x, theta.noise, per_position["se"], rng.standard_t(theta.tails, np.shape(x)))
@@ -48,6 +40,6 @@ class StudentT(Additive):
     def default_priors(self, summary: Summary, anchor: Anchor) -> Mapping[str, Prior]:
         return {**super().default_priors(summary, anchor), "tails": degrees_of_freedom()}
 
-    def likelihood_bound(self, rows: Rows, box: Box) -> Real:
+    def likelihood_bound(self, rows: Rows, box: Box) -> Real | None:
         # No t law peaks higher than the normal law of its width.
         return Normal().likelihood_bound(rows, box)

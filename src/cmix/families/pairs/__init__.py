@@ -4,8 +4,10 @@ from cmix import channels, sources
 from cmix.families.base import Family
 from cmix.families.pairs.base import Pair
 from cmix.families.pairs.beta_binomial import BetaBinomial
+from cmix.families.pairs.gamma_backgrounds import GammaBackgrounds
 from cmix.families.pairs.gamma_poisson import GammaPoisson
 from cmix.families.pairs.normal_normal import NormalNormal
+from cmix.families.pairs.normal_student import NormalStudent, NormalStudentWithNull
 from cmix.families.pairs.numerical import Numerical
 from cmix.families.pairs.sparse import WithNull
 
@@ -20,9 +22,20 @@ CONJUGATE: dict[tuple[type[sources.Source], type[channels.Channel]], type[Pair]]
 def pair_of(family: Family, source: sources.Source, channel: channels.Channel) -> Pair:
     """The formulas of the compound `family`, which has this source and this channel."""
     slab = source._slab if isinstance(source, sources.Sparse) else source
-    pair = CONJUGATE.get((type(slab), type(channel)), Numerical)(family, slab, channel)
+    pair = _kind(family, slab, channel)(family, slab, channel)
     if not isinstance(source, sources.Sparse) or family.known.get("sparsity") == 0:
         return pair
     if isinstance(pair, NormalNormal) and source.null in ("centre", family.known.get("mean")):
         return pair  # its kernels take such a null
+    if isinstance(pair, NormalStudent):
+        return NormalStudentWithNull(family, source, channel, pair)
     return WithNull(family, source, channel, pair)
+
+
+def _kind(family: Family, source: sources.Source, channel: channels.Channel) -> type[Pair]:
+    kind = CONJUGATE.get((type(source), type(channel)), Numerical)
+    if channel.noise_law == ("variance_df",) or (kind is NormalNormal and channel.noise_law):
+        return NormalStudent
+    if kind is GammaPoisson and "off" in channel.columns:
+        return GammaBackgrounds if family.known.get("background") == 0 else Numerical
+    return GammaBackgrounds if kind is GammaPoisson and channel.settings else kind

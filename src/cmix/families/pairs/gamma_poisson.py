@@ -9,9 +9,9 @@ from cmix._binning.coordinates import BinCoordinates
 from cmix._data.moments import sample_of
 from cmix._data.summaries import Summary
 from cmix._typing import Array, Rows, Theta
+from cmix.channels._splits import Splits
 from cmix.channels.negative_binomial import log_negative_binomial
 from cmix.families.pairs.base import Pair
-from cmix.families.pairs.splits import Splits
 from cmix.pieces import Piece
 
 

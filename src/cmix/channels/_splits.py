@@ -1,4 +1,4 @@
-"""A count that is a negative binomial signal plus a Poisson background."""
+"""A count that is a negative binomial signal plus a Poisson or negative binomial background."""
 
 import math
 from collections.abc import Iterator
@@ -23,21 +23,42 @@ _TOO_MANY = (
 
 
 class Splits:
-    """The ways to make the count y from j counts of signal and y − j of background."""
+    """The ways to make the count y from j counts of signal and y − j of background.
 
-    def __init__(self, y: Array, shape: Array, signal: Array, background: Array) -> None:
+    `signal` and `background` are their means, and `dispersion` is the background's. Unless they are
+    `bounded`, a large background is no sign that too many ways matter.
+    """
+
+    def __init__(
+        self,
+        y: Array,
+        shape: Array,
+        signal: Real,
+        background: Real,
+        dispersion: Real = 0.0,
+        bounded: bool = True,
+    ) -> None:
+        def of_background(counts: Array) -> Array:
+            if not np.any(dispersion):
+                return log_poisson(counts, background)
+            size = 1 / np.maximum(dispersion, 1e-100)
+            terms = log_negative_binomial(np.maximum(counts, 0), size, background)
+            return np.where(counts < 0, -math.inf, terms)
+
         self.y, self.shape = y, shape
-        self.odds = np.fmin(np.fmax(signal / (shape + signal) / background, 1e-250), 1e250)
-        self.peak = np.floor(near_peak(y, shape, self.odds))
-        self.log_none = log_poisson(y, background) - shape * np.log1p(signal / shape)
+        odds = signal / (shape + signal) / (background / (1 + dispersion * background))
+        self.odds = np.fmin(np.fmax(odds, 1e-250), 1e250)
+        self.peak = np.floor(near_peak(y, shape, self.odds, dispersion))
+        self._ways = y, shape, self.odds, dispersion, self.peak
+        self.log_none = of_background(y) - shape * np.log1p(signal / shape)
         of_signal = log_negative_binomial(self.peak, shape, signal)
-        log_peak = of_signal + log_poisson(y - self.peak, background)
+        log_peak = of_signal + of_background(y - self.peak)
         self.terms = _terms(y, shape, self.peak)
         # A huge count in a small background splits widely only under a few unlikely members.
-        most = MAX_SPLITS if np.any(background > 1e6) else _MAX_RARE_SPLITS
+        most = MAX_SPLITS if bounded and np.any(background > 1e6) else _MAX_RARE_SPLITS
         if self.terms > most:
             raise ConvergenceError(_TOO_MANY)
-        self.log_total = log_sum_of_splits(y, shape, self.odds, self.peak, self.terms)
+        self.log_total = log_sum_of_splits(*self._ways, self.terms)
         self.log_some = log_peak + self.log_total
         self.log_probability = log_add(self.log_none, self.log_some)
 
@@ -47,7 +68,7 @@ class Splits:
             np.nan_to_num(np.exp(log_part - self.log_probability))
             for log_part in (self.log_none, self.log_some)
         )
-        splits, at_peak = (self.y, self.shape, self.odds, self.peak), np.exp(-self.log_total)
+        splits, at_peak = self._ways, np.exp(-self.log_total)
         offset, square = (at_peak * moment_of_splits(*splits, n, self.terms) for n in (1, 2))
         signal = self.peak + offset  # the mean of j, given that it is not 0
         variance = self.shape + some * (signal + (square - offset**2) + none * signal**2)
@@ -72,6 +93,7 @@ class _Gammas(Surveyed):
     y: Array
     shape: Array
     odds: Array
+    dispersion: Real
     peak: Array
     none: Array  # the probability that j is 0
     some: Array  # that it is not
@@ -89,12 +111,11 @@ class _Gammas(Surveyed):
     def _others(self, x: Real, *factors: str) -> Iterator[Array]:
         """E factor over the splits other than 0 and the peak; see `sum_of_gammas`."""
         splits, z = (
-            (self.y, self.shape, self.odds, self.peak),
+            (self.y, self.shape, self.odds, self.dispersion, self.peak),
             np.clip(x / self.scale, 1e-300, 1e300),
         )
-        log_density = log_poisson(self.shape + self.peak - 1, z)
         terms, share = _terms(self.y, self.shape, self.peak), self.at_peak * (x > 0)
-        return (share * sum_of_gammas(f, *splits, z, log_density, terms) for f in factors)
+        return (share * sum_of_gammas(f, *splits, z, terms) for f in factors)
 
     def mean(self) -> Array:
         return (self.shape + self.some * self.signal) * self.scale
@@ -103,6 +124,8 @@ class _Gammas(Surveyed):
         return self.sd
 
     def mode_and_width(self) -> tuple[Array, Array]:
+        if np.any(self.dispersion):
+            return np.array(math.nan), np.array(0.0)
         # In units of `scale`, the density is z^(shape − 1) · e^−z · (z + 1 / odds)^y.
         power, shift = self.shape - 1, np.minimum(1 / self.odds, 1e150)
         half = (power + self.y - shift) / 2
@@ -147,6 +170,7 @@ class _Gammas(Surveyed):
             while np.any((left > 0) & (share > 1e-18)):
                 lower, j = np.minimum(j, j + step), j + step
                 ratio = self.odds * (self.shape + lower) * (self.y - lower) / (lower + 1)
+                ratio = ratio / (1 + self.dispersion * (self.y - lower - 1))
                 share = np.where((lower >= 1) & (lower < self.y), share * ratio**step, 0)
                 drawn, left = np.where((left > 0) & (left <= share), j, drawn), left - share
         return Gamma(self.shape + drawn, self.scale).draw(shape, rng)

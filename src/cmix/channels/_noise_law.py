@@ -1,0 +1,104 @@
+"""Noise that differs from position to position, by a law that is itself learnt.
+
+A first stage weighs that law's parameters by the data that measure the noise, and leaves a few
+weighted nodes. From then on they are one discrete coordinate, the number of a node.
+"""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from cmix._priors import UNKNOWN, Choice, Prior
+from cmix._priors.parametrised import Parametrised, Value
+from cmix._typing import Array, Real
+
+NODE = "noise law"  # the coordinate; no parameter can have this name
+
+
+class Learnt(Prior):
+    """One parameter of a noise law, after the first stage.
+
+    Attributes:
+        prior: The prior or the number that it had before.
+        values: Its value at each node. The heaviest node is first.
+        weights: The nodes' weights.
+        least: The least positive estimate of an error, below which any of 0 must lie.
+        averaged: Whether each position averages over the nodes by itself, so that the channel has
+            nothing unknown.
+    """
+
+    prior: Prior | float
+    values: Array
+    weights: Array
+    least: float
+    averaged: bool
+
+    def __init__(
+        self,
+        prior: Prior | float,
+        values: Array,
+        weights: Array,
+        least: float = 0.0,
+        averaged: bool = False,
+    ) -> None:
+        self._set(prior=prior, values=values, weights=weights, least=least, averaged=averaged)
+
+    def _identity(self) -> tuple[object, ...]:
+        return self.prior, tuple(self.values), tuple(self.weights), self.least, self.averaged
+
+    def __repr__(self) -> str:
+        return repr(self.prior)
+
+
+class WithNoiseLaw(Parametrised):
+    """A channel or a family, whose `noise_law` names the parameters that a first stage weighs."""
+
+    noise_law: tuple[str, ...] = ()
+
+    @cached_property
+    def learnt(self) -> dict[str, Learnt]:
+        """Those parameters, once the first stage has run."""
+        return {n: v for n in self.noise_law if isinstance(v := self._values[n], Learnt)}
+
+    def unlearnt(self) -> Self:
+        """The same before the first stage."""
+        return self._with({n: v.prior for n, v in self.learnt.items()}) if self.learnt else self
+
+    def coordinates(self, name: str, value: object) -> Mapping[str, object]:
+        if not isinstance(value, Learnt):
+            return super().coordinates(name, value)
+        if value.averaged:
+            return {name: float(value.values[0])}
+        # The weights need not sum to 1, so that the evidence is that of the original prior.
+        nodes = {"values": np.arange(value.values.size), "weights": value.weights}
+        return {NODE: Choice._restored(nodes)}
+
+    def given(self, /, **values: object) -> Self:
+        if values.keys().isdisjoint(self.learnt):
+            return super().given(**values)
+        return self.unlearnt().given(**values)
+
+    def _nodes(self, ndim: int) -> tuple[dict[str, Array], Array]:
+        """The nodes' values and weights, on an axis in front of `ndim` others."""
+        shape = (-1, *[1] * ndim)
+        weights = next(iter(self.learnt.values())).weights
+        values = {name: each.values.reshape(shape) for name, each in self.learnt.items()}
+        return values, (weights / weights.sum()).reshape(shape)
+
+    @cached_property
+    def _averages(self) -> bool:
+        return any(each.averaged and each.values.size > 1 for each in self.learnt.values())
+
+    @cached_property
+    def _typical(self) -> dict[str, Real]:
+        """The known values, and the heaviest node's."""
+        return self.known | {name: each.values[0] for name, each in self.learnt.items()}
+
+
+def named_law(**values: Value | None) -> dict[str, Value]:
+    """A noise law's parameters if the user has named any; otherwise they wait for its data."""
+    if all(value is None for value in values.values()):
+        return {}
+    return {name: UNKNOWN if value is None else value for name, value in values.items()}
