@@ -33,7 +33,7 @@ CASES = {
     "offset": (1e9 + x + rng.normal(0, se), cmix.NormalMeans(noise=1), {"se": se}),
     "replicates": (
         x[:, None] + rng.normal(size=(T, 2)),
-        cmix.NormalMeans(noise=UNKNOWN, mean=0, sparsity=0.7, replicates=2),
+        cmix.NormalMeans(noise=UNKNOWN, mean=0, sparsity=0.7, replicates=2, variance_df=np.inf),
         {},
     ),
     "rates": (

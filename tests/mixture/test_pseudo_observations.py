@@ -65,7 +65,9 @@ def test_two_rows_give_the_normal_likelihood(counts, unit):
 def test_many_replicates_give_the_optimum_of_the_analysis_of_variance():
     y = effects[:, None] + np.random.default_rng(0).normal(5, 2, (T, 3))
     within, means = y.var(axis=1, ddof=1).mean(), y.mean(axis=1)
-    fit = cmix.fit(y, cmix.NormalMeans(noise=UNKNOWN, replicates=3), method="plugin")
+    fit = cmix.fit(
+        y, cmix.NormalMeans(noise=UNKNOWN, replicates=3, variance_df=np.inf), method="plugin"
+    )
     assert fit._mixtures[0][1].likelihood.reduced.counts.size == 2
     wanted = means - within / 3 / means.var() * (means - means.mean())
     np.testing.assert_allclose(fit.denoise(y), wanted, atol=1e-4)

@@ -48,7 +48,7 @@ def test_many_different_trials():
 
 
 def test_replicates():
-    family = cmix.NormalMeans(noise=cmix.UNKNOWN, mean=0, replicates=3)
+    family = cmix.NormalMeans(noise=cmix.UNKNOWN, mean=0, replicates=3, variance_df=np.inf)
     reading, pair = information(family, {"noise": 2.0, "scale": 1.5})
     slope = np.array([2 * 2 / 3, 2 * 1.5]) / (1.5**2 + 4 / 3)
     assert_close(reading, np.outer(slope, slope) / 2 + np.diag([2 * 2 / 4, 0]))

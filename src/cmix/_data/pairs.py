@@ -12,7 +12,7 @@ from cmix._data.checks import checked_columns
 from cmix._data.readings import Readings, Rule, Vet
 from cmix._data.summaries import Summary, scattered
 from cmix._plan import thresholds
-from cmix._typing import Array
+from cmix._typing import Array, Named
 from cmix.domains import Column
 
 _SAMPLE = 512
@@ -25,7 +25,8 @@ class PairedCounts(Readings):
     The code after the last pair's marks a missing position.
     """
 
-    def __init__(self, codes: Array, name: str, width: int, height: int) -> None:
+    def __init__(self, codes: Array, name: str, width: int, height: int, constants: Named) -> None:
+        self.constants = constants
         self.codes, self.name, self.width, self.shape = codes, name, width, codes.shape
         self.spare = width * height
         histogram = tally(codes, 0, self.spare)
@@ -36,9 +37,12 @@ class PairedCounts(Readings):
     def of(cls, columns: Mapping[str, Array], schema: Mapping[str, Column]) -> "Readings | None":
         """Unchecked columns of shape (1, n) as pairs, if they are valid and repeat often enough."""
         y = columns["y"]
-        if len(columns) != 2 or len(y) != 1 or y.size < thresholds().paired:
+        if len(columns) < 2 or len(y) != 1 or y.size < thresholds().paired:
             return None
-        name = next(name for name in columns if name != "y")
+        constants = {n: c.astype(float) for n, c in columns.items() if c.size == 1 and c == c}
+        if len(columns) != 2 + len(constants):
+            return None
+        name = next(name for name in columns if name != "y" and name not in constants)
         other = columns[name]
         if not schema["y"].domain.whole or other.shape != y.shape:
             return None
@@ -49,7 +53,7 @@ class PairedCounts(Readings):
         while (tops[0] + 1) * (tops[1] + 1) <= min(y.size, _MAX_CODES):
             if codes is not None:
                 if tops[0] < width and tops[1] < height:
-                    pairs = cls(codes, name, width, height)
+                    pairs = cls(codes, name, width, height, constants)
                     return pairs if pairs._valid(schema, tops) else None
                 width, height = tops[0] + 1, tops[1] + 1
             codes = np.empty(y.shape, np.uint16 if width * height < 2**16 else np.uint32)
@@ -73,7 +77,7 @@ class PairedCounts(Readings):
     def _rows(self, codes: Array) -> dict[str, Array]:
         values = codes.astype(float)
         other = np.floor(values / self.width)
-        return {"y": values - self.width * other, self.name: other}
+        return {"y": values - self.width * other, self.name: other, **self.constants}
 
     @property
     def complete(self) -> bool:

@@ -19,7 +19,7 @@ class Query(NamedTuple):
 
 def columns_read(family: Family, rows: Named) -> Named:
     """The columns that X's law may depend on: all but those that describe replicates' scatter."""
-    if not family.replicates:
+    if not family.replicates or family.noise_law:
         return rows
     return {name: c for name, c in rows.items() if name in family.columns or name == CLEAN}
 

@@ -14,6 +14,7 @@ from cmix._inference import maximise, weigh
 from cmix._inference.members import DROPPED_MASS, QUADRATURE_TOL, Weights, certain
 from cmix._lazy import once
 from cmix._mixture.batches import weighed_together
+from cmix._mixture.first_stage import default_tol, learn_noise
 from cmix._mixture.interface import Query
 from cmix._mixture.likelihood import SummaryLikelihood, total_log_likelihood
 from cmix._mixture.pseudo_observations import PseudoObservations, coordinates_near
@@ -44,6 +45,9 @@ class Mixture:
         posterior: Weights | None = None,
         which: Array | None = None,
     ) -> None:
+        if family.noise_law and summary.batch == 1:
+            family = learn_noise(family, summary, method, Mixture)
+            tol = tol or default_tol(family)
         if family.unknown:
             family = family.resolved(summary)
         self.family, self.summary, self.method, self.tol = family, summary, method, tol
@@ -178,6 +182,10 @@ def mixtures(
     """Step 2 on consecutive groups of sequences, as large as the priors and memory allow."""
     batch, again = summary.batch, partial(mixtures, family, method=method, tol=tol)
     if batch == 0:
+        return
+    if batch > 1 and family.noise_law and family.priors:  # each slice has its own first stage
+        for b in range(batch):
+            yield from again(summary.take(slice(b, b + 1)), start=start + b)
         return
     if batch > 1 and not family.countable:
         for place, (one, found) in enumerate(weighed_together(family, summary, method, tol), start):

@@ -53,6 +53,7 @@ class Family(Parametrised):
     default_loss: object = "squared"
     alphabet: Array | None = None  # X's values, if they are finitely many
     replicates: int | None = None
+    noise_law: tuple[str, ...] = ()  # the parameters that a first stage weighs
     engine = "members"  # what fits it: see cmix._fit.engines
     _rests_on = {
         **dict.fromkeys(

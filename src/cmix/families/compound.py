@@ -11,13 +11,13 @@ from cmix._inference.members import Box
 from cmix._priors.parametrised import Value
 from cmix._typing import Array, Generator, Rows, Shape, Theta
 from cmix.channels import Channel
-from cmix.families.base import Family
+from cmix.families.measured import Measured
 from cmix.families.pairs import Pair, pair_of
 from cmix.pieces import Piece
 from cmix.sources import Source
 
 
-class Compound(Family):
+class Compound(Measured):
     """X comes from `source`, and is read through `channel`.
 
     Its parameters are theirs. A name that both have becomes `source_name` and `channel_name`.
@@ -37,6 +37,7 @@ class Compound(Family):
     def __init__(self, source: Source, channel: Channel) -> None:
         _check_parts(source, channel)
         self._source, self._channel, self.columns = source, channel, channel.columns
+        self.noise_law = channel.noise_law
         self.engine, names = source.engine, self._names
         parts = {"source": source, "channel": channel}
         self.parameters = {new: parts[part].parameters[old] for new, (part, old) in names.items()}

@@ -3,6 +3,7 @@
 from cmix import channels, sources
 from cmix._priors import UNKNOWN
 from cmix._priors.parametrised import Value
+from cmix.channels._noise_law import named_law
 from cmix.families.base import Family
 from cmix.families.compound import Compound
 from cmix.sources import Sparse
@@ -18,6 +19,8 @@ class GammaPoisson(Compound):
         mean: The mean of the rates that are not 0.
         sparsity: The share of rates that are 0.
         background: A rate that adds to every X.
+        off_shape, off_mean, background_counts: For a background at each position, as in
+            `channels.Poisson`.
     """
 
     _source, _channel = Sparse(sources.Gamma()), channels.Poisson()
@@ -29,8 +32,20 @@ class GammaPoisson(Compound):
         mean: Value = UNKNOWN,
         sparsity: Value = 0,
         background: Value = 0,
+        *,
+        off_shape: Value | None = None,
+        off_mean: Value | None = None,
+        background_counts: bool = False,
     ) -> None:
-        Family.__init__(self, shape=shape, mean=mean, sparsity=sparsity, background=background)
+        law = named_law(off_shape=off_shape, off_mean=off_mean)
+        if law or background_counts is not False:
+            self._adopt(channels.Poisson(background, **law, background_counts=background_counts))
+        Family.__init__(
+            self, shape=shape, mean=mean, sparsity=sparsity, background=background, **law
+        )
+
+    def _arguments(self) -> dict[str, object]:
+        return super()._arguments() | dict.fromkeys(self._channel.settings, True)
 
 
 _most_counts = GammaPoisson.columns["exposure"].ceiling  # pickles of format 0 name it here

@@ -1,15 +1,25 @@
 """Several normal readings of one value, as their weighted mean and their scatter about it."""
 
 import math
+from collections.abc import Collection, Mapping
 from types import SimpleNamespace
+from typing import cast
 
 import numpy as np
 
+from cmix import channels
+from cmix._binning.coordinates import BinCoordinates
 from cmix._data.summaries import Summary
+from cmix._inference.members import Box
 from cmix._lazy import scipy_special
+from cmix._priors.parametrised import Value
 from cmix._typing import Array, Generator, Real, Rows, Shape, Theta
-from cmix.domains import COUNTS, NON_NEGATIVE, Column
+from cmix.channels import _variances
+from cmix.channels._additive import noisy
+from cmix.domains import COUNTS, NON_NEGATIVE, NON_NEGATIVE_OR_INFINITE, REALS, Column, Domain
 from cmix.families.base import Family
+from cmix.families.compound import Compound
+from cmix.pieces import Piece
 
 _LOG_ROOT_TAU = 0.5 * math.log(math.tau)
 
@@ -32,16 +42,16 @@ def condense(y: Array, se: Array) -> dict[str, Array]:
     mean = origin + (weights * (y - origin)).sum(axis=0) / total
     mean_se = best / np.sqrt(total)
 
-    noisy = (se > 0) & (se < math.inf)
+    blurred = (se > 0) & (se < math.inf)
     residuals = np.abs(np.where((y == mean) | (se == math.inf), 0, (y - mean) / se))
     largest = residuals.max(axis=0)
     ratios = np.where(residuals < largest, residuals / largest, 1.0 * (residuals > 0))
     in_mean = (best > 0) & (best < math.inf)  # one reading's worth goes into the mean
-    offset = np.where(noisy, np.log(se), 0).sum(axis=0) - np.where(in_mean, np.log(mean_se), 0)
+    offset = np.where(blurred, np.log(se), 0).sum(axis=0) - np.where(in_mean, np.log(mean_se), 0)
     return {
         "y": mean,
         "se": mean_se,
-        "spare": 1.0 * noisy.sum(axis=0) - in_mean,
+        "spare": 1.0 * blurred.sum(axis=0) - in_mean,
         "scatter": largest * np.sqrt((ratios**2).sum(axis=0)),
         "offset": offset,
     }
@@ -105,6 +115,98 @@ def scatter_bound(summary: Summary, least_noise: float, most_noise: float) -> Ar
     return np.where(summary.counts > 0, terms, 0).sum(axis=1)
 
 
+class OwnVariances(channels.Normal):
+    """Replicates of an item share a variance: (noise · se)² times an inverse chi-squared variable.
+
+    Its rows are condensed ones, and it draws with the replicates on a last axis.
+    """
+
+    parameters = {"noise": NON_NEGATIVE, "variance_df": _variances.DEGREES}
+    noise_law = ("variance_df",)
+
+    def __init__(self, noise: Value, variance_df: Value) -> None:
+        channels.Channel.__init__(self, noise=noise, variance_df=variance_df)
+
+    def for_data(self, names: Collection[str]) -> "OwnVariances":
+        return self.unlearnt()
+
+    def errors(self, theta: Theta, rows: Rows) -> tuple[Array, Array]:
+        prior_df, spare = np.minimum(theta.variance_df, 1e100), getattr(rows, "spare", 0.0)
+        tails, scatter = prior_df + spare, self._scatter(rows) if hasattr(rows, "spare") else 0.0
+        spread = np.hypot(theta.noise * np.sqrt(prior_df / tails), scatter / np.sqrt(tails))
+        return rows.se * spread, np.asarray(tails)
+
+    def _scatter(self, rows: Rows) -> Array:
+        if not self.least_error:
+            return rows.scatter
+        tied = self.least_error * rows.spare / np.sqrt(rows.spare + 2)  # as in `untied`
+        return np.where(rows.scatter > 0, rows.scatter, tied)
+
+    def log_scatter_density(self, theta: Theta, rows: Rows) -> Array:
+        """ln P(the readings | their mean)."""
+        if np.all(theta.variance_df == math.inf):
+            return log_scatter_density(theta.noise, rows)
+        terms = _variances.log_residuals(
+            self._scatter(rows), rows.spare, theta.variance_df, theta.noise
+        )
+        terms = terms - rows.spare * np.log(theta.noise) - rows.offset
+        if np.all(theta.noise):
+            return terms
+        return np.where(theta.noise > 0, terms, log_scatter_density(0.0, rows))
+
+    def draw(self, theta: Theta, x: Array, rng: Generator, **per_position: Array) -> Array:
+        spread = theta.noise * _spreads(theta, (*np.shape(x)[:-1], 1), rng)
+        return noisy(x, spread, per_position["se"], rng.standard_normal(np.shape(x)))
+
+    def typical_se(self, rows: Rows) -> Array:
+        return rows.se
+
+    def coordinates_about(self, theta: Theta, centre: float, sample: Array) -> BinCoordinates:
+        unit = float(theta.noise) * math.sqrt(min(theta.variance_df, 8)) / 2
+        return _variances.coordinates("scatter", self._scatter, unit or 1.0, centre, sample)
+
+    def likelihood_bound(self, rows: Rows, box: Box) -> None:
+        return None
+
+
+def _spreads(theta: Theta, size: Shape, rng: Generator) -> Real:
+    """Each item's noise, relative to `noise`."""
+    if not hasattr(theta, "variance_df"):
+        return 1.0
+    half = np.minimum(theta.variance_df, 1e100) / 2
+    return np.sqrt(half / np.maximum(rng.standard_gamma(half, size), 1e-100))
+
+
+class Means(Family):
+    """An item's mean as a reading of its own, given its scatter, under `OwnVariances`."""
+
+    parameters: Mapping[str, Domain] = {}
+    columns = {
+        "y": Column(REALS),
+        "se": Column(NON_NEGATIVE_OR_INFINITE),
+        "spare": Column(COUNTS),
+        "scatter": Column(NON_NEGATIVE),
+    }
+
+    def __init__(self, whole: Compound) -> None:
+        self.whole = whole
+        super().__init__()
+
+    def log_likelihood(self, theta: Theta, rows: Rows) -> Array:
+        return self.whole._pair.log_likelihood(theta, rows)
+
+    def conditional(self, theta: Theta, rows: Rows) -> list[Piece]:
+        return self.whole.conditional(theta, rows)
+
+    def draw(
+        self, theta: Theta, size: Shape, rng: Generator, **columns: Array
+    ) -> tuple[Array, Array]:
+        x = self.whole._source.draw(theta, size, rng)
+        return x, channels.Normal.draw(
+            cast(OwnVariances, self.whole._channel), theta, x, rng, **columns
+        )
+
+
 class Scatter(Family):
     """The scatter as a reading of its own: `noise` times a chi variable of `spare` degrees."""
 
@@ -114,9 +216,14 @@ class Scatter(Family):
     def log_likelihood(self, theta: Theta, rows: Rows) -> Array:
         half, z = rows.spare / 2, rows.y / theta.noise
         terms = scipy_special.xlogy(rows.spare - 1, z) - z**2 / 2 - np.log(theta.noise)
+        if hasattr(theta, "variance_df"):  # each item has a variance of its own
+            own = _variances.log_residuals(z, rows.spare, theta.variance_df, 1.0)
+            terms = scipy_special.xlogy(rows.spare - 1, z) - np.log(theta.noise)
+            terms = terms + own + rows.spare * _LOG_ROOT_TAU
         return np.where(half > 0, terms - (half - 1) * math.log(2) - scipy_special.gammaln(half), 0)
 
     def draw(
         self, theta: Theta, size: Shape, rng: Generator, **columns: Array
     ) -> tuple[Array, Array]:
-        return np.zeros(size), theta.noise * np.sqrt(rng.gamma(columns["spare"] / 2, 2, size))
+        chi = np.sqrt(rng.gamma(columns["spare"] / 2, 2, size))
+        return np.zeros(size), theta.noise * chi * _spreads(theta, size, rng)
