@@ -1,0 +1,362 @@
+"""Step 2 of a regression: weighted members, each with a posterior of the coefficients."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from cmix._core.ascent import MAX_CONTINUOUS
+from cmix._data.summaries import scattered
+from cmix._errors import ConvergenceError, Impossible
+from cmix._inference.countable import product
+from cmix._priors import Continuous
+from cmix._regression.grid import Coordinates, Grid, climb, explore
+from cmix._regression.laplace import Laplace, approximate
+from cmix._regression.model import Model, Sample
+from cmix._regression.rules import hermite, normal_rule, normalised
+from cmix._typing import Array, Named
+
+BLOCK = 2**17  # terms at a time
+PARAMETER_TOL = 1e-2  # of coefficients' means and standard deviations
+
+_LEVEL_NODES = (5, 7, 11, 17, 27, 45, 75, 125)
+_HERMITE_POINTS = (1, 3, 5, 9, 15, 25, 45, 75)
+_SOBOL_POINTS = (16, 64, 256, 1024, 4096, 2**14, 2**16, 2**18)
+_MANY_GROUPS = 200  # with more, small biases may add up to move the coefficients
+_LARGE = 2**13  # rows; a sixteenth of more shows where to start
+_MOST_CELLS = 256
+_RUNAWAY = 25.0  # a coefficient, for 2 sd of its column, on the scale of logs or logits
+
+
+class Sizes(NamedTuple):
+    """Of the rules for each level and for the coefficients. One point means a normal law."""
+
+    nodes: int
+    points: int
+
+
+class Members(NamedTuple):
+    """K members.
+
+    Attributes:
+        values: (K,) for each parameter that has a prior.
+        weights: (K,).
+        coefficients: (K, p), and
+        root: (K, p, p), which place the points of the coefficients' rule.
+        shares: (K, points), the posterior weights of those points.
+    """
+
+    values: Named
+    weights: Array
+    coefficients: Array
+    root: Array
+    shares: Array
+
+    def take(self, index: Array | slice) -> "Members":
+        values = {name: column[index] for name, column in self.values.items()}
+        return Members(values, self.weights[index], *(field[index] for field in self[2:]))
+
+    @classmethod
+    def joined(cls, parts: list["Members"]) -> "Members":
+        values, *fields = zip(*parts, strict=True)
+        joined = {name: np.concatenate([each[name] for each in values]) for name in values[0]}
+        return cls(joined, *map(np.concatenate, fields))
+
+
+class Weighed(NamedTuple):
+    """The result of step 2.
+
+    Attributes:
+        nodes: How many each level's rule needs.
+        points: The coefficients' rule, (N, p).
+        grids: For each value of the discrete parameters, the grid and its members' indices.
+    """
+
+    members: Members
+    nodes: int
+    points: Array
+    grids: list[tuple[Grid, Array]]
+    log_evidence: float
+    error: float
+
+
+def level_rule(
+    sample: Sample, values: Named, laplace: Laplace, moves: Array, nodes: int
+) -> Iterator[tuple[Array, Array, Array]]:
+    """Given coefficients that are `moves`, (K, N, p), from their means: each level's posterior.
+
+    For a few of the N at a time, its nodes and their weights, (K, n, nodes, G), and the logs of the
+    groups' likelihoods, (K, n, G).
+    """
+    standard, weights = (column[:, None] for column in hermite(nodes))
+    scale = sample.model.group_scale(values)[..., None, None]
+    widths = laplace.widths[:, None, None]
+    step = max(1, BLOCK // (len(moves) * nodes * sample.size))
+    for start in range(0, moves.shape[1], step):
+        some = moves[:, start : start + step]
+        predictor = sample.fixed(values, laplace.coefficients[:, None] + some)[:, :, None]
+        levels = (laplace.levels[:, None] + some @ laplace.slopes)[:, :, None] + widths * standard
+        if sample.model.family.grouped:
+            predictor = predictor + sample.each(scale * levels)
+        terms = sample.log_likelihood(values, predictor.reshape(len(moves), -1, sample.size))
+        log_masses = sample.totals(terms).reshape(levels.shape)
+        log_masses += np.log(weights * widths) + (standard**2 - levels**2) / 2
+        yield levels, *normalised(log_masses, 2)
+
+
+class _Solver:
+    """Integrates over the coefficients and the levels, from the last solution that it kept."""
+
+    def __init__(self, sample: Sample, plugin: bool, coefficients: Array) -> None:
+        self.sample, self.model, self.plugin = sample, sample.model, plugin
+        self.coefficients, self.start = coefficients, None
+        self.grouped, self.best = self.model.family.grouped, -math.inf
+        self.sizes = Sizes(_LEVEL_NODES[0] if self.grouped and not self.model.gaussian else 1, 1)
+
+    def __call__(self, values: Named, count: int) -> Members:
+        """Members whose `weights` are the logs of their evidence."""
+        cost = self.sample.size * max(math.prod(self.sizes), self.coefficients.size, 3)
+        step, parts = max(1, BLOCK // cost), []
+        for start in range(0, count, step):
+            some = {name: column[start : start + step] for name, column in values.items()}
+            laplace = self.approximated(some, min(step, count - start))
+            parts.append(self.integrated(some, laplace, self.sizes)[0])
+        return Members.joined(parts)
+
+    def approximated(self, values: Named, count: int) -> Laplace:
+        starts = self.coefficients.repeat(count, axis=0)
+        laplace = approximate(self.sample, values, starts, self.start, plugin=self.plugin)
+        best = int(np.nan_to_num(laplace.log_evidence, nan=-math.inf).argmax())
+        if laplace.log_evidence[best] > self.best:
+            self.start, self.best = laplace.take(slice(best, best + 1)), laplace.log_evidence[best]
+            self.coefficients = self.start.coefficients
+        return laplace
+
+    def integrated(
+        self, values: Named, laplace: Laplace, sizes: Sizes, moments: bool = False
+    ) -> tuple[Members, list[Array]]:
+        """Also, with `moments`, the first three of each level's, given each point."""
+        count, dimension = laplace.coefficients.shape
+        members = Members(values, laplace.log_evidence, *laplace[:2], np.ones((count, 1)))
+        if sizes == (1, 1) and not moments:
+            return members, []
+        points, log_weights = normal_rule(sizes.points, dimension)
+        if self.plugin and self.grouped:  # these show the slope of the likelihood
+            points = np.vstack([np.zeros(dimension), np.eye(dimension), -np.eye(dimension)]) / 20
+        precisions = self.model.precisions * (not self.plugin)
+        many = self.grouped and self.sample.starts.size > _MANY_GROUPS
+        for _ in range(30):
+            moves, heights, found = points @ laplace.root, [], []
+            for levels, weights, logs in level_rule(
+                self.sample, values, laplace, moves, sizes.nodes
+            ):
+                heights.append(logs.sum(axis=2))
+                if moments:
+                    levels -= laplace.levels[:, None, None]
+                    found.append([(weights * levels**r).sum(axis=2) for r in (1, 2, 3)])
+            ratios = np.hstack(heights) + (points**2).sum(axis=1) / 2
+            ratios -= (laplace.coefficients[:, None] + moves) ** 2 @ precisions / 2
+            if len(points) == 1 or not (self.plugin or (many and len(points) <= 1024)):
+                break
+            leverage = np.exp(log_weights)[:, None] * points
+            slope = (ratios - ratios[:, :1]) @ leverage / (leverage * points).sum(axis=0)
+            if not abs(slope).max() > (1e-3 if self.plugin else 0.3):
+                break
+            move = slope[:, None].clip(-30, 30) @ laplace.root
+            laplace = laplace._replace(
+                coefficients=laplace.coefficients + move[:, 0],
+                levels=laplace.levels + (move @ laplace.slopes)[:, 0],
+            )
+        members = members._replace(coefficients=laplace.coefficients, weights=ratios[:, 0])
+        if not self.plugin:
+            shares, log_evidence = normalised(ratios + log_weights, 1)
+            log_evidence += np.linalg.slogdet(laplace.root)[1] + np.log(precisions).sum() / 2
+            members = members._replace(weights=log_evidence, shares=shares)
+        return members, [laplace.levels, *map(np.hstack, zip(*found, strict=True))]
+
+    def choose_sizes(self, values: Named, count: int, tol: float) -> float:
+        """Takes the smallest rules that the next ones confirm, and returns the difference."""
+        if self.model.gaussian:
+            return 0.0
+        laplace, error = self.approximated(values, count), 0.0
+        dimension = self.coefficients.size
+        ladder = _HERMITE_POINTS[: 1 + 99 * dimension]
+        if dimension > 1:
+            ladder = (1, *(size for size in _SOBOL_POINTS if size > 2 * dimension + 2))
+        for field, sizes in (("nodes", _LEVEL_NODES * self.grouped), ("points", ladder)):
+            if len(sizes) < 2 or (self.plugin and field == "points"):
+                continue
+            rules = [self.sizes._replace(**{field: size}) for size in sizes]
+            results = (self._moments(values, laplace, rule) for rule in rules)
+            for rule, (coarse, fine) in zip(rules, itertools.pairwise(results), strict=False):
+                errors = _differences(coarse, fine)
+                errors[:dimension] *= min(tol / PARAMETER_TOL, 1)
+                self.sizes = rule
+                if errors.max() <= tol:
+                    break
+            else:
+                self.sizes, errors = rules[-1], errors / 3
+            if not errors.max() <= tol:
+                raise ConvergenceError(self._unsettled(field, errors, tol))
+            error = max(error, float(errors.max()))
+        return error
+
+    def _moments(self, values: Named, laplace: Laplace, sizes: Sizes) -> Array:
+        """The mean, sd and skewness of each coefficient, then of some predictors: (3, K, ·)."""
+        sample, dimension = self.sample, self.coefficients.size
+        if self.grouped:
+            members, (centres, *powers) = self.integrated(values, laplace, sizes, True)
+        else:
+            members, centres, powers = self.integrated(values, laplace, sizes)[0], None, []
+        rows = np.arange(sample.size)[scattered(sample.size, 200)]
+        group = sample.starts.searchsorted(rows, "right") - 1
+        design, scale = sample.design[:, rows], self.model.group_scale(values)[..., None]
+        design = np.hstack([np.eye(dimension), design])
+        shifts = normal_rule(sizes.points, dimension)[0] @ members.root @ design
+        origin, (one, two, three) = members.coefficients @ design, np.zeros((3, *shifts.shape))
+        if self.grouped:
+            origin[:, dimension:] += scale[:, 0] * centres[:, group]
+            for r, (moment, power) in enumerate(zip((one, two, three), powers, strict=True), 1):
+                moment[..., dimension:] = scale**r * power[:, : sizes.points, group]
+        shares = members.shares[:, None]
+        mean = shares @ (shifts + one)
+        shifts -= mean
+        variance = (shares @ (shifts**2 + 2 * shifts * one + two))[:, 0]
+        third = (shares @ (shifts**3 + 3 * shifts * (shifts * one + two) + three))[:, 0]
+        if sizes.points == 1:
+            slopes = np.pad(scale * laplace.slopes[..., group], [(0, 0), (0, 0), (dimension, 0)])
+            variance += np.square(members.root @ (design + slopes)).sum(axis=1)
+        sd = np.sqrt(variance).clip(1e-9 * self.model.scaling.unit)
+        return np.array([origin + mean[:, 0], sd, third / sd**3])
+
+    def _unsettled(self, field: str, errors: Array, tol: float) -> str:
+        what, mend = "the groups' levels", "give group_scale a narrower prior"
+        if field == "points" and self.model.used.size:
+            worst = errors[self.model.intercept : self.coefficients.size].argmax()
+            name = self.model.family.coefficients[self.model.used[worst]]
+            what, mend = f"the coefficient of {name!r}", "drop it if it separates the readings"
+        return (
+            f"the posterior of {what} is too far from normal to integrate within tol={tol:g}; "
+            f"{mend}, or give tol={2 * errors.max():.1g}"
+        )
+
+
+def _differences(coarse: Array, fine: Array) -> Array:
+    """In units of `tol`. A skewness moves a cdf by a fifteenth of itself."""
+    mean, sd, skewness = abs(coarse - fine)
+    return np.maximum(np.maximum(mean, sd) / fine[1], skewness / 15).max(axis=0)
+
+
+def weigh(sample: Sample, guess: Mapping[str, float], tol: float, plugin: bool) -> Weighed:
+    """The posterior of one sequence; with `plugin`, its most likely member."""
+    model = sample.model
+    coordinates = Coordinates({n: p for n, p in model.priors.items() if isinstance(p, Continuous)})
+    cells = [_Cell(sample, coordinates, fixed, plugin) for fixed in _discrete_members(model)]
+    for cell in cells:
+        cell.find_mode(guess)
+    lead = max(cells, key=lambda cell: cell.solver.best)
+    if not lead.solver.best > -1e90:
+        raise Impossible("no member of the family allows these readings; widen the family")
+    # The rules must hold where the groups differ more than at the mode.
+    further = [1.5 * (name == "group_scale") for name in coordinates.priors] * lead.widths
+    points = np.unique([lead.mode, lead.mode + further * (further > 0.1)], axis=0)
+    error = lead.solver.choose_sizes(lead.values(points), len(points), tol)
+    sizes = lead.solver.sizes
+    rule = normal_rule(sizes.points, len(sample.design))[0]
+    for cell in cells:
+        cell.solver.sizes = sizes
+    if plugin:
+        members = max((cell.most_likely() for cell in cells), key=lambda m: m.weights[0])
+        _refuse_runaway(model, members.coefficients[0])
+        certain = members._replace(weights=np.ones(1), root=0 * members.root)
+        return Weighed(certain, sizes.nodes, rule, [], float(members.weights[0]), error)
+    parts, grids, errors = zip(*(cell.integrated(tol) for cell in cells), strict=True)
+    members = Members.joined([*parts])
+    weights, log_evidence = normalised(members.weights, 0)
+    members = members._replace(weights=weights)
+    return Weighed(members, sizes.nodes, rule, [*grids], float(log_evidence), max(error, *errors))
+
+
+class _Cell:
+    """The continuous parameters, given values of the discrete ones and their prior mass."""
+
+    def __init__(
+        self,
+        sample: Sample,
+        coordinates: Coordinates,
+        fixed: tuple[Mapping[str, float], float],
+        plugin: bool,
+    ) -> None:
+        self.coordinates, self.fixed, self.plugin = coordinates, fixed, plugin
+        self.solver = _Solver(sample, plugin, np.zeros((1, len(sample.design))))
+        self.found: dict[bytes, tuple[Members, int]] = {}
+
+    def values(self, points: Array) -> dict[str, Array]:
+        fixed = {name: np.full(len(points), float(v)) for name, v in self.fixed[0].items()}
+        return fixed | self.coordinates.values(points.clip(-50, 50))
+
+    def heights(self, points: Array) -> Array:
+        members = self.solver(self.values(points), len(points))
+        self.found |= {point.tobytes(): (members, k) for k, point in enumerate(points)}
+        log_prior = 0 if self.plugin else self.coordinates.log_prior(points) + self.fixed[1]
+        return np.nan_to_num(members.weights + log_prior, nan=-math.inf, neginf=-math.inf)
+
+    def find_mode(self, guess: Mapping[str, float]) -> None:
+        sample, solver = self.solver.sample, self.solver
+        point = self.coordinates.point(guess)
+        widths = np.full(point.size, 0.5)
+        if sample.size > _LARGE:
+            codes = sample.codes[sample.starts]
+            if codes.size > _MANY_GROUPS:
+                part = sample.of_groups(codes[scattered(codes.size, codes.size // 16)])
+            else:
+                part = sample.take(scattered(sample.size, sample.size // 16))
+            if part.size < sample.size / 2:
+                rough = _Cell(part, self.coordinates, self.fixed, self.plugin)
+                rough.find_mode(guess)
+                point, widths = rough.mode, rough.widths / np.where(rough.widths < 0.3, 4, 1)
+                solver.coefficients = rough.solver.coefficients
+        solver.approximated(self.values(point[None]), 1)
+        near = 4.0 if widths.max(initial=0) < 0.05 else 0.3
+        self.mode, self.widths = climb(self.heights, point, widths, near)
+
+    def most_likely(self) -> Members:
+        point = climb(self.heights, self.mode, self.widths, 1e-4)[0]
+        return self.solver(self.values(point[None]), 1)
+
+    def integrated(self, tol: float) -> tuple[Members, tuple[Grid, Array], float]:
+        self.found.clear()
+        grid, index, log_masses, error = explore(self.heights, self.mode, self.widths, tol)
+        found = (self.found[point.tobytes()] for point in grid.points(index))
+        members = Members.joined([batch.take(slice(k, k + 1)) for batch, k in found])
+        kept = np.isfinite(log_masses)
+        return members._replace(weights=log_masses).take(kept), (grid, index[kept]), error
+
+
+def _discrete_members(model: Model) -> list[tuple[dict[str, float], float]]:
+    """Each combination of the discrete parameters' values, and the log of its prior mass."""
+    priors = {n: p for n, p in model.priors.items() if not isinstance(p, Continuous)}
+    if math.prod(prior.size for prior in priors.values()) > _MOST_CELLS:
+        raise ValueError(
+            f"with covariates or groups, the priors of {', '.join(priors)} may have at most "
+            f"{_MOST_CELLS} values in all; give a shorter cmix.Choice, or a continuous prior"
+        )
+    if len(free := [name for name in model.priors if name not in priors]) > MAX_CONTINUOUS:
+        raise ValueError(
+            f"{len(free)} parameters are continuous ({', '.join(free)}), and the limit is "
+            f"{MAX_CONTINUOUS}; fix one, or give it a cmix.Choice"
+        )
+    members, log_prior = product({n: p.window(int(p.size)) for n, p in priors.items()})
+    return [({n: v[k] for n, v in members.items()}, mass) for k, mass in enumerate(log_prior)]
+
+
+def _refuse_runaway(model: Model, coefficients: Array) -> None:
+    sizes = abs(coefficients[model.intercept :])
+    if model.link.name != "identity" and sizes.max(initial=0) > _RUNAWAY / 2:
+        name = model.family.coefficients[model.used[sizes.argmax()]]
+        raise ValueError(
+            f"the column {name!r} of covariates separates the readings, so no coefficient is the "
+            'most likely; use method="mixture", or drop it'
+        )

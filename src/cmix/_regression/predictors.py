@@ -1,0 +1,121 @@
+"""The posterior of each row's own predictor, which is all that X's law there depends on."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from cmix._regression.laplace import Laplace, approximate
+from cmix._regression.model import Sample
+from cmix._regression.posterior import Members, level_rule
+from cmix._regression.rules import gauss, hermite, standardised
+from cmix._typing import Array, Generator
+
+
+class Predictors(NamedTuple):
+    """Under each of K members, a row's predictor is mean + sd · node, with the node's weight.
+
+    The first two broadcast to (K, 1, R), and the others to (K, J, R).
+    """
+
+    mean: Array
+    sd: Array
+    nodes: Array
+    weights: Array
+
+
+class Levels:
+    """The posterior of the groups that some rows are in, found afresh from those groups' data.
+
+    A fit so keeps nothing for each group and member, of which there may be 10^8 pairs.
+
+    Args:
+        data: Has the rows of those groups, and perhaps others.
+        points, nodes: The fit's rule for the coefficients, and the size of that for each level.
+    """
+
+    def __init__(self, asked: Sample, data: Sample, points: Array, nodes: int) -> None:
+        self.asked, self.points, self.nodes, self.model = asked, points, nodes, asked.model
+        self.data = data.of_groups(asked.codes[asked.starts]) if self.model.family.grouped else None
+        self._last: Laplace | None = None
+
+    def predictors(self, members: Members, size: int) -> Predictors:
+        """With at least `size` nodes."""
+        asked, scale = self.asked, self.model.group_scale(members.values)[..., None]
+        fixed = asked.fixed(members.values, members.coefficients[:, None])
+        moves, size = self.points @ members.root, max(size, self.nodes)
+        laplace = self._laplace(members)
+        if len(self.points) == 1:
+            centre, width, nodes, weights = self._given_means(members, laplace, size)
+            design = asked.design
+            if laplace is not None:
+                design = design + scale * asked.each(laplace.slopes)
+            variance = np.square(members.root @ design).sum(axis=1, keepdims=True)
+            sd = np.sqrt(variance + asked.each(scale * width) ** 2)
+            return Predictors(
+                fixed + asked.each(scale * centre), sd, *map(asked.each, (nodes, weights))
+            )
+        # With no covariates, a group's rows differ only by their offsets.
+        each = asked.each if self.model.used.size else np.asarray
+        design = asked.design if self.model.used.size else np.ones((1, 1))
+        shifts, weights = moves @ design, members.shares[..., None]
+        if laplace is not None and self.data is not None:
+            parts = zip(*level_rule(self.data, members.values, laplace, moves, size), strict=True)
+            levels, given, _ = map(np.hstack, parts)
+            shifts = shifts[:, :, None] + each(scale[..., None] * levels)
+            weights = each(weights[..., None] * given)
+            shifts, weights = (a.reshape(len(a), -1, a.shape[-1]) for a in (shifts, weights))
+        mean, sd, nodes = standardised(shifts, weights)
+        found = mean, sd, *gauss(nodes, weights, min(size, 31))
+        mean, *others = found if self.model.used.size else map(asked.each, found)
+        return Predictors(fixed + mean, *others)
+
+    def sampler(self, member: Members) -> Callable[[int, Generator], Array]:
+        """What makes so many joint draws of the predictors under one member, (1, count, R)."""
+        if (laplace := self._laplace(member)) is None:
+            return partial(self._draw, member, None)
+        centre, width, nodes, weights = self._given_means(member, laplace, max(self.nodes, 3))
+        bend = (weights * nodes**3).sum(axis=1, keepdims=True).clip(-1.5, 1.5) / 6
+        return partial(self._draw, member, (centre, width, bend, laplace.slopes))
+
+    def _draw(
+        self, member: Members, levels: tuple[Array, ...] | None, count: int, rng: Generator
+    ) -> Array:
+        """Small rules stand for nearly normal laws, which are drawn with the rules' moments."""
+        points, shares = self.points, member.shares[0]
+        standard = rng.standard_normal((count, points.shape[1]))
+        if len(points) > 1024:
+            standard = points[rng.choice(len(points), count, p=shares)]
+        elif len(points) > 1:
+            mean = shares @ points
+            standard = mean + standard @ np.linalg.qr((points - mean) * shares[:, None] ** 0.5, "r")
+        moves = standard @ member.root
+        predictors = self.asked.fixed(member.values, member.coefficients[:, None] + moves)
+        if levels is None:
+            return predictors
+        centre, width, bend, slopes = levels
+        noise = rng.standard_normal((count, centre.shape[-1]))
+        noise = (noise + bend * (noise**2 - 1)) / np.sqrt(1 + 2 * bend**2)
+        shifts = self.model.group_scale(member.values) * (centre + moves @ slopes + width * noise)
+        return predictors + self.asked.each(shifts)
+
+    def _laplace(self, members: Members) -> Laplace | None:
+        if self.data is None:
+            return None
+        found = approximate(
+            self.data, members.values, members.coefficients, self._last, frozen=True
+        )
+        self._last = found.take(slice(-1, None))
+        return found
+
+    def _given_means(self, members: Members, laplace: Laplace | None, size: int) -> Predictors:
+        """The levels' own law, (K, ·, G), with the coefficients at their means."""
+        nodes, weights = (column[None, :, None] for column in hermite(size))
+        if laplace is None or self.data is None:
+            return Predictors(np.zeros((1, 1, 1)), np.zeros((1, 1, 1)), nodes, weights)
+        if self.model.gaussian:
+            return Predictors(laplace.levels[:, None], laplace.widths[:, None], nodes, weights)
+        still = 0 * members.coefficients[:, None]
+        ((levels, weights, _),) = level_rule(self.data, members.values, laplace, still, size)
+        return Predictors(*standardised(levels[:, 0], weights[:, 0]), weights[:, 0])
