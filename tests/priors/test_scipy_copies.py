@@ -2,6 +2,8 @@
 
 import copy
 import pickle
+import subprocess
+import sys
 from concurrent.futures import Future, ProcessPoolExecutor
 from multiprocessing import get_context
 
@@ -154,3 +156,14 @@ def test_a_users_source_keeps_its_laws():
     family = cmix.Compound(Spread(normal(3), normal()), cmix.channels.Normal())
     for copied in pickle.loads(pickle.dumps(family)), copy.deepcopy(family):
         assert (copied.source.law.mean(), copied.middle.mean()) == (3, 100)
+
+
+def test_a_truncation_in_a_closure_keeps_its_mass_in_a_new_process():
+    law = stats.truncate(stats.Normal(mu=3, sigma=2), 0, 9)
+    family = cmix.Finite.from_function(
+        lambda flip: np.array([[law.cdf(2.0)], [1 - law.cdf(2.0)]]) * [1 - flip, flip], flip=0.2
+    )
+    script = "import pickle, sys; print(pickle.load(sys.stdin.buffer).joint(0.0)[0, 0])"
+    stored = cloudpickle.dumps(family)
+    found = subprocess.check_output([sys.executable, "-c", script], input=stored)
+    assert float(found) == pytest.approx(stats.truncnorm(-1.5, 3, 3, 2).cdf(2))

@@ -178,6 +178,8 @@ def mended(value: T) -> T:
 
 
 def _mend(law: Any) -> None:
+    if "TransformedDistribution" in _kinds(law):
+        _mend(law._dist)  # first, since a truncation's mass is worked out from it
     spoilt = type(law).__name__ == "StandardNormal" and "mu" in law._original_parameters
     if spoilt:
         law.__class__ = _stats().Normal
