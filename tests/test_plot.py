@@ -185,3 +185,58 @@ def test_days_are_labelled_without_their_midnight(ax):
     y = pd.Series([1.0, 2], pd.date_range("2020-01-01", periods=2))
     plot.estimates(cmix.fit(y, KNOWN), y, ax=ax)
     assert [text.get_text() for text in ax.get_xticklabels()] == ["2020-01-01", "2020-01-02"]
+
+
+def rows_of(ax):
+    """A forest's labels, from the top down."""
+    return [t.get_text() for t in sorted(ax.get_yticklabels(), key=lambda t: t.get_position()[1])]
+
+
+def test_a_forest_has_raw_shrunk_and_pooled_intervals():
+    y, se = cmix.datasets.eight_schools()
+    y = pd.Series(y, [*"ABCDEFG", r"$\frac$"])
+    law = cmix.infer(y, cmix.NormalMeans(noise=1), se=se)
+    ax = cmix.plot.forest(law, 0.9)
+    ax.figure.canvas.draw()
+    assert rows_of(ax) == [*y.index, "pooled", "a new X"]
+    raw, shrunk = (np.array(lines.get_segments())[..., 0].T for lines in ax.collections)
+    np.testing.assert_allclose(raw, stats.norm.interval(0.9, y, se))
+    np.testing.assert_allclose(shrunk, law.interval(0.9))
+    diamond = ax.patches[0].get_xy()[:, 0]
+    np.testing.assert_allclose(diamond[[0, 2]], law.fit.parameter("mean").interval(0.9))
+
+
+def test_a_forests_raw_intervals_of_shares_are_exact():
+    law = cmix.infer([0, 4, 10], cmix.BetaBinomial(), trials=10)
+    raw = np.array(cmix.plot.forest(law).collections[0].get_segments())[..., 0]
+    np.testing.assert_allclose(raw, [stats.binomtest(k, 10).proportion_ci() for k in (0, 4, 10)])
+
+
+def test_a_long_forest_shows_its_ends():
+    law = cmix.infer(np.r_[np.nan, :500], cmix.NormalMeans(noise=1, mean=0, scale=200))
+    wanted = ["500", "499", "(496 more)", "2", "1", "a new X"]
+    assert rows_of(cmix.plot.forest(law, rows=4)) == wanted
+
+
+def test_the_source_shows_its_atom_and_its_density():
+    fit = cmix.fit([0.0], cmix.NormalMeans(noise=1, mean=0, scale=2, sparsity=0.9))
+    ax = cmix.plot.source(fit)
+    x, density = ax.lines[0].get_data()
+    np.testing.assert_allclose(density, 0.1 * stats.norm.pdf(x, 0, 2))
+    assert x[-1] == pytest.approx(2 * stats.norm.ppf(0.995))
+    assert ax.get_legend().get_texts()[1].get_text() == "P(X = 0) = 0.9"
+    counts, masses = (
+        cmix.plot.source(cmix.fit([3], cmix.PoissonBackground(2, 1))).lines[0].get_data()
+    )
+    np.testing.assert_allclose(masses, stats.poisson.pmf(counts, 2), atol=1e-9)
+
+
+@pytest.mark.parametrize("size", [8, 60, 3000])
+def test_intervals_fill_the_axes_and_the_legend_covers_none(size):
+    y = np.random.default_rng(0).normal(0, 50, size)
+    fit = cmix.fit(y, cmix.NormalMeans(noise=50, mean=0, scale=1))
+    ax = cmix.plot.estimates(fit, y)
+    ax.figure.canvas.draw()
+    ends = ax.transData.transform(np.concatenate(ax.collections[0].get_segments()))[:, 1]
+    assert np.ptp(ends) > ax.bbox.height / 5
+    assert ends.max() < ax.get_legend().get_window_extent().y0

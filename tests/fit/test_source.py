@@ -45,12 +45,15 @@ def test_the_prediction_interval_matches_a_dense_grid():
     y, se = cmix.datasets.eight_schools()
     family = cmix.NormalMeans(noise=1, mean=stats.norm(0, 20), scale=stats.uniform(0, 30))
     law = cmix.fit(y, family, se=se).source()
-    mean, scale = np.meshgrid(np.linspace(-50, 60, 1101), np.arange(0.025, 30, 0.05))
+    mean, scale = np.meshgrid(np.linspace(-35, 45, 801), np.arange(0.025, 30, 0.05))
     weights = stats.norm.pdf(mean, 0, 20)
     weights *= stats.norm.pdf(y, mean[..., None], np.hypot(se, scale[..., None])).prod(axis=-1)
     weights /= weights.sum()
     for end, level in zip(law.interval(0.9), (0.05, 0.95), strict=True):
         assert (weights * stats.norm.cdf(end, mean, scale)).sum() == pytest.approx(level, abs=2e-4)
+    for x in (-5, 6.1, 7, 7.7, 9, 20):
+        fine = (stats.norm.cdf(x + 0.1, mean, scale) - stats.norm.cdf(x - 0.1, mean, scale)) / 0.2
+        assert law.pdf(x) == pytest.approx((weights * fine).sum(), rel=3e-3)
 
 
 class Shifted(channels.Channel):

@@ -1,7 +1,7 @@
 """From what a call gives as `family`, with its data, to the family that is fitted."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 import cmix
 from cmix.families.base import Family, check_family
@@ -53,4 +53,4 @@ def _compound(source: object, per_position: Mapping[str, object], mend: str) -> 
     if not given:
         raise TypeError(f"cmix cannot tell the kind of noise; give {_EXAMPLES}; or give a family")
     channel = getattr(cmix.channels, _CHANNELS[given[0]])()
-    return cmix.Compound(cmix.sources.Flexible() if source is None else source, channel)
+    return cmix.Compound(cast("Source", source or cmix.sources.Flexible()), channel)

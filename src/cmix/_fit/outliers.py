@@ -135,7 +135,7 @@ def _far_out(
     rows, counts = summary.rows, summary.counts
     if counts.shape[1] > _ALL_ROWS:
         sizes = [column for name, column in rows.items() if name != "y" and column.size > 1]
-        y, size = (np.broadcast_to(c, counts.shape) for c in (rows["y"], (sizes or [1.0])[0]))
+        y, size = (np.broadcast_to(c, counts.shape) for c in (rows["y"], [*sizes, np.ones(())][0]))
         chosen = np.arange(len(counts))[:, None], outermost(y, size, counts, whole)
         rows = {n: np.broadcast_to(c, counts.shape)[chosen] for n, c in rows.items()}
         counts = counts[chosen]

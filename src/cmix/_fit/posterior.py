@@ -72,10 +72,6 @@ class Posterior(Generic[Result_co]):
         """P(X = x). `x` broadcasts against the positions."""
         return self._at(lambda law, x: law.pmf(x), x)
 
-    def pdf(self, x: "ArrayLike") -> Result_co:
-        """The density of X's continuous part. `x` broadcasts against the positions."""
-        return self._at(lambda law, x: law.pdf(x), x)
-
     def cdf(self, x: "ArrayLike") -> Result_co:
         """P(X ≤ x). `x` broadcasts against the positions."""
         return self._at(lambda law, x: law.cdf(x), x)

@@ -1,14 +1,15 @@
 """The law of a new X under a fit: X's posterior at a reading that says nothing."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from cmix._data.containers import PLAIN, as_numbers
 from cmix._data.layout import sample_shape
+from cmix._decision.laws import Blend, Law
 from cmix._display import rounded
-from cmix._fit.engines import Groups, of_members, singles
+from cmix._fit.engines import Fitted, Groups, of_members, singles
 from cmix._fit.posterior import Posterior, Seed, Size
 from cmix._fit.steps import read
 from cmix._fit.unread import Unread
@@ -37,12 +38,12 @@ class SourceLaw:
             if family.engine != "members":
                 raise ValueError("source() needs one of cmix's own channels with this source")
             groups: Groups = [
-                (slice(b, b + 1), Unread(mixture, columns))
+                (slice(b, b + 1), cast(Fitted, Unread(mixture, columns)))
                 for b, mixture in enumerate(map(of_members, singles(fit._mixtures)))
                 if mixture
             ]
             fit = fit._like(fit.axis, shape, fit._summary, groups, fit._labels)
-        own = np.broadcast_shapes(*map(np.shape, columns.values()))
+        own = np.broadcast_shapes(*(np.shape(cast(Array, c)) for c in columns.values()))
         if shape and own:
             raise ValueError("a fit along axis takes one number for each; or use fit[i].source()")
         y = np.zeros((*shape, 1) if shape else own) + max(family.columns["y"].domain.low, 0)
@@ -61,7 +62,13 @@ class SourceLaw:
 
     def pdf(self, x: "ArrayLike") -> Real:
         """The density of X's continuous part. Values that have a probability are left to `pmf`."""
-        return self._result(self._law.pdf(self._beside("x", x)))
+        family = self._fit._declared
+        integrated = self._fit.method == "mixture" and family.priors and not family.countable
+
+        def density(law: Law, x: Real) -> Array:
+            return law.pdf_of_nodes(x) if integrated and isinstance(law, Blend) else law.pdf(x)
+
+        return self._result(self._law._at(density, self._beside("x", x)))
 
     def pmf(self, x: "ArrayLike") -> Real:
         """P(X = x)."""

@@ -16,7 +16,6 @@ from cmix._errors import ConvergenceError
 from cmix._information.reading_law import Design, reading_law
 from cmix._mixture.interface import Query
 from cmix._mixture.mixture import Mixture
-from cmix._stored import Fields
 from cmix._typing import Array, Generator, Named, Real
 from cmix.families.compound import Compound
 from cmix.pieces import Atoms, Binomial, Piece, Point
@@ -88,18 +87,13 @@ class Unread:
             raise ValueError("source() cannot sum over replicates; compose a source and a channel")
         design, terms, weights = Design(family, family, self.columns), [], []
         for k in np.flatnonzero(self.weights[0] > _NEGLIGIBLE):
-            y, mass = _readings(design, member := self._member(k))
+            y, mass = _readings(design, member := self._member(int(k)))
             keep = abs(mass) * self.weights[0, k] > _NEGLIGIBLE / 1e4
             terms.append((family.conditional(*design.arguments(member, y[keep])), keep.sum()))
             weights.append(mass[keep] * self.weights[0, k])
         if family.alphabet is not None:
             return _tabulated(family.alphabet, terms, weights), np.ones((1, 1))
         return _joined(terms), np.concatenate(weights)[None]
-
-    # The rest of `Fitted` is never asked of it.
-
-    def stored(self) -> Fields:
-        raise TypeError("the law of a new X cannot be stored; store its fit")
 
 
 class _Counts(Blend):

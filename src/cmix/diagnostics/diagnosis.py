@@ -154,13 +154,13 @@ def diagnose(
     ]
     if not shape:
         return replace(each[0], advice=advice)
-    findings = (
-        np.fromiter(
+    findings: dict[str, Any] = {
+        name: np.fromiter(
             (getattr(one, name) for one in each), object if name in ("symptom", "rivals") else float
         ).reshape(shape)
         for name in _FINDINGS
-    )
-    return replace(Diagnosis(repr(loss), level, *findings), advice=advice)
+    }
+    return Diagnosis(repr(loss), level, **findings, advice=advice)
 
 
 def _check_alone(law: Learnt, loss: Loss, level: float) -> Diagnosis:

@@ -6,7 +6,7 @@ import numpy as np
 
 from cmix._decision.averaging import Need
 from cmix._mixture.interface import Inference, Query
-from cmix._typing import Array, Generator, Rows, Shape, Theta
+from cmix._typing import Array, Generator, Real, Rows, Shape, Theta
 from cmix.families.base import Family
 from cmix.families.compound import Compound
 
@@ -16,7 +16,7 @@ class Learnt(Family):
 
     parameters = {}
 
-    def __init__(self, inference: Inference, source: Callable[[Shape, Generator], Array]) -> None:
+    def __init__(self, inference: Inference, source: Callable[[Shape, Generator], Real]) -> None:
         assert isinstance(inference.family, Compound)
         self.inference, self.source, self.channel = inference, source, inference.family.channel
         self.columns = inference.family.columns
@@ -29,5 +29,5 @@ class Learnt(Family):
     def draw(
         self, theta: Theta, size: Shape, rng: Generator, **columns: Array
     ) -> tuple[Array, Array]:
-        x = self.source(size, rng)
+        x = np.asarray(self.source(size, rng))
         return x, self.channel.draw(Theta(**self.channel.known), x, rng, **columns)

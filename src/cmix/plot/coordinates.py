@@ -1,14 +1,19 @@
 """The numbers that pictures show. Nothing here draws."""
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from cmix import channels
 from cmix._data.checks import align_replicates, checked_columns, complete_columns
 from cmix._data.containers import unwrap
 from cmix._data.containers.units import check_same
 from cmix._fit.fitted import Fit
-from cmix._typing import Array
+from cmix._fit.source import SourceLaw
+from cmix._fit.tables import on_the_scale_of_x
+from cmix._typing import Array, Named
+from cmix.families.base import Family
 
 _MAX_POINTS = 1000
 _MAX_BARS = 60
@@ -36,9 +41,62 @@ def columns_of(
 
 
 @np.errstate(invalid="ignore", divide="ignore")
-def on_the_scale_of_x(columns: dict[str, Array]) -> Array:
-    values = columns["y"] / columns.get("trials", columns.get("exposure", 1))
+def mean_readings(family: Family, columns: Named) -> Array:
+    values = on_the_scale_of_x(family, columns)
     return np.nansum(values, axis=1) / (~np.isnan(values)).sum(axis=1)
+
+
+@np.errstate(all="ignore")
+def raw_intervals(fit: Fit, rows: Named, level: float) -> Array:
+    """Each reading's own confidence interval for X, (2, n); NaN if the noise has no usual one."""
+    from scipy import stats
+
+    family, y, tails = fit.family, rows["y"], np.array([[1 - level], [1 + level]]) / 2
+    channel = getattr(family, "channel", None)
+    if isinstance(channel, channels.Normal):
+        noise = (
+            channel.known["noise"] if "noise" in channel.known else fit.parameter("noise").mean()
+        )
+        return y + stats.t.ppf(tails, rows.get("df", np.inf)) * noise * rows["se"]
+    if isinstance(channel, channels.Poisson):  # Garwood's
+        counts = np.nan_to_num(stats.gamma.ppf(tails, [y, y + 1]))
+    elif isinstance(channel, channels.Binomial):  # Clopper and Pearson's
+        others = rows["trials"] - y
+        shares = stats.beta.ppf(tails, [y, y + 1], [others + 1, others])
+        counts = np.where(np.isnan(shares), [[0], [1]], shares) * rows["trials"]
+    else:
+        return np.full((2, y.size), np.nan)
+    return on_the_scale_of_x(family, {**rows, "y": counts})
+
+
+class Outline(NamedTuple):
+    """A law's atoms with their masses; and any density on a grid, with the height worth showing."""
+
+    atoms: Array
+    masses: Array
+    grid: Array = np.empty(0)
+    density: Array = np.empty(0)
+    top: float = 0.0
+
+
+def outline_of(law: SourceLaw, alphabet: Array | None) -> Outline:
+    if alphabet is not None:
+        return Outline(alphabet, np.ravel(law.pmf(alphabet)))
+    quantiles = np.unique(law.ppf((np.arange(200) + 0.5) / 200))
+    masses = np.ravel(law.pmf(quantiles))
+    atoms, masses = quantiles[masses > 1e-6], masses[masses > 1e-6]
+    tail = max(1 - masses.sum(), 1e-6) / 200
+    low, high = np.ravel(law.ppf([tail, 1 - tail]))
+    grid = np.union1d(np.linspace(low, high, _GRID), quantiles.clip(low, high))
+    density = np.ravel(law.pdf(grid))
+    if not density.any():
+        if not (atoms % 1).any():  # counts, some of which fell between the quantiles
+            atoms = np.unique(grid.round())
+        return Outline(atoms, np.ravel(law.pmf(atoms)))
+    # A pole or a narrow spike would flatten the rest, so the height is that of an average.
+    edges = np.linspace(low, high, _GRID // 2)
+    continuous = np.ravel(law.cdf(edges)) - (masses * (atoms <= edges[:, None])).sum(axis=1)
+    return Outline(atoms, masses, grid, density, (np.diff(continuous) / np.diff(edges)).max())
 
 
 def spanning(readings: Array) -> Array:
@@ -66,7 +124,7 @@ def density_through(scores: Array, quantiles: Array) -> tuple[Array, Array]:
 def bars_of_counts(readings: Array, pmf: Callable[[Array], Array]) -> tuple[Array, Array, Array]:
     """The edges of a histogram, the middles of its bars, and the mean of `pmf` over each."""
     low, high = readings.min(), readings.max()
-    width = np.ceil((high - low + 1) / _MAX_BARS)
+    width = np.ceil((high - low + 1) / np.clip(2 * readings.size**0.5, 20, _MAX_BARS).round())
     starts = np.arange(low, high + width + 0.5, width)
     nodes = np.union1d(starts, np.floor(_grid(low, starts[-1], readings)))
     heights, steps = pmf(nodes), np.diff(nodes)

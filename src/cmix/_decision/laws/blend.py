@@ -18,6 +18,7 @@ from cmix._typing import Array, Real
 from cmix.pieces import Atoms, Binomial, Normal, Piece, Point, scalar_pieces
 
 _MAX_VALUES = 2**12  # of a discrete law that is built from several pieces
+_RIPPLE = 0.03  # in a law's mean deviations
 
 
 class Blend(Law):
@@ -124,6 +125,23 @@ class Blend(Law):
     def pdf(self, x: Real) -> Array:
         pieces = [piece for piece in self._parts if piece.continuous]
         return self._average(pieces, lambda piece, x: np.exp(piece.log_density(x)), x)
+
+    def pdf_of_nodes(self, x: Real) -> Array:
+        """`pdf`, if the members are nodes of a rule that is only as fine as the cdf needs.
+
+        Those far narrower than the law would show as ripples, so they count by their cdfs' slopes.
+        """
+        pieces = [piece for piece in self._parts if piece.continuous]
+        spreads = ((p, p.std() + abs(p.mean() - self._mean[:, None])) for p in self.pieces)
+        step = (_RIPPLE * self._sum(spreads) / self.total)[:, None]
+
+        def density(piece: Piece, x: Real) -> Array:
+            exact, narrow = np.exp(piece.log_density(x)), (piece.std() < step) & (step < np.inf)
+            if not np.any(narrow):
+                return exact
+            return np.where(narrow, (piece.cdf(x + step) - piece.cdf(x - step)) / (2 * step), exact)
+
+        return self._average(pieces, density, x)
 
     def _null(self) -> Point:
         null = null_of(self.given)

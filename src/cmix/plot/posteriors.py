@@ -1,0 +1,130 @@
+"""Pictures of a posterior."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cmix._fit import tables
+from cmix._fit.fitted import Fit
+from cmix._fit.posterior import Posterior
+from cmix._typing import Array
+from cmix.plot.canvas import (
+    GREY,
+    PLAIN_TEXT,
+    axes_for,
+    check_one_sequence,
+    legend,
+    limits,
+    mark_beyond,
+)
+from cmix.plot.coordinates import raw_intervals
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_ALL_ROWS, _ROWS = 80, 40  # up to the first, all are drawn; beyond it, the second
+
+
+def forest(
+    law: Posterior[Any],
+    level: float = 0.95,
+    *,
+    sort: bool = False,
+    rows: int | None = None,
+    labels: Sequence[object] | None = None,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """A labelled row for each position, with its raw interval and its shrunk one.
+
+    Below them are the pooled value, if the source has an unknown centre, and the prediction
+    interval of a new X.
+
+    Args:
+        law: From `cmix.infer` or `Fit.posterior`, of one sequence.
+        level: The probability that each interval holds.
+        sort: Whether to put the highest estimates first.
+        rows: The most positions to draw: those with the highest and the lowest estimates. By
+            default all of up to 80, and otherwise 40.
+        labels: One for each position. By default, the readings' own.
+        ax: The matplotlib axes.
+    """
+    if not isinstance(law, Posterior):
+        raise TypeError(f"law must come from cmix.infer, and not be a {type(law).__name__}")
+    check_one_sequence(law.fit)
+    table, positions = tables.estimates(law, level), law._positions.in_memory()
+    if labels is not None and len(labels) != law._size:
+        raise ValueError(f"labels has {len(labels)} entries; give one for each of {law._size}")
+    shown, hidden = _chosen(table["estimate"], sort, rows)
+    reading, estimate, _, low, high = (column[shown] for column in table.values())
+    names = (
+        tables.labels(positions, shown)
+        if labels is None
+        else np.array([*map(str, labels)])[shown].tolist()
+    )
+    places = np.arange(shown.size, dtype=float)
+    ticks = places.tolist()
+    if hidden:
+        middle = (shown.size + 1) // 2
+        places[middle:] += 1
+        ticks, names = [*places, middle], [*names, f"({hidden:,} more)"]
+    readings = positions.readings.by_position()
+    columns = {
+        name: positions.layout.restore(np.broadcast_to(column, readings.shape)).flat[shown]
+        for name, column in readings.columns.items()
+    }
+    raw, overall = raw_intervals(law.fit, columns, level), _overall(law.fit, level)
+
+    ax = axes_for(ax, (6.4, 1.3 + (0.3 if shown.size < 25 else 0.19) * (len(names) + len(overall))))
+    window = limits(np.concatenate([low, high, *overall.values()]), np.r_[reading, raw.ravel()])
+    if window:
+        ax.set_xlim(window)
+        raw = raw.clip(*window)
+        mark_beyond(ax, places - 0.17, reading, window, vertical=False)
+    ax.hlines(places - 0.17, *raw, color="0.7", linewidth=1)
+    (crosses,) = ax.plot(reading, places - 0.17, "x", color=GREY, markersize=4)
+    (points,) = ax.plot(estimate, places + 0.17, "o", markersize=4)
+    ax.hlines(places + 0.17, low, high, color=points.get_color())
+    for k, (name, (start, centre, end)) in enumerate(overall.items()):
+        at = max(ticks) + (1 if k else 1.5)
+        if name == "pooled":
+            ax.fill([start, centre, end, centre], [at, at - 0.35, at, at + 0.35], color="C1")
+        else:
+            ax.plot([start, centre, end], [at] * 3, "|-", color="C1")
+        if not k:
+            ax.axvline(centre, color="C1", linestyle=":", linewidth=1, zorder=0)
+        ticks, names = [*ticks, at], [*names, name]
+    ax.set_yticks(ticks, names, **PLAIN_TEXT, fontsize="medium" if shown.size < 25 else "small")
+    ax.set_ylim(max(ticks) + 0.8, -0.8)
+    ax.tick_params(axis="y", length=0)
+    ax.set_xlabel(f"value, with {100 * level:g}% intervals")
+    return legend(ax, [(crosses, "reading"), (points, "estimate")], above=True)
+
+
+def _chosen(estimates: Array, sort: bool, rows: int | None) -> tuple[Array, int]:
+    """The positions to draw, in order, and how many more there are."""
+    present = np.flatnonzero(~np.isnan(estimates))
+    if not present.size:
+        raise ValueError("law has no readings to draw")
+    if rows is None:
+        rows = present.size if present.size <= _ALL_ROWS else _ROWS
+    elif not isinstance(rows, int | np.integer) or rows < 1:
+        raise ValueError(f"rows must be None or a whole number ≥ 1, not {rows!r}")
+    hidden = max(present.size - rows, 0)
+    if not (sort or hidden):
+        return present, 0
+    order, top = present[np.argsort(-estimates[present], kind="stable")], (rows + 1) // 2
+    return np.r_[order[:top], order[top + hidden :]], hidden
+
+
+def _overall(fit: Fit, level: float) -> dict[str, Array]:
+    """The ends and the medians of those intervals that belong to no one position."""
+    family, levels, found = fit.family, [(1 - level) / 2, 0.5, (1 + level) / 2], {}
+    with suppress(TypeError, ValueError):  # X's law may depend on the position
+        new = np.ravel(fit.source().ppf(levels))
+        centre = getattr(getattr(family, "source", None), "centre", None)
+        if centre in family.free:
+            found["pooled"] = fit.parameter(centre).ppf(levels)
+        found["a new X"] = new
+    return found
