@@ -122,7 +122,9 @@ def test_a_family_that_keeps_its_replicates_to_itself_is_not_judged():
 
     y, family = np.random.default_rng(0).normal(size=(30, 2)), Opaque(noise=UNKNOWN, replicates=2)
     found = cmix.fit(y, family).diagnose()
-    usual = cmix.fit(y, cmix.NormalMeans(noise=UNKNOWN, replicates=2)).diagnose()
+    usual = cmix.fit(
+        y, cmix.NormalMeans(noise=UNKNOWN, replicates=2, variance_df=math.inf)
+    ).diagnose()
     assert found.regret_bound == usual.regret_bound
     assert math.isnan(found.fit_pvalue) and "not checked" in str(found)
     assert cmix.check_consistency(family).verdict == "undecided"

@@ -189,7 +189,8 @@ class Fit(Stored):
 
     def parameter(self, name: str) -> ParameterPosterior:
         """One parameter's posterior, with `mean`, `std`, `cdf`, `ppf` and `interval`."""
-        if not all(hasattr(inference, "marginal") for _, inference in self._mixtures):
+        own = all(hasattr(inference, "marginal") for _, inference in self._mixtures)
+        if not (own or name in self._declared.noise_law):
             self._with_members("parameters")
         if name not in self._declared.parameters:
             names = ", ".join(self._declared.parameters)

@@ -11,6 +11,7 @@ from cmix._decision.losses import check_level
 from cmix._display import rounded
 from cmix._fit.engines import Weighed, singles
 from cmix._inference import integrator
+from cmix._mixture.first_stage import stage_of
 from cmix._mixture.mixture import Mixture
 from cmix._priors import Continuous
 from cmix._stored import Reduced, record
@@ -36,6 +37,9 @@ class Marginal(Protocol):
 
 def marginal_of(inference: Weighed, name: str, tol: float | None = None) -> Marginal:
     """From the `marginal` of an engine that has one, and otherwise from its members."""
+    if name in inference.family.noise_law:  # a few nodes would say little of its spread
+        family, readings, name = stage_of(name, inference.family, inference.summary)
+        return OfMembers(Mixture(family, readings, inference.method, None), name, tol)
     if own := getattr(inference, "marginal", None):
         return own(name)
     assert isinstance(inference, Mixture)

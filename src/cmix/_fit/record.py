@@ -67,7 +67,9 @@ def _findings(family: Family, inference: Weighed) -> Fields:
     if mixture is None:
         return {"found": cast(Fitted, inference).stored()}
     return {
-        "priors": _Priors({name: getattr(mixture.family, name) for name in family.unknown}),
+        "priors": _Priors(
+            {name: getattr(mixture.family, name) for name in (*family.unknown, *family.noise_law)}
+        ),
         "which": mixture.which,
         "members": mixture.posterior.members,
         "weights": mixture.posterior.weights,

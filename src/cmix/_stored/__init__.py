@@ -32,6 +32,7 @@ _MAKERS = {
     "Flipping": "families.flipping:Flipping",
     "HalfCauchy": "_priors.continuous:HalfCauchy",
     "HalvingAfterZero": "families.flipping:HalvingAfterZero",
+    "Learnt": "channels._noise_law:Learnt",
     "LogNormal": "_priors.continuous:LogNormal",
     "LogitLogistic": "_priors.continuous:LogitLogistic",
     "ParameterPosterior": "_fit.parameters:ParameterPosterior",
