@@ -12,7 +12,9 @@ from cmix._typing import Array, Generator, Named
 from cmix.families.base import Family
 
 # By `Family.engine`, the module that is its `Engine`. "members" makes `Mixture`s, and needs none.
-_MODULES: dict[str, str] = {}
+_MODULES: dict[str, str] = {
+    "filtering": "cmix._filtering",
+}
 
 
 class Fitted(Inference, Protocol):
@@ -67,6 +69,17 @@ def inferences(
     """Step 2, by the family's engine."""
     engine = engine_of(family)
     return (engine.inferences if engine else mixtures)(family, summary, method, tol, start)
+
+
+def has_memory(family: Family) -> bool:
+    """Whether X depends on its neighbours in time."""
+    return family.engine == "filtering"
+
+
+def refuse_memory(family: Family, what: str, mend: str) -> None:
+    """For `what` takes positions one at a time."""
+    if has_memory(family):
+        raise ValueError(f"{what} needs independent positions, but this source has memory; {mend}")
 
 
 def of_members(inference: Inference) -> Mixture | None:

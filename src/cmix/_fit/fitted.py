@@ -16,7 +16,7 @@ from cmix._data.summaries import CLEAN, Summary
 from cmix._decision.losses import Function, as_loss, check_level
 from cmix._errors import Impossible
 from cmix._fit import blame, joint, record, shortcut
-from cmix._fit.engines import Groups, of_members, singles
+from cmix._fit.engines import Groups, of_members, refuse_memory, singles
 from cmix._fit.models import without_blanks
 from cmix._fit.parameters import ParameterPosterior
 from cmix._fit.posterior import Posterior
@@ -159,6 +159,7 @@ class Fit(Stored):
     @np.errstate(all="ignore")
     def update(self, more_y: object, **per_position: object) -> "Fit":
         """The fit of the earlier readings and `more_y` together, from their summaries."""
+        refuse_memory(self._declared, "update", "join the readings, and fit the whole series")
         positions = self._read(more_y, per_position)
         more = positions.readings.summary()
         summary = self._summary.merged(more)

@@ -2,13 +2,14 @@
 
 import math
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
 from cmix._display import Columns, as_html, counted, rounded, text_table
 from cmix._errors import ConvergenceError
 from cmix._fit import tables
+from cmix._fit.engines import has_memory
 from cmix._fit.parameters import marginal_of
 from cmix._priors import Choice, Multiples, continuous
 from cmix._priors.parametrised import show
@@ -59,8 +60,9 @@ def posterior_as_html(law: "Posterior[Any]") -> str:
 
 def name_of(family: Family) -> str:
     """The family without its priors."""
-    if type(family) is not Compound:
+    if type(family) is not Compound and not has_memory(family):
         return type(family).__name__
+    family = cast(Compound, family)
     source = family.source
     named = type(source).__name__ if source.parameters else repr(source)
     return f"{named} through {type(family.channel).__name__} noise"

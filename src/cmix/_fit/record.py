@@ -16,7 +16,7 @@ from cmix._data.layout import AxisLike
 from cmix._data.positions import Positions
 from cmix._data.summaries import Summary
 from cmix._fit.engines import Fitted, Groups, Weighed, engine_of, of_members
-from cmix._fit.steps import chunked
+from cmix._fit.steps import chunked, read
 from cmix._inference.members import Weights
 from cmix._mixture.mixture import Mixture
 from cmix._optional import require
@@ -197,9 +197,8 @@ def restored_positions(family: Family, stored: Fields) -> Positions:
     readings = Opened(y, np.dtype(stored["dtype"]), container)
     if not isinstance(y, np.ndarray):
         return chunked().ChunkedPositions(readings, columns, family, axis)
-    schema: Any = family
-    if stored["condensed"]:
-        schema = SimpleNamespace(
-            columns=dict.fromkeys(["y", *columns], _ANY_NUMBER), replicates=None
-        )
+    if not stored["condensed"]:
+        return read(readings, columns, family, axis)
+    names = dict.fromkeys(["y", *columns], _ANY_NUMBER)
+    schema: Any = SimpleNamespace(columns=names, replicates=None)
     return Positions(readings, columns, schema, axis)

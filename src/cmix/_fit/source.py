@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+import cmix
 from cmix._data.containers import PLAIN, as_numbers
 from cmix._data.layout import sample_shape
 from cmix._decision.laws import Blend, Law
 from cmix._display import rounded
-from cmix._fit.engines import Fitted, Groups, of_members, singles
+from cmix._fit.engines import Fitted, Groups, has_memory, of_members, singles
 from cmix._fit.posterior import Posterior, Seed, Size
 from cmix._fit.steps import read
 from cmix._fit.unread import Unread
@@ -33,8 +34,10 @@ class SourceLaw:
 
     def __init__(self, fit: "Fit", per_position: dict[str, object]) -> None:
         family, shape = fit._declared, fit._batch_shape
+        if has_memory(family) and isinstance(family.source, cmix.sources.Walk):
+            raise ValueError("a Walk has a flat start, and so no source(); append NaN to forecast")
         columns = _silent_columns(fit, per_position)
-        if not _has_silent_reading(family):
+        if not (_has_silent_reading(family) or has_memory(family)):
             if family.engine != "members":
                 raise ValueError("source() needs one of cmix's own channels with this source")
             groups: Groups = [
@@ -47,6 +50,7 @@ class SourceLaw:
         if shape and own:
             raise ValueError("a fit along axis takes one number for each; or use fit[i].source()")
         y = np.zeros((*shape, 1) if shape else own) + max(family.columns["y"].domain.low, 0)
+        y = y + math.nan if has_memory(family) else y
         if family.replicates:
             y = y[..., None].repeat(family.replicates, axis=-1)
         positions = read(y, columns, family, -1 if shape else None)
@@ -125,7 +129,7 @@ def _silent_columns(fit: "Fit", given: dict[str, object]) -> dict[str, object]:
     if named := columns.keys() & noise:
         raise TypeError(f"{min(named)}= describes a reading, and a new X has none; leave it out")
     for name in fit._required:
-        if name not in noise and name not in columns:
+        if name not in noise and name not in (*columns, "time", "sequence"):
             raise TypeError(f"this fit was given {name}=, so give it for the new X too")
     for name in noise:
         columns[name] = silent.get(name, rows[name].flat[0] if rows[name].size else 1.0)

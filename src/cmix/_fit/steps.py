@@ -13,7 +13,7 @@ from cmix._data.summaries import Summary
 from cmix._decision.losses import Loss
 from cmix._errors import Impossible
 from cmix._fit import blame, misfit
-from cmix._fit.engines import Weighed, inferences
+from cmix._fit.engines import Weighed, has_memory, inferences
 from cmix._mixture.interface import Inference
 from cmix._mixture.rule import Rule
 from cmix._plan import Method
@@ -27,6 +27,9 @@ def read(
     y: object, per_position: dict[str, object], family: Family, axis: AxisLike, keep: bool = False
 ) -> Positions:
     """Checks a call's data; step 1's summary then comes from its `readings`."""
+    if has_memory(family):
+        ordered = importlib.import_module("cmix._filtering").OrderedPositions
+        return ordered(y, per_position, family, axis, keep)
     if type(y) is np.ndarray or not is_chunked(y):
         return Positions(y, per_position, family, axis, keep)
     return chunked().ChunkedPositions(y, per_position, family, axis)

@@ -35,6 +35,7 @@ _MAKERS = {
     "Learnt": "channels._noise_law:Learnt",
     "LogNormal": "_priors.continuous:LogNormal",
     "LogitLogistic": "_priors.continuous:LogitLogistic",
+    "Ordered": "families.ordered:Ordered",
     "ParameterPosterior": "_fit.parameters:ParameterPosterior",
     "ScipyContinuous": "_priors.continuous:ScipyContinuous",
     "ScipyDiscrete": "_priors.discrete:ScipyDiscrete",

@@ -2,6 +2,6 @@
 
 from cmix.plot.curves import regret
 from cmix.plot.fits import estimates, parameter, predictive, source
-from cmix.plot.posteriors import forest
+from cmix.plot.posteriors import forest, series
 
-__all__ = ["estimates", "forest", "parameter", "predictive", "regret", "source"]
+__all__ = ["estimates", "forest", "parameter", "predictive", "regret", "series", "source"]

@@ -9,6 +9,7 @@ from cmix import channels
 from cmix._data.checks import align_replicates, checked_columns, complete_columns
 from cmix._data.containers import unwrap
 from cmix._data.containers.units import check_same
+from cmix._fit.engines import refuse_memory
 from cmix._fit.fitted import Fit
 from cmix._fit.source import SourceLaw
 from cmix._fit.tables import on_the_scale_of_x
@@ -26,6 +27,8 @@ def columns_of(
 ) -> dict[str, Array]:
     """The readings and the per-position data given, each as (positions, readings of each)."""
     family = fits[0].family
+    for fit in fits:
+        refuse_memory(fit.family, "this plot", "use cmix.plot.series")
     found = unwrap(y, complete_columns(family.columns, per_position), None, False)
     for fit in fits:
         check_same(found.container.units, fit._units)

@@ -23,6 +23,7 @@ from cmix.plot.coordinates import raw_intervals
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from numpy.typing import ArrayLike
 
 _ALL_ROWS, _ROWS = 80, 40  # up to the first, all are drawn; beyond it, the second
 
@@ -50,8 +51,7 @@ def forest(
         labels: One for each position. By default, the readings' own.
         ax: The matplotlib axes.
     """
-    if not isinstance(law, Posterior):
-        raise TypeError(f"law must come from cmix.infer, and not be a {type(law).__name__}")
+    _check(law)
     check_one_sequence(law.fit)
     table, positions = tables.estimates(law, level), law._positions.in_memory()
     if labels is not None and len(labels) != law._size:
@@ -100,6 +100,46 @@ def forest(
     ax.tick_params(axis="y", length=0)
     ax.set_xlabel(f"value, with {100 * level:g}% intervals")
     return legend(ax, [(crosses, "reading"), (points, "estimate")], above=True)
+
+
+def series(
+    law: Posterior[Any],
+    *,
+    level: float = 0.95,
+    time: "ArrayLike | None" = None,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """One series of readings, with its posterior means and a band of intervals.
+
+    Args:
+        law: From `cmix.infer`. Readings are divided by any `trials` or `exposure`.
+        level: The probability that the band holds at each time.
+        time: Where to draw each position. By default, at its date or number in the index.
+        ax: The matplotlib axes.
+    """
+    _check(law)
+    shape, axes = law._positions.layout.shape, law._positions.container.axes
+    if len(shape) != 1:
+        raise ValueError(f"law has positions of shape {shape}; draw one series, with fit[i]")
+    if time is None:
+        time = axes[0].labels if axes else None
+        time = time.to_timestamp() if hasattr(time, "to_timestamp") else time
+        time = time if time is not None and time.dtype.kind in "iufM" else np.arange(shape[0])
+    if np.shape(time) != shape:
+        raise ValueError(f"time has shape {np.shape(time)}; give one for each of {shape[0]}")
+    columns, ax = tables.estimates(law, level), axes_for(ax)
+    (points,) = ax.plot(time, columns["reading"], ".", color=GREY, markersize=4)
+    (line,) = ax.plot(time, columns["estimate"])
+    band = ax.fill_between(time, columns["low"], columns["high"], fc=line.get_color(), alpha=0.25)
+    ax.set_xlabel(str(getattr(time, "name", None) or "time"), **PLAIN_TEXT)
+    ax.set_ylabel("value")
+    entries = (points, "reading"), (line, "estimate"), (band, f"{100 * level:g}% interval")
+    return legend(ax, entries, above=True)
+
+
+def _check(law: object) -> None:
+    if not isinstance(law, Posterior):
+        raise TypeError(f"law must come from cmix.infer, and not be a {type(law).__name__}")
 
 
 def _chosen(estimates: Array, sort: bool, rows: int | None) -> tuple[Array, int]:
