@@ -10,7 +10,7 @@ from cmix._data.positions import Positions
 from cmix._decision.losses import Loss, as_loss, check_level
 from cmix._fit import shortcut
 from cmix._fit.fitted import Fit, posterior_at
-from cmix._fit.models import Model, family_for
+from cmix._fit.models import Model, family_for, with_shifts
 from cmix._fit.posterior import Posterior
 from cmix._fit.result_types import Readings
 from cmix._fit.steps import check_call, estimate, read, weigh
@@ -78,6 +78,7 @@ def denoise(
         The estimates, in y's shape and container.
     """
     family, per_position = family_for(family, per_position)
+    family = with_shifts(family, y, per_position)
     check_call(family, method)
     rule = as_loss(loss, family)
     if axis is None and out is None and not per_position and family.tabulates:
@@ -187,6 +188,7 @@ def fit_with_positions(
     With `keep`, those are a copy, which the user cannot change.
     """
     family, per_position = family_for(model, per_position)
+    family = with_shifts(family, y, per_position)
     check_call(family, method)
     tol = None if tol is None else check_level("tol", tol)
     positions = read(y, per_position, family, axis, keep)

@@ -14,6 +14,7 @@ from cmix.families.base import Family
 # By `Family.engine`, the module that is its `Engine`. "members" makes `Mixture`s, and needs none.
 _MODULES: dict[str, str] = {
     "filtering": "cmix._filtering",
+    "regression": "cmix._regression",
 }
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, cast, overload
 
 import numpy as np
 
@@ -188,13 +188,14 @@ class Fit(Stored):
         )
         return diagnose(fits, shape, loss, level, wider_call(family, self._summary.rows))
 
-    def parameter(self, name: str) -> ParameterPosterior:
+    def parameter(self, name: str | int) -> ParameterPosterior:
         """One parameter's posterior, with `mean`, `std`, `cdf`, `ppf` and `interval`."""
         own = all(hasattr(inference, "marginal") for _, inference in self._mixtures)
         if not (own or name in self._declared.noise_law):
             self._with_members("parameters")
-        if name not in self._declared.parameters:
-            names = ", ".join(self._declared.parameters)
+        known = [*self._declared.parameters, *getattr(self._declared, "coefficients", ())]
+        if name not in known:
+            names = ", ".join(map(str, known))
             raise ValueError(f"name={name!r} is no parameter of this family; use one of {names}")
         return ParameterPosterior(self, name)
 
@@ -252,6 +253,8 @@ class Fit(Stored):
     @property
     def quadrature_error(self) -> Real:
         """The estimated error of integration over continuous parameters."""
+        if self._declared.engine == "regression":
+            return cast(Any, self._mixtures[0][1]).quadrature_error
         return self._labelled(self._stacked(lambda mixture: mixture.posterior.quadrature_error))
 
     @property
@@ -269,6 +272,11 @@ class Fit(Stored):
     ) -> list[tuple[slice, Mixture]]:
         """The groups, if they are weighted members; what is `wanted` rests on that."""
         mixtures = [(slices, each) for slices, each in self._mixtures if isinstance(each, Mixture)]
+        if self._declared.engine == "regression":
+            raise error(
+                f"a fit with covariates or groups has no {wanted}; see fit.parameter(name), and "
+                "fit.source() for the law of X"
+            )
         if len(mixtures) < len(self._mixtures):
             raise error(
                 f"this fit learns the source's shape, and has no {wanted}; use fit.source() for "

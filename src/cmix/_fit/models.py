@@ -13,6 +13,7 @@ Model: TypeAlias = "Family | Source | None"
 
 _CHANNELS = {"se": "Normal", "trials": "Binomial"}
 _CHANNELS |= dict.fromkeys(["exposure", "background_counts", "off", "alpha"], "Poisson")
+_SHIFTS = ("offset", "covariates", "group", "group_scale")
 _EXAMPLES = (
     "se= for measurements with standard errors, exposure= for counts (exposure=1 if all have the "
     "same), or trials= for successes"
@@ -34,9 +35,18 @@ def family_for(
     return family, without_blanks(per_position, family)
 
 
+def with_shifts(family: Family, y: object, per_position: dict[str, object]) -> Family:
+    """The family with any offset, covariates and groups. `per_position` loses `group_scale`."""
+    if per_position.keys().isdisjoint(_SHIFTS):
+        return family
+    from cmix._regression.family import regressed
+
+    return regressed(family, y, per_position)
+
+
 def without_blanks(per_position: Mapping[str, object], family: Family) -> dict[str, object]:
     """Leaves out other noises' keywords that are None, as a wrapper of cmix may pass them."""
-    blank = {*_CHANNELS, "df"} - family.columns.keys()
+    blank = {*_CHANNELS, "df", *_SHIFTS} - family.columns.keys()
     return {n: data for n, data in per_position.items() if not (data is None and n in blank)}
 
 

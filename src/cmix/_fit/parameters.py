@@ -35,7 +35,7 @@ class Marginal(Protocol):
     def ppf(self, q: Array) -> Array: ...
 
 
-def marginal_of(inference: Weighed, name: str, tol: float | None = None) -> Marginal:
+def marginal_of(inference: Weighed, name: str | int, tol: float | None = None) -> Marginal:
     """From the `marginal` of an engine that has one, and otherwise from its members."""
     if name in inference.family.noise_law:  # a few nodes would say little of its spread
         family, readings, name = stage_of(name, inference.family, inference.summary)
@@ -43,13 +43,13 @@ def marginal_of(inference: Weighed, name: str, tol: float | None = None) -> Marg
     if own := getattr(inference, "marginal", None):
         return own(name)
     assert isinstance(inference, Mixture)
-    return OfMembers(inference, name, tol)
+    return OfMembers(inference, str(name), tol)
 
 
 class ParameterPosterior:
     """The posterior of one parameter. With `axis`, results have one entry for each slice."""
 
-    def __init__(self, fit: "Fit", name: str) -> None:
+    def __init__(self, fit: "Fit", name: str | int) -> None:
         self._fit, self._name = fit, name
 
     def mean(self) -> Array:

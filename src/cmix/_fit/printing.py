@@ -60,6 +60,8 @@ def posterior_as_html(law: "Posterior[Any]") -> str:
 
 def name_of(family: Family) -> str:
     """The family without its priors."""
+    if family.engine == "regression":
+        return f"{name_of(family.compound)} with {family.shifts}"
     if type(family) is not Compound and not has_memory(family):
         return type(family).__name__
     family = cast(Compound, family)
@@ -113,9 +115,11 @@ def _lines(fit: "Fit") -> list[Line]:
     if fit._batch_shape:
         return []
     declared, inference, lines = fit._declared, fit._mixtures[0][1], []
-    for name in declared.free:
-        prior = in_words(inference.family._parts.get(name, {}).get(name, getattr(fit.family, name)))
-        prior += " (the default)" * (name in declared.unknown)
+    own = getattr(inference, "priors_in_words", {})  # of a regression's coefficients
+    for name in {**dict.fromkeys(declared.free), **own}:
+        if not (prior := own.get(name, "")):
+            prior = in_words(inference.family._parts[name].get(name, getattr(fit.family, name)))
+        prior += " (the default)" * (name in declared.unknown or name in own)
         law = marginal_of(inference, name, max(_TOL, inference.accuracy))
         try:
             quantiles = np.reshape(law.ppf(_LEVELS), (-1, 3))
@@ -124,7 +128,7 @@ def _lines(fit: "Fit") -> list[Line]:
         estimates, intervals = zip(*(_with_interval(*each) for each in quantiles), strict=True)
         estimate = estimates[0] if len(estimates) == 1 else f"[{', '.join(estimates)}]"
         interval = ", ".join(intervals) * all(intervals)
-        lines.append(Line(name, estimate, interval, prior * (fit.method == "mixture")))
+        lines.append(Line(str(name), estimate, interval, prior * (fit.method == "mixture")))
     if declared.engine == "flexible" and fit._summary.size.item():
         with suppress(TypeError, ValueError):  # it may need per-position data
             lines.append(Line("a new X", *_with_interval(*np.ravel(fit.source().ppf(_LEVELS)))))

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from cmix._fit.fitted import Fit
 
 _SILENT = {"se": math.inf, "exposure": 0.0, "trials": 0.0}
+_OPTIONAL = {"regression": ["group"], "filtering": ["time", "sequence"]}  # data, by engine
 
 
 class SourceLaw:
@@ -46,6 +47,10 @@ class SourceLaw:
                 if mixture
             ]
             fit = fit._like(fit.axis, shape, fit._summary, groups, fit._labels)
+        if family.engine == "regression":
+            blank = cast(Any, family).blank_like(columns)
+            self._fit, self._law = fit, Posterior(fit, read(blank, columns, family, None))._plain()
+            return
         own = np.broadcast_shapes(*(np.shape(cast(Array, c)) for c in columns.values()))
         if shape and own:
             raise ValueError("a fit along axis takes one number for each; or use fit[i].source()")
@@ -129,7 +134,7 @@ def _silent_columns(fit: "Fit", given: dict[str, object]) -> dict[str, object]:
     if named := columns.keys() & noise:
         raise TypeError(f"{min(named)}= describes a reading, and a new X has none; leave it out")
     for name in fit._required:
-        if name not in noise and name not in (*columns, "time", "sequence"):
+        if name not in {*noise, *columns, *_OPTIONAL.get(family.engine, ())}:
             raise TypeError(f"this fit was given {name}=, so give it for the new X too")
     for name in noise:
         columns[name] = silent.get(name, rows[name].flat[0] if rows[name].size else 1.0)

@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Iterable, Iterator
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, cast, get_args
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from cmix._plan import Method
 from cmix._typing import Array
 from cmix.families.base import Family, check_family
 
+if TYPE_CHECKING:
+    from cmix._regression.family import Regression
+
 _METHODS = get_args(Method)
 
 
@@ -30,6 +33,8 @@ def read(
     if has_memory(family):
         ordered = importlib.import_module("cmix._filtering").OrderedPositions
         return ordered(y, per_position, family, axis, keep)
+    if family.engine == "regression":
+        per_position = cast("Regression", family).encoded(y, per_position, axis)
     if type(y) is np.ndarray or not is_chunked(y):
         return Positions(y, per_position, family, axis, keep)
     return chunked().ChunkedPositions(y, per_position, family, axis)

@@ -59,7 +59,7 @@ def estimates(law: "Posterior[Any]", level: float) -> dict[str, Array]:
 @np.errstate(all="ignore")
 def on_the_scale_of_x(family: Family, rows: Named) -> Array:
     """Readings as rates or shares, less any background that is known or measured."""
-    y = rows["y"]
+    y, family = rows["y"], getattr(family, "compound", family)
     if not (isinstance(family, Compound) and family.columns["y"].domain.whole):
         return y
     y = y - rows.get("background_counts", 0) - rows.get("alpha", 0) * rows.get("off", 0)
@@ -90,6 +90,8 @@ def _axes(positions: Positions) -> tuple[Axis, ...]:
 
 def _is_signed(family: Family) -> bool:
     """Whether X is real, and so has a sign to get wrong."""
+    family = getattr(family, "compound", family)
     if isinstance(family, Compound):
-        return family.source.support.low < 0 and family.channel.accepts.low < 0
+        support = family.source.support  # which is empty if it is left to the channel
+        return family.channel.accepts.low < 0 and not 0 <= support.low <= support.high
     return family.alphabet is None and family.columns["y"].domain.low < 0

@@ -37,6 +37,7 @@ _MAKERS = {
     "LogitLogistic": "_priors.continuous:LogitLogistic",
     "Ordered": "families.ordered:Ordered",
     "ParameterPosterior": "_fit.parameters:ParameterPosterior",
+    "Regression": "_regression.family:Regression",
     "ScipyContinuous": "_priors.continuous:ScipyContinuous",
     "ScipyDiscrete": "_priors.discrete:ScipyDiscrete",
     "ScipyLaw": "_priors.scipy_laws:ScipyLaw",
