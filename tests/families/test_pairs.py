@@ -543,3 +543,10 @@ def test_whole_numbers_are_summed(rate, name):
     masses /= masses.sum(axis=1, keepdims=True)
     assert_allclose(cmix.denoise(y, family, **data), masses @ x, 1e-9)
     assert_allclose(cmix.denoise(y, family, loss="zero_one", **data), x[masses.argmax(axis=1)])
+
+
+def test_whole_numbers_under_a_continuous_prior():
+    """With exact readings the rate has a gamma posterior, and a new X a negative binomial law."""
+    family = cmix.Compound(Arrivals(rate=stats.expon(0, 9)), channels.Normal())
+    found = cmix.denoise([3, 500, 0], family, se=[0, 0, math.inf])
+    assert_allclose(found, [3, 500, 504 / (2 + 1 / 9)], 1e-5)

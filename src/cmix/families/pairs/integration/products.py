@@ -97,8 +97,12 @@ class Products:
         if is_built_in(source):  # all that is left is a point
             return search
         if (left := search.scan(left)).size:  # the density may be 0 but on a short stretch
-            drawn = source.draw(self.density.taken(left), left.shape, np.random.default_rng(0))
-            search.try_at(left, transform.forward(np.asarray(drawn, float)))
+            drawn = source.draw(self.density.taken(left), (2, left.size), np.random.default_rng(0))
+            first, second = transform.forward(np.asarray(drawn, float))
+            search.try_at(left, first)
+            # With no density there either, it is a point, or else no law at all.
+            lost = np.isnan(search.modes.width[left]) & ~np.isclose(first, second, 1e-12, 1e-290)
+            search.modes.width[left[lost]] = math.inf
         search.mark_others()
         return search
 
