@@ -40,7 +40,9 @@ def log_sums(density: Factor, likelihood: Factor, support: Domain) -> Array:
             )
             sums[:, some] = _log_sum(logs), _log_sum(logs[::3]) + math.log(3)
         found[going] = sums[0] + np.log(strides)
-        unsettled = np.abs(sums[0] - sums[1]) > 1e-9 + 1e-6 * np.maximum(-sums[0] - 1e4, 0)
+        # Formulas in a huge count lose digits, and a hopeless member needs few.
+        slack = 1e-9 + 1e-14 * np.abs(low[going]) + 1e-6 * np.maximum(-sums[0] - 1e4, 0)
+        unsettled = np.abs(sums[0] - sums[1]) > slack
         going, count = going[unsettled & (strides > 1)], 4 * count
     return found.reshape(terms.shape)
 
