@@ -1,8 +1,7 @@
 """The normal cdf, alone or summed over the members of a mixture."""
 
-from libc.math cimport fabs
-
 from cmix._core.elementwise cimport Block, evaluate
+from cmix._core.normal_cdf cimport cdf_of
 from cmix._core.parallel cimport run
 from cmix._core.vector_math cimport vector_exp
 
@@ -16,22 +15,9 @@ cdef extern from *:
     void survey_task_vectorised(void*, Py_ssize_t, int) noexcept nogil
 
 cdef enum:
-    MILLS_TERMS = 22
     STRIP = 128  # rows of one task
 
 cdef const double PEAK = 0.3989422804014327  # 1 / √(2π)
-
-# Φ(−z)·exp(z²/2) / t, for t = 4 / (4 + z) and z up to 39: a Chebyshev fit, in powers of 2t − 1.
-cdef double[MILLS_TERMS] MILLS = [
-    -5.494082731493367e-10, 2.944623145408513e-09, -1.818954841419871e-09,
-    -1.8871021986326752e-08, 3.587518516939577e-08, 6.635897864914938e-08,
-    -2.5272891055186513e-07, -1.5693555854244134e-07, 1.4785950202586915e-06,
-    1.7915387047869368e-07, -8.785682185583872e-06, -4.771044063780186e-07,
-    5.777363087424801e-05, 3.3336090869307535e-05, -0.0004077046013979807,
-    -0.0008699230936025637, 0.0018850472407764675, 0.01509914372284383,
-    0.0466304644899434, 0.09678435018555112, 0.15197416049297274,
-    0.18882128260393788,
-]
 
 cdef struct Job:
     const double* x
@@ -41,16 +27,6 @@ cdef struct Job:
     const double* sds
     double* out
     Py_ssize_t points, members, rows
-
-
-cdef inline double cdf_of(double z, double bell) noexcept nogil:
-    """Φ(z), given exp(−z²/2)."""
-    cdef double t = 4 / (4 + fabs(z)), u = 2 * t - 1, odd = 0, even = 0, tail
-    cdef Py_ssize_t k
-    for k in range(MILLS_TERMS // 2):
-        odd, even = odd * (u * u) + MILLS[2 * k], even * (u * u) + MILLS[2 * k + 1]
-    tail = bell * t * (even + u * odd)
-    return 1 - tail if z > 0 else tail
 
 
 cdef void normal_block "normal_block"(void* data, Py_ssize_t n, int _thread) noexcept nogil:

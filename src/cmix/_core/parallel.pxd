@@ -6,4 +6,7 @@ cdef extern from "dispatch.h" nogil:
 ctypedef void (*Task)(void* job, Py_ssize_t index, int thread) noexcept nogil
 
 cdef int team_size(double nanoseconds) except -1
+cdef void run_slab(
+    Task task, void* job, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t turn, int team
+) noexcept nogil
 cdef int run(Task task, void* job, Py_ssize_t tasks, double nanoseconds, int team=*) except -1

@@ -13,6 +13,7 @@ from cmix.families.base import Family
 
 # By `Family.engine`, the module that is its `Engine`. "members" makes `Mixture`s, and needs none.
 _MODULES: dict[str, str] = {
+    "flexible": "cmix._mixture.flexible",
     "filtering": "cmix._filtering",
     "regression": "cmix._regression",
 }

@@ -3,6 +3,7 @@
 from cmix._priors.anchor import Anchor
 from cmix.sources.base import Source
 from cmix.sources.beta import Beta
+from cmix.sources.flexible import Flexible
 from cmix.sources.gamma import Gamma
 from cmix.sources.laplace import Laplace
 from cmix.sources.log_normal import LogNormal
@@ -13,6 +14,7 @@ from cmix.sources.student_t import StudentT
 __all__ = [
     "Anchor",
     "Beta",
+    "Flexible",
     "Gamma",
     "Laplace",
     "LogNormal",

@@ -1,0 +1,255 @@
+"""A flexible source's components, from rough readings z and their errors s on the link's scale.
+
+Centred components share one centre, and their widths rise by √2. Shifted ones tile the readings'
+range at several widths, and lie evenly in asinh, so that an outlier adds few.
+"""
+
+from libc.math cimport (
+    INFINITY, asinh, ceil, expm1, fabs, floor, hypot, isfinite, log, log2, pow, sinh, sqrt,
+)
+
+from cmix._core.responsibilities cimport LANES
+
+import numpy as np
+
+# The Dirichlet prior's mass on each kind of component, for 20 readings. These and the exponents
+# below were chosen on the tuning truths of benchmarks/quality.py.
+cdef const double NULL_MASS = 1.35
+cdef const double CENTRED_MASS = 1.7
+cdef const double SHIFTED_MASS = 1.35
+cdef const double LEVEL_RATIO = 2.5  # of the widths of shifted components
+cdef const double USUAL = 0.7  # the share of central readings at which those masses hold
+
+cdef struct Scales:
+    double centre
+    double fine  # the error of a precise reading
+    double least  # that of the most precise
+    double bulk  # the distance from the centre that holds most readings
+    double reach  # and that which holds all that noise cannot explain
+    double low, high  # the ends of the readings, as offsets from the centre
+    double narrowest  # of the shifted components
+    double readings
+    double central  # about the share of readings that noise alone could have taken off the centre
+
+# One sequence's rows. Those of count 0 are ignored.
+cdef struct Rough:
+    const double* z
+    const double* s
+    const double* counts
+    const Py_ssize_t* by_z
+    const Py_ssize_t* by_s
+    Py_ssize_t size
+
+# Where components are written; with no `masses` they are only counted.
+cdef struct Components:
+    double* centres
+    double* widths
+    double* masses
+    Py_ssize_t size
+
+
+cdef double quantile(
+    const double* values, const double* weights, const Py_ssize_t* order, Py_ssize_t size,
+    double low, double high,
+) noexcept nogil:
+    """The mean of the weighted quantiles from `low` to `high`.
+
+    Unlike one quantile, it is continuous in the weights, and hardly moves when rows are binned.
+    """
+    cdef double total = 0, below = 0, mean = 0, covered = 0, share
+    cdef Py_ssize_t i
+    for i in range(size):
+        total += weights[i]
+    for i in range(size):
+        share = min(below + weights[order[i]], high * total) - max(below, low * total)
+        below += weights[order[i]]
+        if share > 1e-12 * total:
+            covered += share
+            mean += (values[order[i]] - mean) * (share / covered)
+        if below >= high * total:
+            break
+    return mean
+
+
+cdef void measure_from(
+    Rough rows, double centre, double* distances, Py_ssize_t* order
+) noexcept nogil:
+    """The rows' distances from the centre, and their order, by merging the two sides."""
+    cdef Py_ssize_t i, left = 0, right = rows.size - 1
+    for i in range(rows.size):
+        distances[i] = fabs(rows.z[i] - centre)
+    for i in range(rows.size - 1, -1, -1):
+        if distances[rows.by_z[left]] > distances[rows.by_z[right]]:
+            order[i], left = rows.by_z[left], left + 1
+        else:
+            order[i], right = rows.by_z[right], right - 1
+
+
+cdef Scales scales_of(
+    Rough rows, double null, double* weights, double* distances, Py_ssize_t* order
+) noexcept nogil:
+    cdef Scales found = Scales(null if isfinite(null) else 0, 1, 1, 2, 3, -2, 2, 0.25, 0, USUAL)
+    cdef Py_ssize_t i, _round, size = rows.size
+    for i in range(size):
+        found.readings += rows.counts[i]
+    if found.readings == 0:
+        return found
+    cdef double precise = quantile(rows.s, rows.counts, rows.by_s, size, 0.05, 0.15)
+    cdef double spread = precise, ratio
+    for _round in range(6):  # vague readings must not set the scales
+        for i in range(size):
+            ratio = rows.s[i] / spread
+            weights[i] = rows.counts[i] / (1 + ratio * ratio)
+        if not isfinite(null):
+            found.centre = quantile(rows.z, weights, rows.by_z, size, 0.4, 0.6)
+        if _round == 0 or not isfinite(null):
+            measure_from(rows, found.centre, distances, order)
+        spread = max(quantile(distances, weights, order, size, 0.6, 0.75), precise)
+    found.fine = quantile(rows.s, weights, rows.by_s, size, 0.15, 0.35)
+    found.bulk = min(quantile(distances, weights, order, size, 0.85, 0.93), 16 * spread)
+    found.bulk = max(found.bulk, 2 * found.fine)
+    found.fine = max(found.fine, 1e-15 * found.bulk)
+    ratio = min(3 * pow(found.readings / 100, 0.15), 6.0)  # more readings show finer detail
+    found.narrowest = max(found.fine / ratio, found.bulk / 32)
+
+    cdef double noise = 2 * log(max(found.readings, 1.0)) + 4
+    found.reach, found.least, found.low, found.high = 1.5 * found.bulk, INFINITY, 0, 0
+    for i in range(size):
+        if rows.counts[i] > 0:
+            found.least = min(found.least, max(rows.s[i], found.fine / 100))
+            ratio = distances[i] / rows.s[i]
+            # The vaguer a reading, the rarer an X that is as far out as its error.
+            if ratio**2 > noise and ratio**2 > noise + 3 * log(rows.s[i] / found.bulk):
+                found.reach = max(found.reach, min(distances[i], 1e60 * found.bulk))
+    cdef double near = 0, total = 0
+    for i in range(size):
+        ratio = min(distances[i] / rows.s[i], 1e3)
+        near, total = near + weights[i] / (1 + ratio**2 / 8)**4, total + weights[i]
+    near *= found.readings / total / 0.72  # which is the mean term of pure noise
+    found.central = min((near + 3 * USUAL) / (found.readings + 3), 1.0)
+    for i in range(size):
+        if rows.counts[i] > 0 and distances[i] <= found.reach:
+            found.low = min(found.low, rows.z[i] - found.centre - rows.s[i])
+            found.high = max(found.high, rows.z[i] - found.centre + rows.s[i])
+    found.low, found.high = max(found.low, -1.2 * found.reach), min(found.high, 1.2 * found.reach)
+    return found
+
+
+cdef inline void add(Components* out, double centre, double width, double mass) noexcept nogil:
+    if out.masses:
+        out.centres[out.size], out.widths[out.size], out.masses[out.size] = centre, width, mass
+    out.size += 1
+
+
+cdef inline void share_mass(Components* out, Py_ssize_t first, double mass) noexcept nogil:
+    """Scales the masses from `first` on, so that they sum to `mass`."""
+    cdef double total = 0
+    cdef Py_ssize_t k
+    if out.masses:
+        for k in range(first, out.size):
+            total += out.masses[k]
+        for k in range(first, out.size):
+            out.masses[k] = max(out.masses[k] * mass / total, 1e-6)
+
+
+cdef inline double rarity(double distance, Scales scales) noexcept nogil:
+    """A factor on masses, so that the span out to an outlier takes little from the bulk's."""
+    return pow(1 + log2(max(distance / (8 * scales.bulk), 1.0)) / 2, -2)
+
+
+cdef void add_centred(Components* out, Scales scales, bint on_null, double mass) noexcept nogil:
+    cdef double width = scales.least / (1.5 if on_null else 3), widest = 2 * scales.reach
+    cdef double ratio = max(sqrt(2.0), pow(widest / width, 1 / 48.0)), share
+    # A few readings tie by chance, so they must not find narrow components likely.
+    cdef double tilt = (0.05 if on_null else 0.3) + 3 / (scales.readings + 1)
+    cdef Py_ssize_t first = out.size
+    while width < ratio * widest:
+        share = pow(min(width / scales.bulk, 1.0), tilt) * rarity(width, scales)
+        if on_null:  # keep imitators of the null rare
+            share *= -expm1(-(width / scales.fine)**2)
+        # The last fades in, so that the masses are continuous in the readings.
+        add(out, scales.centre, width, share * min(1.0, 1 - log(width / widest) / log(ratio)))
+        width *= ratio
+    share_mass(out, first, mass)
+
+
+cdef void add_shifted(Components* out, Scales scales, bint on_null, double mass) noexcept nogil:
+    cdef double width = scales.narrowest, bend = 2 * scales.bulk
+    cdef double step, limit, low, high, offset, stretched, share, level
+    cdef Py_ssize_t first = out.size, place
+    while width < bend:
+        step = max(0.78 * hypot(width, scales.fine), width) / bend
+        limit = 3 if width < scales.bulk / 2 else 24  # far out, the wide ones are enough
+        low = max(asinh(scales.low / bend), -limit) / step
+        high = min(asinh(scales.high / bend), limit) / step
+        # The widest level fades in, as do the two ends of each.
+        level = min(1.0, log(bend / width) / log(LEVEL_RATIO)) * pow(width / bend, -0.5)
+        level /= min(high, 2 / step) - max(low, -2 / step) + 1
+        for place in range(<Py_ssize_t>floor(low), <Py_ssize_t>ceil(high) + 1):
+            offset = bend * sinh(place * step)
+            stretched = hypot(width, step * offset)
+            share = rarity(fabs(offset), scales) * min(1.0, min(place + 1 - low, high + 1 - place))
+            if on_null:
+                share *= -expm1(-(hypot(offset, stretched) / (1.2 * scales.fine))**4)
+            add(out, scales.centre + offset, stretched, level * share)
+        width *= LEVEL_RATIO
+    share_mass(out, first, mass)
+
+
+cdef void add_all(
+    Components* out, Scales scales, bint atom, bint on_null, bint unimodal
+) noexcept nogil:
+    # A wide range deserves more prior mass, and many readings can bear more.
+    cdef double size = min(max(scales.readings, 1.0), 1000.0) / 20
+    cdef double more = sqrt(min(max(1.0, scales.bulk / scales.fine / 4), 100.0))
+    cdef double central = scales.central / USUAL if on_null else 1, times
+    more *= pow(max(size, 1.0), 0.15)
+    if atom:
+        add(out, scales.centre, 0, NULL_MASS * pow(size, 0.27) * central)
+    add_centred(out, scales, on_null, CENTRED_MASS * more * central)
+    if not unimodal:
+        add_shifted(out, scales, on_null, SHIFTED_MASS * more / sqrt(central))
+    # A faint tail, under which a new reading far from all the others stays near itself.
+    for times in (16.0, 1e3, 1e8):
+        add(out, scales.centre, times * scales.reach, 1e-4 / (times * times * times))
+
+
+def survey(
+    const double[:, ::1] z, const double[:, ::1] s, const double[:, ::1] counts, double null
+):
+    """Each sequence's `Scales`, as a row. They lie about `null` if that is finite."""
+    cdef const Py_ssize_t[:, ::1] by_z = np.argsort(z), by_s = np.argsort(s)
+    cdef Py_ssize_t u, size = z.shape[1]
+    cdef double[:, ::1] scratch = np.empty((2, size))
+    cdef Py_ssize_t[::1] order = np.empty(size, np.intp)
+    scales = np.empty((z.shape[0], sizeof(Scales) // sizeof(double)))
+    cdef double[:, ::1] view = scales
+    cdef Rough rows
+    with nogil:
+        for u in range(z.shape[0]):
+            rows = Rough(&z[u, 0], &s[u, 0], &counts[u, 0], &by_z[u, 0], &by_s[u, 0], size)
+            (<Scales*>&view[u, 0])[0] = scales_of(
+                rows, null, &scratch[0, 0], &scratch[1, 0], &order[0]
+            )
+    return scales
+
+
+def components(const double[:, ::1] scales, bint atom, bint on_null, bint unimodal):
+    """Centres, widths and prior masses, as (3, U, K), where K is a multiple of LANES.
+
+    Any `atom` comes first, with width 0. The widest comes last, and is repeated with mass 0.
+    """
+    cdef Py_ssize_t u, k, size = 0
+    cdef Components out
+    for u in range(scales.shape[0]):
+        out = Components(NULL, NULL, NULL, 0)
+        add_all(&out, (<const Scales*>&scales[u, 0])[0], atom, on_null, unimodal)
+        size = max(size, (out.size + LANES - 1) // LANES * LANES)
+    table = np.empty((3, scales.shape[0], size))
+    cdef double[:, :, ::1] view = table
+    for u in range(scales.shape[0]):
+        out = Components(&view[0, u, 0], &view[1, u, 0], &view[2, u, 0], 0)
+        add_all(&out, (<const Scales*>&scales[u, 0])[0], atom, on_null, unimodal)
+        for k in range(out.size, size):
+            add(&out, out.centres[k - 1], out.widths[k - 1], 0)
+    return table

@@ -1,0 +1,262 @@
+"""Normal components in normal noise: likelihoods, and X's law at each row, one row at a time.
+
+The components are as `dictionary.components` gives them, in any units.
+"""
+
+from libc.math cimport INFINITY, NAN, fabs, log, sqrt
+from libc.stdint cimport uint8_t
+
+from cmix._core.component_rows cimport (
+    CDF, LFSR, LIKELIHOODS, MEAN, NULL_PROBABILITY, QUANTILE, SF, STD, STRIP, Statistic, Table,
+    entry, number, table_of,
+)
+from cmix._core.normal_cdf cimport cdf_of
+from cmix._core.parallel cimport run, team_size
+from cmix._core.responsibilities cimport LANES, aligned, dot, responsibilities
+from cmix._core.vector_math cimport vector_exp
+
+import numpy as np
+
+
+cdef extern from *:
+    "CMIX_VECTORISE(rows_task)"
+    void rows_task_vectorised(void*, Py_ssize_t, int) noexcept nogil
+
+cdef enum:
+    VECTORS = 9
+
+cdef struct Job:
+    Table y, se, x, fitted
+    const double* centres
+    const double* widths
+    const double* totals
+    double* out
+    double* scratch
+    Py_ssize_t rows, size, strips
+    double noise
+    Statistic statistic
+
+# One row's law. Places are offsets from `origin`, in units of `unit`.
+cdef struct Row:
+    double origin, unit, y, se, atom  # the null lies at 0, with the probability `atom`
+    Py_ssize_t size, live
+    double* centres
+    double* variances
+    double* precisions  # 1 / the reading's sd under each component; later, 1 / X's
+    double* likelihood
+    double* weights
+    double* means
+    double* first
+    double* second
+    double* third
+
+
+cdef inline void fill_likelihood(Row* row, double* out) noexcept nogil:
+    """Positive numbers in proportion to the likelihoods."""
+    cdef double y = max(min(row.y, 1e100), -1e100), noise = row.se * row.se + 1e-120, z
+    cdef double* precisions = row.precisions
+    cdef Py_ssize_t k, last = row.size - 1
+    for k in range(row.size):
+        precisions[k] = 1 / sqrt(row.variances[k] + noise)
+        z = (y - row.centres[k]) * precisions[k]
+        out[k] = -0.5 * min(z * z, 1e300)
+    cdef double shift = out[last], gain = 1 / precisions[last]  # the widest never underflows
+    for k in range(row.size):
+        out[k] = vector_exp(max(out[k] - shift, -300.0)) * (precisions[k] * gain) + 1e-90
+
+
+cdef inline double mean_of(Row* row) noexcept nogil:
+    cdef double y = row.y, noise = row.se * row.se, square
+    cdef Py_ssize_t k
+    for k in range(row.size):
+        square = row.precisions[k] * row.precisions[k]
+        row.means[k] = (row.variances[k] * square) * y + (noise * square) * row.centres[k]
+    return dot(row.weights, row.means, row.size)
+
+
+cdef inline double std_of(Row* row, double mean) noexcept nogil:
+    cdef double noise = row.se * row.se, offset
+    cdef Py_ssize_t k
+    for k in range(row.size):
+        offset = (row.means[k] - mean) if row.weights[k] > 1e-60 else 0
+        row.first[k] = row.variances[k] * row.precisions[k] * row.precisions[k] * noise
+        row.first[k] += offset * offset
+    return sqrt(dot(row.weights, row.first, row.size))
+
+
+cdef inline void keep_smooth(Row* row, double least) noexcept nogil:
+    """Keeps the components that have a width, and a weight over `least`."""
+    cdef Py_ssize_t k, live = 0
+    for k in range(row.size):
+        row.first[k] = 1 / (sqrt(row.variances[k] + 1e-120) * row.precisions[k] * row.se)
+    for k in range(row.size):
+        row.weights[live], row.means[live] = row.weights[k], row.means[k]
+        row.precisions[live] = row.first[k]
+        live += (row.variances[k] > 0) & (row.weights[k] > least)
+    row.live = (live + LANES - 1) // LANES * LANES
+    for k in range(live, row.live):
+        row.weights[k] = row.means[k] = row.precisions[k] = 0
+
+
+cdef inline double tail(Row* row, double x, double side) noexcept nogil:
+    """The mass below x, or if side is −1 above it, without the atom's.
+
+    It leaves each component's density in `second`, and that density's slope in `third`.
+    """
+    cdef double z
+    cdef double* first = row.first
+    cdef double* second = row.second
+    cdef double* third = row.third
+    cdef Py_ssize_t k, live = row.live
+    for k in range(live):
+        z = max(min(side * (x - row.means[k]) * row.precisions[k], 40.0), -40.0)
+        third[k] = z
+    for k in range(live):
+        second[k] = vector_exp(-0.5 * third[k] * third[k])
+    for k in range(live):
+        first[k] = cdf_of(third[k], second[k])
+    for k in range(live):
+        second[k] *= 0.3989422804014327 * row.precisions[k]
+        third[k] *= -second[k] * row.precisions[k]
+    return dot(row.weights, first, live)
+
+
+cdef inline double quantile_of(Row* row, double q, double mean, double std) noexcept nogil:
+    """By Halley's method on the logarithm of the nearer tail, within Cantelli's bounds."""
+    cdef double side = 1 if q <= 0.5 else -1, level = min(q, 1 - q), beyond
+    cdef double odds = sqrt(level / (1 - level)), root = sqrt(-2 * log(level))
+    # From here on, places are times `side`.
+    cdef double low = side * mean - 1.001 * std / odds, high = side * mean + 1.001 * std * odds
+    cdef double x = root - (2.30753 + 0.27061 * root) / (1 + root * (0.99229 + 0.04481 * root))
+    x = side * mean - std * x
+    keep_smooth(row, 1e-7 * level)
+    if row.atom > 1e-7 * level:
+        beyond = tail(row, 0, side)
+        if level < beyond:
+            high = min(high, 0.0)
+        elif level <= beyond + row.atom:
+            return 0
+        else:
+            low, level = max(low, 0.0), level - row.atom
+    cdef double mass, slope, excess, bend
+    cdef int attempt
+    for attempt in range(200):
+        if not low < x < high or attempt > 20:
+            x = (low + high) / 2
+        mass = tail(row, side * x, side)
+        low, high = (x, high) if mass < level else (low, x)
+        slope, excess = dot(row.weights, row.second, row.live) / mass, log(mass / level)
+        bend = excess * (dot(row.weights, row.third, row.live) / mass - slope * slope)
+        bend /= 2 * slope * slope
+        x -= excess / slope / max(1 - bend, 0.5)
+        if fabs(excess) < 3e-3 and fabs(bend) < 3e-3 and low <= x <= high:
+            return side * x
+        if high - low <= 4e-16 * fabs(high):
+            break
+    return side * high
+
+
+cdef inline double statistic_of(Row* row, Statistic statistic, double x) noexcept nogil:
+    if statistic == NULL_PROBABILITY:
+        return row.atom
+    cdef double mean = mean_of(row), below
+    if statistic == MEAN:
+        return row.origin + row.unit * mean
+    if statistic == STD:
+        return row.unit * std_of(row, mean)
+    if statistic == QUANTILE:
+        return row.origin + row.unit * quantile_of(row, x, mean, std_of(row, mean))
+    x = (x - row.origin) / row.unit
+    keep_smooth(row, 0)
+    if statistic == CDF:
+        return min(tail(row, x, 1) + row.atom * (x >= 0), 1.0)
+    if statistic == SF:
+        return min(tail(row, x, -1) + row.atom * (x < 0), 1.0)
+    cdef double side = 1 if x < mean else -1  # likely the lesser, which keeps its digits
+    below = tail(row, x, side)
+    return min(min(below, max(1 - row.atom - below, 0.0)) + row.atom, 1.0)
+
+
+cdef inline double exact_statistic(
+    double y, bint on_null, Statistic statistic, double x
+) noexcept nogil:
+    """Of a reading that is X itself."""
+    if statistic == MEAN or statistic == QUANTILE:
+        return y
+    if statistic == NULL_PROBABILITY:
+        return on_null
+    if statistic == CDF or statistic == SF:
+        return (y <= x) == (statistic == CDF)
+    return statistic == LFSR and y == x
+
+
+cdef void rows_task "rows_task"(void* data, Py_ssize_t index, int thread) noexcept nogil:
+    cdef Job job = (<Job*>data)[0]
+    cdef Py_ssize_t u = index // job.strips, first = index % job.strips * STRIP, size = job.size
+    cdef Py_ssize_t t, k
+    cdef const double* centres = job.centres + u * size
+    cdef const double* widths = job.widths + u * size
+    cdef double y, se, x
+    cdef double* out
+    cdef Row row
+    row.size, row.origin, row.unit = size, centres[0], widths[1]
+    row.centres = aligned(job.scratch + thread * (VECTORS * size + LANES))
+    row.variances, row.precisions = row.centres + size, row.centres + 2 * size
+    row.likelihood, row.weights = row.centres + 3 * size, row.centres + 4 * size
+    row.means, row.first = row.centres + 5 * size, row.centres + 6 * size
+    row.second, row.third = row.centres + 7 * size, row.centres + 8 * size
+    for k in range(size):
+        row.centres[k] = (centres[k] - row.origin) / row.unit
+        row.variances[k] = (widths[k] / row.unit) * (widths[k] / row.unit)
+    for t in range(first, min(first + STRIP, job.rows)):
+        y, se, x = number(job.y, u, t), job.noise * number(job.se, u, t), number(job.x, u, t)
+        row.y, row.se = (y - row.origin) / row.unit, min(se / row.unit, 1e140)
+        if not se < INFINITY:
+            row.y, row.se = 0, 1e140
+        out = job.out + u * job.rows + t
+        if job.statistic == LIKELIHOODS:
+            fill_likelihood(&row, job.out + (u * job.rows + t) * size)
+        elif x != x:
+            out[0] = NAN
+        elif row.se < 1e-50 or fabs(row.y) > 1e100:
+            out[0] = exact_statistic(y, widths[0] == 0 and row.y == 0, job.statistic, x)
+            out[0] = se if job.statistic == STD else out[0]
+        else:
+            fill_likelihood(&row, row.likelihood)
+            responsibilities(
+                row.likelihood, job.totals + u * size, size, entry(job.fitted, u, t)[0],
+                row.weights, row.first,
+            )
+            row.atom = min(row.weights[0], 1.0) if widths[0] == 0 else 0
+            out[0] = statistic_of(&row, job.statistic, x)
+
+
+def evaluate(
+    int statistic,
+    const double[:, ::1] centres,
+    const double[:, ::1] widths,
+    const double[:, ::1] totals,
+    const double[:, :] y,
+    const double[:, :] se,
+    double noise,
+    const uint8_t[:, :] fitted,
+    const double[:, :] x,
+):
+    """A statistic of each row, (U, R), at x or at the level x; or the likelihoods, (U, R, K).
+
+    y, se, `fitted` and x broadcast to (U, R).
+    """
+    cdef Job job
+    cdef Py_ssize_t sets = centres.shape[0]
+    job.rows, job.size = max(y.shape[1], se.shape[1], x.shape[1]), centres.shape[1]
+    out = np.empty([sets, job.rows] + [job.size] * (statistic == LIKELIHOODS))
+    job.y, job.se, job.x, job.fitted = table_of(y), table_of(se), table_of(x), table_of(fitted)
+    job.centres, job.widths, job.totals = &centres[0, 0], &widths[0, 0], &totals[0, 0]
+    job.noise, job.statistic = noise, <Statistic>statistic
+    job.strips = (job.rows + STRIP - 1) // STRIP
+    cdef double cost = (12.0 if statistic == QUANTILE else 4.0) * sets * job.rows * job.size
+    cdef int team = team_size(cost)
+    cdef double[::1] scratch = np.empty(team * (VECTORS * job.size + LANES)), flat = out.ravel()
+    job.scratch, job.out = &scratch[0], &flat[0]
+    run(rows_task_vectorised, &job, sets * job.strips, cost, team)
+    return out

@@ -1,0 +1,78 @@
+"""One reading's responsibilities among K components. K is a multiple of LANES."""
+
+from libc.math cimport fabs
+
+cdef enum:
+    LANES = 8
+
+# A reading's shares p sum to `total` under the components' totals n; `slope` is Σ n·p·(1 − p).
+cdef struct Sums:
+    double total, slope
+
+
+cdef extern from "lanes.h" nogil:
+    double dot "cmix_dot"(const double* a, const double* b, Py_ssize_t size)
+    void dots "cmix_dots"(const double* rows, const double* b, Py_ssize_t size, double* out)
+
+
+cdef inline double* aligned(double* memory) noexcept nogil:
+    """The next start of a cache line, which is fewer than LANES numbers on."""
+    return <double*>((<size_t>memory + 63) & ~<size_t>63)
+
+
+cdef inline Sums predictive_shares(
+    const double* likelihood, const double* totals, Py_ssize_t size, double* p
+) noexcept nogil:
+    """For a reading that no total includes: its responsibilities are totals · p."""
+    cdef double inverse = 1 / dot(likelihood, totals, size)
+    cdef Py_ssize_t k
+    for k in range(size):
+        p[k] = likelihood[k] * inverse
+    return Sums(1, 1)
+
+
+cdef inline Sums left_out_shares(
+    const double* likelihood, const double* totals, Py_ssize_t size, double tol, double* p,
+    double* spare,
+) noexcept nogil:
+    """For a reading that the totals include: p = L / (z + L), with z such that totals · p = 1.
+
+    The likelihoods must be positive, and the totals must sum to more than 1.
+    """
+    cdef double most, z, fall = 0.1, step, inverse
+    cdef Sums sums
+    cdef Py_ssize_t k, _attempt
+    for k in range(size):
+        spare[k] = likelihood[k] * totals[k]
+    most = dot(likelihood, totals, size)
+    z = max(most - dot(likelihood, spare, size) / most, 0.2 * most)  # right if the totals are large
+    for _attempt in range(100):
+        for k in range(size):
+            inverse = 1 / (z + likelihood[k])
+            p[k] = likelihood[k] * inverse
+            spare[k] = p[k] * (z * inverse)
+        sums = Sums(dot(p, totals, size), dot(spare, totals, size) + 1e-200)
+        # Dividing by the total mends all of its error but the part that is not common to all p.
+        if fabs((sums.total - 1) * (sums.total - sums.slope)) <= tol * sums.slope + 4e-16:
+            break
+        # 1 / total is concave in z, so Newton's method on it rises to the root from below.
+        step = 1 + sums.total * (sums.total - 1) / sums.slope
+        if step < fall:
+            step, fall = fall, max(fall * fall, 1e-20)
+        z = min(z * step, most)
+    return sums
+
+
+cdef inline void responsibilities(
+    const double* likelihood, const double* totals, Py_ssize_t size, bint fitted, double* out,
+    double* spare,
+) noexcept nogil:
+    cdef Sums sums
+    cdef Py_ssize_t k
+    if fitted:
+        sums = left_out_shares(likelihood, totals, size, 1e-7, out, spare)
+    else:
+        sums = predictive_shares(likelihood, totals, size, out)
+    cdef double inverse = 1 / sums.total
+    for k in range(size):
+        out[k] *= totals[k] * inverse

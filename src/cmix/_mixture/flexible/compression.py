@@ -1,0 +1,139 @@
+"""Many rows as a few hundred, which give the components nearly the same totals."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from cmix import channels
+from cmix._core import cell_points
+from cmix._data.summaries import Summary, pick, scattered
+from cmix._lazy import once
+from cmix._mixture.flexible.components import Model, Scales
+from cmix._typing import Array
+
+TOL = 1e-3
+_PILOT = 512  # rows that size the cells
+_SURVEYED = 2**15  # readings, beyond which the scales come from the cells' points
+
+
+class Plane(NamedTuple):
+    """Rows as (u, w), in the sense of `cell_points`, and the way back."""
+
+    u: Array
+    w: Array
+    rows: Callable[[Array, Array], dict[str, Array]]
+    counted: bool = False
+    kink: float = -math.inf
+
+    def summary(self, points: Array) -> Summary:
+        """Points (u, w, weight) as rows."""
+        rows = self.rows(*points[:2])
+        return Summary({name: column[None] for name, column in rows.items()}, points[2:])
+
+
+class Sequences:
+    """One sequence, or several short ones, on the way to their totals."""
+
+    def __init__(self, model: Model, summary: Summary) -> None:
+        self.model, self.summary = model, summary
+        self._points: Array | None = None
+
+    @once
+    def _plane(self) -> Plane | None:
+        return _plane(self.model, self.summary) if self.summary.batch == 1 else None
+
+    @once
+    def scales(self) -> Array:
+        """They follow neither the order of the readings, nor whether those are compressed."""
+        model, summary = self.model, self.summary
+        size = summary.size.max()
+        if size <= _SURVEYED or self._plane is None:
+            return model.survey(summary)
+        some = scattered(summary.counts.shape[1], _PILOT)
+        counts = summary.counts[:, some]
+        rows = Summary(pick(summary.rows, slice(1), some), counts * (size / max(counts.sum(), 1)))
+        # Scales from points depend a little on the cells, and so on the sample that sized those.
+        # A second round leaves about a hundredth of that.
+        for _ in range(2):
+            self._points = _points(model, self._plane, summary.counts[0], model.survey(rows), TOL)
+            rows = self._plane.summary(self._points)
+        return model.survey(rows)
+
+    def compressed(self, tol: float) -> tuple[Summary, int]:
+        """Rows with weights that stand for the one sequence's.
+
+        They follow a rougher set that does so too, whose number comes second.
+        """
+        model, plane, scales = self.model, self._plane, self.scales
+        if plane is None:
+            return _distinct(self.summary), 0
+        points = self._points
+        if points is None or tol < TOL:
+            points = _points(model, plane, self.summary.counts[0], scales, tol)
+        rough = _points(model, plane._replace(u=points[0], w=points[1]), points[2], scales, None)
+        if 2 * rough.shape[1] > points.shape[1]:
+            return plane.summary(points), 0
+        return plane.summary(np.hstack([rough, points])), rough.shape[1]
+
+
+def _points(model: Model, plane: Plane, counts: Array, found: Array, tol: float | None) -> Array:
+    """As `cell_points.points`. With no `tol`, they need only give about the right Jacobian."""
+    scales = Scales(*found[0].tolist())
+    density, bits = 0.6, 0
+    if tol is not None:
+        finer = max(TOL / tol, 1) ** 0.25  # a cell's error falls as the fourth power of its width
+        density, bits = 1.8 * finer, min(3 + round(math.log2(finer)), 10)
+    whole = bool(model.channel.known.get("background"))  # those formulas sum over whole counts
+    points = cell_points.points(
+        plane.u,
+        plane.w,
+        counts,
+        centre=scales.centre,
+        least=scales.fine / 100,
+        narrowest=scales.narrowest,
+        bend=2 * scales.bulk / max(scales.narrowest, 0.7 * scales.fine),
+        density=density,
+        w_bits=30 if whole else bits,
+        counted=plane.counted,
+        kink=plane.kink,
+        noise=float(model.channel.known.get("noise", 1)),
+        unit=1 if plane.counted else 0.97 * scales.fine,  # equal errors lie off the cells' edges
+    )
+    return points.clip([[-math.inf], [0], [0]]) if points.size else np.array([[1.0], [1], [0]])
+
+
+def _plane(model: Model, summary: Summary) -> Plane | None:
+    """For the channels whose likelihoods are known to be smooth in these two coordinates."""
+    y, kind = summary.column("y"), model.kind
+    if summary.rows.keys() != model.channel.columns.keys():
+        return None
+    if kind in (channels.Normal, channels.StudentT):
+        return Plane(y, summary.column("se"), lambda u, w: {"y": u, "se": w})
+    if kind in (channels.Poisson, channels.NegativeBinomial):
+        u = y + 0.5
+        np.log(np.divide(u, summary.column("exposure"), out=u), out=u)
+        return Plane(u, y, lambda u, w: {"y": w, "exposure": (w + 0.5) * np.exp(-u)}, True)
+    if kind is channels.Binomial:
+        trials = summary.column("trials")
+        u = trials - y
+        rarer = np.minimum(u, y)
+        u += 0.5
+        np.log(np.divide(y + 0.5, u, out=u), out=u)
+        if not summary.extent("trials").low:
+            u[trials == 0] = math.nan
+        return Plane(u, rarer, _of_log_odds, True, kink=0)
+    return None
+
+
+def _of_log_odds(u: Array, rarer: Array) -> dict[str, Array]:
+    commoner = (rarer + 0.5) * np.exp(abs(u)) - 0.5
+    return {"y": np.where(u < 0, rarer, commoner), "trials": rarer + commoner}
+
+
+def _distinct(summary: Summary) -> Summary:
+    table = np.array([summary.column(name) for name in summary.rows])
+    table, which = np.unique(table, axis=1, return_inverse=True)
+    rows = {name: column[None] for name, column in zip(summary.rows, table, strict=True)}
+    return Summary(rows, np.bincount(which.ravel(), summary.counts[0])[None])

@@ -1,0 +1,224 @@
+"""Step 2 for a flexible source: the components, and how many readings each holds."""
+
+import math
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from cmix import channels
+from cmix._binning.coordinates import BinCoordinates, Scaled
+from cmix._core import collapsed
+from cmix._data.summaries import Summary, pick, scattered
+from cmix._decision.averaging import Need
+from cmix._errors import ConvergenceError
+from cmix._lazy import once
+from cmix._mixture.flexible.components import Components, Model
+from cmix._mixture.flexible.compression import TOL, Sequences
+from cmix._mixture.flexible.gap import likelihood_gap
+from cmix._mixture.flexible.laws import FlexibleLaws
+from cmix._mixture.flexible.membership import Membership
+from cmix._mixture.interface import Query
+from cmix._mixture.pseudo_observations import coordinates_near
+from cmix._plan import Plan, thresholds
+from cmix._typing import Array, Generator, Named, Rows
+from cmix.families.base import Family
+
+_HELD = 2**11  # rows of small slices that are solved together
+_LARGE_COUNT = 40
+_ATTEMPTS = 4
+
+
+class FlexibleInference:
+    """The `Inference` of a flexible source, for B sequences.
+
+    Attributes:
+        totals: (B, K). Each component's prior mass plus the readings that it holds; under the
+            plug-in, the second alone.
+        binned: Whether the rows were compressed to find those.
+    """
+
+    which = None
+
+    def __init__(
+        self,
+        family: Family,
+        summary: Summary,
+        method: str,
+        tol: float | None,
+        components: Components,
+        totals: Array,
+        binned: bool,
+    ) -> None:
+        self.family, self.summary, self.method, self.tol = family, summary, method, tol
+        self.components, self.totals, self.binned = components, totals, binned
+        self.null, self._limits = components.model.null, thresholds()
+
+    @once
+    def plan(self) -> Plan:
+        engine = "nonparametric maximum likelihood"
+        engine = engine if self.method == "plugin" else "collapsed variational Bayes"
+        batched = self.summary.batch > 1
+        compression = "bins" if self.binned else "none"
+        return Plan(engine, self._limits, not batched, compression, batched)
+
+    @property
+    def accuracy(self) -> float:
+        return self.tol or TOL
+
+    @once
+    def _membership(self) -> Membership:
+        return Membership(self.summary)
+
+    def _laws(self, rows: Named | None) -> FlexibleLaws:
+        """Laws for these rows; for no rows, those of new readings."""
+        if rows is None or self.method == "plugin":
+            fitted = np.zeros((1, 1), bool)
+        elif (fitted := self._membership(rows)).size and fitted.all() == fitted.any():
+            fitted = fitted[:1, :1].copy()  # then it holds between the rows too
+        return FlexibleLaws(self.components, self.totals, fitted)
+
+    def refine(self, query: Query) -> FlexibleLaws:
+        return self._laws(None if query.need is Need.PREDICTIONS else query.rows)
+
+    def bin_coordinates(self, query: Query) -> BinCoordinates | None:
+        if self.refine(query).fitted.size > 1:  # fitted rows and new ones follow two formulas
+            return None
+        model, centre = self.components.model, self.components.centres[0, 0].item()
+        if model.kind not in (channels.Normal, channels.StudentT):
+            return self._of_ratios(query) or self._of_pair(query)
+        noise = float(model.channel.known["noise"])
+        if not noise:
+            return None
+        return BinCoordinates(
+            ("line", "ratio"),
+            lambda rows: (Scaled(rows.y, centre, 1 / noise, relative=True), rows.se),
+            lambda z, se: {"y": centre + z * noise * se, "se": se},
+            blind=("se", math.inf),
+        )
+
+    def _of_pair(self, query: Query) -> BinCoordinates | None:
+        model = self.components.model
+        heaviest = model.atoms + int(self.totals[0, model.atoms :].argmax())
+        member = self.components.members(np.s_[:1, heaviest : heaviest + 1])
+        return coordinates_near(model.pair, self.summary, member, query.rows)
+
+    def _of_ratios(self, query: Query) -> BinCoordinates | None:
+        """For large counts, whose rules change far faster with the raw estimate than across it."""
+        model, centres, _ = self.components
+        if not model.compiled or query.need is Need.PREDICTIONS:
+            return None
+        if any(query.rows[name].size == 1 for name in model.channel.columns):
+            return None
+        sample = pick(query.rows, slice(1), scattered(query.rows["y"].size, 256))
+        binomial, swap = model.kind is channels.Binomial, centres[0, 0] > 0
+        counts = sample["trials"] - sample["y"] if binomial and swap else sample["y"]
+        typical = np.sort(counts[0])[counts.size * 3 // 4]
+        if typical < _LARGE_COUNT:
+            return None
+
+        def forward(rows: Rows) -> tuple[Array, Array]:
+            if not binomial:
+                return (rows.y + 0.5) / rows.exposure, rows.y
+            count = rows.trials - rows.y if swap else rows.y
+            return (count + 0.5) / (rows.trials - count + 0.5), count
+
+        def backward(ratio: Array, count: Array) -> Named:
+            other = (count + 0.5) / ratio
+            if not binomial:
+                return {"y": count, "exposure": other}
+            other = np.where(other >= 1.5, other - 0.5, math.nan)  # such cells are not trusted
+            return {"y": other if swap else count, "trials": count + other}
+
+        level = min(int(math.log2(typical) / 2) - 1, 4)
+        return BinCoordinates(("ratio", "count"), forward, backward, levels=(level, 0))
+
+    def single(self, sequence: int) -> "FlexibleInference":
+        if self.summary.batch == 1:
+            return self
+        one = slice(sequence, sequence + 1)
+        call = self.family, self.summary.take(one), self.method, self.tol
+        return FlexibleInference(*call, self.components.take(one), self.totals[one], self.binned)
+
+    def draw(self, rows: Named, out: Array, rng: Generator) -> None:
+        """Fills `out`, (draws, R), with independent values of X at a single sequence's rows."""
+        self._laws(rows).draw(rows, out, rng)
+
+    @once
+    def log_evidence(self) -> Array:
+        """The plug-in's maximised log-likelihood."""
+        if self.method != "plugin":
+            raise AttributeError(
+                "a Flexible fit has no log_evidence, since its components are placed by the "
+                "readings; compare fits by their predictive on held-out readings"
+            )
+        counts, terms = self.summary.counts, self._laws(None).log_predictive(self.summary.rows)
+        return np.where(counts > 0, counts * terms, 0).sum(axis=1)
+
+    @once
+    def likelihood_gap(self) -> Array:
+        """A bound, in nats, on how much likelier other weights of these components could be.
+
+        It holds for the readings themselves, whatever was compressed to find the weights.
+        """
+        return np.array([_gap(self.single(b)) for b in range(self.summary.batch)])
+
+    def stored(self) -> dict[str, Array | bool]:
+        """What `restored` needs."""
+        _, centres, widths = self.components
+        return {"centres": centres, "widths": widths, "totals": self.totals, "binned": self.binned}
+
+
+def _gap(fit: FlexibleInference) -> float:
+    return likelihood_gap(fit.components, fit.totals[0], fit.summary, fit.accuracy)
+
+
+def restored(
+    family: Family, summary: Summary, method: str, tol: float | None, fields: Mapping[str, Array]
+) -> FlexibleInference:
+    """The inference whose `stored()` gave these fields."""
+    centres, widths, totals = (np.array(fields[n], float) for n in ("centres", "widths", "totals"))
+    components = Components(Model(family), centres, widths)
+    return FlexibleInference(
+        family, summary, method, tol, components, totals, bool(fields["binned"])
+    )
+
+
+def inferences(
+    family: Family, summary: Summary, method: str, tol: float | None, start: int = 0
+) -> Iterator[tuple[slice, FlexibleInference]]:
+    """Step 2 on consecutive groups of sequences: short ones together, and long ones alone."""
+    model, length = Model(family), summary.counts.shape[1]
+    limit = thresholds().compressed
+    step = 1 if length > min(limit, _HELD) else max(_HELD // max(length, 1), 1)
+    for first in range(0, summary.batch, step):
+        part = summary if summary.batch <= step else summary.take(slice(first, first + step))
+        rows = part
+        if not part.counts.shape[1]:
+            rows = Summary({name: np.ones((1, 1)) for name in part.rows}, np.zeros((part.batch, 1)))
+        sequences = Sequences(model, rows)
+        components, masses = model.components(sequences.scales)
+        rough = 0
+        if binned := rows.counts.shape[1] > limit:
+            rows, rough = sequences.compressed(tol or TOL)
+        del sequences
+        totals = _totals(components, masses, rows, rough, method == "plugin", tol or TOL)
+        inference = FlexibleInference(family, part, method, tol, components, totals, binned)
+        yield slice(start + first, start + first + part.batch), inference
+
+
+def _totals(
+    components: Components, masses: Array, rows: Summary, rough: int, plugin: bool, tol: float
+) -> Array:
+    likelihood, counts = components.likelihood(rows.rows), components.model.telling(rows)
+    if likelihood.shape[1] != counts.shape[1]:  # every column is constant
+        counts = counts.sum(axis=1, keepdims=True)
+    if plugin:  # a barrier costs at most its mass in log-likelihood
+        masses = masses * (tol / masses.sum(axis=1, keepdims=True))
+    totals, attempts = collapsed.solve(
+        likelihood, counts, masses, min(max(tol, 1e-8), 1e-2), not plugin, rough
+    )
+    if attempts.max() == _ATTEMPTS:
+        raise ConvergenceError(
+            f"the weights of the flexible source did not settle to tol={tol}; give a larger tol"
+        )
+    return totals

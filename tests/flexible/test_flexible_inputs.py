@@ -1,0 +1,238 @@
+"""A flexible source on hard inputs, and what its estimates must not depend on."""
+
+import math
+import pickle
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import cmix
+from cmix import _plan, channels, sources
+from cmix.domains import REALS, Column
+
+
+def effects(size, seed=0):
+    rng = np.random.default_rng(seed)
+    x, se = rng.standard_t(3, size) * (rng.random(size) < 0.6), rng.uniform(0.5, 2, size)
+    return {"y": x + se * rng.standard_normal(size), "se": se}
+
+
+def rates(size, seed=0, scale=1):
+    rng = np.random.default_rng(seed)
+    exposure = scale * rng.uniform(1, 9, size)
+    return {"y": rng.poisson(exposure * rng.gamma(2, 1, size)), "exposure": exposure}
+
+
+def proportions(size, seed=0, scale=1):
+    rng = np.random.default_rng(seed)
+    trials = rng.integers(5 * scale, 90 * scale, size)
+    return {"y": rng.binomial(trials, rng.beta(6, 3, size)), "trials": trials}
+
+
+KINDS = [effects, rates, proportions]
+
+
+@pytest.mark.parametrize("null", [None, 0])
+@pytest.mark.parametrize("size", [1, 2, 30, 3000])
+@pytest.mark.parametrize(("factor", "shift"), [(1e-150, 0), (1e150, 0), (1, 1e9), (-1, 0)])
+def test_estimates_follow_the_units(null, size, factor, shift):
+    y, se = effects(size).values()
+    law = cmix.infer(y, sources.Flexible(null), se=se)
+    source = sources.Flexible(None if null is None else shift)
+    moved = cmix.infer(y * factor + shift, source, se=se * abs(factor))
+    assert (abs((moved.mean() - shift) / factor - law.mean()) < 1e-3 * law.std()).all()
+    np.testing.assert_allclose(moved.std() / abs(factor), law.std(), rtol=3e-3)
+    ends = np.sort((np.array(moved.interval()) - shift) / factor, axis=0)
+    np.testing.assert_allclose(ends, law.interval(), atol=5e-3)
+
+
+@pytest.mark.parametrize("factor", [1e-150, 1e150])
+@pytest.mark.parametrize("size", [1, 3000])
+def test_rates_follow_the_units_of_exposure(size, factor):
+    y, exposure = rates(size).values()
+    law, moved = (cmix.infer(y, exposure=exposure * unit) for unit in (1, factor))
+    assert (abs(moved.mean() * factor - law.mean()) < 1e-3 * law.std()).all()
+    np.testing.assert_allclose(moved.std() * factor, law.std(), rtol=1e-3)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("size", [40, 5000, 60000])
+def test_the_order_of_the_readings_does_not_matter(kind, size):
+    data = kind(size)
+    order, law = np.argsort(data["y"]), cmix.infer(**data)
+    sorted_means = cmix.denoise(**{name: column[order] for name, column in data.items()})
+    assert (abs(sorted_means - law.mean()[order]) < 1e-3 * law.std()[order]).all()
+
+
+@pytest.mark.parametrize(
+    "data", [kind(12000) for kind in KINDS] + [rates(12000, 1, 50), proportions(12000, 1, 40)]
+)
+def test_compression_and_interpolation_keep_tol(data):
+    with _plan.planning(_plan.PLAIN):
+        plain = cmix.infer(**data, tol=1e-6)
+        means, sds = plain.mean(), plain.std()
+    assert (abs(cmix.denoise(**data) - means) < 1e-3 * sds).all()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_estimate_does_not_depend_on_what_else_is_asked(kind):
+    data, new = kind(60), kind(9, seed=1)
+    fit = cmix.fit(**data)
+    together = fit.denoise(**{name: np.r_[data[name], new[name]] for name in data})
+    np.testing.assert_allclose(together, np.r_[cmix.denoise(**data), fit.denoise(**new)], 1e-12)
+    assert fit.denoise(**{name: column[3] for name, column in data.items()}) == together[3]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("shape", [(30, 7), (2, 900)])
+def test_slices_are_fitted_as_if_alone(kind, shape):
+    data = {name: column.astype(float) for name, column in kind(shape).items()}
+    data["y"][1, 2] = math.nan
+    each = [cmix.denoise(**{name: c[b] for name, c in data.items()}) for b in range(shape[0])]
+    np.testing.assert_allclose(cmix.denoise(**data, axis=1), each, 1e-4, 1e-4)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_threads_and_pickles_leave_every_bit(kind):
+    data, found = kind(6000), []
+    for count in (1, 3):
+        with cmix.threads(count):
+            found.append(cmix.denoise(**data))
+    assert np.array_equal(*found)
+    assert np.array_equal(pickle.loads(pickle.dumps(cmix.fit(**data))).denoise(**data), found[0])
+
+
+@pytest.mark.parametrize("null", [None, 0])
+@pytest.mark.parametrize("size", [12, 2000])
+def test_exact_readings_stay_and_blind_ones_change_nothing(null, size):
+    y, se = effects(size).values()
+    se[:2], y[0] = 0, 0
+    source = sources.Flexible(null)
+    law = cmix.infer(np.r_[y, 1e30, -5], source, se=np.r_[se, math.inf, math.inf])
+    assert np.array_equal(law.mean()[:2], y[:2]) and not law.std()[:2].any()
+    assert np.array_equal(law.ppf(0.9)[:2], y[:2])
+    np.testing.assert_allclose(law.mean()[:-2], cmix.denoise(y, source, se=se), atol=1e-4)
+    assert law.mean()[-1] == law.mean()[-2] == pytest.approx(y.mean(), abs=0.7)
+    assert 0.3 < law.std()[-1] / y.std() < 3
+    if null is not None:
+        assert law.null_probability()[:2].tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("y", [[3.0], [3.0] * 700, [0.0, 0.0], np.arange(900.0)])
+def test_all_readings_may_be_exact(y):
+    assert np.array_equal(cmix.denoise(y, se=0), y)
+
+
+@pytest.mark.parametrize("size", [1, 5, 5000])
+def test_equal_readings_are_kept(size):
+    law = cmix.infer(np.full(size, 0.015), se=8e-5)
+    np.testing.assert_allclose(law.mean(), 0.015, rtol=1e-6)
+    assert ((law.std() > 0) & (law.std() < 8e-5)).all()
+
+
+@pytest.mark.parametrize("size", [1, 20, 5000])
+def test_counts_may_all_be_zero_or_all_succeed(size):
+    zeros = np.zeros(size, int)
+    for means in (
+        cmix.denoise(zeros, exposure=10) * 10,
+        cmix.denoise(zeros, trials=10) * 10,
+        (1 - cmix.denoise(zeros + 10, trials=10)) * 10,
+    ):
+        assert ((means > 0) & (means < 2 / size)).all()
+
+
+@pytest.mark.parametrize(("kind", "name"), [(rates, "exposure"), (proportions, "trials")])
+@pytest.mark.parametrize("size", [15, 2000])
+def test_no_exposure_and_no_trials_say_nothing(kind, name, size):
+    data = kind(size)
+    means = cmix.denoise(**{name: np.r_[0, column] for name, column in data.items()})
+    np.testing.assert_allclose(means[1:], cmix.denoise(**data), rtol=1e-4)
+    assert means[0] == pytest.approx(data["y"].sum() / data[name].sum(), rel=0.25)
+
+
+@pytest.mark.parametrize("size", [8, 3000])
+@pytest.mark.parametrize("far", [1e4, 1e12])
+def test_an_outlier_stays_and_spares_the_others(size, far):
+    y, se = effects(size).values()
+    law = cmix.infer(np.r_[y, far], se=np.r_[se, 1])
+    assert abs(law.mean()[-1] - far) < 0.01 and law.std()[-1] == pytest.approx(1, abs=0.01)
+    change = law.mean()[:-1] - cmix.denoise(y, se=se)
+    assert change.std() < (0.4 if size < 100 else 0.02)
+    assert abs(cmix.fit(y, se=se).denoise(far, se=1) - far) < 0.01
+
+
+@pytest.mark.parametrize("size", [8, 3000])
+def test_a_huge_count_among_small_ones(size):
+    y, exposure = rates(size).values()
+    law = cmix.infer(np.r_[y, 10**9], exposure=np.r_[exposure, 1])
+    assert abs(law.mean()[-1] - 1e9) < 300 and law.std()[-1] == pytest.approx(1e9**0.5, rel=0.01)
+    assert law.mean()[:-1].mean() == pytest.approx((y / exposure).mean(), rel=0.1)
+    new = cmix.fit(y, exposure=exposure).denoise(10**9, exposure=1)
+    assert abs(new - 1e9) < 3000
+
+
+@pytest.mark.parametrize("size", [30, 4000])
+def test_errors_over_many_decades(size):
+    rng = np.random.default_rng(3)
+    x, se = rng.normal(5, 1, (4000 // size, size)), 10 ** rng.uniform(-5, 5, (4000 // size, size))
+    y = x + se * rng.standard_normal(x.shape)
+    law, best = cmix.infer(y, se=se, axis=1), 5 + (y - 5) / (1 + se**2)
+    assert (law.mean() - x).std() < 1.12 * (best - x).std()
+    low, high = law.interval()
+    assert 0.92 < ((low <= x) & (x <= high)).mean() < 0.98
+
+
+def test_no_readings():
+    assert cmix.denoise([], se=1).shape == (0,)
+    assert np.isnan(cmix.denoise([[math.nan] * 2, [1, 2]], se=1, axis=1)[0]).all()
+
+
+class Logistic(channels.Channel):
+    columns, accepts = {"y": Column(REALS)}, REALS
+
+    def log_likelihood(self, theta, rows, x):
+        return -abs(rows.y - x) - 2 * np.log1p(np.exp(-abs(rows.y - x)))
+
+
+class RoughLogistic(Logistic):
+    def rough(self, rows):
+        return rows.y, 1.8
+
+
+@pytest.mark.parametrize(
+    ("channel", "noise", "values", "data"),
+    [
+        (RoughLogistic(), stats.logistic, (0, 8), {}),
+        (channels.StudentT(4), lambda x: stats.t(4, x), (0, 6), {}),
+        (channels.Poisson(3), lambda x: stats.poisson(x + 3), (2, 20), {}),
+        (channels.NegativeBinomial(0.1), lambda x: stats.nbinom(10, 10 / (10 + x)), (3, 30), {}),
+    ],
+)
+def test_other_channels_come_near_the_oracle(channel, noise, values, data):
+    rng = np.random.default_rng(0)
+    x = rng.choice(values, 120)
+    y = noise(x).rvs(random_state=rng)
+    means = cmix.denoise(y, cmix.Compound(sources.Flexible(), channel), **data)
+    raw = y - channel.known.get("background", 0)
+    assert (means - x).std() < 0.7 * (raw - x).std()
+
+
+@pytest.mark.parametrize(
+    ("source", "channel", "error", "words"),
+    [
+        (sources.Flexible(), channels.Normal(cmix.UNKNOWN), ValueError, "imitate any noise"),
+        (sources.Flexible(), channels.StudentT(), ValueError, "tails of"),
+        (sources.Flexible(), Logistic(), TypeError, "must define rough"),
+        (sources.Flexible(-1), channels.Poisson(), ValueError, "null=-1"),
+    ],
+)
+def test_refusals(source, channel, error, words):
+    with pytest.raises(error, match=words):
+        cmix.denoise([1, 2], cmix.Compound(source, channel))
+
+
+@pytest.mark.parametrize("arguments", [{"null": "centre"}, {"null": math.nan}, {"unimodal": "no"}])
+def test_bad_settings_are_refused(arguments):
+    with pytest.raises((TypeError, ValueError), match=next(iter(arguments))):
+        sources.Flexible(**arguments)
