@@ -196,47 +196,64 @@ def test_a_forest_has_raw_shrunk_and_pooled_intervals():
     y, se = cmix.datasets.eight_schools()
     y = pd.Series(y, [*"ABCDEFG", r"$\frac$"])
     law = cmix.infer(y, cmix.NormalMeans(noise=1), se=se)
-    ax = cmix.plot.forest(law, 0.9)
+    ax = plot.forest(law, 0.9)
     ax.figure.canvas.draw()
     assert rows_of(ax) == [*y.index, "pooled", "a new X"]
     raw, shrunk = (np.array(lines.get_segments())[..., 0].T for lines in ax.collections)
-    np.testing.assert_allclose(raw, stats.norm.interval(0.9, y, se))
-    np.testing.assert_allclose(shrunk, law.interval(0.9))
+    assert_allclose(raw, stats.norm.interval(0.9, y, se))
+    assert_allclose(shrunk, law.interval(0.9))
     diamond = ax.patches[0].get_xy()[:, 0]
-    np.testing.assert_allclose(diamond[[0, 2]], law.fit.parameter("mean").interval(0.9))
+    assert_allclose(diamond[[0, 2]], law.fit.parameter("mean").interval(0.9))
 
 
 def test_a_forests_raw_intervals_of_shares_are_exact():
     law = cmix.infer([0, 4, 10], cmix.BetaBinomial(), trials=10)
-    raw = np.array(cmix.plot.forest(law).collections[0].get_segments())[..., 0]
-    np.testing.assert_allclose(raw, [stats.binomtest(k, 10).proportion_ci() for k in (0, 4, 10)])
+    raw = np.array(plot.forest(law).collections[0].get_segments())[..., 0]
+    assert_allclose(raw, [stats.binomtest(k, 10).proportion_ci() for k in (0, 4, 10)])
 
 
 def test_a_long_forest_shows_its_ends():
     law = cmix.infer(np.r_[np.nan, :500], cmix.NormalMeans(noise=1, mean=0, scale=200))
     wanted = ["500", "499", "(496 more)", "2", "1", "a new X"]
-    assert rows_of(cmix.plot.forest(law, rows=4)) == wanted
+    assert rows_of(plot.forest(law, rows=4)) == wanted
 
 
 def test_the_source_shows_its_atom_and_its_density():
     fit = cmix.fit([0.0], cmix.NormalMeans(noise=1, mean=0, scale=2, sparsity=0.9))
-    ax = cmix.plot.source(fit)
+    ax = plot.source(fit)
     x, density = ax.lines[0].get_data()
-    np.testing.assert_allclose(density, 0.1 * stats.norm.pdf(x, 0, 2))
+    assert_allclose(density, 0.1 * stats.norm.pdf(x, 0, 2))
     assert x[-1] == pytest.approx(2 * stats.norm.ppf(0.995))
     assert ax.get_legend().get_texts()[1].get_text() == "P(X = 0) = 0.9"
-    counts, masses = (
-        cmix.plot.source(cmix.fit([3], cmix.PoissonBackground(2, 1))).lines[0].get_data()
-    )
-    np.testing.assert_allclose(masses, stats.poisson.pmf(counts, 2), atol=1e-9)
+    counts, masses = plot.source(cmix.fit([3], cmix.PoissonBackground(2, 1))).lines[0].get_data()
+    assert_allclose(masses, stats.poisson.pmf(counts, 2), atol=1e-9)
 
 
 @pytest.mark.parametrize("size", [8, 60, 3000])
 def test_intervals_fill_the_axes_and_the_legend_covers_none(size):
     y = np.random.default_rng(0).normal(0, 50, size)
     fit = cmix.fit(y, cmix.NormalMeans(noise=50, mean=0, scale=1))
-    ax = cmix.plot.estimates(fit, y)
+    ax = plot.estimates(fit, y)
     ax.figure.canvas.draw()
     ends = ax.transData.transform(np.concatenate(ax.collections[0].get_segments()))[:, 1]
     assert np.ptp(ends) > ax.bbox.height / 5
     assert ends.max() < ax.get_legend().get_window_extent().y0
+
+
+def test_fits_with_covariates_are_drawn():
+    data = {"se": 0.5, "covariates": pd.DataFrame({"dose": np.arange(6.0)})}
+    y = np.array([0.3, 0.8, 2.5, 2.9, 4.4, 4.7])
+    law = cmix.infer(y, cmix.NormalMeans(noise=1), **data)
+    assert rows_of(plot.forest(law, sort=True)) == list("543210")
+    assert_allclose(plot.estimates(law.fit, y, **data).lines[1].get_ydata(), law.mean())
+    slopes, density = plot.parameter(law.fit, "dose").lines[0].get_data()
+    assert slopes[density.argmax()] == pytest.approx(law.fit.parameter("dose").mean(), abs=0.02)
+    with pytest.raises(ValueError, match=r"plot\.forest"):
+        plot.predictive(law.fit, y, **data)
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")

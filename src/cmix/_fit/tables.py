@@ -48,12 +48,17 @@ def estimates(law: "Posterior[Any]", level: float) -> dict[str, Array]:
     """The columns that every table has, as vectors."""
     law = law._plain()
     low, high = law.interval(level)
-    readings = law._positions.readings.by_position()
-    raw = np.broadcast_to(on_the_scale_of_x(law._family, readings.columns), readings.shape)
-    raw = raw if readings.missing is None else np.where(readings.missing, np.nan, raw)
-    reading = law._positions.layout.restore(raw)
-    columns = {"reading": reading, "estimate": law.mean(), "sd": law.std(), "low": low}
+    columns = {"reading": readings(law), "estimate": law.mean(), "sd": law.std(), "low": low}
     return {name: np.ravel(c).astype(float) for name, c in (columns | {"high": high}).items()}
+
+
+def readings(law: "Posterior[Any]") -> Array:
+    """The readings on the scale of X, as a vector."""
+    positions = law._positions.in_memory()
+    rows = positions.readings.by_position()
+    raw = np.broadcast_to(on_the_scale_of_x(law._family, rows.columns), rows.shape)
+    raw = raw if rows.missing is None else np.where(rows.missing, np.nan, raw)
+    return positions.layout.restore(raw).ravel()
 
 
 @np.errstate(all="ignore")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cmix._data.containers import measured
+from cmix._fit import tables
 from cmix._fit.fitted import Fit
 from cmix._priors import Discrete
 from cmix.plot.canvas import (
@@ -67,8 +68,13 @@ def estimates(
     for fit in named.values():
         check_one_sequence(fit)
     family = next(iter(named.values())).family
-    columns = columns_of(list(named.values()), y, per_position)
-    readings = mean_readings(family, columns)
+    # Covariates and groups are no columns of numbers, from which to pick some positions.
+    whole = any(fit.family.engine == "regression" for fit in named.values())
+    if whole:
+        readings = tables.readings(next(iter(named.values())).posterior(y, **per_position))
+    else:
+        columns = columns_of(list(named.values()), y, per_position)
+        readings = mean_readings(family, columns)
     axes = measured("y", y).opened.container.axes
     title = axes[0].name if len(axes) == 1 + bool(family.replicates) else None
     few = readings.size <= _FEW_POSITIONS or labels is not None
@@ -77,12 +83,13 @@ def estimates(
     if labels is not None and len(labels) != readings.size:
         raise ValueError(f"labels has {len(labels)} entries; give one for each of {readings.size}")
     shown = np.arange(readings.size) if few else spanning(readings)
-    some = {name: c[shown] if family.replicates else c[shown, 0] for name, c in columns.items()}
-    readings, some_y = readings[shown], some.pop("y")
-    results = {
-        name: (fit.denoise(some_y, loss, **some), *fit.posterior(some_y, **some).interval(level))
-        for name, fit in named.items()
-    }
+    some: dict[str, Any] = {"y": y, **per_position}
+    if not whole:
+        some = {n: c[shown] if family.replicates else c[shown, 0] for n, c in columns.items()}
+    readings, some_y, results = readings[shown], some.pop("y"), {}
+    for name, fit in named.items():
+        found = fit.denoise(some_y, loss, **some), *fit.posterior(some_y, **some).interval(level)
+        results[name] = [np.ravel(each)[shown] if whole else each for each in found]
 
     ax = axes_for(ax)
     entries: list[tuple[Artist, object]] = []
@@ -124,12 +131,14 @@ def parameter(fit: Fit, name: str, *, ax: "Axes | None" = None) -> "Axes":
     """
     check_one_sequence(fit)
     law = fit.parameter(name)
-    if name not in fit.members:
+    family, integrated = fit.family, fit.method == "mixture" and not fit.family.countable
+    if name in family.parameters and name not in fit._declared.free:
         raise ValueError(f"name={name!r} is known in this family, so it has no posterior")
-    family, values = fit.family, fit.members[name]
-    stems = (
-        fit.method == "plugin" or family.countable or isinstance(family.priors.get(name), Discrete)
-    )
+    stems = not integrated or isinstance(family.priors.get(name), Discrete)
+    if stems and (family.engine == "regression" or name in family.noise_law):
+        values, weights = law.ppf((np.arange(1000) + 0.5) / 1000), np.full(1000, 1e-3)
+    elif stems:
+        values, weights = fit.members[name], fit.weights
     scores = np.linspace(-2.9, 2.9, 33)
     if not stems:
         from scipy.special import ndtr
@@ -140,7 +149,7 @@ def parameter(fit: Fit, name: str, *, ax: "Axes | None" = None) -> "Axes":
     for entry, column in enumerate(values.reshape(len(values), -1).T):
         if stems:
             places, which = np.unique(column, return_inverse=True)
-            mass = np.bincount(which, fit.weights)
+            mass = np.bincount(which, weights)
             places, mass = places[mass > 1e-4 * mass.max()], mass[mass > 1e-4 * mass.max()]
             (line,) = ax.plot(places, mass, "o")
             ax.vlines(places, 0, mass, color=line.get_color())
@@ -190,6 +199,8 @@ def predictive(
     """
     check_one_sequence(fit)
     family = fit.family
+    if family.engine == "regression":
+        raise ValueError("each position has its own law here; draw the fit with cmix.plot.forest")
     columns = columns_of([fit], y, per_position)
     present = np.logical_and.reduce([np.isfinite(column) for column in columns.values()])
     if not present.any():
