@@ -23,6 +23,7 @@ LAYERS = [
     {"_decision"},
     {"_information"},
     {"_mixture"},
+    {"_filtering"},
     {"diagnostics"},
     {"_fit"},
     {"regret", "codes"},

@@ -1,7 +1,9 @@
 """The family of any source through any channel."""
 
+import importlib
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -10,11 +12,12 @@ from cmix._data.summaries import Summary
 from cmix._inference.members import Box
 from cmix._priors.parametrised import Value
 from cmix._typing import Array, Generator, Rows, Shape, Theta
-from cmix.channels import Channel
+from cmix.channels import Channel, Flip
 from cmix.families.measured import Measured
 from cmix.families.pairs import Pair, pair_of
 from cmix.pieces import Piece
 from cmix.sources import Source
+from cmix.sources._ordered import OrderedSource
 
 
 class Compound(Measured):
@@ -34,8 +37,15 @@ class Compound(Measured):
     _source: Source
     _channel: Channel
 
+    def __new__(cls, /, *parts: object, **named: object) -> Self:
+        source = parts[0] if parts else named.get("source")
+        if cls is Compound and isinstance(source, OrderedSource):
+            return object.__new__(importlib.import_module("cmix.families.ordered").Ordered)
+        return object.__new__(cls)
+
     def __init__(self, source: Source, channel: Channel) -> None:
         _check_parts(source, channel)
+        channel = channel.on(source.letters) if isinstance(channel, Flip) else channel
         self._source, self._channel, self.columns = source, channel, channel.columns
         self.noise_law = channel.noise_law
         self.engine, names = source.engine, self._names

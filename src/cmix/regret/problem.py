@@ -10,6 +10,7 @@ import numpy as np
 from cmix._data.checks import checked_columns, complete_columns
 from cmix._data.containers import as_numbers
 from cmix._decision.losses import NAMED, Loss, Matrix, as_loss
+from cmix._fit.engines import has_memory, refuse_memory
 from cmix._fit.steps import check_call
 from cmix._plan import Method
 from cmix._priors import Prior
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 Estimator: TypeAlias = "Method | Callable[[Array], ArrayLike]"
+
+_TIMING = ("time", "sequence")  # one number says nothing of either
 
 
 class Problem:
@@ -60,6 +63,8 @@ class Problem:
                 'loss="self_information" scores a whole law, and a callable method gives only '
                 'estimates; use method="mixture" or "plugin", or another loss'
             )
+        for each in (family, truth) if whole_law else ():
+            refuse_memory(each, 'loss="self_information"', "give another loss")
         if isinstance(self.loss, Matrix) and not callable(method):
             _check_alphabets(family, truth)
         self.per_position = _checked_per_position(family, truth, per_position, self.lengths.max())
@@ -69,7 +74,7 @@ class Problem:
         return {
             name: column[None, :length] if column.ndim else column
             for name, column in self.per_position.items()
-            if name in family.columns
+            if name in family.columns and (column.ndim or name not in _TIMING)
         }
 
     @cached_property
@@ -89,8 +94,9 @@ class Problem:
 
     @cached_property
     def alike(self) -> bool:
-        """Whether all positions have one law, and one reading each."""
-        return not self.truth.replicates and all(c.size == 1 for c in self.per_position.values())
+        """Whether all positions have one law and one reading each, and are independent."""
+        single = not (self.truth.replicates or has_memory(self.truth))
+        return single and all(c.size == 1 for c in self.per_position.values())
 
     @cached_property
     def readings(self) -> Cells | None:

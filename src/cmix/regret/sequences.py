@@ -10,8 +10,10 @@ from cmix._data.layout import first_place
 from cmix._data.positions import Positions
 from cmix._data.summaries import CLEAN
 from cmix._decision.averaging import Members
+from cmix._decision.laws.base import TIE
 from cmix._decision.losses import Matrix
-from cmix._fit.calls import denoise, fit
+from cmix._fit.calls import denoise, fit, infer
+from cmix._fit.engines import has_memory
 from cmix._fit.joint import Paired
 from cmix._fit.misfit import unchecked
 from cmix._studies import interruptible
@@ -70,6 +72,8 @@ def _excess_risk(problem: Problem, x: Array, y: Array) -> Array:
         estimates = denoise(
             y, problem.family, problem.loss, method=problem.method, axis=1, **columns
         )
+    if has_memory(problem.truth):
+        return _along_series(problem, y, estimates)
     if problem.readings is not None and problem.readings.reading.size <= _LISTED:
         oracle, listed = problem.oracle, problem.readings.rows["y"][0]
         values = np.arange(listed[0], listed[-1] + 1)  # a table is quicker than a search for each
@@ -80,6 +84,16 @@ def _excess_risk(problem: Problem, x: Array, y: Array) -> Array:
         oracle, places = Oracle(problem.truth, problem.loss, rows_of(problem, y)), np.arange(x.size)
     excess = oracle.excess(places, estimates.astype(float).ravel())
     return np.array([excess, oracle.risk[places]]).reshape(2, *x.shape).mean(axis=2)
+
+
+def _along_series(problem: Problem, y: Array, estimates: Array) -> Array:
+    """`_excess_risk` under a truth with memory, whose oracle reads each run whole."""
+    assert problem.loss is not None
+    loss, columns = problem.loss, problem.columns(problem.truth, y.shape[1])
+    law = infer(y, problem.truth, axis=1, **columns)
+    least = law._each(lambda law: loss.risk(law, loss.decide(law)), "size")
+    excess = law._at(loss.risk, estimates.reshape(y.shape)) - least
+    return np.array([np.where(abs(excess) > TIE * abs(least), excess, 0), least]).mean(axis=2)
 
 
 def _own_estimates(method: Callable[[Array], object], y: Array, loss: object) -> Array:

@@ -3,6 +3,7 @@
 from cmix._priors.anchor import Anchor
 from cmix.sources.base import Source
 from cmix.sources.beta import Beta
+from cmix.sources.chain import Chain
 from cmix.sources.flexible import Flexible
 from cmix.sources.gamma import Gamma
 from cmix.sources.laplace import Laplace
@@ -10,10 +11,12 @@ from cmix.sources.log_normal import LogNormal
 from cmix.sources.normal import Normal
 from cmix.sources.sparse import Sparse
 from cmix.sources.student_t import StudentT
+from cmix.sources.walk import Walk
 
 __all__ = [
     "Anchor",
     "Beta",
+    "Chain",
     "Flexible",
     "Gamma",
     "Laplace",
@@ -22,4 +25,5 @@ __all__ = [
     "Source",
     "Sparse",
     "StudentT",
+    "Walk",
 ]

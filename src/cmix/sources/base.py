@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from cmix._inference.members import Box
 from cmix._priors.anchor import Anchor
 from cmix._priors.parametrised import Parametrised, Value
@@ -32,6 +34,12 @@ class Source(Parametrised):
                 f"{type(self).__name__}.support must be a domain from cmix.domains, such as REALS"
             )
         super().__init__(**values)
+
+    @property
+    def letters(self) -> Array | None:
+        """X's values, if they are known and few."""
+        low, high, _, whole = self.support
+        return np.arange(int(low), int(high) + 1) if whole and high - low < 2**16 else None
 
     def log_density(self, theta: Theta, x: Array) -> Array:
         """ln p_θ(x), at values inside `support`; the log of a mass if those are whole numbers."""

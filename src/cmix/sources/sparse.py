@@ -13,6 +13,7 @@ from cmix._priors.anchor import Anchor
 from cmix._priors.parametrised import Value
 from cmix._typing import Array, Generator, Real, Shape, Theta
 from cmix.domains import PROBABILITIES
+from cmix.sources._ordered import OrderedSource
 from cmix.sources.base import Source
 
 
@@ -33,6 +34,8 @@ class Sparse(Source):
                 f"source must be a cmix.sources.Source with no sparsity of its own, not {source!r}"
                 "; give one such as sources.Normal()"
             )
+        if isinstance(source, OrderedSource):
+            raise TypeError(f"source={source!r} has memory, and cannot be sparse; use it alone")
         self.support = support = source.support
         if isinstance(null, Number) and math.isfinite(null):
             low, high = min(support.low, float(null)), max(support.high, float(null))

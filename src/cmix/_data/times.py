@@ -1,0 +1,88 @@
+"""`time` and `sequence`, as the gap between each position and the one before."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from cmix._data.containers.units import is_instance
+from cmix._typing import Array
+
+GAP = "time since the last"  # a column; inf where a sequence starts. No keyword can have this name
+
+
+def as_days(time: Any) -> Any:
+    """Numbers as they are; dates and durations as days from the earliest, under the same labels."""
+    if is_instance(time, "pandas", "Series") and not _is_numeric(time):
+        return _like(time, as_days(time.array))
+    if hasattr(time, "to_timestamp") and hasattr(time, "asfreq") and not _is_numeric(time):
+        time = time.to_timestamp()  # periods
+    if getattr(time, "tz", None) is not None:
+        # Days on which the clocks change are still whole days.
+        local = time.tz_localize(None)
+        time = local if local.is_normalized else time.tz_convert(None)
+    values = np.asarray(time) if not _is_numeric(time) else np.empty(0)
+    if values.dtype.kind == "O" and values.size and hasattr(values.flat[0], "toordinal"):
+        values = values.astype("datetime64[us]")
+    if values.dtype.kind not in "mM":
+        return time
+    if np.datetime_data(values.dtype)[0] in "YM":
+        values = values.astype(f"{values.dtype.kind}8[D]")
+    origin = np.sort(values, axis=None)[:1].reshape(-1)  # NaT sorts last
+    return _like(time, ((values.ravel() - origin) / np.timedelta64(1, "D")).reshape(values.shape))
+
+
+def as_codes(labels: Any) -> Any:
+    """Numbers that are equal where the labels are, and NaN where one is missing."""
+    if _is_numeric(labels):
+        return labels
+    values, codes = np.asarray(labels), dict[object, int]()
+    numbers = np.array([codes.setdefault(v, len(codes)) for v in values.ravel().tolist()], float)
+    for label, code in codes.items():
+        if label is None or str(label == label) != "True":  # as pandas' NA has no truth value
+            numbers[numbers == code] = math.nan
+    return _like(labels, numbers.reshape(values.shape))
+
+
+def _is_numeric(data: object) -> bool:
+    return getattr(getattr(data, "dtype", None), "kind", "O") in "biuf"
+
+
+def _like(data: Any, values: Array) -> Any:
+    if is_instance(data, "pandas", "Series"):
+        return type(data)(values, data.index)
+    return data.copy(data=values) if is_instance(data, "xarray", "DataArray") else values
+
+
+def gaps_between(
+    time: Array | None, sequence: Array | None, whole: bool, name: Callable[[str, Array], str]
+) -> Array:
+    """The gaps along the last axis, checked. `name` says where a mask of an argument is set."""
+    given = {"time": time, "sequence": sequence}
+    for argument, values in given.items():
+        if values is not None and not (finite := np.isfinite(values)).all():
+            raise ValueError(f"{name(argument, ~finite)} is missing; give one for each position")
+    gaps = np.ones(np.broadcast_shapes(*(v.shape for v in given.values() if v is not None)))
+    if time is not None:
+        time = time if time.dtype.kind == "f" else time.astype(np.int64)
+        np.subtract(time[..., 1:], time[..., :-1], out=gaps[..., 1:])
+    gaps[..., :1] = math.inf
+    if sequence is not None:
+        np.copyto(gaps[..., 1:], math.inf, where=sequence[..., 1:] != sequence[..., :-1])
+    if (back := gaps < 0).any():
+        raise ValueError(
+            f"{name('time', back)} is earlier than the time before it; sort the readings by time, "
+            "or give sequence= to start afresh there"
+        )
+    if whole and time is not None:
+        steps = gaps.round()
+        with np.errstate(invalid="ignore"):
+            broken = abs(gaps - steps) > 1e-6 * gaps
+        if broken.any():
+            raise ValueError(
+                f"{name('time', broken)} is {gaps[broken][0]:g} after the time before it, but a "
+                "chain takes whole steps, and dates count in days; give time= as whole numbers"
+            )
+        return steps
+    return gaps

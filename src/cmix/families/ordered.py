@@ -1,0 +1,238 @@
+"""The `Compound` of a source with memory."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, NoReturn, Self, cast
+
+import numpy as np
+
+from cmix import channels
+from cmix._data.checks import check_broadcasts
+from cmix._data.containers import as_numbers
+from cmix._data.layout import first_place, sample_shape
+from cmix._data.summaries import Summary, scattered
+from cmix._data.times import GAP, as_codes, as_days, gaps_between
+from cmix._priors import UNKNOWN, Choice, Discrete, Prior, typical_value
+from cmix._priors.anchor import Anchor
+from cmix._priors.continuous import Cauchy, LogNormal, Truncated
+from cmix._priors.parametrised import Value
+from cmix._typing import Array, Generator, Real, Rows, Shape, Theta
+from cmix.domains import REALS, Column
+from cmix.families.base import Family
+from cmix.families.compound import Compound
+from cmix.sources import Chain, Walk
+from cmix.sources.chain import LEVELS
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+TIMING = {"time": as_days, "sequence": as_codes}  # the keywords, and how they become numbers
+_SAMPLE = 4096  # readings that anchor the default priors
+_REACH = 3  # spreads and errors beyond the readings, within which unknown levels lie
+
+
+class Ordered(Compound):
+    """What `Compound` makes of a `Walk` or a `Chain`. Its series lie along the last axis."""
+
+    _source: Walk | Chain
+
+    def __init__(self, source: Walk | Chain, channel: channels.Channel) -> None:
+        if isinstance(channel, channels.Channel):
+            source = _within(source, channel)
+        super().__init__(source, channel)
+        for name, prior in self.priors.items():
+            if isinstance(prior, Discrete) and prior.size == math.inf:
+                raise ValueError(
+                    f"{name} has infinitely many separate values, which a source with memory "
+                    "cannot sum over; give it a cmix.Choice or a continuous prior"
+                )
+        # One number stands for a keyword that is not given.
+        vars(self)["columns"] = {**self._channel.columns, **dict.fromkeys(TIMING, Column(REALS, 0))}
+        if isinstance(channel, channels.Flip):
+            vars(self)["default_loss"] = "zero_one"
+
+    @property
+    def alphabet(self) -> Array | None:  # type: ignore[override]
+        return self.source.letters
+
+    def for_data(self, names: Collection[str]) -> Self:
+        channel = self.channel.for_data(names)
+        source = cast("Walk | Chain", self.source)
+        return self if channel is self.channel else type(self)(source, channel)
+
+    def coordinates(self, name: str, value: object) -> Mapping[str, object]:
+        if name == "levels":
+            return self._source.coordinates(name, value)
+        return super().coordinates(name, value)
+
+    def _allowed(self, name: str, value: object) -> object:
+        if name == "levels":
+            return self.source._allowed(name, value)
+        return super()._allowed(name, value)
+
+    def complete(self, members: Mapping[str, Real]) -> Theta:
+        theta = super().complete(members)
+        if LEVELS[0] in members:
+            theta.levels = np.sort(np.stack([members[name] for name in LEVELS], axis=-1))
+        elif "levels" in self.parameters:
+            theta.levels = self.levels
+        return theta
+
+    def named(self, members: Mapping[str, Array]) -> dict[str, Array]:
+        theta = self.complete(members)
+        return {name: getattr(theta, name) for name in self.free}
+
+    def with_coordinate(self, name: str, entry: int) -> tuple[Family, str]:
+        return self, LEVELS[entry]
+
+    def split(self, theta: Theta) -> tuple[Theta, Theta]:
+        """θ under the source's own names, and under the channel's."""
+        source, channel = (self._of_part(part, vars(theta)) for part in ("source", "channel"))
+        return SimpleNamespace(**source), SimpleNamespace(**channel)
+
+    def log_likelihood(self, theta: Theta, rows: Rows) -> NoReturn:
+        self.refuse("this calculation")
+
+    def conditional(self, theta: Theta, rows: Rows) -> NoReturn:
+        self.refuse("this calculation")
+
+    def refuse(self, what: str, mend: str = "use a source without memory") -> NoReturn:
+        """Raises for `what`, which takes positions one at a time."""
+        kind = type(self._source).__name__
+        raise ValueError(f"{what} needs independent positions, and a {kind} has memory; {mend}")
+
+    def sample(
+        self,
+        size: int | Sequence[int],
+        rng: "int | Generator | None" = None,
+        **per_position: "ArrayLike",
+    ) -> tuple[Array, Array]:
+        """Draws `(x, y)`, with a series along the last axis. Every parameter must be known."""
+        for name, numbers in TIMING.items():
+            if per_position.get(name) is not None:
+                per_position[name] = as_numbers(name, numbers(per_position[name]))
+                check_broadcasts(name, np.asarray(per_position[name]), sample_shape(size))
+        return super().sample(size, rng, **per_position)
+
+    def draw(
+        self, theta: Theta, size: Shape, rng: Generator, **columns: Array
+    ) -> tuple[Array, Array]:
+        time, sequence = (columns.pop(name, np.zeros(())) for name in TIMING)
+        gaps = gaps_between(
+            time if time.size > 1 else None,
+            np.broadcast_to(sequence, size or 1),
+            self._source.whole_steps,
+            lambda name, mask: first_place(name, mask)[0],
+        )
+        of_source, of_channel = self.split(theta)
+        x = self._source.draw_paths(of_source, gaps, rng).reshape(size)
+        return x, self._channel.draw(of_channel, x, rng, **columns)
+
+    def default_priors(self, summary: Summary) -> Mapping[str, Value]:
+        source, channel = self.source, self.channel
+        if isinstance(source, Walk):
+            anchor = _walk_anchor(summary, source.order, channel._parts["noise"]["noise"])
+            noise = Choice([0.0]) if anchor.constant else LogNormal(anchor.noise, 1.0)
+            return {"noise": noise, **source.default_priors(anchor)}
+        readings = _some_readings(summary)
+        anchor = channel.anchor(readings, None, True)
+        priors = {
+            "source": {**source.default_priors(anchor)},
+            "channel": channel.default_priors(readings, anchor),
+        }
+        if "levels" in self.unknown:
+            priors["source"] = {**priors["source"], "levels": _level(readings, anchor, channel)}
+        return {new: priors[p][old] for new, (p, old) in self._names.items() if old in priors[p]}
+
+    def __repr__(self) -> str:
+        return f"Compound(source={self.source!r}, channel={self.channel!r})"
+
+
+def _within(source: Walk | Chain, channel: channels.Channel) -> Walk | Chain:
+    """The source with the support that it has beside this channel."""
+    if channel.noise_law:
+        raise ValueError(
+            f"a source with memory cannot learn {' and '.join(channel.noise_law)}; give a channel "
+            "without them"
+        )
+    if isinstance(source, Walk):
+        if type(channel) is not channels.Normal:
+            raise ValueError(
+                f"a Walk needs channel=channels.Normal(), not {channel!r}; transform the readings "
+                "so that their noise is about normal, or use a Chain"
+            )
+        return source
+    if source.letters is not None:
+        return Chain(source.letters, source.switch)  # `given` may have fixed them since it was made
+    source = source._with({})
+    parameters = {**source.parameters, "levels": channel.accepts}
+    vars(source).update(support=channel.accepts, parameters=parameters)
+    return source
+
+
+def _some_readings(summary: Summary) -> Summary:
+    """Readings from all over one series, with the least and the greatest."""
+    y = summary.column("y")
+    places = np.arange(y.size) if y.size <= _SAMPLE else scattered(y.size, _SAMPLE)
+    if np.isnan(y[places]).any():
+        present = np.flatnonzero(y == y)
+        places = present[scattered(present.size, _SAMPLE)]
+    if places.size == _SAMPLE:
+        ends = (y == np.fmin.reduce(y)).argmax(), (y == np.fmax.reduce(y)).argmax()
+        places = np.union1d(places, ends)
+    rows = {n: summary.column(n)[places][None].astype(float) for n in summary.rows if n != GAP}
+    return Summary(rows, np.ones((1, places.size)))
+
+
+def _level(readings: Summary, anchor: Anchor, channel: channels.Channel) -> Prior:
+    """Nearly flat where the readings lie. It ends, so that forecasts have a variance."""
+    low, high = anchor.centre - _REACH * anchor.spread, anchor.centre + _REACH * anchor.spread
+    rough = channel.rough(SimpleNamespace(**readings.rows))
+    x, error = np.broadcast_arrays(*rough or (anchor.centre, _REACH * anchor.spread))
+    reach, told = _REACH * (error + anchor.spread), np.isfinite(error)
+    low, high = (x - reach).min(initial=low, where=told), (x + reach).max(initial=high, where=told)
+    ends = max(float(low), channel.accepts.low), min(float(high), channel.accepts.high)
+    return Truncated(Cauchy(anchor.centre, anchor.spread), *ends)
+
+
+def _walk_anchor(summary: Summary, order: int, noise: object) -> Anchor:
+    """Rough sizes of the step and the noise, from how far readings lie from those beside them."""
+    y, se, gaps = (summary.column(name) for name in ("y", "se", GAP))
+    present = None
+    if summary.extent("y").gaps or summary.extent("se").high == math.inf:
+        present = np.flatnonzero((y == y) & (se < math.inf))
+    count = y.size if present is None else present.size
+    firsts = np.arange(count - order) if count - order <= _SAMPLE else None
+    places = np.add.outer(
+        np.arange(order + 1), scattered(count - order, _SAMPLE) if firsts is None else firsts
+    )
+    places = places if present is None else present[places]
+    spans, starts = np.diff(places, axis=0).astype(float), 1
+    if summary.rows[GAP].size > 1:
+        edges = places.T.ravel() + 1
+        sums = np.add.reduceat(np.append(gaps, 0), edges) if edges.size else edges
+        spans, starts = sums.reshape(-1, order + 1).T[:order], np.count_nonzero(gaps == math.inf)
+    usable = (spans < math.inf).all(axis=0) & (spans.sum(axis=0) > 0)
+    places, spans = places[:, usable], spans[:, usable]
+    factors = np.array([[1.0], [-1.0]])
+    if order == 2:  # the middle reading, less the line through the other two
+        shares = spans / spans.sum(axis=0)
+        factors = np.array([-shares[1], np.ones(len(shares[0])), -shares[0]])
+    misses = (factors * (y[places] - y[places[0]])).sum(axis=0) / np.linalg.norm(factors, axis=0)
+    scatter, error = _rms(misses), _rms(se[places].ravel())
+    level = 0.0 if noise is UNKNOWN else typical_value(noise) * error
+    constant = misses.size > 1 and not (scatter or level) and count - order <= _SAMPLE
+    if misses.size > 1 and not (scatter or level or constant):  # the sample may miss rare changes
+        scatter = _rms(np.diff(y if present is None else y[present], order))
+        constant = not scatter
+    size = max(scatter, level) or _rms(y[places[0]]) or 1.0
+    gap = float(spans.mean()) if spans.size else 1.0
+    step = size / gap**0.5 if order == 1 else size * starts / max(count, 1) / gap**1.5
+    guess = size / (error or 1.0) / (2**0.5 if order == 1 else 1)
+    return Anchor(0.0, step, step, guess, constant=constant, empty=misses.size < 4)
+
+
+def _rms(values: Array) -> float:
+    unit = float(abs(values).max(initial=0))
+    return unit and unit * math.sqrt(np.square(values / unit).mean())
