@@ -22,6 +22,7 @@ class Thresholds(NamedTuple):
         table: Up to so many counts skip the provisions for containers, slices and `out`.
         one_pass: From so many, counts are summarised while a guessed rule is applied.
         paired: From so many, counts and one column of whole numbers are tallied as pairs.
+        compiled: Slices of up to so many rows are fitted whole by a conjugate pair's kernel.
         batched: Slices of up to so many rows share each call of a formula.
         scanned: Up to so many sufficient statistics are themselves searched for modes.
         compressed: More rows are weighed by sufficient statistics, or in bins along one axis.
@@ -34,6 +35,7 @@ class Thresholds(NamedTuple):
     table: float = 2**18
     one_pass: float = 2**22
     paired: float = 2**12
+    compiled: float = 4096
     batched: float = 512
     scanned: float = 256
     compressed: float = 512
@@ -43,7 +45,7 @@ class Thresholds(NamedTuple):
     reduced: float = 256
 
 
-PLAIN = Thresholds(*[math.inf] * len(Thresholds._fields))._replace(table=0, batched=0)
+PLAIN = Thresholds(*[math.inf] * len(Thresholds._fields))._replace(table=0, compiled=0, batched=0)
 _CHOSEN = Thresholds()
 _thresholds = ContextVar("thresholds", default=_CHOSEN)
 thresholds = _thresholds.get

@@ -20,11 +20,13 @@ cdef extern from *:
     CMIX_VECTORISE(beta_front_block)
     CMIX_VECTORISE(gamma_block)
     CMIX_VECTORISE(beta_block)
+    CMIX_VECTORISE(rough_block)
     """
     void gamma_front_block_vectorised(void*, Py_ssize_t, int) noexcept nogil
     void beta_front_block_vectorised(void*, Py_ssize_t, int) noexcept nogil
     void gamma_block_vectorised(void*, Py_ssize_t, int) noexcept nogil
     void beta_block_vectorised(void*, Py_ssize_t, int) noexcept nogil
+    void rough_block_vectorised(void*, Py_ssize_t, int) noexcept nogil
 
 cdef enum:
     GROUP = 32  # tails that advance in step, until the last has converged
@@ -97,7 +99,7 @@ cdef void beta_front_block "beta_front_block"(void* data, Py_ssize_t n, int _t) 
         block.out[i] = a / (a + b) * b * vector_exp(block.out[i])
 
 
-cdef inline void by_fraction(Tails* t, const double* front) noexcept nogil:
+cdef inline void by_fraction(Tails* t, const double* front, double precision) noexcept nogil:
     """Steed's method. A tail that has converged stays as it is, whatever its neighbours need."""
     cdef double[GROUP] total, change, ratio, inverse
     cdef double a, b, x, following, above, below, m = 1
@@ -118,7 +120,7 @@ cdef inline void by_fraction(Tails* t, const double* front) noexcept nogil:
             below = 1 / (below + above * ratio[i])
             change[i] = weighted(change[i], above * below * (1 if m == 1 else -ratio[i]))
             total[i] += change[i]
-            change[i] = weighted(fabs(change[i]) > 2e-16 * total[i], change[i])
+            change[i] = weighted(fabs(change[i]) > precision * total[i], change[i])
             inverse[i], ratio[i] = following, below
             going |= change[i] != 0
         m += 1
@@ -160,7 +162,7 @@ cdef inline void by_integral(Tails* t) noexcept nogil:
         t.factor[i] = step if min(t.a[i], t.b[i]) >= LARGE else rest
 
 
-cdef inline void fill_tails(void* data, Py_ssize_t n, bint gamma) noexcept nogil:
+cdef inline void fill_tails(void* data, Py_ssize_t n, bint gamma, double precision) noexcept nogil:
     """The arguments are `upper`, `front`, x, a, and for a beta law b."""
     cdef Block block = (<Block*>data)[0]
     cdef Tails t
@@ -186,8 +188,8 @@ cdef inline void fill_tails(void* data, Py_ssize_t n, bint gamma) noexcept nogil
             t.a[i], t.b[i] = b if turned else a, a if turned else b
             t.x[i], t.y[i] = y if turned else x, x if turned else y
             t.gap[i], t.turned[i] = -gap if turned else gap, turned
-            large |= min(a, b) >= LARGE
-        by_fraction(&t, front)
+            large |= (min(a, b) >= LARGE) & (front[i] > 0)
+        by_fraction(&t, front, precision)
         if large:
             by_integral(&t)
         for i in range(size):
@@ -197,11 +199,32 @@ cdef inline void fill_tails(void* data, Py_ssize_t n, bint gamma) noexcept nogil
 
 
 cdef void gamma_block "gamma_block"(void* data, Py_ssize_t n, int _thread) noexcept nogil:
-    fill_tails(data, n, True)
+    fill_tails(data, n, True, 2e-16)
 
 
 cdef void beta_block "beta_block"(void* data, Py_ssize_t n, int _thread) noexcept nogil:
-    fill_tails(data, n, False)
+    fill_tails(data, n, False, 2e-16)
+
+
+cdef void rough_block "rough_block"(void* data, Py_ssize_t n, int _thread) noexcept nogil:
+    fill_tails(data, n, (<Block*>data).arguments[4] == NULL, 1e-9)
+
+
+cdef void lower_tails(
+    Py_ssize_t n, const double* a, const double* b, const double* x, double* fronts, double* out
+) noexcept nogil:
+    """The masses below x to within 1e-8, and the `fronts`. With no b, the laws are gamma."""
+    cdef Block block
+    cdef double upper = 0
+    cdef Py_ssize_t i
+    block.arguments[0], block.arguments[1], block.arguments[2] = a, b if b else x, x
+    block.out = fronts
+    (beta_front_block_vectorised if b else gamma_front_block_vectorised)(&block, n, 0)
+    for i in range(n):
+        fronts[i] = weighted(fronts[i] > 1e-10 * min(a[i], b[i] if b else 1.0, 1.0), fronts[i])
+    block.arguments[0], block.arguments[1], block.arguments[3] = &upper, fronts, a
+    block.arguments[4], block.out = b, out
+    rough_block_vectorised(&block, n, 0)
 
 
 def gamma_front(a, z):

@@ -11,8 +11,10 @@ from cmix._decision.losses import check_level
 from cmix._display import rounded
 from cmix._fit.engines import Weighed, singles
 from cmix._inference import integrator
+from cmix._mixture.conjugate import Question
 from cmix._mixture.first_stage import stage_of
 from cmix._mixture.mixture import Mixture
+from cmix._mixture.slices import Slices
 from cmix._priors import Continuous
 from cmix._stored import Reduced, record
 from cmix._typing import Array, Real
@@ -54,23 +56,23 @@ class ParameterPosterior:
 
     def mean(self) -> Array:
         """The posterior mean."""
-        return self._fit._labelled(self._each(lambda law: law.mean()))
+        return self._fit._labelled(self._each(lambda law: law.mean(), Question.MEAN))
 
     def std(self) -> Array:
         """The posterior standard deviation."""
-        return self._fit._labelled(self._each(lambda law: law.std()))
+        return self._fit._labelled(self._each(lambda law: law.std(), Question.STD))
 
     def cdf(self, x: "ArrayLike") -> Array:
         """P(parameter ≤ x), or that at a list of values, on a last axis."""
         values = as_numbers("x", x).astype(float)
-        found = self._at(lambda law: law.cdf(values.ravel()), values.size)
+        found = self._at(lambda law: law.cdf(values.ravel()), Question.CDF, values.ravel())
         found = np.where(np.isnan(values.ravel()), np.nan, found)
         return found if values.ndim else self._only(found)
 
     def ppf(self, q: "ArrayLike") -> Array:
         """The quantile at `q`, or those at a list of levels, on a last axis."""
         levels = np.array([check_level("q", level) for level in np.ravel(q).tolist()])
-        quantiles = self._at(lambda law: law.ppf(levels), levels.size)
+        quantiles = self._at(lambda law: law.ppf(levels), Question.QUANTILE, levels)
         return quantiles if np.ndim(q) else self._only(quantiles)
 
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:
@@ -82,14 +84,26 @@ class ParameterPosterior:
     def _only(self, results: Array) -> Array:
         return self._fit._labelled(results[..., 0][()])
 
-    def _at(self, statistic: Callable[[Marginal], Array], size: int) -> Array:
+    def _at(self, statistic: Callable[[Marginal], Array], question: Question, at: Array) -> Array:
         shape = self._fit._batch_shape
-        return np.empty((*shape, size)) if 0 in shape else self._each(statistic)
+        return np.empty((*shape, at.size)) if 0 in shape else self._each(statistic, question, at)
 
     @np.errstate(all="ignore")
-    def _each(self, statistic: Callable[[Marginal], Real]) -> Array:
-        laws = (marginal_of(one, self._name) for one in singles(self._fit._mixtures))
-        stacked = np.array(list(map(statistic, laws)))
+    def _each(
+        self, statistic: Callable[[Marginal], Real], question: Question, at: Array | None = None
+    ) -> Array:
+        def of_one(inference: Weighed) -> Real:
+            return statistic(marginal_of(inference, self._name))
+
+        parts = []
+        for slices, group in self._fit._mixtures:
+            if isinstance(group, Slices):
+                arguments = np.zeros(1) if at is None else at
+                found = group.of_parameter(self._name, question, arguments, of_one)
+                parts.append(found[:, 0] if at is None else found)
+            else:
+                parts.append(np.array(list(map(of_one, singles([(slices, group)])))))
+        stacked = np.concatenate(parts) if parts else np.empty(0)
         return stacked.reshape(self._fit._batch_shape + stacked.shape[1:])[()]
 
     def __reduce__(self) -> Reduced:

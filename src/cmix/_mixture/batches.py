@@ -1,6 +1,6 @@
 """Step 2 for many short sequences under continuous priors, which share each call of a formula."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -20,23 +20,25 @@ _MOST_HINTS = 6
 
 
 def weighed_together(
-    family: Family, summary: Summary, method: str, tol: float | None
+    families: Sequence[Family], summary: Summary, method: str, tol: float | None
 ) -> Iterator[tuple[Summary, tuple[SummaryLikelihood, Weights] | None]]:
     """Each sequence, with its likelihood and posterior unless it must be weighed alone."""
     for start in range(0, summary.batch, _GROUP):
         places = range(start, min(start + _GROUP, summary.batch))
         each = [summary.take(slice(place, place + 1)) for place in places]
-        found = _weigh(family, each, method, tol or QUADRATURE_TOL)
+        found = _weigh(families[start : start + _GROUP], each, method, tol or QUADRATURE_TOL)
         yield from ((one, found.get(index)) for index, one in enumerate(each))
 
 
 def _weigh(
-    family: Family, each: list[Summary], method: str, tol: float
+    families: Sequence[Family], each: list[Summary], method: str, tol: float
 ) -> dict[int, tuple[SummaryLikelihood, Weights]]:
+    if len(each) < 2:
+        return {}
     places: list[int] = []
     likelihoods: list[SummaryLikelihood] = []
     hints = []
-    for place, one in enumerate(each):
+    for place, (family, one) in enumerate(zip(families, each, strict=True)):
         reduced = family.reduce(one)
         if not (one.counts.size and 0 < reduced.counts.size <= thresholds().batched):
             continue

@@ -1,7 +1,7 @@
 """The engines whose result is a set of weighted members: exact sums, quadrature, the plug-in."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -103,6 +103,14 @@ class Mixture:
         return rows.likelihood_near(self.posterior)
 
     @property
+    def dropped_mass(self) -> Real:
+        return self.posterior.dropped_mass
+
+    @property
+    def quadrature_error(self) -> Real:
+        return self.posterior.quadrature_error
+
+    @property
     def accuracy(self) -> float:
         return self.tol or QUADRATURE_TOL
 
@@ -176,6 +184,26 @@ class Mixture:
         return coordinates_near(self.family, self.summary, heaviest(self.posterior), query.rows)
 
 
+def separate_mixtures(
+    families: Sequence[Family],
+    summary: Summary,
+    method: str,
+    tol: float | None,
+    places: Sequence[int],
+) -> Iterator[Mixture]:
+    """Step 2 on each sequence, under a family with continuous priors. Errors name its place."""
+    weighed = weighed_together(families, summary, method, tol)
+    for family, place, (one, found) in zip(families, places, weighed, strict=True):
+        if found is None:
+            yield from (mixture for _, mixture in mixtures(family, one, method, tol, place))
+            continue
+        likelihood, posterior = found
+        mixture = Mixture(likelihood.family, one, method, tol, posterior)
+        mixture.likelihood = likelihood
+        mixture.plan = choose(family, method)._replace(batched=True)
+        yield mixture
+
+
 def mixtures(
     family: Family, summary: Summary, method: str, tol: float | None, start: int = 0
 ) -> Iterator[tuple[slice, Mixture]]:
@@ -188,15 +216,9 @@ def mixtures(
             yield from again(summary.take(slice(b, b + 1)), start=start + b)
         return
     if batch > 1 and not family.countable:
-        for place, (one, found) in enumerate(weighed_together(family, summary, method, tol), start):
-            if found is None:
-                yield from again(one, start=place)
-                continue
-            likelihood, posterior = found
-            mixture = Mixture(likelihood.family, one, method, tol, posterior)
-            mixture.likelihood = likelihood
-            mixture.plan = choose(family, method)._replace(batched=True)
-            yield slice(place, place + 1), mixture
+        places = range(start, start + batch)
+        each = separate_mixtures([family] * batch, summary, method, tol, places)
+        yield from ((slice(b, b + 1), one) for b, one in zip(places, each, strict=True))
         return
     try:
         mixture = Mixture(family, summary, method, tol)

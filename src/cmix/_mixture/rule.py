@@ -12,6 +12,7 @@ from cmix._decision.averaging import Members, Need, Statistic
 from cmix._decision.laws import Kind
 from cmix._mixture.interface import Inference, Laws, Query, columns_read
 from cmix._mixture.refinement.node_reduction import Reduced
+from cmix._mixture.slices import Slices
 from cmix._typing import Array, Named
 
 
@@ -39,7 +40,12 @@ class Rule:
         return cls(inference, lambda laws, rows: laws.predictive(rows), "size", Need.PREDICTIONS)
 
     def on_shared(self, rows: dict[str, Array]) -> Array:
-        inference, query, size = self.inference, Query(rows, self.need), rows["y"].size
+        if isinstance(self.inference, Slices):
+            return self.inference.answers(self.function, rows, self._by_members)
+        return self._by_members(self.inference, rows)
+
+    def _by_members(self, inference: Inference, rows: dict[str, Array]) -> Array:
+        query, size = Query(rows, self.need), rows["y"].size
         laws, plan = inference.refine(query), inference.plan
         if not plan.smooth or size <= plan.limits.reduced:
             return self.function(laws, rows)

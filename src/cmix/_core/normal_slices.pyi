@@ -1,0 +1,3 @@
+from cmix._mixture.conjugate import Task
+
+def solve(task: Task) -> None: ...

@@ -1,0 +1,297 @@
+"""Step 2 and step 3 for whole groups of slices, by a conjugate pair's kernel.
+
+No nodes are kept. Each question is integrated anew, and checked at the rows that it is about. A
+slice that fails its check, or a question that the kernel lacks, goes to the general integrator.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from cmix._binning.coordinates import BinCoordinates
+from cmix._data.summaries import CLEAN, Summary, pick
+from cmix._decision.averaging import Members, Statistic
+from cmix._decision.laws import Law
+from cmix._inference.members import QUADRATURE_TOL, Weights
+from cmix._lazy import once
+from cmix._mixture.conjugate import Columns, Conjugate, Question, Subject, Task, conjugate_of
+from cmix._mixture.interface import Laws, Query
+from cmix._mixture.likelihood import SummaryLikelihood, total_log_likelihood
+from cmix._mixture.mixture import Mixture, mixtures, separate_mixtures
+from cmix._plan import Plan, thresholds
+from cmix._stored import Fields
+from cmix._typing import Array, Named, Real
+from cmix.families.base import Family
+
+_GROUP_ROWS, _GROUP_SLICES = 2**20, 2**14
+_LEAST_TOL = 1e-7
+_EXTREME_LEVEL = 1e-7  # beyond it, the members that the kernel drops would matter
+_NOTHING = np.zeros((1, 1))
+
+
+class Slices(Mixture):
+    """A group of slices, each with its own priors.
+
+    Attributes:
+        priors: (B, 3), as `Conjugate.priors`.
+        found: (B, 3): each slice's likeliest mean and dispersion, and ln of its evidence over
+            that member's likelihood.
+    """
+
+    method, which = "mixture", None
+
+    def __init__(
+        self,
+        model: Conjugate,
+        summary: Summary,
+        tol: float | None,
+        priors: Array,
+        found: Array,
+        errors: Array,
+    ) -> None:
+        self.model, self.summary, self.tol = model, summary, tol
+        self.priors, self.found, self.errors = priors, found, errors
+        self.plan = Plan("compiled quadrature", thresholds())
+        self._general: dict[int, Mixture] = {}
+
+    @classmethod
+    def weighed(cls, model: Conjugate, summary: Summary, tol: float | None) -> "Slices":
+        """Those whose `errors` exceed `accuracy` have not been fitted."""
+        priors = model.priors(summary)
+        group = cls(model, summary, tol, priors, _NOTHING, _NOTHING)
+        nothing = (_NOTHING,) * 4
+        group.found, group.errors = group.solve(Question.EVIDENCE, Subject.CLEAN, nothing, 3)
+        return group
+
+    def stored(self) -> Fields:
+        return {"priors": self.priors, "found": self.found, "errors": self.errors}
+
+    @classmethod
+    def restored(
+        cls, family: Family, summary: Summary, tol: float | None, fields: Fields
+    ) -> "Slices":
+        model = conjugate_of(family)
+        assert model is not None
+        return cls(model, summary, tol, **fields)
+
+    def take(self, some: Array | slice) -> "Slices":
+        arrays = (array[some] for array in (self.priors, self.found, self.errors))
+        return Slices(self.model, self.summary.take(some), self.tol, *arrays)
+
+    def single(self, sequence: int) -> "Slices":
+        if self.summary.batch == 1:
+            return self
+        one = self.take(slice(sequence, sequence + 1))
+        if sequence in self._general:
+            one._general[0] = self._general[sequence]
+        return one
+
+    @once
+    def family(self) -> Family:  # type: ignore[override]
+        """With its priors if there is one slice. Several share only the formulas."""
+        return self._family_of(0) if self.summary.batch == 1 else self.model.family
+
+    def _family_of(self, sequence: int) -> Family:
+        family, laws = self.model.family, self.model.laws(*self.priors[sequence].tolist())
+        return family._with({name: laws[name] for name in family.unknown})
+
+    @property
+    def likeliest(self) -> dict[str, Array]:
+        """Each slice's likeliest member, (B, 1)."""
+        both = {"mean": self.found[:, :1], self.model.dispersion: self.found[:, 1:2]}
+        return {name: both[name] for name in self.model.family.unknown}
+
+    @property
+    def dropped_mass(self) -> Real:
+        return 0.0
+
+    @property
+    def quadrature_error(self) -> Real:
+        return self.errors
+
+    def log_evidence_over(self, reference: Real) -> Array:
+        at_best = total_log_likelihood(self.family, self.summary, self.likeliest) - reference
+        return at_best[:, 0] + self.found[:, 2]
+
+    # By the kernel.
+
+    def solve(
+        self, question: Question, subject: Subject, asked: Columns, length: int
+    ) -> tuple[Array, Array]:
+        """The answers, (B, length), and each slice's error."""
+        model, batch = self.model, self.summary.batch
+        out, errors = np.zeros((batch, length)), np.empty(batch)
+        setting = model.fitted(self.summary), asked, self.priors, model.location, self.accuracy
+        model.solve(Task(*setting, question, subject, out, errors))
+        return out, errors
+
+    def answers(
+        self,
+        function: Callable[[Laws, Named], Array],
+        rows: dict[str, Array],
+        by_members: Callable[[Mixture, dict[str, Array]], Array],
+    ) -> Array:
+        """A function of each slice's laws at its rows, (B, R)."""
+        laws = _Laws(self, max(column.shape[1] for column in rows.values()))
+        try:
+            results = function(laws, rows)  # type: ignore[arg-type]
+        except NotImplementedError:
+            results, laws.failed[:] = np.empty((self.summary.batch, laws.length)), True
+        failed = np.flatnonzero(laws.failed).tolist()
+        for b, mixture in zip(failed, self.general(failed), strict=True):
+            results[b] = by_members(mixture, pick(rows, slice(b, b + 1)))[0]
+        return results
+
+    def of_parameter(
+        self,
+        name: str,
+        question: Question,
+        arguments: Array,
+        by_members: Callable[[Mixture], Real],
+    ) -> Array:
+        """A question about a parameter, (B, arguments)."""
+        family = self.model.family
+        if name not in family.unknown:
+            known = Weights({}, np.ones((1, 1)), _NOTHING)
+            answer = by_members(Mixture(self._family_of(0), self.summary, "mixture", None, known))
+            return np.full((self.summary.batch, arguments.size), answer)
+        laws = _Laws(self, arguments.size)
+        subject = Subject.LOCATION if name == "mean" else Subject.DISPERSION
+        try:
+            results = laws.ask(question, subject, (*(_NOTHING,) * 3, arguments[None]))
+        except NotImplementedError:
+            results, laws.failed[:] = np.empty((self.summary.batch, laws.length)), True
+        failed = np.flatnonzero(laws.failed).tolist()
+        for b, mixture in zip(failed, self.general(failed), strict=True):
+            results[b] = by_members(mixture)
+        return results
+
+    # By the general integrator.
+
+    def general(self, sequences: Sequence[int]) -> list[Mixture]:
+        """Some slices as weighted members."""
+        if new := [b for b in sequences if b not in self._general]:
+            summary = self.summary if self.summary.batch == 1 else self.summary.take(np.array(new))
+            families = list(map(self._family_of, new))
+            each = separate_mixtures(families, summary, self.method, self.tol, new)
+            self._general.update(zip(new, each, strict=True))
+        return [self._general[b] for b in sequences]
+
+    @property
+    def _only(self) -> Mixture:
+        (mixture,) = self.general(range(self.summary.batch))
+        return mixture
+
+    @property
+    def posterior(self) -> Weights:  # type: ignore[override]
+        each = [mixture.posterior for mixture in self.general(range(self.summary.batch))]
+        if len(each) == 1:
+            return each[0]
+        sizes = np.array([own.weights.size for own in each])[:, None]
+        steps = np.arange(sizes.max())
+        index = sizes.cumsum(axis=0) - sizes + np.minimum(steps, sizes - 1)
+
+        def padded(arrays: Iterator[Array]) -> Array:
+            return np.hstack(list(arrays))[0][index]
+
+        return Weights(
+            {name: padded(own.members[name] for own in each) for name in each[0].members},
+            np.where(steps < sizes, padded(own.weights for own in each), 0),
+            np.where(steps < sizes, padded(own.log_prior for own in each), -math.inf),
+        )
+
+    @property
+    def likelihood(self) -> SummaryLikelihood:  # type: ignore[override]
+        return self._only.likelihood
+
+    def refine(self, query: Query) -> Members:
+        return self._only.refine(query)
+
+    def bin_coordinates(self, query: Query) -> BinCoordinates | None:
+        return self._only.bin_coordinates(query)
+
+
+class _Laws(Law):
+    """X's laws at some rows, as far as the kernel gives them. It notes the slices that it fails."""
+
+    rows: Named
+
+    def __init__(self, group: Slices, length: int) -> None:
+        self.group, self.length = group, length
+        self.failed = np.zeros(group.summary.batch, bool)
+
+    def evaluate(self, statistic: Statistic, rows: Named) -> Array:
+        self.rows = rows
+        return statistic(self, rows[CLEAN]) if CLEAN in rows else statistic(self)
+
+    def predictive(self, rows: Named) -> Array:
+        raise NotImplementedError
+
+    def ask(self, question: Question, subject: Subject, asked: Columns) -> Array:
+        group, levels = self.group, asked[3]
+        if not 0 < self.length <= group.model.most_asked(question):
+            raise NotImplementedError
+        if question == Question.QUANTILE and (abs(levels - 0.5) > 0.5 - _EXTREME_LEVEL).any():
+            raise NotImplementedError
+        results, errors = group.solve(question, subject, asked, self.length)
+        self.failed |= ~(errors <= group.accuracy)
+        return results
+
+    def _of_clean(self, question: Question, argument: Real = 0.0) -> Array:
+        arguments = np.atleast_2d(np.asarray(argument, float))
+        return self.ask(question, Subject.CLEAN, self.group.model.columns(self.rows, arguments))
+
+    def mean(self) -> Array:
+        return self._of_clean(Question.MEAN)
+
+    def std(self) -> Array:
+        return self._of_clean(Question.STD)
+
+    def cdf(self, x: Real) -> Array:
+        return self._of_clean(Question.CDF, x)
+
+    def sf(self, x: Real) -> Array:
+        return self._of_clean(Question.SF, x)
+
+    def quantile(self, q: Real) -> Array:
+        return self._of_clean(Question.QUANTILE, q)
+
+    def pmf(self, x: Real) -> Array:
+        return 0 * self.std()  # which fails where X is exact
+
+
+def weighed_groups(
+    family: Family, summary: Summary, method: str, tol: float | None, start: int = 0
+) -> Iterator[tuple[slice, Mixture]]:
+    """Step 2 on consecutive groups of sequences: by a kernel where one serves, else `mixtures`."""
+    compiled = method == "mixture" and (tol or QUADRATURE_TOL) >= _LEAST_TOL
+    model = conjugate_of(family) if compiled else None
+    length = summary.counts.shape[1] if model else 0
+    if model is None or not 0 < length <= model.most_fitted(thresholds().compiled, summary.batch):
+        yield from mixtures(family, summary, method, tol, start)
+        return
+    step = min(_GROUP_ROWS // length, _GROUP_SLICES)
+    for first in range(0, summary.batch, step):
+        part = summary
+        if summary.batch > step:
+            some = slice(first, first + step)
+            part = Summary(pick(summary.rows, some), summary.counts[some])
+        yield from _runs(Slices.weighed(model, part, tol), start + first)
+
+
+def _runs(group: Slices, start: int) -> Iterator[tuple[slice, Mixture]]:
+    """The runs of slices that the kernel fitted, and between them the others, one by one."""
+    batch, failed = group.summary.batch, np.flatnonzero(~(group.errors <= group.accuracy))
+    if not failed.size:
+        yield slice(start, start + batch), group
+        return
+    families, places = [group.model.family] * failed.size, (start + failed).tolist()
+    summary = group.summary.take(failed) if batch > 1 else group.summary
+    others = separate_mixtures(families, summary, group.method, group.tol, places)
+    for before, b in itertools.pairwise([-1, *failed.tolist(), batch]):
+        if before + 1 < b:
+            yield slice(start + before + 1, start + b), group.take(slice(before + 1, b))
+        if b < batch:
+            yield slice(start + b, start + b + 1), next(others)
