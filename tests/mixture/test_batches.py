@@ -82,3 +82,10 @@ def test_an_impossible_slice_is_named(method):
     y[3, 2] = 7
     with pytest.raises(ValueError, match=r"y\[3, 2\] is 7"):
         cmix.denoise(y, family, axis=1, method=method)
+
+
+def test_slices_whose_readings_are_all_equal():
+    family = cmix.BetaBinomial(concentration=stats.gamma(3, scale=5))
+    assert_like_single_fits(family, np.zeros((4, 7), int), {"trials": np.full((4, 7), 50)}, [2])
+    means = cmix.denoise(np.zeros((4, 7), int), family, trials=50, axis=1)
+    assert means == pytest.approx(cmix.denoise([0] * 7, family, trials=50)[0], rel=1e-3)

@@ -97,7 +97,7 @@ class _Sequences:
         readings = self.reduced if same else stacked([each.readings for each in likelihoods])
         self.landmarks = [likelihood.landmarks for likelihood in likelihoods]
         self.telling = ranked_rows(self.family, readings)
-        self.constants = {name: row for name, row in readings.rows.items() if row.size == 1}
+        self.constants = {n: row for n, row in readings.rows.items() if row.size == 1 and n != "y"}
 
     def __call__(self, chosen: Array, members: Mapping[str, Array]) -> Array:
         some = Summary(pick(self.reduced.rows, chosen), self.reduced.counts[chosen])
