@@ -17,6 +17,7 @@ from scipy import special, stats
 
 import cmix
 from cmix import channels, domains, sources
+from cmix._plan import PLAIN, planning
 from cmix.families.pairs.numerical import Numerical
 
 
@@ -403,6 +404,17 @@ def test_many_readings_agree_with_a_dense_grid(names):
     for name, step in itertools.product(best, (-0.003, 0.003)):
         both = compound(names, **best | {name: cmix.Choice([best[name], best[name] + step])})
         assert cmix.fit(y, both, method="plugin", **data).parameter(name).mean() == best[name]
+
+
+@each([("laplace", "t"), ("gamma", "normal"), ("lognormal", "nb")])
+def test_bins_agree_with_the_plain_plan(names):
+    source, channel, rng = SOURCES[names[0]], CHANNELS[names[1]], np.random.default_rng(4)
+    data = {channel.column: log_uniform(rng, 0.05, 3, 5000)}
+    y = compound(names, **source.middle).sample(5000, rng, **data)[1]
+    found = cmix.denoise(y, compound(names), method="plugin", **data)
+    with planning(PLAIN):
+        law = cmix.fit(y, compound(names), method="plugin", **data).posterior(y, **data)
+        assert_allclose((found - law.mean()) / law.std(), 0, atol=1e-4)
 
 
 def test_a_shared_name_is_split():

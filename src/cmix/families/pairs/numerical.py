@@ -17,7 +17,6 @@ from cmix.families.pairs.starting_points import starting_points
 from cmix.families.protocol import is_built_in
 from cmix.pieces import Piece
 
-_ERRORS_PER_CELL = 2
 _WORTH_GROUPING = 0.7  # the most distinct channels per member
 
 
@@ -45,7 +44,7 @@ class Numerical(Pair):
         return starting_points(self, summary)
 
     def bin_coordinates(self, theta: Theta, sample: Array) -> BinCoordinates | None:
-        """Built-in noise leaves no kink, and least of all far from the source's own."""
+        """Built-in noise smooths a source's kink or pole over the width of the reading's error."""
         if not (is_built_in(self.channel) and is_built_in(self.source)):
             return None
         if isinstance(self.channel, channels.Poisson | channels.NegativeBinomial):
@@ -56,7 +55,7 @@ class Numerical(Pair):
                 blind=("exposure", 0),
             )
         centre = self.sharpest(theta, sample)
-        if centre is None or not (unit := _ERRORS_PER_CELL * float(getattr(theta, "noise", 0))):
+        if centre is None or not (unit := float(getattr(theta, "noise", 0))):
             return None
         return BinCoordinates(
             ("line", "ratio"),

@@ -17,7 +17,7 @@ from cmix.families.pairs.integration.modes import Modes
 _STEP = 3.0  # standard deviations, about, in a panel next to a mode
 _NEAR = np.arange(-2.0, 3)
 _REACH = 4  # steps past the outermost modes
-_FAR = 8
+_FAR = 8  # times wider
 _MOST_LEVELS = 64
 _FARTHEST = 1e40  # times a tile's first span: how far a tail is followed along the whole line
 _DEEPEST = 300  # the same towards an end of the support, in e-folds past the modes
