@@ -1,7 +1,7 @@
 """Before step 2: a noise law's posterior, given the data that measure the noise, as a few nodes."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Protocol, TypeVar, cast
 
 import numpy as np
@@ -17,6 +17,7 @@ from cmix.families.noise_laws import FirstStage, first_stage
 TOL = 1e-3
 # Up to so many positions, the Gauss nodes along the law's shape and along its size.
 _NODES = {1000: (3, 3), 50_000: (2, 2), math.inf: (1, 1)}
+_AVERAGED_NODES = {500: (4, 4), math.inf: (1, 1)}
 _NEGLIGIBLE = 1e-12
 _LARGE_SHAPE = 4.0  # beyond this, a law's spread matters more than its shape's logarithm
 
@@ -51,10 +52,14 @@ def learn_noise(
         weights = np.ones(1)
     else:
         weighed = weigh(family, stage.readings, method, TOL)
-        nodes, weights = _nodes(weighed, stage)
+        nodes, weights = _nodes(weighed, stage, _AVERAGED_NODES if averaged else _NODES)
         if stage.counted_again and method == "mixture" and nodes:
             weights = _as_prior(weighed, stage, nodes, weights, weigh)
-    values, averaged = {}, averaged or not laws.priors.keys() & laws.noise_law
+    # One node is as good as known, unless its weight counts or nothing else makes it a member.
+    others = laws.priors.keys() - laws.noise_law
+    averaged |= weights.size == 1 and bool(others) and not stage.counted_again
+    averaged |= len(others) == len(laws.priors)
+    values = {}
     for name, own in stage.names.items():
         prior = family._parts[own][own]
         at = nodes.get(own, np.full(weights.size, family.known.get(own), float))
@@ -75,10 +80,12 @@ def default_tol(family: Family) -> float | None:
     return TOL if rough and not family.countable else None
 
 
-def _nodes(weighed: Weighed, stage: FirstStage) -> tuple[dict[str, Array], Array]:
+def _nodes(
+    weighed: Weighed, stage: FirstStage, rules: Mapping[float, tuple[int, int]]
+) -> tuple[dict[str, Array], Array]:
     """Every likely value of discrete parameters, each with a Gauss rule along the others."""
     priors, (members, weights, *_) = weighed.family.priors, weighed.posterior
-    sizes = next(sizes for most, sizes in _NODES.items() if stage.readings.size.item() <= most)
+    sizes = next(sizes for most, sizes in rules.items() if stage.readings.size.item() <= most)
     names = [name for name in stage.names.values() if name in priors]
     if not names:
         return {}, np.ones(1)

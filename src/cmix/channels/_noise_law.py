@@ -88,8 +88,9 @@ class WithNoiseLaw(Parametrised):
         return values, (weights / weights.sum()).reshape(shape)
 
     @cached_property
-    def _averages(self) -> bool:
-        return any(each.averaged and each.values.size > 1 for each in self.learnt.values())
+    def has_one_law(self) -> bool:
+        """Whether θ gives the law, so that no position averages over nodes by itself."""
+        return not any(each.averaged and each.values.size > 1 for each in self.learnt.values())
 
     @cached_property
     def _typical(self) -> dict[str, Real]:

@@ -77,7 +77,7 @@ class Normal(Additive):
     def errors(self, theta: Theta, rows: Rows) -> tuple[Array, Array]:
         """Given its `se` and `df`, a reading is X + width · t. These are width and t's tails."""
         se = _variances.untied(rows.se, rows.df, self.least_error)
-        if self._averages:
+        if not self.has_one_law:
             nodes, weights = self._nodes(np.broadcast(se, rows.df).ndim)
             each = _variances.moderated(se, rows.df, *nodes.values())
             width, tails = _variances.merged(*each, weights)
@@ -105,6 +105,14 @@ class Normal(Additive):
         moderated = Summary(summary.rows | {"se": se}, summary.counts)
         moderated.extents.update({n: e for n, e in summary.extents.items() if n != "se"})
         return moderated
+
+    def rows_of_width(self, df: float, y: Array, width: Array) -> dict[str, Array]:
+        """Under one known law: the rows whose `typical_se` is this."""
+        prior_df, scale = self.known["variance_df"], self.known["variance_scale"]
+        if df < math.inf:
+            share = 1 / (1 + min(prior_df, 1e100) / df)
+            width = np.sqrt(scale) * np.sqrt(np.maximum(1 + (width**2 / scale - 1) / share, 1e-30))
+        return {"y": y, "se": width, "df": np.full(y.shape, df)}
 
     def coordinates_about(self, theta: Theta, centre: float, sample: Array) -> BinCoordinates:
         """Bin coordinates under a noise law, given a sample of the readings."""

@@ -76,6 +76,8 @@ class Poisson(Counting):
                 "the ratio of y's exposure to off's, so that y's background is about alpha · off"
             )
         chosen = any(self._values[name] is not UNKNOWN for name in self.noise_law)
+        if chosen and known:
+            raise TypeError(_TWO_KINDS)
         if chosen or (measured and self.noise_law) or not (measured or known or self.has_counts):
             return self.unlearnt()
         return Poisson(
@@ -91,7 +93,7 @@ class Poisson(Counting):
         """The mean of b given the per-position data, and its squared coefficient of variation."""
         if not self.noise_law:
             return rows.background_counts if self.has_counts else 0.0, 0.0
-        if not self._averages:
+        if self.has_one_law:
             mean, dispersion = _given_off(rows.off, theta.off_shape, theta.off_mean)
             return rows.alpha * mean, dispersion
         nodes, weights = self._nodes(np.ndim(rows.off))

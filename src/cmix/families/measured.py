@@ -75,9 +75,10 @@ class Measured(WithNoiseLaw, Family):
         return super().complete(self._looked_up(members) if NODE in members else members)
 
     def named(self, members: Mapping[str, Array]) -> dict[str, Array]:
-        if NODE not in members:
+        if not (self.learnt and members):
             return dict(members)
-        node = np.asarray(members[NODE], np.intp)
+        any_one = np.zeros(np.shape(next(iter(members.values()))))
+        node = np.asarray(members.get(NODE, any_one), np.intp)
         law = {
             n: v.values[node]
             for n, v in self.learnt.items()
