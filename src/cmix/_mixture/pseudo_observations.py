@@ -9,6 +9,7 @@ import numpy as np
 from cmix._binning.compression import Compression
 from cmix._binning.coordinates import BinCoordinates
 from cmix._binning.derived import derived
+from cmix._binning.strata import Stratified, strata
 from cmix._data.summaries import CLEAN, Summary, scattered
 from cmix._decision.averaging import Members
 from cmix._errors import ConvergenceError
@@ -123,15 +124,23 @@ class PseudoObservations:
         covered = coordinates.covers(columns_read(self.family, self.readings.rows))
         return coordinates.statistics(self.readings, self.tol) if covered else None
 
-    def _bins(self, members: Values) -> Compression | None:
+    def _bins(self, members: Values) -> Compression | Stratified | None:
         """Bins that are fine enough near these members, if the plan and the columns allow any."""
         if self.plan.compression != "bins":
             return None
-        coordinates = coordinates_near(self.family, self.readings, members, self.rows.rows)
-        self.coordinates = coordinates
-        if coordinates is None or not coordinates.covers(columns_read(self.family, self.rows.rows)):
+        if self.family.noise_law and (parts := strata(self.rows.rows)):
+            *each, rest = (Summary(rows, self.rows.counts[:, places]) for places, rows in parts)
+            found = [self._bins_of(part, members, self.tol / len(each) ** 0.5) for part in each]
+            return Stratified([*filter(None, found)], rest) if all(found) else None
+        bins = self._bins_of(self.rows, members, self.tol)
+        self.coordinates = bins.coordinates if bins else None
+        return bins
+
+    def _bins_of(self, rows: Summary, members: Values, tol: float) -> Compression | None:
+        coordinates = coordinates_near(self.family, self.readings, members, rows.rows)
+        if coordinates is None or not coordinates.covers(columns_read(self.family, rows.rows)):
             return None
-        return Compression(coordinates, self.rows, self.tol, partial(self._terms, members))
+        return Compression(coordinates, rows, tol, partial(self._terms, members))
 
     def _in_bins(self, weigh: Weigh) -> Weighed | None:
         """Weighs pseudo-observations until their posterior confirms that they were enough."""

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from cmix._binning.interpolation import interpolated
+from cmix._binning.strata import strata
 from cmix._data.summaries import pick
 from cmix._decision.averaging import Members, Need, Statistic
 from cmix._decision.laws import Kind
@@ -46,6 +47,11 @@ class Rule:
 
     def _by_members(self, inference: Inference, rows: dict[str, Array]) -> Array:
         query, size = Query(rows, self.need), rows["y"].size
+        if inference.family.noise_law and inference.plan.smooth and (parts := strata(rows)):
+            results = np.empty((1, size))
+            for places, part in parts:
+                results[:, places] = self._by_members(inference, part) if places.size else 0
+            return results
         laws, plan = inference.refine(query), inference.plan
         if not plan.smooth or size <= plan.limits.reduced:
             return self.function(laws, rows)
