@@ -184,12 +184,12 @@ def test_the_solver_settles_on_poor_components(seed, leave_out):
     counts = np.ceil(10 ** rng.uniform(-1, rng.uniform(0, 5), (1, rows)))
     masses = 10 ** rng.uniform(-4, 0, (1, 24))
     totals, attempts = collapsed.solve(likelihood, counts, masses, 1e-6, leave_out)
-    assert attempts < 3
+    assert attempts < 2
     collapsed.share(likelihood, totals, np.full((1, rows), leave_out, np.uint8))
     np.testing.assert_allclose(masses + counts @ likelihood[0], totals, rtol=1e-4)
 
 
-@pytest.mark.parametrize("attempt", [2, 3])
+@pytest.mark.parametrize("attempt", [1, 2])
 def test_the_fallbacks_find_the_same_totals(attempt):
     *_, inference, masses, likelihood, _ = normal_case(30)
     padding = (0, inference.totals.size - masses.size)

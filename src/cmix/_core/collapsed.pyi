@@ -1,5 +1,7 @@
 from cmix._typing import Array
 
+UNSOLVED: int
+
 def exponentiate(log_likelihood: Array) -> None: ...
 def share(likelihood: Array, totals: Array, fitted: Array) -> None: ...
 def solve(

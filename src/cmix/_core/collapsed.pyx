@@ -29,6 +29,9 @@ cdef extern from *:
     void scale_task_vectorised(void*, Py_ssize_t, int) noexcept nogil
     void share_task_vectorised(void*, Py_ssize_t, int) noexcept nogil
 
+cpdef enum:
+    UNSOLVED = 3  # in place of an attempt: Newton's method, its cautious form, or plain sweeps
+
 cdef enum:
     PARTS = 4  # of a long sequence's rows, which are summed apart and then in order
     LONG = 128  # rows
@@ -328,17 +331,17 @@ cdef void solve_task "solve_task"(void* data, Py_ssize_t index, int thread) noex
     s.basis = s.claimed + (VECTORS - 1) * s.size
     s.triangle = s.basis + (s.size + 1) * s.size
     s.shares = s.triangle + s.size * s.size
-    s.gains = s.shares + (s.rows + 3) * s.size
+    s.gains = s.shares + ((job.rough_rows or s.rows) + 3) * s.size
     cdef System rough = s
     rough.rows, s.rows = job.rough_rows, s.rows - job.rough_rows
     s.likelihood, s.counts = s.likelihood + rough.rows * s.width, s.counts + rough.rows
-    cdef int attempt = max(job.first_attempt, 0 if rough.rows else 1)
-    if attempt == 0 and not from_rough(s, &rough):
+    cdef int attempt = job.first_attempt
+    if rough.rows:
+        attempt = 0 if from_rough(s, &rough) else UNSOLVED
+    while attempt < 2 and not rough.rows and not follow_path(&s, s.tol, attempt == 1):
         attempt += 1
-    while 0 < attempt < 3 and not follow_path(&s, s.tol, attempt == 2):
-        attempt += 1
-    if attempt == 3 and not iterate(&s):
-        attempt += 1
+    if attempt == 2 and not iterate(&s):
+        attempt = UNSOLVED
     job.attempts[index] = attempt
 
 
@@ -394,9 +397,10 @@ def solve(
     Py_ssize_t rough_rows=0,
     int first_attempt=0,
 ):
-    """Each sequence's totals, (U, K), to a relative tol; and which attempt found them, or 4.
+    """Each sequence's totals, (U, K), to a relative tol; and which attempt found them.
 
-    The first `rough_rows` are a coarser version of the others, and serve only to save time.
+    Any first `rough_rows` are a coarser version of the others. They save time, but allow only one
+    attempt.
 
     Components of mass 0 come last. Without `leave_out`, the totals are in proportion to the
     weights w that maximise the log-likelihood plus Σ mass·ln w.
@@ -411,7 +415,8 @@ def solve(
     cdef int team = team_size(cost)
     job.team = min(team, PARTS) if sets == 1 else 1
     team = min(team, sets)
-    job.room = (VECTORS + 2 * job.width + job.rows + 3) * job.width + job.rows + 2 * LANES
+    job.room = (VECTORS + 2 * job.width + (rough_rows or job.rows) + 3) * job.width
+    job.room += job.rows + 2 * LANES
     totals, attempts = np.zeros((sets, job.width)), np.empty(sets, np.uint8)
     cdef double[::1] scratch = np.empty(team * job.room)
     cdef double[:, ::1] totals_view = totals

@@ -56,7 +56,7 @@ cdef double quantile(
 
     Unlike one quantile, it is continuous in the weights, and hardly moves when rows are binned.
     """
-    cdef double total = 0, below = 0, mean = 0, covered = 0, share
+    cdef double total = 0, below = 0, first = 0, excess = 0, covered = 0, share
     cdef Py_ssize_t i
     for i in range(size):
         total += weights[i]
@@ -64,11 +64,11 @@ cdef double quantile(
         share = min(below + weights[order[i]], high * total) - max(below, low * total)
         below += weights[order[i]]
         if share > 1e-12 * total:
-            covered += share
-            mean += (values[order[i]] - mean) * (share / covered)
+            first = first if covered else values[order[i]]  # so that equal values give their own
+            covered, excess = covered + share, excess + share * (values[order[i]] - first)
         if below >= high * total:
             break
-    return mean
+    return first + excess / covered
 
 
 cdef void measure_from(
@@ -96,7 +96,7 @@ cdef Scales scales_of(
         return found
     cdef double precise = quantile(rows.s, rows.counts, rows.by_s, size, 0.05, 0.15)
     cdef double spread = precise, ratio
-    for _round in range(6):  # vague readings must not set the scales
+    for _round in range(8):  # vague readings must not set the scales
         for i in range(size):
             ratio = rows.s[i] / spread
             weights[i] = rows.counts[i] / (1 + ratio * ratio)
@@ -104,7 +104,9 @@ cdef Scales scales_of(
             found.centre = quantile(rows.z, weights, rows.by_z, size, 0.4, 0.6)
         if _round == 0 or not isfinite(null):
             measure_from(rows, found.centre, distances, order)
-        spread = max(quantile(distances, weights, order, size, 0.6, 0.75), precise)
+        ratio, spread = spread, max(quantile(distances, weights, order, size, 0.6, 0.75), precise)
+        if fabs(spread - ratio) < 0.1 * spread:
+            break
     found.fine = quantile(rows.s, weights, rows.by_s, size, 0.15, 0.35)
     found.bulk = min(quantile(distances, weights, order, size, 0.85, 0.93), 16 * spread)
     found.bulk = max(found.bulk, 2 * found.fine)

@@ -39,7 +39,7 @@ cdef struct Job:
 # One row's law. Places are offsets from `origin`, in units of `unit`.
 cdef struct Row:
     double origin, unit, y, se, atom  # the null lies at 0, with the probability `atom`
-    Py_ssize_t size, live
+    Py_ssize_t size
     double* centres
     double* variances
     double* precisions  # 1 / the reading's sd under each component; later, 1 / X's
@@ -84,18 +84,15 @@ cdef inline double std_of(Row* row, double mean) noexcept nogil:
     return sqrt(dot(row.weights, row.first, row.size))
 
 
-cdef inline void keep_smooth(Row* row, double least) noexcept nogil:
-    """Keeps the components that have a width, and a weight over `least`."""
-    cdef Py_ssize_t k, live = 0
+cdef inline void keep_smooth(Row* row) noexcept nogil:
+    """Takes the weight off any atom, and turns the precisions into X's."""
+    cdef double* precisions = row.precisions
+    cdef double se = row.se
+    cdef Py_ssize_t k
     for k in range(row.size):
-        row.first[k] = 1 / (sqrt(row.variances[k] + 1e-120) * row.precisions[k] * row.se)
-    for k in range(row.size):
-        row.weights[live], row.means[live] = row.weights[k], row.means[k]
-        row.precisions[live] = row.first[k]
-        live += (row.variances[k] > 0) & (row.weights[k] > least)
-    row.live = (live + LANES - 1) // LANES * LANES
-    for k in range(live, row.live):
-        row.weights[k] = row.means[k] = row.precisions[k] = 0
+        precisions[k] = 1 / (sqrt(row.variances[k] + 1e-120) * precisions[k] * se)
+    if row.variances[0] == 0:
+        row.weights[0] = 0
 
 
 cdef inline double tail(Row* row, double x, double side) noexcept nogil:
@@ -107,18 +104,18 @@ cdef inline double tail(Row* row, double x, double side) noexcept nogil:
     cdef double* first = row.first
     cdef double* second = row.second
     cdef double* third = row.third
-    cdef Py_ssize_t k, live = row.live
-    for k in range(live):
+    cdef Py_ssize_t k, size = row.size
+    for k in range(size):
         z = max(min(side * (x - row.means[k]) * row.precisions[k], 40.0), -40.0)
         third[k] = z
-    for k in range(live):
+    for k in range(size):
         second[k] = vector_exp(-0.5 * third[k] * third[k])
-    for k in range(live):
+    for k in range(size):
         first[k] = cdf_of(third[k], second[k])
-    for k in range(live):
+    for k in range(size):
         second[k] *= 0.3989422804014327 * row.precisions[k]
         third[k] *= -second[k] * row.precisions[k]
-    return dot(row.weights, first, live)
+    return dot(row.weights, first, size)
 
 
 cdef inline double quantile_of(Row* row, double q, double mean, double std) noexcept nogil:
@@ -129,7 +126,7 @@ cdef inline double quantile_of(Row* row, double q, double mean, double std) noex
     cdef double low = side * mean - 1.001 * std / odds, high = side * mean + 1.001 * std * odds
     cdef double x = root - (2.30753 + 0.27061 * root) / (1 + root * (0.99229 + 0.04481 * root))
     x = side * mean - std * x
-    keep_smooth(row, 1e-7 * level)
+    keep_smooth(row)
     if row.atom > 1e-7 * level:
         beyond = tail(row, 0, side)
         if level < beyond:
@@ -145,8 +142,8 @@ cdef inline double quantile_of(Row* row, double q, double mean, double std) noex
             x = (low + high) / 2
         mass = tail(row, side * x, side)
         low, high = (x, high) if mass < level else (low, x)
-        slope, excess = dot(row.weights, row.second, row.live) / mass, log(mass / level)
-        bend = excess * (dot(row.weights, row.third, row.live) / mass - slope * slope)
+        slope, excess = dot(row.weights, row.second, row.size) / mass, log(mass / level)
+        bend = excess * (dot(row.weights, row.third, row.size) / mass - slope * slope)
         bend /= 2 * slope * slope
         x -= excess / slope / max(1 - bend, 0.5)
         if fabs(excess) < 3e-3 and fabs(bend) < 3e-3 and low <= x <= high:
@@ -167,7 +164,7 @@ cdef inline double statistic_of(Row* row, Statistic statistic, double x) noexcep
     if statistic == QUANTILE:
         return row.origin + row.unit * quantile_of(row, x, mean, std_of(row, mean))
     x = (x - row.origin) / row.unit
-    keep_smooth(row, 0)
+    keep_smooth(row)
     if statistic == CDF:
         return min(tail(row, x, 1) + row.atom * (x >= 0), 1.0)
     if statistic == SF:

@@ -81,10 +81,10 @@ class Sequences:
 def _points(model: Model, plane: Plane, counts: Array, found: Array, tol: float | None) -> Array:
     """As `cell_points.points`. With no `tol`, they need only give about the right Jacobian."""
     scales = Scales(*found[0].tolist())
-    density, bits = 0.6, 0
+    density, bits = (0.6, 0) if scales.readings <= _SURVEYED else (0.75, int(plane.counted))
     if tol is not None:
         finer = max(TOL / tol, 1) ** 0.25  # a cell's error falls as the fourth power of its width
-        density, bits = 1.8 * finer, min(3 + round(math.log2(finer)), 10)
+        density, bits = 1.8 * finer, min(3 - plane.counted + round(math.log2(finer)), 10)
     whole = bool(model.channel.known.get("background"))  # those formulas sum over whole counts
     points = cell_points.points(
         plane.u,

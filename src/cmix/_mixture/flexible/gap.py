@@ -31,8 +31,7 @@ def likelihood_gap(components: Components, totals: Array, summary: Summary, tol:
     for counts, block in ratios():
         slopes += counts @ block
         curvature += (block.T * counts) @ block
-    slack = np.maximum(size - slopes, tol)
-    step = np.linalg.solve(curvature + np.diag(slack / weights), slopes - size + tol)
+    step = _newton_step(weights, slopes - size, curvature, tol)
     moved, logs = np.zeros(weights.size), 0.0
     for counts, block in ratios():
         v = np.maximum(1 - block @ step, 0.5)
@@ -40,3 +39,18 @@ def likelihood_gap(components: Components, totals: Array, summary: Summary, tol:
         logs += counts @ np.log(v)
     bounds = size * np.log(slopes.max() / size), size * np.log(moved.max() / size) - logs
     return max(float(np.fmin(*bounds)), 0.0)
+
+
+def _newton_step(weights: Array, gradient: Array, curvature: Array, tol: float) -> Array:
+    """About the maximum of the quadratic model among positive weights, by an interior point."""
+    moved, slack = weights + 1e-2 / weights.size, np.maximum(-gradient, 1)
+    for _ in range(60):
+        target = 0.2 * (moved @ slack) / moved.size
+        residual = gradient - curvature @ (moved - weights) + target / moved
+        step = np.linalg.solve(curvature + np.diag(slack / moved), residual) / moved
+        change = target / (moved * slack) - 1 - step
+        length = 0.95 / max(-step.min(), -change.min(), 0.95)
+        moved, slack = moved * (1 + length * step), slack * (1 + length * change)
+        if moved @ slack < tol / 10:
+            break
+    return moved - weights

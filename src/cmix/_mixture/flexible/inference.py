@@ -24,8 +24,13 @@ from cmix._typing import Array, Generator, Named, Rows
 from cmix.families.base import Family
 
 _HELD = 2**11  # rows of small slices that are solved together
+_MANY = 2**15  # rows, from which it pays to interpolate quantiles, which turn sharply
 _LARGE_COUNT = 40
-_ATTEMPTS = 4
+
+
+class _Plan(Plan):
+    def first_level(self, rows: int, closed_form: bool) -> int:
+        return 0  # a node costs as much as a pass over a hundred rows
 
 
 class FlexibleInference:
@@ -59,7 +64,7 @@ class FlexibleInference:
         engine = engine if self.method == "plugin" else "collapsed variational Bayes"
         batched = self.summary.batch > 1
         compression = "bins" if self.binned else "none"
-        return Plan(engine, self._limits, not batched, compression, batched)
+        return _Plan(engine, self._limits, not batched, compression, batched)
 
     @property
     def accuracy(self) -> float:
@@ -81,6 +86,8 @@ class FlexibleInference:
         return self._laws(None if query.need is Need.PREDICTIONS else query.rows)
 
     def bin_coordinates(self, query: Query) -> BinCoordinates | None:
+        if query.need is Need.CDFS and query.rows["y"].size < _MANY:
+            return None
         if self.refine(query).fitted.size > 1:  # fitted rows and new ones follow two formulas
             return None
         model, centre = self.components.model, self.components.centres[0, 0].item()
@@ -214,10 +221,11 @@ def _totals(
         counts = counts.sum(axis=1, keepdims=True)
     if plugin:  # a barrier costs at most its mass in log-likelihood
         masses = masses * (tol / masses.sum(axis=1, keepdims=True))
-    totals, attempts = collapsed.solve(
-        likelihood, counts, masses, min(max(tol, 1e-8), 1e-2), not plugin, rough
-    )
-    if attempts.max() == _ATTEMPTS:
+    settings = masses, min(max(tol, 1e-8), 1e-2), not plugin
+    totals, attempts = collapsed.solve(likelihood, counts, *settings, rough)
+    if rough and attempts.max() == collapsed.UNSOLVED:
+        totals, attempts = collapsed.solve(likelihood[:, rough:], counts[:, rough:], *settings)
+    if attempts.max() == collapsed.UNSOLVED:
         raise ConvergenceError(
             f"the weights of the flexible source did not settle to tol={tol}; give a larger tol"
         )
