@@ -16,7 +16,7 @@ from cmix._data.summaries import CLEAN, Summary
 from cmix._decision.losses import Function, as_loss, check_level
 from cmix._errors import Impossible
 from cmix._fit import blame, joint, record, shortcut
-from cmix._fit.engines import Groups, of_members, refuse_memory, singles
+from cmix._fit.engines import Groups, Weighed, inferences, of_members, refuse_memory, singles
 from cmix._fit.models import without_blanks
 from cmix._fit.parameters import ParameterPosterior
 from cmix._fit.posterior import Posterior
@@ -175,6 +175,12 @@ class Fit(Stored):
         from cmix.diagnostics.diagnosis import diagnose
         from cmix.diagnostics.learnt import Learnt
 
+        def likeliest(one: Weighed) -> Learnt:
+            """The plug-in's law. The average is wider than a truth that is concentrated."""
+            groups = list(inferences(family, one.summary, "plugin", None))
+            plugin = Fit(family, "plugin", None, None, (), self._required, one.summary, groups)
+            return Learnt(groups[0][1], plugin.source().sample)
+
         family, shape = self._declared, self._batch_shape
         loss, level = as_loss(loss, family), check_level("level", level)
         if family.engine not in ("members", "flexible"):
@@ -182,10 +188,7 @@ class Fit(Stored):
                 "diagnose needs X that are independent and alike, and this fit's are not; compare "
                 "the log_evidence of rival fits instead"
             )
-        fits = (
-            of_members(one) or Learnt(one, (self[index] if shape else self).source().sample)
-            for index, one in zip(np.ndindex(shape), singles(self._mixtures), strict=True)
-        )
+        fits = (of_members(one) or likeliest(one) for one in singles(self._mixtures))
         return diagnose(fits, shape, loss, level, wider_call(family, self._summary.rows))
 
     def parameter(self, name: str | int) -> ParameterPosterior:

@@ -37,10 +37,13 @@ class SourceLaw:
         family, shape = fit._declared, fit._batch_shape
         if has_memory(family) and isinstance(family.source, cmix.sources.Walk):
             raise ValueError("a Walk has a flat start, and so no source(); append NaN to forecast")
+        if family.engine == "flexible" and not _has_silent_reading(family):
+            fit = _through_own_channel(fit)
+            family = fit._declared
         columns = _silent_columns(fit, per_position)
         if not (_has_silent_reading(family) or has_memory(family)):
             if family.engine != "members":
-                raise ValueError("source() needs one of cmix's own channels with this source")
+                raise ValueError("source() needs one of cmix's own channels with covariates")
             groups: Groups = [
                 (slice(b, b + 1), cast(Fitted, Unread(mixture, columns)))
                 for b, mixture in enumerate(map(of_members, singles(fit._mixtures)))
@@ -122,6 +125,17 @@ class SourceLaw:
 def _has_silent_reading(family: Family) -> bool:
     own = is_built_in(family) and is_built_in(getattr(family, "channel", family))
     return own and bool(family.columns.keys() & _SILENT)
+
+
+def _through_own_channel(fit: "Fit") -> "Fit":
+    """The same flexible sources with no readings, under cmix's channel for the same X."""
+    source, accepts = fit._declared.source, fit._declared.channel.accepts
+    kind = "Normal" if accepts.low < 0 else "Poisson" if accepts.high > 1 else "Binomial"
+    family, fields = cmix.Compound(source, getattr(cmix.channels, kind)()), fit._fields()
+    rows = {name: np.ones((1, 0)) for name in family.columns}
+    shape = (fit._summary.batch, 0)
+    summary = {"rows": rows, "counts": np.ones(shape), "shape": shape}
+    return fit._restored(fields | {"family": family, "summary": summary, "required": ()})
 
 
 def _silent_columns(fit: "Fit", given: dict[str, object]) -> dict[str, object]:

@@ -106,6 +106,13 @@ class Rulebook:
             first, end = groups.searchsorted([group, group + 1]).tolist()
             slices, rule = self.rules[group]
             sequences = places[first:end] - slices.start
+            if not of_members(rule.inference) and rule.inference.summary.batch > 1:
+                for place, sequence in enumerate(sequences, first):
+                    alone = Rule(
+                        rule.inference.single(sequence), rule.function, rule.kind, rule.need
+                    )
+                    taken.append((slice(place, place + 1), alone))
+                continue
             rule = copy.copy(rule)
             if rule.which is not None:
                 sequences, rule.which = np.unique(rule.which[sequences], return_inverse=True)
