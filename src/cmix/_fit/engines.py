@@ -6,7 +6,8 @@ from typing import Protocol, TypeAlias, TypeVar, cast
 
 from cmix._data.summaries import Summary
 from cmix._mixture.interface import Inference
-from cmix._mixture.mixture import Mixture, mixtures
+from cmix._mixture.mixture import Mixture
+from cmix._mixture.slices import weighed_groups
 from cmix._stored import Fields
 from cmix._typing import Array, Generator, Named
 from cmix.families.base import Family
@@ -70,7 +71,7 @@ def inferences(
 ) -> Iterator[tuple[slice, Weighed]]:
     """Step 2, by the family's engine."""
     engine = engine_of(family)
-    return (engine.inferences if engine else mixtures)(family, summary, method, tol, start)
+    return (engine.inferences if engine else weighed_groups)(family, summary, method, tol, start)
 
 
 def has_memory(family: Family) -> bool:

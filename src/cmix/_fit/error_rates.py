@@ -10,6 +10,7 @@ from cmix._decision.averaging import Members, Need, Statistic
 from cmix._decision.laws.blend import null_of
 from cmix._fit.engines import Fitted, Groups, Weighed, inferences, of_members
 from cmix._mixture.rule import Rule
+from cmix._mixture.slices import Slices
 from cmix._typing import Array
 
 _NOTHING = 1e-4  # a share of nulls, or a spread beside X's size, that an optimiser leaves for 0
@@ -53,6 +54,8 @@ def qvalues(null: Array) -> Array:
 
 def has_null(inference: Weighed) -> bool:
     """Whether X is exactly one value with a probability of its own."""
+    if isinstance(inference, Slices):
+        return False
     if (mixture := of_members(inference)) is None:
         return cast(Fitted, inference).null is not None
     family, posterior = mixture.family, mixture.posterior

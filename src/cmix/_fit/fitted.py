@@ -251,14 +251,14 @@ class Fit(Stored):
     @property
     def dropped_mass(self) -> Real:
         """A certified bound on the posterior mass that truncation left out."""
-        return self._labelled(self._stacked(lambda mixture: mixture.posterior.dropped_mass))
+        return self._labelled(self._stacked(lambda mixture: mixture.dropped_mass))
 
     @property
     def quadrature_error(self) -> Real:
         """The estimated error of integration over continuous parameters."""
         if self._declared.engine == "regression":
             return cast(Any, self._mixtures[0][1]).quadrature_error
-        return self._labelled(self._stacked(lambda mixture: mixture.posterior.quadrature_error))
+        return self._labelled(self._stacked(lambda mixture: mixture.quadrature_error))
 
     @property
     def likelihood_gap(self) -> Real:

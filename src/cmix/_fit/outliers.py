@@ -20,6 +20,7 @@ from cmix._data.summaries import Summary, Tally, pick
 from cmix._errors import ConvergenceError
 from cmix._mixture.likelihood import total_log_likelihood
 from cmix._mixture.mixture import Mixture
+from cmix._mixture.slices import Slices
 from cmix._typing import Array, Named, Real
 from cmix.families.base import Family
 
@@ -40,6 +41,8 @@ class Outlier(NamedTuple):
 
 def likeliest(mixture: Mixture) -> Named:
     """Each sequence's likeliest member, (B, 1); of a countable family, its heaviest."""
+    if isinstance(mixture, Slices):
+        return mixture.likeliest
     members, weights, log_prior, *_ = mixture.posterior
     if not mixture.exact:
         weights = np.where(weights > 0, np.log(weights) - log_prior, -math.inf)

@@ -19,6 +19,7 @@ from cmix._fit.engines import Fitted, Groups, Weighed, engine_of, of_members
 from cmix._fit.steps import chunked, read
 from cmix._inference.members import Weights
 from cmix._mixture.mixture import Mixture
+from cmix._mixture.slices import Slices
 from cmix._optional import require
 from cmix._stored import Fields, Reduced, portable
 from cmix._typing import Array
@@ -63,6 +64,8 @@ def group_fields(family: Family, groups: Groups) -> list[Fields]:
 
 
 def _findings(family: Family, inference: Weighed) -> Fields:
+    if isinstance(inference, Slices):
+        return {"compiled": inference.stored()}
     mixture = of_members(inference)
     if mixture is None:
         return {"found": cast(Fitted, inference).stored()}
@@ -90,6 +93,8 @@ def restored_group(family: Family, group: Fields, summary: Summary) -> tuple[sli
     slices, method, tol = slice(*group["slices"]), group["method"], group["tol"]
     if engine := engine_of(family):
         return slices, engine.restored(family, summary, method, tol, group["found"])
+    if "compiled" in group:
+        return slices, Slices.restored(family, summary, tol, group["compiled"])
     weights = Weights(
         members=group["members"],
         weights=group["weights"],

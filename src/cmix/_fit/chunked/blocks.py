@@ -17,6 +17,7 @@ from cmix._fit.engines import of_members
 from cmix._mixture.interface import Inference, Query
 from cmix._mixture.mixture import Mixture
 from cmix._mixture.rule import Rule
+from cmix._mixture.slices import Slices
 from cmix._typing import Array
 
 Rules = list[tuple[slice, Rule]]
@@ -81,7 +82,7 @@ class _Portable(Mixture):
 
 def _members_ahead(inference: Inference, need: Need) -> Members | None:
     """The members for every chunk; None if the fitted rows are too few to stand for the chunks'."""
-    if (mixture := of_members(inference)) is None:
+    if (mixture := of_members(inference)) is None or isinstance(mixture, Slices):
         return None
     if mixture.exact:
         return Members.of(mixture.family, mixture.posterior)
@@ -119,5 +120,7 @@ class Rulebook:
             members = self.members[group]
             if members is not None and isinstance(rule.inference, Mixture):
                 rule.inference = _Portable(rule.inference, members.take(sequences))
+            elif isinstance(rule.inference, Slices):
+                rule.inference = rule.inference.take(sequences)
             taken.append((slice(first, end), rule))
         return taken
