@@ -167,6 +167,8 @@ cdef void add_centred(Components* out, Scales scales, bint on_null, double mass)
     cdef Py_ssize_t first = out.size
     while width < ratio * widest:
         share = pow(min(width / scales.bulk, 1.0), tilt) * rarity(width, scales)
+        if width > scales.bulk:  # or these would swell the source's variance
+            share *= max((scales.bulk / width)**2, 0.05)
         if on_null:  # keep imitators of the null rare
             share *= -expm1(-(width / scales.fine)**2)
         # The last fades in, so that the masses are continuous in the readings.
