@@ -8,6 +8,7 @@ def evaluate(
     y: Array,
     se: Array,
     noise: float,
+    tails: Array,
     fitted: Array,
     x: Array,
 ) -> Array: ...

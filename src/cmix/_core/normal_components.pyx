@@ -13,6 +13,7 @@ from cmix._core.component_rows cimport (
 from cmix._core.normal_cdf cimport cdf_of
 from cmix._core.parallel cimport run, team_size
 from cmix._core.responsibilities cimport LANES, aligned, dot, responsibilities
+from cmix._core.student_rows cimport MOST_NODES, Terms, fill_terms, spread_terms
 from cmix._core.vector_math cimport vector_exp
 
 import numpy as np
@@ -24,15 +25,16 @@ cdef extern from *:
 
 cdef enum:
     VECTORS = 9
+    STUDENT_VECTORS = VECTORS + 10 * MOST_NODES
 
 cdef struct Job:
-    Table y, se, x, fitted
+    Table y, se, tails, x, fitted
     const double* centres
     const double* widths
     const double* totals
     double* out
     double* scratch
-    Py_ssize_t rows, size, strips
+    Py_ssize_t rows, size, strips, room
     double noise
     Statistic statistic
 
@@ -187,21 +189,55 @@ cdef inline double exact_statistic(
     return statistic == LFSR and y == x
 
 
+cdef inline double student_statistic(
+    Row* row, Terms* terms, Statistic statistic, double x
+) noexcept nogil:
+    """Once `row` has its responsibilities, from its normal laws at each variance of the noise."""
+    if statistic == NULL_PROBABILITY:
+        return row.atom
+    cdef Py_ssize_t k, room = terms.nodes * row.size
+    cdef Row laws = row[0]
+    laws.centres = terms.precisions + MOST_NODES * row.size
+    laws.variances, laws.precisions = laws.centres + room, laws.centres + 2 * room
+    laws.weights, laws.means = laws.centres + 3 * room, laws.centres + 4 * room
+    laws.first, laws.second = laws.centres + 5 * room, laws.centres + 6 * room
+    laws.third = laws.centres + 7 * room
+    for k in range(row.size):
+        row.first[k] = row.weights[k] / row.likelihood[k]
+    room = spread_terms(
+        terms, row.y, row.centres, row.variances, row.size, row.first,
+        1e-6 * min(x, 1 - x) if statistic == QUANTILE else 0,
+        laws.weights, laws.centres, laws.variances,
+    )
+    laws.size = (room + LANES - 1) // LANES * LANES
+    for k in range(room, laws.size):
+        laws.weights[k] = laws.centres[k] = laws.variances[k] = 0
+    # With these, the formulas take each component for X's law itself.
+    laws.y, laws.se = 0, 1
+    for k in range(laws.size):
+        laws.precisions[k] = 1
+    return statistic_of(&laws, statistic, x)
+
+
 cdef void rows_task "rows_task"(void* data, Py_ssize_t index, int thread) noexcept nogil:
     cdef Job job = (<Job*>data)[0]
     cdef Py_ssize_t u = index // job.strips, first = index % job.strips * STRIP, size = job.size
     cdef Py_ssize_t t, k
     cdef const double* centres = job.centres + u * size
     cdef const double* widths = job.widths + u * size
-    cdef double y, se, x
+    cdef double y, se, x, tails
+    cdef bint student
+    cdef Terms terms
     cdef double* out
     cdef Row row
     row.size, row.origin, row.unit = size, centres[0], widths[1]
-    row.centres = aligned(job.scratch + thread * (VECTORS * size + LANES))
+    row.centres = aligned(job.scratch + thread * job.room)
     row.variances, row.precisions = row.centres + size, row.centres + 2 * size
     row.likelihood, row.weights = row.centres + 3 * size, row.centres + 4 * size
     row.means, row.first = row.centres + 5 * size, row.centres + 6 * size
     row.second, row.third = row.centres + 7 * size, row.centres + 8 * size
+    terms.likelihood = row.centres + VECTORS * size
+    terms.precisions = terms.likelihood + MOST_NODES * size
     for k in range(size):
         row.centres[k] = (centres[k] - row.origin) / row.unit
         row.variances[k] = (widths[k] / row.unit) * (widths[k] / row.unit)
@@ -211,21 +247,35 @@ cdef void rows_task "rows_task"(void* data, Py_ssize_t index, int thread) noexce
         if not se < INFINITY:
             row.y, row.se = 0, 1e140
         out = job.out + u * job.rows + t
+        tails = number(job.tails, u, t)
+        student = tails < 1e7 and 1e-50 <= row.se < 1e100 and fabs(row.y) <= 1e100
         if job.statistic == LIKELIHOODS:
-            fill_likelihood(&row, job.out + (u * job.rows + t) * size)
+            out = job.out + (u * job.rows + t) * size
+            if student:
+                fill_terms(&terms, row.y, row.se, tails, row.centres, row.variances, size, out)
+            else:
+                fill_likelihood(&row, out)
         elif x != x:
             out[0] = NAN
         elif row.se < 1e-50 or fabs(row.y) > 1e100:
             out[0] = exact_statistic(y, widths[0] == 0 and row.y == 0, job.statistic, x)
             out[0] = se if job.statistic == STD else out[0]
         else:
-            fill_likelihood(&row, row.likelihood)
+            if student:
+                fill_terms(
+                    &terms, row.y, row.se, tails, row.centres, row.variances, size, row.likelihood
+                )
+            else:
+                fill_likelihood(&row, row.likelihood)
             responsibilities(
                 row.likelihood, job.totals + u * size, size, entry(job.fitted, u, t)[0],
                 row.weights, row.first,
             )
             row.atom = min(row.weights[0], 1.0) if widths[0] == 0 else 0
-            out[0] = statistic_of(&row, job.statistic, x)
+            if student:
+                out[0] = student_statistic(&row, &terms, job.statistic, x)
+            else:
+                out[0] = statistic_of(&row, job.statistic, x)
 
 
 def evaluate(
@@ -236,24 +286,30 @@ def evaluate(
     const double[:, :] y,
     const double[:, :] se,
     double noise,
+    const double[:, :] tails,
     const uint8_t[:, :] fitted,
     const double[:, :] x,
 ):
     """A statistic of each row, (U, R), at x or at the level x; or the likelihoods, (U, R, K).
 
-    y, se, `fitted` and x broadcast to (U, R).
+    The noise has Student's law where `tails` is finite. y, se, tails, `fitted` and x broadcast to
+    (U, R).
     """
     cdef Job job
     cdef Py_ssize_t sets = centres.shape[0]
     job.rows, job.size = max(y.shape[1], se.shape[1], x.shape[1]), centres.shape[1]
+    job.tails = table_of(tails)
+    cdef bint student = tails.size > 1 or tails[0, 0] < INFINITY
+    job.room = (STUDENT_VECTORS if student else VECTORS) * job.size + LANES
     out = np.empty([sets, job.rows] + [job.size] * (statistic == LIKELIHOODS))
     job.y, job.se, job.x, job.fitted = table_of(y), table_of(se), table_of(x), table_of(fitted)
     job.centres, job.widths, job.totals = &centres[0, 0], &widths[0, 0], &totals[0, 0]
     job.noise, job.statistic = noise, <Statistic>statistic
     job.strips = (job.rows + STRIP - 1) // STRIP
     cdef double cost = (12.0 if statistic == QUANTILE else 4.0) * sets * job.rows * job.size
+    cost *= 10 if student else 1
     cdef int team = team_size(cost)
-    cdef double[::1] scratch = np.empty(team * (VECTORS * job.size + LANES)), flat = out.ravel()
+    cdef double[::1] scratch = np.empty(team * job.room), flat = out.ravel()
     job.scratch, job.out = &scratch[0], &flat[0]
     run(rows_task_vectorised, &job, sets * job.strips, cost, team)
     return out

@@ -22,6 +22,7 @@ from cmix.sources.flexible import Flexible
 
 _BLOCK = 2**15  # terms at a time; larger temporaries fault in fresh pages
 _SHARP = 1e100  # the shape of a component that stands for the null
+_NORMAL = np.full((1, 1), math.inf)  # tails
 _NOWHERE, _NEW = np.zeros((1, 1)), np.zeros((1, 1), np.uint8)
 
 
@@ -52,6 +53,7 @@ class Model:
     Attributes:
         atoms: How many components are a null: 0 or 1.
         kind: The channel's class, if it is one of cmix's with just its usual two columns.
+        estimated: The channel, if it is normal noise with `df`.
         compiled: What kernels find for that channel; the rest follows from `pair`.
     """
 
@@ -76,7 +78,8 @@ class Model:
         self.channel, self.link, self.null = channel, link_of(channel), source.null
         self.unimodal, self.kind = source.unimodal, _built_in(channel)
         self.compiled = range(0)
-        if self.kind is channels.Normal:
+        self.estimated = channel if type(channel) is channels.Normal and channel.noise_law else None
+        if self.kind is channels.Normal or self.estimated:
             self.compiled = range(len(Compiled))
         elif self.kind in (channels.Poisson, channels.Binomial) and not any(channel.known.values()):
             self.compiled = range(Compiled.CDF)
@@ -170,10 +173,16 @@ class Components(NamedTuple):
         y, null = rows["y"], model.null
         if not (y.size and x.size):
             return np.empty((len(centres), 0))
+        if model.estimated:
+            known = SimpleNamespace(**model.estimated.known)
+            errors = model.estimated.errors(known, SimpleNamespace(**rows))
+            return normal_components.evaluate(
+                wanted, centres, widths, totals, y, errors[0], 1, errors[1], fitted, x
+            )
         if model.kind is channels.Normal:
             noise = model.channel.known["noise"]
             return normal_components.evaluate(
-                wanted, centres, widths, totals, y, rows["se"], noise, fitted, x
+                wanted, centres, widths, totals, y, rows["se"], noise, _NORMAL, fitted, x
             )
         theta, binomial = model.link.members(centres, widths), model.kind is channels.Binomial
         first, second = shapes(theta) if binomial else (theta.shape, theta.mean)

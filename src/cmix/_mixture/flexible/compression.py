@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable
+from functools import partial, reduce
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +13,7 @@ from cmix._core import cell_points
 from cmix._data.summaries import Summary, pick, scattered
 from cmix._lazy import once
 from cmix._mixture.flexible.components import Model, Scales
+from cmix._mixture.flexible.noise import by_degrees
 from cmix._typing import Array
 
 TOL = 1e-3
@@ -67,6 +70,10 @@ class Sequences:
         They follow a rougher set that does so too, whose number comes second.
         """
         model, plane, scales = self.model, self._plane, self.scales
+        if plane is None and model.estimated and model.estimated.has_one_law:
+            planes = ((_plane(model, part), part.counts[0]) for part in by_degrees(self.summary))
+            parts = (p.summary(_points(model, p, counts, scales, tol)) for p, counts in planes if p)
+            return reduce(Summary.merged, parts), 0
         if plane is None:
             return _distinct(self.summary), 0
         points = self._points
@@ -109,6 +116,9 @@ def _plane(model: Model, summary: Summary) -> Plane | None:
     y, kind = summary.column("y"), model.kind
     if summary.rows.keys() != model.channel.columns.keys():
         return None
+    if (channel := model.estimated) and channel.has_one_law and summary.rows["df"].size == 1:
+        se = np.broadcast_to(channel.typical_se(SimpleNamespace(**summary.rows)), (1, y.size))
+        return Plane(y, se[0], partial(channel.rows_of_width, summary.rows["df"].item()))
     if kind in (channels.Normal, channels.StudentT):
         return Plane(y, summary.column("se"), lambda u, w: {"y": u, "se": w})
     if kind in (channels.Poisson, channels.NegativeBinomial):

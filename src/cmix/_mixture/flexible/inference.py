@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -12,12 +13,15 @@ from cmix._data.summaries import Summary, pick, scattered
 from cmix._decision.averaging import Need
 from cmix._errors import ConvergenceError
 from cmix._lazy import once
+from cmix._mixture.first_stage import learn_noise
 from cmix._mixture.flexible.components import Components, Model
 from cmix._mixture.flexible.compression import TOL, Sequences
 from cmix._mixture.flexible.gap import likelihood_gap
 from cmix._mixture.flexible.laws import FlexibleLaws
 from cmix._mixture.flexible.membership import Membership
+from cmix._mixture.flexible.noise import coarsened
 from cmix._mixture.interface import Query
+from cmix._mixture.mixture import Mixture
 from cmix._mixture.pseudo_observations import coordinates_near
 from cmix._plan import Plan, thresholds
 from cmix._typing import Array, Generator, Named, Rows
@@ -91,6 +95,10 @@ class FlexibleInference:
         if self.refine(query).fitted.size > 1:  # fitted rows and new ones follow two formulas
             return None
         model, centre = self.components.model, self.components.centres[0, 0].item()
+        if model.estimated:
+            y = query.rows["y"][0]
+            known = SimpleNamespace(**model.estimated.known)
+            return model.estimated.coordinates_about(known, centre, y[scattered(y.size, 256)])
         if model.kind not in (channels.Normal, channels.StudentT):
             return self._of_ratios(query) or self._of_pair(query)
         noise = float(model.channel.known["noise"])
@@ -172,7 +180,9 @@ class FlexibleInference:
     def stored(self) -> dict[str, Array | bool]:
         """What `restored` needs."""
         _, centres, widths = self.components
-        return {"centres": centres, "widths": widths, "totals": self.totals, "binned": self.binned}
+        law = {name: getattr(self.family, name) for name in self.family.noise_law}
+        own = {"centres": centres, "widths": widths, "totals": self.totals, "binned": self.binned}
+        return own | law
 
 
 def _gap(fit: FlexibleInference) -> float:
@@ -184,6 +194,8 @@ def restored(
 ) -> FlexibleInference:
     """The inference whose `stored()` gave these fields."""
     centres, widths, totals = (np.array(fields[n], float) for n in ("centres", "widths", "totals"))
+    if family.noise_law:
+        family = family._with({name: fields[name] for name in family.noise_law})
     components = Components(Model(family), centres, widths)
     return FlexibleInference(
         family, summary, method, tol, components, totals, bool(fields["binned"])
@@ -194,6 +206,11 @@ def inferences(
     family: Family, summary: Summary, method: str, tol: float | None, start: int = 0
 ) -> Iterator[tuple[slice, FlexibleInference]]:
     """Step 2 on consecutive groups of sequences: short ones together, and long ones alone."""
+    if family.noise_law and summary.batch != 1:  # each slice has its own first stage
+        for b in range(summary.batch):
+            yield from inferences(family, summary.take(slice(b, b + 1)), method, tol, start + b)
+        return
+    family = learn_noise(family, summary, method, Mixture, averaged=True)
     model, length = Model(family), summary.counts.shape[1]
     limit = thresholds().compressed
     step = 1 if length > min(limit, _HELD) else max(_HELD // max(length, 1), 1)
@@ -202,6 +219,8 @@ def inferences(
         rows = part
         if not part.counts.shape[1]:
             rows = Summary({name: np.ones((1, 1)) for name in part.rows}, np.zeros((part.batch, 1)))
+        elif length > limit and getattr(model.channel, "has_counts", False):
+            rows = coarsened(part, tol or TOL)
         sequences = Sequences(model, rows)
         components, masses = model.components(sequences.scales)
         rough = 0
