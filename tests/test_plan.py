@@ -111,8 +111,10 @@ def test_one_array_of_counts(size):
 @pytest.mark.parametrize(
     ("case", "size", "start"),
     [
-        ("one se", 512, "quadrature;"),
-        ("one se", 513, "quadrature on sufficient statistics;"),
+        ("one se", 4096, "compiled quadrature;"),
+        ("one se", 4097, "quadrature on sufficient statistics;"),
+        ("shares", 512, "compiled quadrature;"),
+        ("shares", 513, "quadrature"),
         ("sparse", 4096, "quadrature;"),
         ("sparse", 4097, "quadrature on binned rows;"),
         ("sparse, one se", 513, "quadrature on binned rows;"),

@@ -48,21 +48,18 @@ def jobs():
     means = partial(cmix.denoise, y, normal, axis=1, se=se)
     yield Job("5,000 groups of 10 normal means", means, unit, within(2), close(1e-2))
 
-    part = 50
-    some = slice(GROUPS // part)
-    call = partial(with_intervals, y[some], normal, 1, se=se[some])
+    call = partial(with_intervals, y, normal, 1, se=se)
     name = "the same, with intervals"
-    yield Job(name, call, unit, within(20), cover, x[some].copy, part=part)
+    yield Job(name, call, unit, within(20), cover, x.copy)
 
     rates = rng.beta(10, 190, (GROUPS, 4))
     trials = rng.integers(200, 2000, rates.shape)
     clicks = rng.binomial(trials, rates)
-    call = partial(with_intervals, clicks[some], cmix.BetaBinomial(), 1, trials=trials[some])
+    call = partial(with_intervals, clicks, cmix.BetaBinomial(), 1, trials=trials)
     name = "5,000 beta-binomial tests of 4 arms, with intervals"
-    yield Job(name, call, unit, within(100), cover, rates[some].copy, part=part)
+    yield Job(name, call, unit, within(100), cover, rates.copy)
 
-    part = 10
-    level, depth = rng.lognormal(0, 1, (2000 // part, 1)), rng.lognormal(0, 0.5, 3000)
+    level, depth = rng.lognormal(0, 1, (2000, 1)), rng.lognormal(0, 0.5, 3000)
     counts = rng.poisson(depth * rng.gamma(2, level / 2, (level.size, depth.size)))
     yield Job(
         "2,000 genes × 3,000 cells, gamma-Poisson with exposures",
@@ -71,18 +68,16 @@ def jobs():
         within(40),
         lambda ours, oracle: close(0.06)(ours / level, oracle / level),
         lambda: (counts + 2) / (depth + 2 / level),
-        part=part,
     )
 
-    part, truth = 5, normal.given(mean=0, scale=1)
+    truth = normal.given(mean=0, scale=1)
     yield Job(
         "regret of normal means, 5,000 runs of T = 20",
-        partial(cmix.regret.simulate, normal, truth, 20, runs=5000 // part, rng=0, progress=False),
+        partial(cmix.regret.simulate, normal, truth, 20, runs=GROUPS, rng=0, progress=False),
         unit,
         within(5),
         same_regret,
         partial(regrets_of_peer, rng, 20),
-        part=part,
     )
 
     schools = cmix.datasets.eight_schools()

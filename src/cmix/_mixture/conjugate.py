@@ -139,7 +139,8 @@ class _GammaPoisson(Conjugate):
         return 2**16 if question == Question.MEAN else super().most_asked(question)
 
     def columns(self, rows: Named, last: Array) -> Columns:
-        return rows["y"], rows["exposure"], np.log(rows["exposure"]), last
+        exposure = _shared(rows["exposure"])
+        return rows["y"], exposure, np.log(exposure), last
 
     def priors(self, summary: Summary) -> Array:
         priors = np.ones((summary.batch, 3))
@@ -185,8 +186,13 @@ class _BetaBinomial(Conjugate):
         count_slices.solve(task, gamma=False)
 
 
+def _shared(column: Array) -> Array:
+    """One slice's entries, if all slices share them."""
+    return column if column.strides[0] else column[:1]
+
+
 def _total(summary: Summary, name: str) -> Array:
-    column, counts = summary.rows[name], summary.counts
+    column, counts = _shared(summary.rows[name]), summary.counts
     if counts.strides[1] == 0:  # then slices that share a column share its sum
         return column.sum(axis=1) * (summary.size[:, 0] / column.shape[1])
     return np.einsum("br,br->b", np.broadcast_to(column, counts.shape), counts)

@@ -57,9 +57,10 @@ class Slices(Mixture):
         self._general: dict[int, Mixture] = {}
 
     @classmethod
-    def weighed(cls, model: Conjugate, summary: Summary, tol: float | None) -> "Slices":
+    def weighed(
+        cls, model: Conjugate, summary: Summary, tol: float | None, priors: Array
+    ) -> "Slices":
         """Those whose `errors` exceed `accuracy` have not been fitted."""
-        priors = model.priors(summary)
         group = cls(model, summary, tol, priors, _NOTHING, _NOTHING)
         nothing = (_NOTHING,) * 4
         group.found, group.errors = group.solve(Question.EVIDENCE, Subject.CLEAN, nothing, 3)
@@ -266,19 +267,33 @@ def weighed_groups(
     family: Family, summary: Summary, method: str, tol: float | None, start: int = 0
 ) -> Iterator[tuple[slice, Mixture]]:
     """Step 2 on consecutive groups of sequences: by a kernel where one serves, else `mixtures`."""
-    compiled = method == "mixture" and (tol or QUADRATURE_TOL) >= _LEAST_TOL
-    model = conjugate_of(family) if compiled else None
-    length = summary.counts.shape[1] if model else 0
-    if model is None or not 0 < length <= model.most_fitted(thresholds().compiled, summary.batch):
+    if (model := _model(family, summary, method, tol)) is None:
         yield from mixtures(family, summary, method, tol, start)
         return
-    step = min(_GROUP_ROWS // length, _GROUP_SLICES)
+    step = min(_GROUP_ROWS // summary.counts.shape[1], _GROUP_SLICES)
     for first in range(0, summary.batch, step):
         part = summary
         if summary.batch > step:
             some = slice(first, first + step)
             part = Summary(pick(summary.rows, some), summary.counts[some])
-        yield from _runs(Slices.weighed(model, part, tol), start + first)
+        yield from _runs(Slices.weighed(model, part, tol, model.priors(part)), start + first)
+
+
+def anchored_on(anchor: Summary, family: Family, summary: Summary, tol: float) -> Mixture:
+    """One sequence's mixture under the default priors of another."""
+    if model := _model(family, summary, "mixture", tol):
+        group = Slices.weighed(model, summary, tol, model.priors(anchor))
+        if group.errors[0] <= tol:
+            return group
+    return Mixture(family.resolved(anchor), summary, "mixture", tol)
+
+
+def _model(family: Family, summary: Summary, method: str, tol: float | None) -> Conjugate | None:
+    compiled = method == "mixture" and (tol or QUADRATURE_TOL) >= _LEAST_TOL
+    if not (model := compiled and conjugate_of(family)):
+        return None
+    most = model.most_fitted(thresholds().compiled, summary.batch)
+    return model if 0 < summary.counts.shape[1] <= most else None
 
 
 def _runs(group: Slices, start: int) -> Iterator[tuple[slice, Mixture]]:

@@ -1,0 +1,149 @@
+"""Whole fits of slices by the conjugate pairs' kernels."""
+
+import pickle
+import tracemalloc
+
+import numpy as np
+import pytest
+import slice_sweep
+from scipy import special, stats
+from slice_sweep import GENERAL, TOL
+
+import cmix
+from cmix._data.summaries import Summary
+from cmix._mixture import slices
+from cmix._plan import planning
+
+pytestmark = pytest.mark.filterwarnings("ignore::cmix.MisfitWarning")
+PAIRS = [slice_sweep.normal, slice_sweep.gamma, slice_sweep.beta]
+
+
+def ordinary(pair, shape):
+    rng = np.random.default_rng(0)
+    if pair is slice_sweep.normal:
+        se = rng.uniform(0.5, 2, shape)
+        return cmix.NormalMeans(noise=1), rng.normal(rng.normal(size=shape), se), {"se": se}
+    if pair is slice_sweep.gamma:
+        exposure = np.broadcast_to(rng.lognormal(0, 0.5, shape[1]), shape)
+        y = rng.poisson(exposure * rng.gamma(2, 2, shape))
+        return cmix.GammaPoisson(), y, {"exposure": exposure}
+    trials = rng.integers(20, 2000, shape)
+    return cmix.BetaBinomial(), rng.binomial(trials, rng.beta(10, 90, shape)), {"trials": trials}
+
+
+def results(fit, y, data):
+    law = fit.posterior(y, **data)
+    ends = [end for name in fit.family.free for end in fit.parameter(name).interval()]
+    return [law.mean(), law.std(), law.cdf(0.1), *law.interval(), fit.log_evidence, *ends]
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(12), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(12, 55))]
+)
+def test_awkward_slices_agree_with_the_general_integrator(seed):
+    errors = slice_sweep.errors(seed)
+    assert max(errors.values()) <= 1, errors
+
+
+def test_two_distant_modes_against_a_dense_grid():
+    y, se = np.array([0, 1e-3, -1e-3, 7, -10.0]), np.array([1e-3, 1e-3, 1e-3, 2.2, 2.2])
+    fit = cmix.fit(y, cmix.NormalMeans(noise=1), se=se)
+    scale = np.exp(np.linspace(-22, 12, 700))[:, None, None]
+    z = np.linspace(-10, 10, 201)[:, None]
+    precisions = 1 / (se**2 + scale**2)
+    sd = precisions.sum(axis=2, keepdims=True) ** -0.5
+    mean = (precisions * y).sum(axis=2, keepdims=True) * sd**2 + sd * z
+    logs = stats.norm.logpdf(y, mean, precisions**-0.5).sum(axis=2, keepdims=True)
+    logs += fit.family.mean.logpdf(mean) + fit.family.scale.logpdf(scale) + np.log(sd * scale)
+    weights = special.softmax(logs)
+    assert 0.001 < weights[scale[:, 0, 0] < 0.01].sum() < 0.999 and "compiled" in fit.plan
+    means = (weights * (mean + scale**2 * precisions * (y - mean))).sum(axis=(0, 1))
+    law = fit.posterior(y, se=se)
+    assert (abs(law.mean() - means) <= TOL * law.std()).all()
+    evidence = special.logsumexp(logs) + np.log(34 / 699 * 0.1)
+    assert fit.log_evidence == pytest.approx(evidence, abs=TOL)
+
+
+@pytest.mark.parametrize("pair", PAIRS)
+def test_the_priors_are_the_familys_defaults(pair):
+    for seed in range(150):
+        rng = np.random.default_rng(seed)
+        family, y, data = pair(rng, rng.choice([1, 2, 3, 6, 50]))
+        rows = {name: np.array([column], float) for name, column in {"y": y, **data}.items()}
+        if "se" in rows and y.size > 2 and seed % 5 == 0:
+            rows["se"][0, 1] = np.inf
+        summary = Summary(rows, rng.integers(1, 2 + seed % 3, (1, y.size)).astype(float))
+        with np.errstate(all="ignore"):
+            ((_, group),) = slices.weighed_groups(family, summary, "mixture", None)
+            wanted = family.resolved(summary).priors
+        assert isinstance(group, slices.Slices)
+        for name, prior in group.family.priors.items():
+            assert type(prior) is type(wanted[name])
+            assert prior.arguments == pytest.approx(wanted[name].arguments, rel=1e-10, abs=0)
+
+
+@pytest.mark.parametrize("pair", PAIRS)
+def test_nothing_is_done_in_python_for_each_slice(pair, monkeypatch):
+    family, y, data = ordinary(pair, (200, 6))
+    y = np.where(np.arange(6) < 3 + np.arange(200)[:, None] % 4, y, np.nan)
+    monkeypatch.setattr(slices.Slices, "_family_of", None)
+    fit = cmix.fit(y, family, axis=1, **data)
+    found = results(fit, y, data)
+    assert len(fit._mixtures) == 1 and (fit.quadrature_error <= TOL).all()
+    assert all((np.isnan(each) == np.isnan(y)).all() for each in found[:5])
+
+
+@pytest.mark.parametrize("pair", PAIRS)
+def test_the_same_bits_on_any_threads_alone_and_after_storage(pair):
+    family, y, data = ordinary(pair, (60, 5))
+    with cmix.threads(1):
+        fit = cmix.fit(y, family, axis=1, **data)
+        wanted = results(fit, y, data)
+    with cmix.threads(3):
+        again = results(cmix.fit(y, family, axis=1, **data), y, data)
+    stored = results(pickle.loads(pickle.dumps(fit)), y, data)
+    alone = results(fit[41], y[41], {name: column[41] for name, column in data.items()})
+    for whole, threaded, restored, one in zip(wanted, again, stored, alone, strict=True):
+        np.testing.assert_array_equal([threaded, restored], [whole, whole])
+        np.testing.assert_allclose(one, whole[41], rtol=1e-13)
+
+
+def test_what_the_kernel_cannot_do_goes_to_the_general_integrator():
+    family, y, data = ordinary(slice_sweep.normal, (7, 5))
+    se = data["se"]
+    se[1, 0], y[2], y[5], se[5] = 0, np.nan, 1e200 * y[5], 1e200 * se[5]
+    fit = cmix.fit(y, family, axis=1, se=se)
+    assert [part.start for part, _ in fit._mixtures] == [0, 1, 2, 3, 5, 6]
+    with planning(GENERAL):
+        exact = cmix.fit(y, family, axis=1, se=se)
+    se[4, 2] = 0  # a new row that fails in a slice that did not
+    sds = np.nan_to_num(exact.posterior(y, se=se).std())
+    for loss in ("squared", cmix.Pinball(0.2)):
+        gaps = np.nan_to_num(fit.denoise(y, loss, se=se) - exact.denoise(y, loss, se=se))
+        assert (abs(gaps) <= 5 * TOL * sds + 1e-15).all()
+    assert fit.weights.sum(axis=1) == pytest.approx(1)
+    assert fit.predictive(y, se=1)[3] == pytest.approx(exact.predictive(y, se=1)[3], rel=TOL)
+
+
+@pytest.mark.parametrize("spread", [0, 0.5, 2])
+def test_many_exposures_are_interpolated(spread):
+    rng = np.random.default_rng(1)
+    exposure = rng.lognormal(0, spread, 900) * (np.arange(900) != 7)
+    y = rng.poisson(exposure * rng.gamma(2, [[0.01], [1], [300]], (3, 900)))
+    fit = cmix.fit(y, cmix.GammaPoisson(), axis=1, exposure=exposure)
+    with planning(GENERAL):
+        exact = cmix.fit(y, cmix.GammaPoisson(), axis=1, exposure=exposure, tol=1e-6)
+    law = exact.posterior(y, exposure=exposure)
+    assert (abs(fit.denoise(y, exposure=exposure) - law.mean()) <= TOL * law.std()).all()
+    assert fit.log_evidence == pytest.approx(exact.log_evidence, abs=TOL)
+    assert not fit._mixtures[0][1]._general
+
+
+def test_a_kept_fit_is_small():
+    family, y, data = ordinary(slice_sweep.normal, (3000, 4))
+    cmix.fit(y, family, axis=1, **data)
+    tracemalloc.start()
+    fit = cmix.fit(y, family, axis=1, **data)
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert max(held, len(pickle.dumps(fit))) < 200 * len(y)
