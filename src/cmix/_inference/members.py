@@ -20,7 +20,8 @@ class Likelihood(Protocol):
     """A batch of B sequences, as step 2 sees them. `members` holds K values per parameter.
 
     It may also have `landmarks`, which maps each location parameter to values at which narrow modes
-    may stand; and `located`, which says that `modes` lists all, so that no search is needed.
+    may stand; and `located`, which says that `modes` lists all, so that no search is needed; and
+    `unruly`, the parameters whose own moments a lattice need not settle, as the probes hold them.
     """
 
     batch: int

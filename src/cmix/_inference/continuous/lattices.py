@@ -37,7 +37,8 @@ def integrate_lattices(target: Target, modes: Modes, tol: float) -> QuadratureRu
     axes, (stretched, bumps) = len(modes.points), stretch_spikes(target, modes)
     levels = range(_FIRST_LEVEL[axes], MAX_MEMBERS.bit_length())
     proposal = Proposal(stretched, bumps, tol)
-    entrants = [_attempts(stretched, proposal, levels, tol, np.zeros(axes, bool))]
+    unruly = np.isin(list(target.transform.priors), getattr(target.likelihood, "unruly", ()))
+    entrants = [_attempts(stretched, proposal, levels, tol, unruly)]
     # No kind of rule is best for all shapes, so the one that has done most for its size goes on.
     queue, least = [(0.0, 0, 0)], math.inf
     if axes == 2 and (len(modes.cells) == 1 or stretched is target):
