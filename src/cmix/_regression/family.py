@@ -19,6 +19,7 @@ from cmix._regression.design import Term
 from cmix._regression.links import IDENTITY, LOG, Link, link_of
 from cmix._typing import Array, Generator, Named, Real, Rows, Shape, Theta
 from cmix.channels import Channel
+from cmix.channels._noise_law import WithNoiseLaw
 from cmix.domains import NON_NEGATIVE, REALS, Column
 from cmix.families.base import Family
 from cmix.families.compound import Compound
@@ -33,7 +34,7 @@ _WIDEST = 10.0  # a group_scale that spreads rates or odds over seventeen decade
 _NO_SPREAD = 1e9  # a beta law's concentration
 
 
-class Regression(Family):
+class Regression(WithNoiseLaw, Family):
     """A compound `family`, with its centre shifted on the scale of its `link`.
 
     Args:
@@ -52,7 +53,8 @@ class Regression(Family):
         self._compound, self.terms, self.grouped = family, tuple(terms), group_scale is not None
         self.coefficients = design.coefficient_names(terms)
         self.keys = [f"covariates[{name!r}]" for name in self.coefficients]
-        self.replicates, self.link = family.replicates, _link(family)
+        self.replicates, self.noise_law = family.replicates, family.noise_law
+        self.link = _link(family)
         self.added = ["offset"] * offset + self.keys + ["group"] * self.grouped
         self.columns = {**family.columns, **dict.fromkeys(self.added, Column(REALS))}
         self.parameters, values = dict(family.parameters), dict(family._values)
@@ -123,6 +125,12 @@ class Regression(Family):
             family = self._with({"concentration": _NO_SPREAD})
         kept = {self.centre: UNKNOWN} if self.centre in self.unknown else {}
         return Family.resolved(family, summary)._with(kept)
+
+    def complete(self, members: Mapping[str, Real]) -> Theta:
+        return self.compound.complete(members)
+
+    def named(self, members: Mapping[str, Array]) -> dict[str, Array]:
+        return self.compound.named(members)
 
     def modes(self, summary: Summary) -> Sequence[Mapping[str, float]]:
         return self.compound.modes(self._unshifted(summary))

@@ -132,7 +132,7 @@ def explore(
     It grows from the centre until its edge is negligible, and halves any step that is too long.
     """
     narrow = (widths < _NARROW).all()
-    step = (1.3 if narrow else 0.7) * (math.log(1e-4) / math.log(min(tol, 0.03))) ** 0.6
+    step = (1.35 if narrow else 0.7) * (math.log(1e-4) / math.log(min(tol, 0.03))) ** 0.5
     grid = Grid(centre, step * widths, widths * (100 if narrow else _STRETCH))
     depth = -math.log(min(tol * 10, 0.05) if narrow else tol / 10 / max(centre.size, 1))
     moves = np.vstack([np.eye(centre.size, dtype=int), -np.eye(centre.size, dtype=int)])
@@ -171,7 +171,10 @@ def _errors(index: Array, masses: Array, narrow: bool) -> Array:
     The nodes show it up to π, and it is extrapolated from there: its log falls with the square of
     the frequency for a normal law, and at least linearly for any analytic one.
     """
+    if narrow:
+        shares = masses / masses.sum()
+        return 2 * np.exp(-2 * math.pi**2 * (shares @ (index - shares @ index) ** 2))
     waves = np.exp(1j * math.pi * np.array([0.4, 0.8])[:, None, None] * index.T)
     low, high = np.log(abs(waves @ masses).clip(1e-300) / masses.sum()).clip(max=-1e-9)
-    power = np.clip(np.log2(high / low) - (0 if narrow else 0.1), 1, 2)
+    power = np.clip(np.log2(high / low) - 0.1, 1, 2)
     return np.nan_to_num(2 * np.exp(high * 2.5**power))

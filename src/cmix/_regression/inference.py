@@ -19,6 +19,7 @@ from cmix._regression.laws import Laws
 from cmix._regression.links import IDENTITY
 from cmix._regression.model import Model, Sample, Scaling
 from cmix._regression.posterior import PARAMETER_TOL, Members, Weighed, weigh
+from cmix._regression.tabulated import accelerated
 from cmix._stored import Fields
 from cmix._typing import Array, Generator, Named
 
@@ -54,7 +55,8 @@ class Fitted:
         self._defaults = {name: self.family._values[name] for name in family.unknown}
         self.sample = Sample.of(self.model, summary.rows, summary.counts[0])[0]
         if fields is None:
-            self.weighed = weigh(self.sample, self._guess(), self.accuracy, method == "plugin")
+            sample = accelerated(self.sample, self.accuracy)
+            self.weighed = weigh(sample, self._guess(), self.accuracy, method == "plugin")
         else:
             grids = [(Grid(**grid), index) for grid, index in fields["grids"]]
             self.weighed = Weighed(Members(**fields["members"]), **fields["rules"], grids=grids)
@@ -62,6 +64,7 @@ class Fitted:
     def stored(self) -> Fields:
         rules = self.weighed._asdict()
         return {
+            "noise": self.family.learnt,
             "priors": self._defaults,
             "scaling": self.model.scaling._asdict(),
             "members": rules.pop("members")._asdict(),

@@ -17,6 +17,7 @@ from cmix._typing import Array, Named
 _STENCIL = math.sqrt(3) * np.array([[-1.0], [0.0], [1.0]])
 _MOST_STEPS = 200
 _REACH = 2.0  # of one step, in the predictor's units
+_SMALL = 0.3  # a spread over which the third derivative gives the average of the first
 _FLAT = 1e-9  # the share of the priors' precision that a plug-in keeps
 
 
@@ -59,7 +60,7 @@ def approximate(
     uncertainty.
     """
     model, design, count = sample.model, sample.design, len(coefficients)
-    scale, unit = model.group_scale(members), model.scaling.unit
+    scale, unit, grouped = model.group_scale(members), model.scaling.unit, model.family.grouped
     precisions = model.precisions * (_FLAT if plugin else 1)
     levels = np.zeros((count, sample.starts.size)) + (0 if start is None else start.levels)
     spreads = np.full((1, 1), unit / 10) if start is None else start.spreads
@@ -67,21 +68,23 @@ def approximate(
     damping, level_damping = _Damping(), _Damping()
     for _ in range(_MOST_STEPS):
         predictor = sample.fixed(members, coefficients[:, None])
-        if model.family.grouped:
+        if grouped:
             predictor += sample.each(scale * levels)[:, None]
-        height, first, weights = _derivatives(sample, members, predictor, spreads)
+        height, first, weights = derivatives(sample, members, predictor, spreads)
         height -= ((coefficients**2) @ precisions + (levels**2).sum(axis=1)) / 2
 
         # The levels are eliminated, in a form in which huge weights do not cancel.
         total, pull = sample.totals(weights), sample.totals(first)
         stiffness = 1 + scale**2 * total
-        means = sample.totals(weights[:, None] * design) / np.fmax(total, 1e-300)[:, None]
+        means = np.zeros((count, len(design), 1))
+        if grouped:
+            means = sample.totals(weights[:, None] * design) / np.fmax(total, 1e-300)[:, None]
         slopes = -means * (scale * total / stiffness)[:, None]
         own = (scale * pull - levels) / stiffness
         step, gain, log_volume = 0 * coefficients, np.zeros(count), np.zeros(count)
         variances = sample.each(scale**2 / stiffness)
         if not frozen:
-            within = design - sample.each(means)
+            within = design - sample.each(means) if grouped else design[None]
             curvature = (within * weights[:, None]) @ within.mT + np.diag(precisions)
             curvature += (means * (total / stiffness)[:, None]) @ means.mT
             gradient = within @ first[..., None]
@@ -99,10 +102,12 @@ def approximate(
 
         moves = np.zeros(count)
         if not frozen:
-            within += sample.each(means / stiffness[:, None])  # the levels' response included
+            if grouped:  # the levels' response is included
+                within += sample.each(means / stiffness[:, None])
             moves = abs(step[:, None] @ within).max(axis=(1, 2)) / unit
             if not plugin:
-                variances = variances + np.square(root @ within).sum(axis=1)
+                loadings = root @ within
+                variances = variances + np.einsum("kpt,kpt->kt", loadings, loadings)
         least = 1e-4 / np.fmax(weights.mean(axis=1, keepdims=True), unit**-2.0)
         wanted = np.sqrt(np.clip(variances, least, np.fmax(unit**2, least)))
         # A step's error is about its size in standard deviations times its size in the predictor.
@@ -135,7 +140,7 @@ def marginal_likelihoods(sample: Sample, members: Named, centres: Array, sds: Ar
     unit, gaussian = sample.model.scaling.unit, sample.model.gaussian
     for _ in range(1 if gaussian else 30):
         steps = spreads[:, 0].clip(1e-4 * unit, unit)
-        _, first, weights = _derivatives(sample, members, centres + sds * level, steps)
+        _, first, weights = derivatives(sample, members, centres + sds * level, steps)
         widths = (1 + sds**2 * weights[:, None]) ** -0.5
         step, spreads = (sds * first[:, None] - level) * widths**2, sds * widths
         level += step if gaussian else step * damping(step) / np.fmax(abs(sds * step) / unit, 1)
@@ -147,7 +152,7 @@ def marginal_likelihoods(sample: Sample, members: Named, centres: Array, sds: Ar
     return widths * average(np.exp(logs), shares[None])
 
 
-def _derivatives(
+def derivatives(
     sample: Sample, members: Named, predictor: Array, spreads: Array
 ) -> tuple[Array, Array, Array]:
     """The total log-likelihood; and each row's slope, and its curvature if that is downwards."""
@@ -158,6 +163,15 @@ def _derivatives(
         weights = weights * (1.0 if sample.counts is None else sample.counts)
         weights = np.broadcast_to(weights, predictor.shape)[:, 0]
         return np.zeros(len(predictor)), weights * (rows.y - predictor[:, 0]), weights
+    if sample.model.negative_binomial and sample.rows and spreads.max() < _SMALL:
+        theta, rows = sample.model.arguments(members, sample.rows, predictor)
+        mean, counts = theta.mean * rows.exposure, 1.0 if sample.counts is None else sample.counts
+        share = mean / (theta.shape + mean)
+        pull = (theta.shape + rows.y) * share
+        weights = (pull * (1 - share))[:, 0]
+        first = (rows.y - pull)[:, 0] - weights * (0.5 - share[:, 0]) * spreads**2
+        height = sample.log_likelihood(members, predictor).sum(axis=(1, 2))
+        return height, first * counts, weights * counts
     terms = sample.log_likelihood(members, predictor + spreads[:, None] * _STENCIL)
     below, middle, above = terms.swapaxes(0, 1)
     first = (above - below) / (2 * math.sqrt(3) * spreads)

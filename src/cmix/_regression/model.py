@@ -11,6 +11,8 @@ from cmix._data.summaries import Summary
 from cmix._regression.family import Regression
 from cmix._regression.links import IDENTITY
 from cmix._typing import Array, Named, Rows, Theta
+from cmix.families.pairs import CONJUGATE
+from cmix.families.pairs.gamma_poisson import GammaPoisson
 from cmix.families.pairs.normal_normal import NormalNormal
 
 # The sd of a coefficient's prior, in units of the link, for a change of 2 sd in its column.
@@ -42,14 +44,18 @@ class Model:
 
     Attributes:
         precisions: Those of the coefficients' normal priors, whose means are 0.
+        conjugate: Whether the likelihood has a closed form.
         gaussian: Whether the log-likelihood is quadratic in the predictor.
+        negative_binomial: Whether it is that law's, whose derivatives are cheap.
     """
 
     def __init__(self, family: Regression, scaling: Scaling) -> None:
         self.family, self.scaling, self.link = family, scaling, family.link
         self.intercept = family.centre in family.unknown
         self.priors = {n: p for n, p in family.priors.items() if n not in family.unknown}
-        self.gaussian = type(family.compound._pair) is NormalNormal
+        pair = type(family.compound._pair)
+        self.conjugate, self.gaussian = pair in CONJUGATE.values(), pair is NormalNormal
+        self.negative_binomial = pair is GammaPoisson and family.known.get("background") == 0
         self.used = np.flatnonzero(np.isfinite(scaling.spans))
         width = (_REAL_WIDTH if self.link is IDENTITY else _RATIO_WIDTH) * scaling.unit
         self.precisions = np.full(self.intercept + self.used.size, width**-2.0)
@@ -94,8 +100,9 @@ class Model:
     def arguments(self, members: Named, rows: Named, predictor: Array) -> tuple[Theta, Rows]:
         """Those of the compound's formulas, for a predictor of shape (K, M, rows)."""
         theta = {name: values[:, None, None] for name, values in members.items()}
-        theta[self.family.centre] = self.link.inverse(predictor)
-        return SimpleNamespace(**self.family.known | theta), SimpleNamespace(**rows)
+        found = self.family.complete({})
+        vars(found).update(theta | {self.family.centre: self.link.inverse(predictor)})
+        return found, SimpleNamespace(**rows)
 
     def _value(self, name: str, members: Named) -> Array:
         return np.reshape((self.family.known | {**members})[name], (-1, 1)).astype(float)

@@ -27,6 +27,7 @@ _SOBOL_POINTS = (16, 64, 256, 1024, 4096, 2**14, 2**16, 2**18)
 _MANY_GROUPS = 200  # with more, small biases may add up to move the coefficients
 _LARGE = 2**13  # rows; a sixteenth of more shows where to start
 _MOST_CELLS = 256
+_SHARES = np.array([1, 0.3])  # of the errors at the mode, and at a larger group scale
 _RUNAWAY = 25.0  # a coefficient, for 2 sd of its column, on the scale of logs or logits
 
 
@@ -176,22 +177,19 @@ class _Solver:
             members = members._replace(weights=log_evidence, shares=shares)
         return members, [laplace.levels, *map(np.hstack, zip(*found, strict=True))]
 
-    def choose_sizes(self, values: Named, count: int, tol: float) -> float:
+    def choose_sizes(self, values: Named, weights: Array, tol: float) -> float:
         """Takes the smallest rules that the next ones confirm, and returns the difference."""
         if self.model.gaussian:
             return 0.0
-        laplace, error = self.approximated(values, count), 0.0
+        laplace, error = self.approximated(values, weights.size), 0.0
         dimension = self.coefficients.size
-        ladder = _HERMITE_POINTS[: 1 + 99 * dimension]
-        if dimension > 1:
-            ladder = (1, *(size for size in _SOBOL_POINTS if size > 2 * dimension + 2))
-        for field, sizes in (("nodes", _LEVEL_NODES * self.grouped), ("points", ladder)):
+        for field, sizes in (("nodes", _LEVEL_NODES * self.grouped), ("points", self._ladder())):
             if len(sizes) < 2 or (self.plugin and field == "points"):
                 continue
             rules = [self.sizes._replace(**{field: size}) for size in sizes]
             results = (self._moments(values, laplace, rule) for rule in rules)
             for rule, (coarse, fine) in zip(rules, itertools.pairwise(results), strict=False):
-                errors = _differences(coarse, fine)
+                errors = (_differences(coarse, fine) * weights[:, None]).max(axis=0)
                 errors[:dimension] *= min(tol / PARAMETER_TOL, 1)
                 self.sizes = rule
                 if errors.max() <= tol:
@@ -202,6 +200,19 @@ class _Solver:
                 raise ConvergenceError(self._unsettled(field, errors, tol))
             error = max(error, float(errors.max()))
         return error
+
+    def normal_error(self, values: Named) -> float:
+        """How far the moments of a normal law of the coefficients are from a small rule's."""
+        laplace, rules = self.approximated(values, 1), self._ladder()[:2]
+        if self.model.gaussian or self.plugin or len(rules) < 2:
+            return 0.0
+        return _differences(*(self._moments(values, laplace, Sizes(1, n)) for n in rules)).max()
+
+    def _ladder(self) -> tuple[int, ...]:
+        """The sizes of the coefficients' rules."""
+        if (dimension := self.coefficients.size) < 2:
+            return _HERMITE_POINTS if dimension else (1,)
+        return (1, *(size for size in _SOBOL_POINTS if size > 2 * dimension + 2))
 
     def _moments(self, values: Named, laplace: Laplace, sizes: Sizes) -> Array:
         """The mean, sd and skewness of each coefficient, then of some predictors: (3, K, ·)."""
@@ -246,7 +257,7 @@ class _Solver:
 def _differences(coarse: Array, fine: Array) -> Array:
     """In units of `tol`. A skewness moves a cdf by a fifteenth of itself."""
     mean, sd, skewness = abs(coarse - fine)
-    return np.maximum(np.maximum(mean, sd) / fine[1], skewness / 15).max(axis=0)
+    return np.maximum(np.maximum(mean, sd) / fine[1], skewness / 15)
 
 
 def weigh(sample: Sample, guess: Mapping[str, float], tol: float, plugin: bool) -> Weighed:
@@ -262,7 +273,11 @@ def weigh(sample: Sample, guess: Mapping[str, float], tol: float, plugin: bool) 
     # The rules must hold where the groups differ more than at the mode.
     further = [1.5 * (name == "group_scale") for name in coordinates.priors] * lead.widths
     points = np.unique([lead.mode, lead.mode + further * (further > 0.1)], axis=0)
-    error = lead.solver.choose_sizes(lead.values(points), len(points), tol)
+    error, solver = math.inf, lead.rough
+    if solver and not model.family.grouped:  # more rows bring a posterior nearer to a normal law
+        error = solver.normal_error(lead.values(points)) / 2
+    if not error <= tol:
+        error = lead.solver.choose_sizes(lead.values(points), _SHARES[: len(points)], tol)
     sizes = lead.solver.sizes
     rule = normal_rule(sizes.points, len(sample.design))[0]
     for cell in cells:
@@ -291,6 +306,7 @@ class _Cell:
     ) -> None:
         self.coordinates, self.fixed, self.plugin = coordinates, fixed, plugin
         self.solver = _Solver(sample, plugin, np.zeros((1, len(sample.design))))
+        self.rough: _Solver | None = None  # that of a part of a large sample
         self.found: dict[bytes, tuple[Members, int]] = {}
 
     def values(self, points: Array) -> dict[str, Array]:
@@ -317,10 +333,11 @@ class _Cell:
                 rough = _Cell(part, self.coordinates, self.fixed, self.plugin)
                 rough.find_mode(guess)
                 point, widths = rough.mode, rough.widths / np.where(rough.widths < 0.3, 4, 1)
-                solver.coefficients = rough.solver.coefficients
-        solver.approximated(self.values(point[None]), 1)
+                solver.coefficients, self.rough = rough.solver.coefficients, rough.solver
         near = 4.0 if widths.max(initial=0) < 0.05 else 0.3
         self.mode, self.widths = climb(self.heights, point, widths, near)
+        if not point.size:
+            self.heights(point[None])
 
     def most_likely(self) -> Members:
         point = climb(self.heights, self.mode, self.widths, 1e-4)[0]

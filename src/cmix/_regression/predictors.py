@@ -1,6 +1,7 @@
 """The posterior of each row's own predictor, which is all that X's law there depends on."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -8,8 +9,9 @@ import numpy as np
 
 from cmix._regression.laplace import Laplace, approximate
 from cmix._regression.model import Sample
-from cmix._regression.posterior import Members, level_rule
+from cmix._regression.posterior import BLOCK, Members, level_rule
 from cmix._regression.rules import gauss, hermite, standardised
+from cmix._regression.tabulated import accelerated
 from cmix._typing import Array, Generator
 
 
@@ -35,13 +37,30 @@ class Levels:
         points, nodes: The fit's rule for the coefficients, and the size of that for each level.
     """
 
-    def __init__(self, asked: Sample, data: Sample, points: Array, nodes: int) -> None:
+    def __init__(self, asked: Sample, data: Sample, points: Array, nodes: int, tol: float) -> None:
         self.asked, self.points, self.nodes, self.model = asked, points, nodes, asked.model
-        self.data = data.of_groups(asked.codes[asked.starts]) if self.model.family.grouped else None
+        self.tol, self.data = tol, None
+        if self.model.family.grouped:
+            self.data = accelerated(data.of_groups(asked.codes[asked.starts]), tol)
         self._last: Laplace | None = None
+
+    def normal(self) -> "Levels":
+        """The same with a normal law of the coefficients, which is rougher and far cheaper."""
+        other = copy.copy(self)
+        other.points = 0 * self.points[:1]
+        return other
+
+    def batches(self, members: Members, size: int) -> Iterator[Members]:
+        """So few at a time that all their terms may be held."""
+        rows = max(self.asked.size, self.data.size * size if self.data else 0)
+        step = max(1, 2 * BLOCK // (rows * max(self.points.shape)))
+        return (members.take(slice(k, k + step)) for k in range(0, members.weights.size, step))
 
     def predictors(self, members: Members, size: int) -> Predictors:
         """With at least `size` nodes."""
+        return _joined([self._of_batch(some, size) for some in self.batches(members, size)])
+
+    def _of_batch(self, members: Members, size: int) -> Predictors:
         asked, scale = self.asked, self.model.group_scale(members.values)[..., None]
         fixed = asked.fixed(members.values, members.coefficients[:, None])
         moves, size = self.points @ members.root, max(size, self.nodes)
@@ -61,7 +80,10 @@ class Levels:
         design = asked.design if self.model.used.size else np.ones((1, 1))
         shifts, weights = moves @ design, members.shares[..., None]
         if laplace is not None and self.data is not None:
-            parts = zip(*level_rule(self.data, members.values, laplace, moves, size), strict=True)
+            each_level = size if len(self.points) < 256 else self.nodes  # many points fill the gaps
+            parts = zip(
+                *level_rule(self.data, members.values, laplace, moves, each_level), strict=True
+            )
             levels, given, _ = map(np.hstack, parts)
             shifts = shifts[:, :, None] + each(scale[..., None] * levels)
             weights = each(weights[..., None] * given)
@@ -119,3 +141,17 @@ class Levels:
         still = 0 * members.coefficients[:, None]
         ((levels, weights, _),) = level_rule(self.data, members.values, laplace, still, size)
         return Predictors(*standardised(levels[:, 0], weights[:, 0]), weights[:, 0])
+
+
+def _joined(parts: list[Predictors]) -> Predictors:
+    if len(parts) == 1:
+        return parts[0]
+    counts = [len(part.mean) for part in parts]
+    return Predictors(
+        *(
+            np.concatenate(
+                [np.broadcast_to(a, (k, *a.shape[1:])) for a, k in zip(field, counts, strict=True)]
+            )
+            for field in zip(*parts, strict=True)
+        )
+    )

@@ -1,0 +1,3 @@
+from cmix._typing import Array
+
+def chebyshev_sums(coefficients: Array, x: Array) -> Array: ...

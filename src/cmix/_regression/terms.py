@@ -1,0 +1,163 @@
+"""X's law as a sum over members and the nodes of a predictor; and how few terms will do."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from cmix import pieces
+from cmix._decision.averaging import Need
+from cmix._decision.laws import Blend
+from cmix._inference.continuous import reduce_nodes
+from cmix._regression.model import Sample
+from cmix._regression.posterior import Members
+from cmix._regression.predictors import Levels
+from cmix._regression.rules import average, hermite, smoothed
+from cmix._typing import Array
+from cmix.pieces import Piece
+
+_SIZES = (1, 3, 5, 7, 9, 13, 19)  # of a predictor's rule
+_MARKS = np.array([-1.9, -0.7, 0.0, 0.8, 2.0])  # where cdfs are compared, in standard deviations
+
+
+class Terms(NamedTuple):
+    """What a law is summed over. If `merged`, the members share one piece for each node."""
+
+    members: Members
+    size: int
+    merged: bool = False
+
+
+def conditional(members: Members, asked: Sample, predictors: Array) -> list[Piece]:
+    """X's law given predictors of shape (K, J, R)."""
+    model = asked.model
+    return model.family.compound.conditional(
+        *model.arguments(members.values, asked.rows, predictors)
+    )
+
+
+def member_laws(members: Members, levels: Levels, size: int, need: Need) -> list[Piece]:
+    """Each member's law of X, in pieces that broadcast to (K, J, R)."""
+    asked, link = levels.asked, levels.model.link
+    mean, sd, nodes, weights = levels.predictors(members, size)
+
+    def moments(predictors: Array) -> tuple[Array, Array]:
+        return _moments(conditional(members, asked, predictors))
+
+    if levels.model.gaussian:  # X's mean is linear in the predictor
+        (centre, variance), moved = moments(mean), moments(mean + sd)[0]
+        return [link.matched(centre, variance + (moved - centre) ** 2)]
+    laws = conditional(members, asked, mean + sd * nodes)
+    if need is Need.MEANS:
+        return _weighted(laws, weights)
+    centres, variances = _moments(laws)
+    between = average((centres - average(centres, weights)) ** 2, weights)
+    own = np.nan_to_num(average(variances, weights) / between, nan=math.inf)
+    own = np.where(sd > 0, own, math.inf) if nodes.shape[1] > 1 else 0.0
+    nodes, added = smoothed(nodes, weights, own, -sd * link.bend(mean), levels.tol)
+    if not np.any(added):
+        return _weighted(laws, weights)
+    # Where the terms are too narrow, each becomes an average over a normal kernel.
+    offsets, shares = hermite(3)
+    each = [moments(mean + sd * (nodes + added * offset)) for offset in offsets]
+    centres = sum(share * centre for share, (centre, _) in zip(shares, each, strict=True))
+    variances = sum(w * (v + (c - centres) ** 2) for w, (c, v) in zip(shares, each, strict=True))
+    widened = link.matched(centres, variances)
+    if [*map(type, laws)] == [type(widened)]:
+        return _weighted([widened], weights)
+    return _weighted(laws, weights * (added == 0)) + _weighted([widened], weights * (added > 0))
+
+
+def law_of(terms: Terms, levels: Levels, need: Need) -> Blend:
+    """X's law at each of the rows that `levels` was asked about."""
+    members, rows = terms.members, levels.asked.size
+    laws = _weighted(member_laws(members, levels, terms.size, need), members.weights[:, None, None])
+    shape = np.broadcast_shapes(
+        (1, 1, rows), *(np.shape(f) for p in laws for f in (p.mean(), p.weight))
+    )
+    if terms.merged:
+        (centres, variances), weights = _moments(laws), sum(piece.weight for piece in laws)
+        total = np.sum(weights + 0 * centres, axis=0, keepdims=True)
+        shares = np.nan_to_num(weights / total, nan=1 / len(centres))
+        centre = (shares * centres).sum(axis=0, keepdims=True)
+        variance = (shares * (variances + (centres - centre) ** 2)).sum(axis=0, keepdims=True)
+        laws, shape = _weighted([levels.model.link.matched(centre, variance)], total), total.shape
+    flat = [p.map(lambda f: np.broadcast_to(f, shape).reshape(1, -1, rows)) for p in laws]
+    return Blend(flat, np.ones((1, shape[0] * shape[1])), rows)
+
+
+def fewest(whole: Terms, levels: Levels, need: Need) -> Terms:
+    """The fewest terms that give the whole's results, to within `tol`, at some telling rows."""
+    members, tol = _reduced(whole, levels, need), levels.tol
+    law = law_of(largest := whole._replace(members=members), levels, need)
+    mean, sd = law.mean(), np.fmax(law.std(), 1e-9 * abs(law.mean()) + 1e-300)
+
+    def results(law: Blend) -> Array:
+        cdfs = [law.cdf(mean + sd * mark) for mark in _marks(need)]
+        return np.array([(law.mean() - mean) / sd, law.std() / sd, *cdfs])
+
+    wanted = results(law)
+
+    def holds(terms: Terms) -> bool:
+        return not (abs(results(law_of(terms, levels, need)) - wanted) > tol / 2).any()
+
+    sizes = [size for size in _SIZES if levels.nodes <= size < whole.size]
+    terms = next(filter(holds, (Terms(members, size) for size in sizes)), largest)
+    heaviest = members.take(members.weights.argmax(keepdims=True))._replace(weights=np.ones(1))
+    options = [terms._replace(members=heaviest)]
+    options += [terms._replace(merged=True)] * (need is not Need.MEANS)
+    return next(filter(holds, options), terms)
+
+
+def _reduced(whole: Terms, levels: Levels, need: Need) -> Members:
+    """A few of the members, reweighted. Rough laws vary among them as the accurate ones do."""
+    members, count = whole.members, whole.members.weights.size
+    if count <= 8:
+        return members
+    rough = levels.normal() if len(levels.points) > 5 else levels
+    laws = member_laws(members, rough, min(whole.size, 5), need)
+    centres, variances = _moments(laws)
+    weights = sum(piece.weight for piece in laws) + 0 * centres
+    mean = np.tensordot(members.weights, average(centres, weights), 1)
+    squares = average(variances + (centres - mean) ** 2, weights)
+    sd = np.fmax(np.tensordot(members.weights, squares, 1) ** 0.5, 1e-9 * abs(mean) + 1e-300)
+    features = [(average(centres, weights) - mean) / sd, squares / sd**2 / 2]
+    parts = pieces.scalar_pieces(laws)
+    for x in (mean + sd * mark for mark in _marks(need)):
+        features.append(sum(average(p.cdf(x) + 0 * centres, p.weight + 0 * centres) for p in parts))
+    table = np.nan_to_num(np.hstack(features)).reshape(count, -1).T
+    rules = reduce_nodes(
+        lambda m: table[:, m["k"]], {"k": np.arange(count)}, members.weights, levels.tol / 2
+    )
+    wanted = table @ members.weights
+    rules = [
+        rule for rule in rules if abs(table[:, rule[0]] @ rule[1] - wanted).max() < levels.tol / 4
+    ]
+    if not rules:
+        return members
+    kept, shares = min(rules, key=lambda rule: rule[0].size)
+    return members.take(kept)._replace(weights=shares)
+
+
+def _marks(need: Need) -> Array:
+    return _MARKS[:0] if need is Need.MEANS else _MARKS
+
+
+def _weighted(laws: list[Piece], weights: Array) -> list[Piece]:
+    for piece in laws:
+        piece.weight = piece.weight * weights
+    return laws
+
+
+def _moments(laws: list[Piece]) -> tuple[Array, Array]:
+    """The mean and the variance of a law in pieces, whatever their total weight."""
+    if len(laws) == 1:
+        return laws[0].mean(), np.square(laws[0].std())
+    total = sum(piece.weight for piece in laws)
+    shares = [np.nan_to_num(piece.weight / total, nan=1 / len(laws)) for piece in laws]
+    means = [np.nan_to_num(piece.mean()) for piece in laws]
+    mean = sum(share * each for share, each in zip(shares, means, strict=True))
+    terms = (
+        np.nan_to_num(p.std()) ** 2 + (m - mean) ** 2 for p, m in zip(laws, means, strict=True)
+    )
+    return mean, sum(share * term for share, term in zip(shares, terms, strict=True))
