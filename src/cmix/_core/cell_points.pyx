@@ -48,14 +48,18 @@ cdef inline void find_keys(
 ) noexcept nogil:
     """Cells are 1 / density of the narrowest law that a component gives a reading there."""
     cdef double errors[BLOCK]
+    cdef uint64_t bands[BLOCK]
     cdef double s, blur, inverse, distance, place
     cdef double centre = job.centre, narrowest = job.narrowest, bend = job.bend
     cdef double least = job.least, density = job.density, gain = job.noise / job.unit
-    cdef double unit = job.unit, kink = job.kink
+    cdef double unit = job.unit, kink = job.kink, alike = 0 if job.counted else 0.25 / unit
     cdef uint64_t mask = job.w_mask
     cdef Py_ssize_t t
     for t in range(n):
-        errors[t] = from_bits(to_bits(w[t] * gain) & mask)
+        # Errors far under every width that matters here are all alike.
+        distance = min(fabs(u[t] - centre), narrowest) * alike
+        bands[t] = max(to_bits(w[t] * gain) & mask, to_bits(distance) & 0x7FF0000000000000ULL)
+        errors[t] = from_bits(bands[t])
     if job.counted:
         for t in range(n):
             errors[t] = 1 / sqrt(errors[t] + 2)
@@ -69,7 +73,7 @@ cdef inline void find_keys(
         place = min(place * density, 1e6) + 4503599627370497.5
         keys[t] = (to_bits(place) & 0xFFFFF) * 4 + 2 * (u[t] < kink) + (u[t] < centre)
         keys[t] = keys[t] if distance > 0 else 0  # an exact reading may be on the null
-        keys[t] ^= (to_bits(w[t] * gain) & mask) * 0x100000001ULL & 0xFFFFFFFFFFC00000ULL
+        keys[t] ^= bands[t] * 0x100000001ULL & 0xFFFFFFFFFFC00000ULL
 
 
 cdef inline Py_ssize_t slot_of(const Job* job, uint64_t key) noexcept nogil:

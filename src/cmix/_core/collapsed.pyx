@@ -282,7 +282,7 @@ cdef inline bint from_rough(System exact, System* rough) noexcept nogil:
     exact.shares = NULL
     if not follow_path(rough, 0.3, False):
         return False
-    for _step in range(15):
+    for _step in range(50):
         sum_rows(&exact, NULL, exact.leave_out, 1e-2 * exact.tol, exact.claimed)
         sum_rows(rough, NULL, exact.leave_out, 1e-3, exact.spare)
         left = newton_step(rough, 1, max(min(0.03 * largest * largest, 0.03), 0.3 * exact.tol))

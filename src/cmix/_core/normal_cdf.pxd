@@ -1,6 +1,8 @@
 """The normal cdf without branches, so that loops over it vectorise."""
 
-from libc.math cimport fabs
+from libc.math cimport fabs, fabsf
+from libc.stdint cimport int32_t
+from libc.string cimport memcpy
 
 cdef enum:
     MILLS_TERMS = 22
@@ -25,3 +27,31 @@ cdef inline double cdf_of(double z, double bell) noexcept nogil:
         odd, even = odd * (u * u) + mills[2 * k], even * (u * u) + mills[2 * k + 1]
     tail = bell * t * (even + u * odd)
     return 1 - tail if z > 0 else tail
+
+
+cdef inline float single_bell(float z) noexcept nogil:
+    """exp(−z²/2) for |z| ≤ 12, in single precision, which fills twice the lanes."""
+    cdef float[6] powers = [  # of 2^r, for |r| ≤ ½
+        0.001326697, 0.0096754597, 0.055507426, 0.24022122, 0.69314695, 1.0000001,
+    ]
+    cdef float exponent = z * z * <float>-0.72134752, scale = 0, total = 0
+    cdef int32_t whole = <int32_t>(exponent + <float>127.5), bits = whole << 23, k
+    memcpy(&scale, &bits, 4)
+    exponent -= <float>(whole - 127)
+    for k in range(6):
+        total = total * exponent + powers[k]
+    return total * scale
+
+
+cdef inline float single_cdf(float z, float bell) noexcept nogil:
+    """`cdf_of` for |z| ≤ 12, to about 1e-6 of itself."""
+    cdef float[9] mills = [
+        0.00011180509, -0.00041167749, -0.00091036759, 0.0018961067, 0.015106151, 0.046628548,
+        0.096783902, 0.15197423, 0.18882129,
+    ]
+    cdef float one = 1, four = 4, t = four / (four + fabsf(z)), u = t + t - one, tail = 0
+    cdef int k
+    for k in range(9):
+        tail = tail * u + mills[k]
+    tail *= bell * t
+    return one - tail if z > 0 else tail

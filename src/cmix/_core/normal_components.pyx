@@ -10,7 +10,7 @@ from cmix._core.component_rows cimport (
     CDF, LFSR, LIKELIHOODS, MEAN, NULL_PROBABILITY, QUANTILE, SF, STD, STRIP, Statistic, Table,
     entry, number, table_of,
 )
-from cmix._core.normal_cdf cimport cdf_of
+from cmix._core.normal_cdf cimport cdf_of, single_bell, single_cdf
 from cmix._core.parallel cimport run, team_size
 from cmix._core.responsibilities cimport LANES, aligned, dot, responsibilities
 from cmix._core.student_rows cimport MOST_NODES, Terms, fill_terms, spread_terms
@@ -97,23 +97,30 @@ cdef inline void keep_smooth(Row* row) noexcept nogil:
         row.weights[0] = 0
 
 
-cdef inline double tail(Row* row, double x, double side) noexcept nogil:
+cdef inline double tail(Row* row, double x, double side, bint single) noexcept nogil:
     """The mass below x, or if side is −1 above it, without the atom's.
 
-    It leaves each component's density in `second`, and that density's slope in `third`.
+    It leaves each component's density in `second`, and that density's slope in `third`. In
+    `single` precision it is right to about 1e-6 of itself, if it is over 1e-20.
     """
-    cdef double z
+    cdef double z, most = 12 if single else 40
     cdef double* first = row.first
     cdef double* second = row.second
     cdef double* third = row.third
     cdef Py_ssize_t k, size = row.size
     for k in range(size):
-        z = max(min(side * (x - row.means[k]) * row.precisions[k], 40.0), -40.0)
+        z = max(min(side * (x - row.means[k]) * row.precisions[k], most), -most)
         third[k] = z
-    for k in range(size):
-        second[k] = vector_exp(-0.5 * third[k] * third[k])
-    for k in range(size):
-        first[k] = cdf_of(third[k], second[k])
+    if single:
+        for k in range(size):
+            second[k] = single_bell(<float>third[k])
+        for k in range(size):
+            first[k] = single_cdf(<float>third[k], <float>second[k])
+    else:
+        for k in range(size):
+            second[k] = vector_exp(-0.5 * third[k] * third[k])
+        for k in range(size):
+            first[k] = cdf_of(third[k], second[k])
     for k in range(size):
         second[k] *= 0.3989422804014327 * row.precisions[k]
         third[k] *= -second[k] * row.precisions[k]
@@ -130,7 +137,7 @@ cdef inline double quantile_of(Row* row, double q, double mean, double std) noex
     x = side * mean - std * x
     keep_smooth(row)
     if row.atom > 1e-7 * level:
-        beyond = tail(row, 0, side)
+        beyond = tail(row, 0, side, level > 1e-20)
         if level < beyond:
             high = min(high, 0.0)
         elif level <= beyond + row.atom:
@@ -142,13 +149,13 @@ cdef inline double quantile_of(Row* row, double q, double mean, double std) noex
     for attempt in range(200):
         if not low < x < high or attempt > 20:
             x = (low + high) / 2
-        mass = tail(row, side * x, side)
+        mass = tail(row, side * x, side, level > 1e-20)
         low, high = (x, high) if mass < level else (low, x)
         slope, excess = dot(row.weights, row.second, row.size) / mass, log(mass / level)
         bend = excess * (dot(row.weights, row.third, row.size) / mass - slope * slope)
         bend /= 2 * slope * slope
         x -= excess / slope / max(1 - bend, 0.5)
-        if fabs(excess) < 3e-3 and fabs(bend) < 3e-3 and low <= x <= high:
+        if fabs(excess) < 0.01 and fabs(bend) < 0.005 and low <= x <= high:
             return side * x
         if high - low <= 4e-16 * fabs(high):
             break
@@ -168,11 +175,11 @@ cdef inline double statistic_of(Row* row, Statistic statistic, double x) noexcep
     x = (x - row.origin) / row.unit
     keep_smooth(row)
     if statistic == CDF:
-        return min(tail(row, x, 1) + row.atom * (x >= 0), 1.0)
+        return min(tail(row, x, 1, False) + row.atom * (x >= 0), 1.0)
     if statistic == SF:
-        return min(tail(row, x, -1) + row.atom * (x < 0), 1.0)
+        return min(tail(row, x, -1, False) + row.atom * (x < 0), 1.0)
     cdef double side = 1 if x < mean else -1  # likely the lesser, which keeps its digits
-    below = tail(row, x, side)
+    below = tail(row, x, side, False)
     return min(min(below, max(1 - row.atom - below, 0.0)) + row.atom, 1.0)
 
 

@@ -217,7 +217,7 @@ class Components(NamedTuple):
             piece.weight = piece.weight * rest
         return pieces if null is None else [Point(null, weights[:, :1] / rest.shape[1]), *pieces]
 
-    def members(self, index: tuple[slice | None, ...]) -> dict[str, Array]:
+    def members(self, index: tuple[int | slice | None, ...]) -> dict[str, Array]:
         """Some components, as members of the model's `pair`."""
         own = vars(self.model.link.members(self.centres[index], self.widths[index]))
         names = self.model.pair._names.items()

@@ -114,7 +114,7 @@ class FlexibleInference:
     def _of_pair(self, query: Query) -> BinCoordinates | None:
         model = self.components.model
         heaviest = model.atoms + int(self.totals[0, model.atoms :].argmax())
-        member = self.components.members(np.s_[:1, heaviest : heaviest + 1])
+        member = self.components.members(np.s_[0, heaviest : heaviest + 1])
         return coordinates_near(model.pair, self.summary, member, query.rows)
 
     def _of_ratios(self, query: Query) -> BinCoordinates | None:
