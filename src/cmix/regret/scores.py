@@ -10,7 +10,9 @@ from cmix._errors import Impossible
 from cmix._fit.joint import Paired
 from cmix._mixture.interface import Query
 from cmix._mixture.likelihood import total_log_likelihood
-from cmix._mixture.mixture import Mixture, mixtures
+from cmix._mixture.mixture import Mixture
+from cmix._mixture.rule import Rule
+from cmix._mixture.slices import Slices, weighed_groups
 from cmix._studies import interruptible
 from cmix._typing import Array
 from cmix.families.base import Family
@@ -31,7 +33,7 @@ def weighed(
         if summary.batch == 1:
             summary = summary.take(slice(1))  # drops the rows that do not occur
         tol = tol if family.countable else None
-        yield from interruptible(mixtures(family, summary, method, tol, start))
+        yield from interruptible(weighed_groups(family, summary, method, tol, start))
 
 
 def of_readings(
@@ -55,8 +57,11 @@ def excess_risk(problem: Problem, statistic: Statistic, outcomes: Array) -> Arra
         if not (reached := statistic.reached(some)).size:
             continue
         rows = pick(statistic.cells.rows, slice(None), reached)
-        members, which = _distinct(mixture.refine(Query(rows, Need.of(oracle.loss.kind))))
-        rule = mixture.for_each_sequence(members.evaluate(oracle.loss.decide, rows)[which])
+        if isinstance(mixture, Slices):
+            rule = Rule.of_law(mixture, oracle.loss.decide, oracle.loss.kind).on_shared(rows)
+        else:
+            members, which = _distinct(mixture.refine(Query(rows, Need.of(oracle.loss.kind))))
+            rule = mixture.for_each_sequence(members.evaluate(oracle.loss.decide, rows)[which])
         sequences, columns = np.nonzero(rule != oracle.best[reached])
         shares = statistic.shares(some, sequences, reached[columns])
         sequences, columns, shares = (a[shares > 0] for a in (sequences, columns, shares))

@@ -26,6 +26,7 @@ from cmix.regret.statistics import log_probability
 MAX_LENGTH = 10**8  # of a sequence that is drawn whole
 _ROUNDING = 1e-12  # nats per component; a smaller self-information regret is noise
 _BATCH = 2**17  # positions at a time
+_ONE_BY_ONE = 32  # runs; no block of 0.1.0 had more under continuous priors
 _LISTED = 2**10  # the most readings at which the oracle is worked out beforehand
 
 
@@ -46,7 +47,7 @@ def sample(problem: Problem, length: int, rng: np.random.Generator, runs: int) -
 def _draw(problem: Problem, runs: int, length: int, rng: np.random.Generator) -> Iterable[Array]:
     # This order of draws is part of what a seed means, and so of a checkpoint's format.
     draw = partial(problem.truth.sample, rng=rng, **problem.columns(problem.truth, length))
-    if problem.family.countable:
+    if problem.family.countable or runs > _ONE_BY_ONE:
         return draw(size=(runs, length))
     return map(np.concatenate, zip(*(draw(size=(1, length)) for _ in range(runs)), strict=True))
 
