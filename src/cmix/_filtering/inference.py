@@ -143,7 +143,15 @@ class Filtered(Mixture):
         """Those of the two continuous levels, at `MARKS`."""
         fitted = self.likelihood, self.family.priors, self.posterior
         quantiles = partial(integrator().marginal_quantiles, *fitted, q=MARKS, tol=self.accuracy)
-        return np.array([quantiles(name) for name in LEVELS])
+        members, weights = self._members
+        found = []
+        for name, column in zip(LEVELS, self.family.complete(members).levels.T, strict=True):
+            values, which = np.unique(column, return_inverse=True)
+            masses = np.bincount(which, weights)
+            fine = masses.max() < self.accuracy / 3  # as a lattice's nodes are
+            nodes = np.interp(MARKS, masses.cumsum() - masses / 2, values)
+            found.append(nodes if fine else quantiles(name))
+        return np.array(found)
 
     def bin_coordinates(self, query: Query) -> None:
         return None

@@ -64,18 +64,17 @@ class OnLevels(_Lazy):
         return _average(self._weights, lower + upper)
 
     def std(self) -> Array:
-        return self._atoms.std()
-
-    @once
-    def _atoms(self) -> Law:
-        levels, chances = self._levels[None, :, None], self._chances[None]
-        points = [pieces.Point(levels[..., s], chances[..., s]) for s in range(2)]
-        return Blend(list(points), self._weights[None], chances.shape[2])
+        mean, unit = self.mean(), np.ptp(self._levels) or 1.0
+        squares = (np.square((self._levels[:, s, None] - mean) / unit) for s in range(2))
+        lower, upper = (self._chances[..., s] * square for s, square in enumerate(squares))
+        return unit * np.sqrt(_average(self._weights, lower + upper))
 
     @once
     def _law(self) -> Law:  # type: ignore[override]
         if self.cells is None:
-            return self._atoms
+            levels, chances = self._levels[None, :, None], self._chances[None]
+            points = (pieces.Point(levels[..., s], chances[..., s]) for s in range(2))
+            return Blend(list(points), self._weights[None], chances.shape[2])
         shares, middles, widths = self.cells()
         weights = np.zeros((*middles.shape, self._chances.shape[1]))
         for level, masses in enumerate(weights):
