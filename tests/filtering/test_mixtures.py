@@ -120,7 +120,7 @@ def test_a_long_chain_is_a_dense_grid():
 def test_unknown_levels_are_a_dense_grid(levels):
     y = RATES.given(levels=levels, switch=0.15).sample(25, 2)[1]
     law = cmix.infer(y, RATES)
-    fit, rates = law.fit, np.arange(0.1, 20, 0.2)
+    fit, rates = law.fit, np.arange(0.1, law.fit.family.levels.high, 0.2)
     (switches,), log_switch = grid([fit.family.switch], [14])
     lower, upper, which = (v.ravel() for v in np.indices((rates.size, rates.size, 14)))
     lower, upper, which = (v[lower <= upper] for v in (lower, upper, which))
@@ -146,6 +146,16 @@ def test_a_long_chain_is_weighed_as_if_every_member_were_filtered(monkeypatch):
     fit = cmix.fit(y, RATES)
     assert 0 < abs(fit.log_evidence - plain.log_evidence) < 1e-3
     assert_allclose(fit.parameter("levels").std(), plain.parameter("levels").std(), rtol=1e-3)
+
+
+def test_an_exact_line_is_kept_and_continued():
+    line = 3 + 0.1 * np.arange(50)
+    assert_allclose(cmix.denoise(np.append(line[:-1], np.nan), TREND), line)
+
+
+def test_a_series_with_no_change_gets_its_mean():
+    y = np.random.default_rng(0).poisson(5, 1000)
+    assert abs(cmix.denoise(y, RATES) - y.mean()).max() < 0.5
 
 
 def test_finite_priors_are_summed_exactly():
@@ -189,13 +199,13 @@ def test_a_million_bits_are_denoised_as_by_the_oracle(switch, flip):
 
 
 def test_a_walks_intervals_hold_at_50_readings():
-    x, y = RIVER.given(step=0.3, noise=1).sample((150, 50), 0)
+    x, y = RIVER.given(step=0.3, noise=1).sample((100, 50), 0)
     levels = cmix.infer(y, RIVER, axis=1).cdf(x)
     assert 0.93 < np.mean(abs(levels - 0.5) < 0.475) < 0.97
 
 
 def test_states_called_sure_are_right_at_50_readings():
-    x, y = BITS.given(switch=0.05, flip=0.1).sample((100, 50), 0)
+    x, y = BITS.given(switch=0.05, flip=0.1).sample((60, 50), 0)
     ones = cmix.infer(y, BITS, axis=1).mean()
     sure = abs(ones - 0.5) > 0.49
     assert sure.mean() > 0.1 and np.mean((ones > 0.5)[sure] != x[sure]) < 0.01

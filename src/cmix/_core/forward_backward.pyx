@@ -157,53 +157,86 @@ cdef void choose(double* chances, Py_ssize_t size, const double* uniforms) noexc
             chances[i * WIDTH + k] = i == chosen
 
 
-cdef inline void smooth_group(
-    const Job* job, Py_ssize_t group, Py_ssize_t size, bint draws, bint sums
-) noexcept nogil:
-    cdef Members state[STATES]
-    cdef Members total, tally = job.forward[0]
-    cdef Members* kept = job.kept + group * job.length * size
-    cdef double* out = job.out + group * (1 if sums else WIDTH) * job.length * size
-    cdef Members* chances
-    cdef Py_ssize_t t, i
+cdef inline void copy(Members* out, const Members* state, Py_ssize_t size) noexcept nogil:
+    cdef Py_ssize_t i
     for i in range(size):
-        state[i] = job.forward[group * (size + 1) + i]
+        out[i] = state[i]
+
+
+cdef inline void combine(
+    Members* chances, const Members* forward, const Members* backward, Py_ssize_t size
+) noexcept nogil:
+    cdef Members total = forward[0] * backward[0]
+    cdef Py_ssize_t i
+    for i in range(1, size):
+        total = total + forward[i] * backward[i]
+    invert(&total)
+    for i in range(size):
+        chances[i] = forward[i] * backward[i] * total
+
+
+cdef inline void write(
+    const Job* job, const Members* chances, Py_ssize_t group, Py_ssize_t t, Py_ssize_t size
+) noexcept nogil:
+    cdef Py_ssize_t i, stride = job.length * size
+    for i in range(size):
+        if job.weights != NULL:
+            job.out[group * stride + t * size + i] = dot(chances + i, job.weights + group)
+        else:
+            scatter(chances + i, job.out + group * WIDTH * stride + t * size + i, stride)
+
+
+cdef inline void smooth_group(const Job* job, Py_ssize_t group, Py_ssize_t size) noexcept nogil:
+    """The two recursions run towards each other at once, so that neither waits for itself."""
+    cdef Members forward[STATES]
+    cdef Members backward[STATES]
+    cdef Members chances[STATES]
+    cdef Members tally = job.forward[0]
+    cdef Members* kept = job.kept + group * job.length * size
+    cdef Py_ssize_t t, u
+    copy(forward, job.forward + group * (size + 1), size)
+    copy(backward, job.backward + group * size, size)
+    for t in range(job.length):
+        u = job.length - 1 - t
+        step(job, forward, &tally, group, t, size, False)
+        if t <= u:
+            copy(kept + t * size, forward, size)
+            copy(kept + u * size, backward, size)
+        if t >= u:
+            combine(chances, forward, kept + t * size, size)
+            write(job, chances, group, t, size)
+        if t > u:
+            combine(chances, kept + u * size, backward, size)
+            write(job, chances, group, u, size)
+        step(job, backward, &tally, group, u, size, True)
+    copy(job.backward + group * size, backward, size)
+
+
+cdef void draw_group(const Job* job, Py_ssize_t group, Py_ssize_t size) noexcept nogil:
+    cdef Members state[STATES]
+    cdef Members tally = job.forward[0]
+    cdef Members* kept = job.kept + group * job.length * size
+    cdef Members* backward = job.backward + group * size
+    cdef Py_ssize_t t
+    copy(state, job.forward + group * (size + 1), size)
     for t in range(job.length):
         step(job, state, &tally, group, t, size, False)
-        for i in range(size):
-            kept[t * size + i] = state[i]
-    for i in range(size):
-        state[i] = job.backward[group * size + i]
+        copy(kept + t * size, state, size)
     for t in range(job.length - 1, -1, -1):
-        chances = kept + t * size
-        total = chances[0] * state[0]
-        for i in range(1, size):
-            total = total + chances[i] * state[i]
-        invert(&total)
-        for i in range(size):
-            chances[i] = chances[i] * state[i] * total
-        if draws:
-            choose(<double*>chances, size, job.uniforms + (group * job.length + t) * WIDTH)
-            for i in range(size):
-                state[i] = chances[i]
-        for i in range(size):
-            if sums:
-                out[t * size + i] = dot(chances + i, job.weights + group)
-            else:
-                scatter(chances + i, out + t * size + i, job.length * size)
-        step(job, state, &tally, group, t, size, True)
-    for i in range(size):
-        job.backward[group * size + i] = state[i]
+        combine(backward, kept + t * size, backward, size)
+        choose(<double*>backward, size, job.uniforms + (group * job.length + t) * WIDTH)
+        write(job, backward, group, t, size)
+        step(job, backward, &tally, group, t, size, True)
 
 
 cdef void smooth_task "smooth_task"(void* data, Py_ssize_t group, int _thread) noexcept nogil:
     cdef Job job = (<Job*>data)[0]
-    if job.states > 2 or job.uniforms != NULL:
-        smooth_group(&job, group, job.states, job.uniforms != NULL, job.weights != NULL)
-    elif job.weights != NULL:
-        smooth_group(&job, group, 2, False, True)
+    if job.uniforms != NULL:
+        draw_group(&job, group, job.states)
+    elif job.states == 2:
+        smooth_group(&job, group, 2)
     else:
-        smooth_group(&job, group, 2, False, False)
+        smooth_group(&job, group, job.states)
 
 
 cdef Job job_of(
@@ -238,7 +271,8 @@ def smooth(
     """
     cdef Job job = job_of(matrices, codes, state)
     found = np.empty((job.groups * (WIDTH if weights is None else 1), job.length, job.states))
-    cdef double[:, :, ::1] out = found, kept = np.empty((job.groups, job.length, job.states * WIDTH))
+    cdef double[:, :, ::1] out = found
+    cdef double[:, :, ::1] kept = np.empty((job.groups, job.length, job.states * WIDTH))
     job.out, job.kept = &out[0, 0, 0], <Members*>&kept[0, 0, 0]
     job.backward = <Members*>&backward[0, 0, 0]
     job.uniforms, job.weights = NULL, NULL

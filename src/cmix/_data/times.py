@@ -22,7 +22,7 @@ def as_days(time: Any) -> Any:
         # Days on which the clocks change are still whole days.
         local = time.tz_localize(None)
         time = local if local.is_normalized else time.tz_convert(None)
-    values = np.asarray(time) if not _is_numeric(time) else np.empty(0)
+    values: Array = np.asarray(time) if not _is_numeric(time) else np.empty(0)
     if values.dtype.kind == "O" and values.size and hasattr(values.flat[0], "toordinal"):
         values = values.astype("datetime64[us]")
     if values.dtype.kind not in "mM":

@@ -12,6 +12,7 @@ from cmix._core.tally import tally
 from cmix._data.times import GAP
 from cmix._decision.laws.base import TIE, Law
 from cmix._decision.laws.table import Table
+from cmix._extremes import least
 from cmix._filtering.laws import OnLevels
 from cmix._filtering.series import BLOCK, Series, backwards, batches, count_of, padded
 from cmix._inference.members import Guesses
@@ -23,6 +24,7 @@ from cmix.sources.chain import LEVELS, leaving
 _KINDS = 2**11  # the most rows that are tabulated
 _WORDS = 2**8  # the most runs of rows that are tabulated
 _ENTRIES = 2**17  # of matrices at a time
+_FEW = 16  # gaps that are not worth sorting
 _LEAST_VARIANCE = 1e-4  # of a state's number; what is surer need not be known more exactly
 
 
@@ -35,6 +37,8 @@ class Chains(Series):
         super().__init__(family, rows)
         self.states = 2 if family.alphabet is None else family.alphabet.size
         # The rows that can occur and which each position has, or None if they are too many.
+        self.kinds: Named | None
+        self.codes: Array | None
         self.kinds, self.codes = _tabulated(self.rows, min(_KINDS, self.size)) or (None, None)
 
     @once
@@ -125,7 +129,10 @@ class _TwoValues(Table):
 
     def mode(self) -> Array:
         lower, upper = self.masses[..., 0], self.masses[..., 1]
-        return self.values.astype(float).take(upper * (1 - TIE) > lower) + 0 * lower  # NaN stays
+        if math.isnan(least(self.masses)):
+            return super().mode()
+        found = (upper > lower * (1 + TIE)).astype(float)
+        return found if self.values.tolist() == [0, 1] else self.values[found.astype(np.intp)] * 1.0
 
 
 class _Filter:
@@ -194,15 +201,15 @@ class _Filter:
     def _of_rows(self, rows: Named) -> tuple[Array, Array]:
         size, length = self.series.states, rows["y"].size
         columns = {name: column.astype(float) for name, column in rows.items()}
-        gaps, which = columns.pop(GAP), np.zeros(length, np.intp)
-        if gaps.size > 1:
+        gaps, which = columns.pop(GAP), np.arange(length) % rows[GAP].size
+        if gaps.size > _FEW:
             gaps, which = np.unique(gaps, return_inverse=True)
         missing = np.flatnonzero(np.isnan(columns["y"]))
         columns["y"][missing] = 0
         levels = np.reshape(self._source.levels, (-1, size)).T[..., None].astype(float)
         channel, at = self.series.family._channel, SimpleNamespace(**columns)
         logs = channel.log_likelihood(self._channel, at, levels)
-        logs = np.require(_widened(logs, (size, self.lanes, length)), float, "CW")
+        logs = np.require(_widened(logs, (size, self.lanes, length)), float, ["C", "W"])
         logs[..., missing] = 0
         leaves = _widened(leaving(self._source.switch, gaps, size), (self.lanes, gaps.size))
         return forward_backward.build(logs, np.ascontiguousarray(leaves), which)

@@ -15,7 +15,10 @@ from cmix._typing import Array
 # The probabilities at the edges and the middles of the cells of a level's posterior.
 MARKS = np.array([math.erfc(score / math.sqrt(2)) / 2 for score in np.linspace(3.6, -3.6, 65)])
 
-_Law = Law if TYPE_CHECKING else object  # what a class lacks of a Law, it passes on
+if TYPE_CHECKING:
+    _Law = Law
+else:  # so that what a class does not define, it passes on
+    _Law = object
 
 
 class _Lazy(_Law):

@@ -31,10 +31,11 @@ class SeriesLikelihood:
     """
 
     batch = 1
+    unruly = LEVELS  # a level that the chain may never visit has thin, long tails
 
     def __init__(self, series: Series, plugin: bool, tol: float) -> None:
         self.series, self.plugin, self.located = series, plugin, series.size > LONG
-        self.probe, self.tol = series.probe, tol
+        self.tol = tol
 
     def __call__(self, members: Named) -> Array:
         found = None
@@ -53,6 +54,13 @@ class SeriesLikelihood:
         if isinstance(prior, Discrete):
             return 1e-300
         return float(prior.middle()[1]) / (8 * math.sqrt(self.series.size + 1))
+
+    def probe(self, members: Named) -> tuple[Array, Array]:
+        means, variances = self.series.probe(members)
+        if LEVELS[0] not in members:
+            return means, variances
+        low, high = self.series.family.complete(members).levels.T
+        return low + (high - low) * means, (high - low) ** 2 * means * (1 - means).clip(0)
 
     def bound(self, box: Box) -> Array:
         return np.full(1, math.inf)
@@ -73,7 +81,8 @@ class SeriesLikelihood:
         modes, heights = integrator().locate(
             part, priors, part.modes(), self.plugin, scan=not part.located
         )
-        return modes[: np.count_nonzero(heights > heights.max(initial=-math.inf) - _DEPTH)] or [{}]
+        high = heights > heights.max(initial=-math.inf) - _DEPTH
+        return list(itertools.compress(modes, high)) or [{}]
 
 
 def _by_polynomial(series: Series, members: Named, tol: float) -> Array | None:

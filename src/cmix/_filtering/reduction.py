@@ -1,10 +1,13 @@
 """Few members that smooth a long series as all would."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
 from cmix._filtering.series import Series
+from cmix._filtering.walks import Walks
+from cmix._inference import integrator
 from cmix._priors import Continuous
 from cmix._typing import Array, Named
 
@@ -17,16 +20,27 @@ def reduced(series: Series, members: Named, weights: Array, tol: float) -> tuple
     continuous = all(isinstance(prior, Continuous) for prior in priors.values())
     if not (priors and continuous) or weights.size * series.size < _WORTH_IT:
         return members, weights
-    return _sigma_points(series, members, weights, tol) or (members, weights)
+    few = _sigma_points(priors, members, weights, tol)
+    if few is None and isinstance(series, Walks) and weights.size * series.size > 64 * _WORTH_IT:
+        few = _fitted_rule(series, members, weights, tol)
+    if few is None:
+        return members, weights
+    (mean, sd, between), (its_mean, its_sd, _) = (
+        _averages(series, *rule) for rule in ((members, weights), few)
+    )
+    errors = np.maximum(abs(its_mean - mean), abs(its_sd - sd)) / sd
+    # Where members disagree, the shape of their blend matters as well as its moments.
+    holds = errors.max() < tol / 4 and (between / sd).max() < tol**0.25
+    return few if holds else (members, weights)
 
 
 def _sigma_points(
-    series: Series, members: Named, weights: Array, tol: float
+    priors: Mapping[str, Continuous], members: Named, weights: Array, tol: float
 ) -> tuple[Named, Array] | None:
     """Two points on each axis of a narrow posterior, which err by its width to the fourth power."""
     values = np.array(list(members.values()))
     mean = np.einsum("ak,k->a", values, weights)
-    ends = np.array([(series.family.priors[n].low, series.family.priors[n].high) for n in members])
+    ends = np.array([(priors[n].low, priors[n].high) for n in members])
     units = abs(values - mean[:, None]).max(axis=1).clip(1e-300)
     scores = (values - mean[:, None]) / units[:, None]
     variances, axes = np.linalg.eigh(np.einsum("ak,bk,k->ab", scores, scores, weights))
@@ -34,13 +48,35 @@ def _sigma_points(
     if (np.hypot.reduce(abs(arms), axis=1) > abs(ends.T - mean).min(axis=0) * tol**0.25 / 2).any():
         return None
     points = mean[:, None] + math.sqrt(len(mean)) * np.hstack([arms, -arms])
-    few, even = dict(zip(members, points, strict=True)), np.full(2 * len(mean), 0.5 / len(mean))
-    (mean, sd, between), (its_mean, its_sd, _) = (
-        _averages(series, *rule) for rule in ((members, weights), (few, even))
+    return dict(zip(members, points, strict=True)), np.full(2 * len(mean), 0.5 / len(mean))
+
+
+def _fitted_rule(
+    series: Walks, members: Named, weights: Array, tol: float
+) -> tuple[Named, Array] | None:
+    """For a walk of which the step or the noise is well measured, and their ratio is not.
+
+    Every mean and variance is a sum of logistic functions of the log of that ratio, so a rule that
+    averages those will serve at all positions.
+    """
+    ratios, noise = series.scales(members)
+    offsets = (logs - np.einsum("k,k", logs, weights) for logs in (noise, noise + ratios))
+    offset = min(offsets, key=lambda logs: np.einsum("k,k,k", logs, logs, weights))
+    if np.einsum("k,k,k", offset, offset, weights) > tol**0.5:
+        return None
+    middle = np.einsum("k,k", ratios, weights)
+    shapes = 1 / (1 + np.exp(middle + np.arange(-12, 12, 0.25)[:, None] - ratios))
+    shapes -= np.einsum("fk,k->f", shapes, weights)[:, None]
+    shapes /= np.sqrt(np.einsum("fk,fk,k->f", shapes, shapes, weights))[:, None] + 1e-9
+    terms = np.vstack(
+        [np.vstack([shapes, [1] * offset.size]) * offset**power for power in range(3)]
     )
-    errors = np.maximum(abs(its_mean - mean), abs(its_sd - sd)) / sd
-    # Where members disagree, the shape of their blend matters as well as its moments.
-    return (few, even) if errors.max() < tol / 4 and (between / sd).max() < tol**0.25 else None
+    places = {"place": np.arange(weights.size)}
+    rules = integrator().reduce_nodes(lambda some: terms[:, some["place"]], places, weights, tol)
+    if not rules:
+        return None
+    kept, shares = rules[0]
+    return {name: values[kept] for name, values in members.items()}, shares
 
 
 def _averages(series: Series, members: Named, weights: Array) -> tuple[Array, Array, Array]:

@@ -21,7 +21,7 @@ _CHECKPOINTS = 2**17  # numbers, at each depth
 _ALIGNMENT = 8  # positions; a chain's filter takes up to so many in a step
 _WINDOWS, _WIDTH = 2, 16  # of the excerpt at which rules are compared
 
-Advance = Callable[[Array, int, int], None]  # moves a filter's state past some positions, in place
+Advance = Callable[[Array, int, int], object]  # moves a filter's state past some positions
 
 
 class Series:

@@ -83,7 +83,7 @@ class Walks(Series):
                 f"a Walk of order {self.order}; leave that series out"
             )
 
-    def _scales(self, members: Named) -> tuple[Array, Array]:
+    def scales(self, members: Named) -> tuple[Array, Array]:
         """The logs of the ratio of the variances, and of the noise's variance in `_unit`s."""
         theta, count = self.family.complete(members), count_of(members)
         step, noise = (
@@ -123,7 +123,7 @@ class Walks(Series):
         return totals
 
     def log_likelihood(self, members: Named) -> Array:
-        ratios, noise = self._scales(members)
+        ratios, noise = self.scales(members)
         totals = self._interpolated(ratios) if self.size > LONG else self._filtered(ratios)
         return self._from_totals(totals, noise)
 
@@ -169,7 +169,7 @@ class Walks(Series):
         return guesses
 
     def smoothed(self, members: Named, rng: "Generator | None") -> Iterator[tuple[slice, Array]]:
-        ratios, noise = self._scales(members)
+        ratios, noise = self.scales(members)
         state, count, sds = self._begin(ratios), ratios.size, self._unit * np.exp(noise / 2)
         later, normals = np.zeros((len(state), 7, kalman.GROUP)), None
         advance, length = (
@@ -184,10 +184,10 @@ class Walks(Series):
             yield slice(start, stop), block[:, :count]
 
     def moments(self, block: Array, members: Named) -> tuple[Array, Array]:
-        return block[0] / self._unit, block[1] * np.exp(self._scales(members)[1][:, None]) + 1e-24
+        return block[0] / self._unit, block[1] * np.exp(self.scales(members)[1][:, None]) + 1e-24
 
     def laws(self, members: Named, weights: Array) -> Iterator[tuple[slice, Law]]:
-        sds = self._unit * np.exp(self._scales(members)[1][:, None] / 2)
+        sds = self._unit * np.exp(self.scales(members)[1][:, None] / 2)
         for part, block in self.smoothed(members, None):
             yield part, Normals(block[0], block[1], sds, weights)
 

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 TIMING = {"time": as_days, "sequence": as_codes}  # the keywords, and how they become numbers
 _SAMPLE = 4096  # readings that anchor the default priors
+_ROUNDING = 1e-13  # of the readings; a line with less scatter than this is exact
 _REACH = 3  # spreads and errors beyond the readings, within which unknown levels lie
 
 
@@ -171,13 +172,18 @@ def _within(source: Walk | Chain, channel: channels.Channel) -> Walk | Chain:
     return source
 
 
+def _sample(size: int) -> Array:
+    places = scattered(size, _SAMPLE)
+    return np.arange(size) if isinstance(places, slice) else places
+
+
 def _some_readings(summary: Summary) -> Summary:
     """Readings from all over one series, with the least and the greatest."""
     y = summary.column("y")
-    places = np.arange(y.size) if y.size <= _SAMPLE else scattered(y.size, _SAMPLE)
+    places = _sample(y.size)
     if np.isnan(y[places]).any():
         present = np.flatnonzero(y == y)
-        places = present[scattered(present.size, _SAMPLE)]
+        places = present[_sample(present.size)]
     if places.size == _SAMPLE:
         ends = (y == np.fmin.reduce(y)).argmax(), (y == np.fmax.reduce(y)).argmax()
         places = np.union1d(places, ends)
@@ -203,16 +209,14 @@ def _walk_anchor(summary: Summary, order: int, noise: object) -> Anchor:
     if summary.extent("y").gaps or summary.extent("se").high == math.inf:
         present = np.flatnonzero((y == y) & (se < math.inf))
     count = y.size if present is None else present.size
-    firsts = np.arange(count - order) if count - order <= _SAMPLE else None
-    places = np.add.outer(
-        np.arange(order + 1), scattered(count - order, _SAMPLE) if firsts is None else firsts
-    )
+    places = np.add.outer(np.arange(order + 1), _sample(count - order))
     places = places if present is None else present[places]
     spans, starts = np.diff(places, axis=0).astype(float), 1
     if summary.rows[GAP].size > 1:
         edges = places.T.ravel() + 1
         sums = np.add.reduceat(np.append(gaps, 0), edges) if edges.size else edges
-        spans, starts = sums.reshape(-1, order + 1).T[:order], np.count_nonzero(gaps == math.inf)
+        spans = sums.reshape(-1, order + 1).T[:order]
+        starts = int(np.count_nonzero(gaps == math.inf))
     usable = (spans < math.inf).all(axis=0) & (spans.sum(axis=0) > 0)
     places, spans = places[:, usable], spans[:, usable]
     factors = np.array([[1.0], [-1.0]])
@@ -220,17 +224,17 @@ def _walk_anchor(summary: Summary, order: int, noise: object) -> Anchor:
         shares = spans / spans.sum(axis=0)
         factors = np.array([-shares[1], np.ones(len(shares[0])), -shares[0]])
     misses = (factors * (y[places] - y[places[0]])).sum(axis=0) / np.linalg.norm(factors, axis=0)
+    rounding = _ROUNDING * _rms(y[places[0]])
     scatter, error = _rms(misses), _rms(se[places].ravel())
     level = 0.0 if noise is UNKNOWN else typical_value(noise) * error
-    constant = misses.size > 1 and not (scatter or level) and count - order <= _SAMPLE
-    if misses.size > 1 and not (scatter or level or constant):  # the sample may miss rare changes
+    if scatter <= rounding and count - order > _SAMPLE:  # the sample may have missed rare changes
         scatter = _rms(np.diff(y if present is None else y[present], order))
-        constant = not scatter
+    scatter = scatter if scatter > rounding else 0.0
+    constant = misses.size > 1 and not (scatter or level)
     size = max(scatter, level) or _rms(y[places[0]]) or 1.0
     gap = float(spans.mean()) if spans.size else 1.0
     step = size / gap**0.5 if order == 1 else size * starts / max(count, 1) / gap**1.5
-    guess = size / (error or 1.0) / (2**0.5 if order == 1 else 1)
-    return Anchor(0.0, step, step, guess, constant=constant, empty=misses.size < 4)
+    return Anchor(0.0, step, step, size / (error or 1.0), constant=constant, empty=misses.size < 4)
 
 
 def _rms(values: Array) -> float:

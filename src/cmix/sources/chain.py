@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -42,7 +42,7 @@ class Chain(OrderedSource):
             levels = _listed(levels)
             whole = levels.dtype.kind == "i"
             self.support = Domain(levels.min().item(), levels.max().item(), "a level", whole)
-        super().__init__(levels=levels, switch=switch)
+        super().__init__(levels=cast(Value, levels), switch=switch)
 
     @property
     def letters(self) -> Array | None:
@@ -78,7 +78,7 @@ class Chain(OrderedSource):
         return theta.levels[states % size]
 
     def default_priors(self, anchor: Anchor) -> Mapping[str, Prior]:
-        return {"switch": continuous.Beta(0.5, 2)}
+        return {"switch": continuous.Beta(1, 2)}
 
     def _arguments(self) -> dict[str, object]:
         arguments = super()._arguments()

@@ -54,5 +54,5 @@ class Walk(OrderedSource):
         if anchor.constant:
             return {"step": Choice([0.0])}
         if self.order == 1 and not anchor.empty:
-            return {"step": HalfCauchy(anchor.spread)}
+            return {"step": HalfCauchy(anchor.spread / 2)}
         return {"step": LogNormal(anchor.spread, float(self.order))}
