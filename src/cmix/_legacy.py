@@ -194,8 +194,8 @@ def _posterior(name: str, old: Old) -> Any:
     stored = {"y": y, "columns": columns, "condensed": condensed, "dtype": positions.dtype.str}
     stored |= {"axis": positions.axis, "container": _container(positions.container), "units": {}}
     groups = _groups(family, old._mixtures, summaries=True)
-    fitted = importlib.import_module("cmix._fit.fitted")
-    return fitted.restored_without_fit(family, groups, stored)
+    restoring = importlib.import_module("cmix._fit.restoring")
+    return restoring.restored_without_fit(family, groups, stored)
 
 
 def _curve(name: str, old: Old) -> Any:

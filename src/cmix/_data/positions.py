@@ -16,7 +16,7 @@ from cmix._data.checks import (
     checked_extents,
     complete_columns,
 )
-from cmix._data.containers import Container, SliceLabels, aligned, as_numbers, unwrap
+from cmix._data.containers import PLAIN, Container, SliceLabels, aligned, as_numbers, unwrap
 from cmix._data.containers.packed import Packed
 from cmix._data.containers.units import check_counts, check_same
 from cmix._data.layout import AxisLike, Layout
@@ -26,7 +26,9 @@ from cmix._data.readings import Counts, Readings, Rule
 from cmix._data.summaries import CLEAN
 from cmix._extremes import extent, least
 from cmix._typing import Array
-from cmix.domains import REALS, Column
+from cmix.domains import COUNTS, REALS, Column
+
+FREQUENCY = "frequency"
 
 
 class Schema(Protocol):
@@ -36,6 +38,13 @@ class Schema(Protocol):
     replicates: int | None
 
     def condense(self, columns: dict[str, Array]) -> dict[str, Array]: ...
+
+
+def columns_for(schema: Schema, given: Mapping[str, object]) -> Mapping[str, Column]:
+    """The schema's columns, with `frequency` if that is given and is none of its own."""
+    if FREQUENCY in given and FREQUENCY not in schema.columns:
+        return {**schema.columns, FREQUENCY: Column(COUNTS)}
+    return schema.columns
 
 
 class Positions:
@@ -51,8 +60,10 @@ class Positions:
         axis: AxisLike,
         keep: bool = False,
     ) -> None:
-        if per_position or len(schema.columns) > 1:
-            per_position = complete_columns(schema.columns, per_position)
+        declared = schema.columns
+        if per_position or len(declared) > 1:
+            declared = columns_for(schema, per_position)
+            per_position = complete_columns(declared, per_position)
         self.y, self.dtype, columns, self.axis, self.container, self.locate = unwrap(
             y, per_position, axis, bool(schema.replicates), masks=True
         )
@@ -63,8 +74,9 @@ class Positions:
             check_counts(self.units)
         self.readings: Readings
         constant = not columns or all(c.size == 1 and c == c for c in columns.values())
+        constant = constant and declared is schema.columns
         if not (domain.whole and domain.low >= 0 and constant and y.size) or schema.replicates:
-            self._read_columns({"y": as_numbers("y", y), **columns}, schema)
+            self._read_columns({"y": as_numbers("y", y), **columns}, schema, declared)
             return
         self.layout = Layout(y.shape, self.axis, y.ndim > 1 and y.flags.f_contiguous)
         constants = {name: c.astype(float).reshape(1, 1) for name, c in columns.items()}
@@ -82,11 +94,19 @@ class Positions:
             columns = {"y": as_numbers("y", y), **columns}
             checked_columns(columns, schema.columns, y.shape, self.locate)
 
-    def _read_columns(self, columns: dict[str, Array], schema: Schema) -> None:
+    def _read_columns(
+        self, columns: dict[str, Array], schema: Schema, declared: Mapping[str, Column]
+    ) -> None:
+        counted = declared is not schema.columns
         if schema.replicates:
             columns = align_replicates(columns, schema.replicates)
-            checked_columns(columns, schema.columns, columns["y"].shape, self.locate)
+            checked_columns(columns, declared, columns["y"].shape, self.locate)
+            shape, frequency = columns["y"].shape, columns.pop(FREQUENCY) if counted else None
             columns = schema.condense(_as_floats(columns))
+            if frequency is not None:
+                if frequency.shape[-1:] not in ((), (1,)):
+                    raise ValueError(f"frequency has shape {frequency.shape}; give {shape[:-1]}")
+                columns[FREQUENCY] = np.broadcast_to(frequency, shape)[..., 0]
         y = columns["y"]
         for name, column in columns.items():
             check_broadcasts(name, column, y.shape)
@@ -97,11 +117,11 @@ class Positions:
         }
         if schema.replicates:
             extents = {name: extent(column) for name, column in columns.items()}
-        elif pairs := PairedCounts.of(flat, schema.columns):
+        elif not counted and (pairs := PairedCounts.of(flat, declared)):
             self.readings = pairs
             return
         else:
-            extents = checked_extents(columns, schema.columns, y.shape, self.locate)
+            extents = checked_extents(columns, declared, y.shape, self.locate)
         gaps = [name for name, found in extents.items() if found.gaps]
         flat, shape, missing = _as_floats(flat), (layout.slices, layout.length), None
         if gaps and y.size:
@@ -113,8 +133,14 @@ class Positions:
                 filler = 1.0 if missing[donor] else np.broadcast_to(column, shape)[donor]
                 if column.size > 1 or name in gaps:
                     flat[name] = np.where(missing, filler, column)
-        self.readings = Readings(flat, shape, missing)
+        frequency = np.broadcast_to(flat.pop(FREQUENCY), shape) if counted else None
+        self.readings = Readings(flat, shape, missing, frequency)
         self.readings.extents = {n: extents[n] for n in flat if flat[n].size == columns[n].size}
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        """How the slices are arranged."""
+        return self.layout.batch_shape
 
     @property
     def units(self) -> dict[str, str]:
@@ -170,7 +196,10 @@ class Positions:
         missing = layout.flatten(gaps)
         if readings.missing is not None:
             missing = missing | widen(readings.missing)
-        wider.readings = Readings(columns, missing.shape, missing if missing.any() else None)
+        frequency = None if readings.frequency is None else widen(readings.frequency)
+        wider.readings = Readings(
+            columns, missing.shape, missing if missing.any() else None, frequency
+        )
         if shape != old.shape:
             wider.y = layout.restore(columns["y"])
         return wider
@@ -191,9 +220,9 @@ class Positions:
         flat = None
         for slices, rule in rules if layout.length else ():
             if slices.stop - slices.start == layout.slices:
-                return readings.apply(rule, working, _Vet(self, slices, out))
+                return readings.apply(rule, working, Vet(self, slices, out))
             flat = np.empty(readings.shape, working) if flat is None else flat
-            flat[slices] = readings.part(slices).apply(rule, working, _Vet(self, slices, None))
+            flat[slices] = readings.part(slices).apply(rule, working, Vet(self, slices, None))
         return np.empty(readings.shape, working) if flat is None else flat
 
     def apply(
@@ -231,6 +260,17 @@ class Positions:
         place, index = self.container.locate("y", self.layout.restore(full))
         return f"{place} is {self.y[index]}"
 
+    def named_by_row(self, slices: slice, mask: Array) -> str:
+        """`named`, where `mask` marks rows of one sequence's summary."""
+        rows = self.readings.part(slices).summary()
+        return self.with_row(slices.start, {n: rows.column(n)[mask.argmax()] for n in rows.rows})
+
+    def slice_name(self, sequence: int) -> str:
+        """One of the slices, as it reads in a message."""
+        labels, shape = self.slice_labels(), self.batch_shape
+        index = tuple(map(int, np.unravel_index(sequence, shape)))
+        return (labels.container if labels else PLAIN).describe("slice", index, shape)
+
     def with_row(self, sequence: int, row: Mapping[str, float]) -> str:
         """The first position of a sequence that has this row, `named`; empty if none has."""
         slices = slice(sequence, sequence + 1)
@@ -248,7 +288,7 @@ def _as_floats(columns: dict[str, Array]) -> dict[str, Array]:
     return {name: column.astype(float, copy=False) for name, column in columns.items()}
 
 
-class _Vet:
+class Vet:
     """The last look at a rule's results before any position is written."""
 
     def __init__(self, positions: Positions, slices: slice, out: Array | None) -> None:

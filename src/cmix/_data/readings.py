@@ -58,11 +58,17 @@ class Readings:
     """
 
     extents: Mapping[str, Extent] = {}  # of some columns, from their checks
+    frequency: Array | None = None  # how many positions each stands for, (B, n)
 
     def __init__(
-        self, columns: dict[str, Array], shape: tuple[int, int], missing: Array | None
+        self,
+        columns: dict[str, Array],
+        shape: tuple[int, int],
+        missing: Array | None,
+        frequency: Array | None = None,
     ) -> None:
         self.columns, self.shape, self.missing = columns, shape, missing
+        self.frequency = frequency
 
     @property
     def complete(self) -> bool:
@@ -72,13 +78,26 @@ class Readings:
         """Some of the slices."""
         missing = None if self.missing is None else self.missing[slices]
         shape = (len(range(self.shape[0])[slices]), self.shape[1])
-        return Readings(pick(self.columns, slices), shape, missing)
+        frequency = None if self.frequency is None else self.frequency[slices]
+        return Readings(pick(self.columns, slices), shape, missing, frequency)
+
+    def sequence(self, number: int) -> tuple[dict[str, Array], tuple[int, Array | slice]]:
+        """One sequence's rows, and where they lie in an array of these readings' shape."""
+        return pick(self.columns, slice(number, number + 1)), (number, slice(None))
+
+    def within_sequences(self, function: Callable[..., Array], *arrays: Array) -> Array:
+        """A function of arrays (…, sequences, positions), in which NaN is no position."""
+        return function(*arrays)
 
     def by_position(self) -> "Readings":
         """These readings, with float columns and no shortcuts."""
         return self
 
     def summary(self) -> Summary:
+        if self.frequency is not None:
+            present = True if self.missing is None else ~self.missing
+            summary = Summary(self.columns, np.multiply(self.frequency, present, order="C"))
+            return summary.where(summary.counts[0] > 0) if summary.batch == 1 else summary
         if self.missing is None:
             summary = Summary(self.columns, _ones(self.shape))
             summary.extents.update(self.extents)
@@ -194,3 +213,24 @@ class Counts(Readings):
             interleaved = self.shape[0] > 1 and abs(steps[0]) < abs(steps[1])
             out = np.empty(self.shape, dtype, "F" if interleaved else "C")
         return look_up(table, out)
+
+
+class Summarised(Readings):
+    """Readings that are known by their summary alone, which is made when first asked for."""
+
+    def __init__(self, summarise: Callable[[], Summary]) -> None:
+        self._summarise = summarise
+
+    @once
+    def _summary(self) -> Summary:
+        return self._summarise()
+
+    def summary(self) -> Summary:
+        return self._summary
+
+    def part(self, slices: slice) -> Readings:
+        return Summarised(lambda: self.summary().take(slices))
+
+    def by_position(self) -> Readings:
+        summary = self.summary()
+        return Readings(summary.rows, summary.counts.shape, summary.counts == 0)

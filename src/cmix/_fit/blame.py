@@ -1,14 +1,14 @@
 """Finding the reading that makes a sequence impossible, to name it in the message."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NoReturn
 
 import numpy as np
 
 from cmix._data.positions import Positions
 from cmix._data.summaries import Summary, pick
-from cmix._errors import Impossible
+from cmix._errors import ConvergenceError, Impossible
 from cmix._mixture.likelihood import total_log_likelihood
 from cmix._typing import Array
 
@@ -31,6 +31,26 @@ def refuse(error: Impossible, positions: Positions, sequence: int) -> NoReturn:
         if never.any():
             raise ValueError(positions.impossible(slices, never)) from None
     raise ValueError(str(error)) from None
+
+
+def name_slice(
+    error: Exception,
+    positions: Positions,
+    summary: Summary,
+    unfitted: range,
+    fit: Callable[[Summary, int], Iterable[object]],
+) -> None:
+    """Raises an error again with the name of its slice, one of the last of the summary's."""
+    start = unfitted.stop - summary.batch
+    for b in unfitted:
+        try:
+            if summary.batch == 1:
+                raise error
+            list(fit(summary.take(slice(b - start, b - start + 1)), b))
+        except (ValueError, ConvergenceError) as own:
+            if type(own) in (ValueError, ConvergenceError):  # a user's own class stays as it is
+                raise type(own)(f"in {positions.slice_name(b)}: {own}") from None
+            return
 
 
 def _ruled_out(error: Impossible, rows: Mapping[str, Array]) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 
 from cmix._data.containers import is_chunked, opened
 from cmix._data.layout import AxisLike
-from cmix._data.positions import Positions
+from cmix._data.positions import FREQUENCY, Positions
 from cmix._decision.losses import Loss, as_loss, check_level
 from cmix._fit import shortcut
 from cmix._fit.fitted import Fit, posterior_at
@@ -31,6 +31,7 @@ def denoise(
     method: Method = "mixture",
     axis: AxisLike = None,
     out: None = None,
+    progress: bool = False,
     **per_position: object,
 ) -> Readings: ...
 
@@ -44,6 +45,7 @@ def denoise(
     method: Method = "mixture",
     axis: AxisLike = None,
     out: Array | None = None,
+    progress: bool = False,
     **per_position: object,
 ) -> Array: ...
 
@@ -57,6 +59,7 @@ def denoise(
     method: Method = "mixture",
     axis: AxisLike = None,
     out: Array | None = None,
+    progress: bool = False,
     **per_position: object,
 ) -> Any:
     """The best estimate of the clean value behind each reading.
@@ -72,7 +75,10 @@ def denoise(
         method: `"mixture"` averages over the family; `"plugin"` uses its most likely member.
         axis: None treats all of y as one sequence. Otherwise each slice along it is fitted alone.
         out: An array for the estimates; it may be y. A refused call leaves it as it was.
-        **per_position: The family's other data, such as `se`, which broadcast against y.
+        progress: Whether to show a bar that counts the slices. It needs tqdm.
+        **per_position: The family's other data, such as `se`, which broadcast against y. Also
+            `by`, labels whose positions are fitted alone; `frequency`, how many positions each
+            stands for; and `offset`, `covariates` and `group`, which shift the source.
 
     Returns:
         The estimates, in y's shape and container.
@@ -84,24 +90,31 @@ def denoise(
     if axis is None and out is None and not per_position and family.tabulates:
         if type(y) is np.ndarray:
             estimates = shortcut.denoised(y, family, rule, method)
-        elif is_chunked(y):
+        elif is_chunked(y) or hasattr(type(y), "tocsr"):
             estimates = None
         else:
             y = opened("y", y)
             estimates = shortcut.denoised_in_container(y, family, rule, method)
         if estimates is not None:
             return estimates
-    return _denoised(read(y, per_position, family, axis), family, method, rule, out)
+    return _denoised(read(y, per_position, family, axis), family, method, rule, out, progress)
 
 
-def _denoised(positions: Any, family: Family, method: str, loss: Loss, out: Array | None) -> Any:
+def _denoised(
+    positions: Any,
+    family: Family,
+    method: str,
+    loss: Loss,
+    out: Array | None,
+    progress: bool = False,
+) -> Any:
     if positions.lazy:
         if out is not None:
             positions.check_out(out, positions.dtype)
         if positions.whole_slices or (family.countable and not family.priors):  # chunks stand alone
             dtype = loss.dtype(family, positions.dtype)
             return positions.map(lambda block: _denoised(block, family, method, loss, None), dtype)
-    weighed = weigh(positions, positions.readings.summary(), family, method, None)
+    weighed = weigh(positions, positions.readings.summary(), family, method, None, progress)
     return estimate(positions, weighed, family, loss, out)
 
 
@@ -113,6 +126,7 @@ def fit(
     method: Method = "mixture",
     axis: AxisLike = None,
     tol: float | None = None,
+    progress: bool = False,
     **per_position: object,
 ) -> Fit:
     """Weighs a family's members by the readings.
@@ -124,12 +138,17 @@ def fit(
         axis: None treats all of y as one sequence. Otherwise each slice along it is fitted alone.
         tol: For countable priors, the posterior mass that may be dropped (1e-12). With continuous
             ones, the error of means, in posterior standard deviations, and of cdfs (1e-4).
-        **per_position: The family's other data, such as `se`, which broadcast against y.
+        progress: Whether to show a bar that counts the slices. It needs tqdm.
+        **per_position: The family's other data, such as `se`, which broadcast against y. Also
+            `by`, labels whose positions are fitted alone; `frequency`, how many positions each
+            stands for; and `offset`, `covariates` and `group`, which shift the source.
 
     Raises:
         ConvergenceError: If `tol` cannot be reached within the limit on members.
     """
-    return fit_with_positions(y, family, method, axis, tol, per_position)[0]
+    return fit_with_positions(y, family, method, axis, tol, per_position, progress, results=False)[
+        0
+    ]
 
 
 @overload
@@ -140,6 +159,7 @@ def infer(
     method: Method = "mixture",
     axis: AxisLike = None,
     tol: float | None = None,
+    progress: bool = False,
     **per_position: object,
 ) -> Posterior[Readings]: ...
 
@@ -152,6 +172,7 @@ def infer(
     method: Method = "mixture",
     axis: AxisLike = None,
     tol: float | None = None,
+    progress: bool = False,
     **per_position: object,
 ) -> Posterior[Array]: ...
 
@@ -164,6 +185,7 @@ def infer(
     method: Method = "mixture",
     axis: AxisLike = None,
     tol: float | None = None,
+    progress: bool = False,
     **per_position: object,
 ) -> Posterior[Any]:
     """The law of the clean value behind each reading. It takes the arguments of `fit`.
@@ -171,7 +193,9 @@ def infer(
     Returns:
         What `fit(y, …).posterior(y, …)` does. Its `table()` is a report, and its `fit` the fit.
     """
-    return posterior_at(*fit_with_positions(y, family, method, axis, tol, per_position, keep=True))
+    return posterior_at(
+        *fit_with_positions(y, family, method, axis, tol, per_position, progress, keep=True)
+    )
 
 
 def fit_with_positions(
@@ -181,23 +205,29 @@ def fit_with_positions(
     axis: AxisLike,
     tol: float | None,
     per_position: dict[str, object],
+    progress: bool = False,
     keep: bool = False,
+    results: bool = True,
 ) -> tuple[Fit, Positions]:
     """`fit`, and the checked readings, which `estimate` can use without another pass.
 
-    With `keep`, those are a copy, which the user cannot change.
+    With `keep`, those are a copy, which the user cannot change. Without `results`, they may be
+    good for nothing more.
     """
     family, per_position = family_for(model, per_position)
     family = with_shifts(family, y, per_position)
     check_call(family, method)
     tol = None if tol is None else check_level("tol", tol)
-    positions = read(y, per_position, family, axis, keep)
+    positions = read(y, per_position, family, axis, keep, results)
     summary = positions.readings.summary()
     summary = summary if keep else summary.detached()
-    weighed = list(weigh(positions, summary, family, method, tol))
-    required = tuple(name for name, column in per_position.items() if column is not None)
-    batch_shape = positions.layout.batch_shape
-    labels = None if axis is None else positions.slice_labels()
+    weighed = list(weigh(positions, summary, family, method, tol, progress))
+    optional = {FREQUENCY, "by"} - family.columns.keys()
+    required = tuple(
+        n for n, data in per_position.items() if data is not None and n not in optional
+    )
+    batch_shape = positions.batch_shape
+    labels = positions.slice_labels() if axis is not None or batch_shape else None
     fitted = Fit(
         family, method, tol, axis, batch_shape, required, summary, weighed, labels, positions.units
     )

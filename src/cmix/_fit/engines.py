@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Protocol, TypeAlias, TypeVar, cast
+from typing import NamedTuple, Protocol, TypeAlias, TypeVar, cast
 
 from cmix._data.summaries import Summary
 from cmix._mixture.interface import Inference
@@ -12,11 +12,39 @@ from cmix._stored import Fields
 from cmix._typing import Array, Generator, Named
 from cmix.families.base import Family
 
-# By `Family.engine`, the module that is its `Engine`. "members" makes `Mixture`s, and needs none.
-_MODULES: dict[str, str] = {
-    "flexible": "cmix._mixture.flexible",
-    "filtering": "cmix._filtering",
-    "regression": "cmix._regression",
+
+class Kind(NamedTuple):
+    """What the hub must know of an engine before it has run.
+
+    Attributes:
+        module: The `Engine`; empty for weighing members.
+        exchangeable: Whether the X are independent and alike, given the source's law.
+        instead: If its results have no members: why, and what to ask for, with a gap for the name.
+        optional: The per-position data that a new X need not be given.
+    """
+
+    module: str = ""
+    exchangeable: bool = True
+    instead: str = ""
+    optional: tuple[str, ...] = ()
+
+
+# By `Family.engine`.
+_KINDS = {
+    "members": Kind(),
+    "flexible": Kind(
+        "cmix._mixture.flexible",
+        instead="this fit learns the source's shape, and has no {}; use fit.source() for the law "
+        "of X, or fit a named source such as cmix.sources.Normal()",
+    ),
+    "filtering": Kind("cmix._filtering", exchangeable=False, optional=("time", "sequence")),
+    "regression": Kind(
+        "cmix._regression",
+        exchangeable=False,
+        instead="a fit with covariates or groups has no {}; see fit.parameter(name), and "
+        "fit.source() for the law of X",
+        optional=("group",),
+    ),
 }
 
 
@@ -59,11 +87,29 @@ class Engine(Protocol):
         """One group, from what it `stored`."""
 
 
+def kind_of(family: Family) -> Kind:
+    """That of the family's engine."""
+    return _KINDS[family.engine]
+
+
 def engine_of(family: Family) -> Engine | None:
     """The family's engine; None if that is weighing its members."""
-    if family.engine == "members":
-        return None
-    return cast(Engine, importlib.import_module(_MODULES[family.engine]))
+    module = kind_of(family).module
+    return cast(Engine, importlib.import_module(module)) if module else None
+
+
+def fits_alone(family: Family) -> bool:
+    """Whether a sequence must not be padded to share a table with others."""
+    return not kind_of(family).exchangeable
+
+
+def with_members(
+    family: Family, groups: Groups, wanted: str, error: type[Exception] = ValueError
+) -> list[tuple[slice, Mixture]]:
+    """The groups, if they are weighted members. What is `wanted` rests on that."""
+    if instead := kind_of(family).instead:
+        raise error(instead.format(wanted))
+    return cast(list[tuple[slice, Mixture]], groups)
 
 
 def inferences(

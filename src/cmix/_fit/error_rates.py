@@ -41,14 +41,20 @@ def sign_rules(weighed: Groups) -> list[tuple[slice, Rule]]:
     ]
 
 
-def qvalues(null: Array) -> Array:
+def qvalues(null: Array, frequency: Array | None = None) -> Array:
     """The least `fdr` at which each position is a discovery, from null probabilities, (B, n)."""
     order = np.argsort(null, axis=1)
     ranked = np.take_along_axis(null, order, axis=1)
-    rates = ranked.cumsum(axis=1) / np.arange(1, null.shape[1] + 1)
+    counts = (
+        np.ones((1, null.shape[1]))
+        if frequency is None
+        else np.take_along_axis(frequency, order, 1)
+    )
+    rates = (counts * ranked).cumsum(axis=1) / counts.cumsum(axis=1)
     rates[:, :-1][ranked[:, :-1] == ranked[:, 1:]] = np.nan  # equal ones are taken together
+    least = np.fmin.accumulate(rates[:, ::-1], axis=1)[:, ::-1]
     found = np.empty(null.shape)
-    np.put_along_axis(found, order, np.fmin.accumulate(rates[:, ::-1], axis=1)[:, ::-1], axis=1)
+    np.put_along_axis(found, order, np.where(counts > 0, least, np.nan), axis=1)
     return found
 
 

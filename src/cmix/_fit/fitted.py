@@ -11,12 +11,20 @@ from cmix import _plan
 from cmix._data.containers import SliceLabels
 from cmix._data.layout import AxisLike
 from cmix._data.positions import Positions
-from cmix._data.stacking import stacked
+from cmix._data.ragged import merged
 from cmix._data.summaries import CLEAN, Summary
 from cmix._decision.losses import Function, as_loss, check_level
 from cmix._errors import Impossible
 from cmix._fit import blame, joint, record, shortcut
-from cmix._fit.engines import Groups, Weighed, inferences, of_members, refuse_memory, singles
+from cmix._fit.engines import (
+    Groups,
+    fits_alone,
+    kind_of,
+    of_members,
+    refuse_memory,
+    singles,
+    with_members,
+)
 from cmix._fit.models import without_blanks
 from cmix._fit.parameters import ParameterPosterior
 from cmix._fit.posterior import Posterior
@@ -31,6 +39,7 @@ from cmix.families.base import Family
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+    from cmix._fit.by import LongPositions
     from cmix._fit.source import SourceLaw
     from cmix.diagnostics import Diagnosis
 
@@ -39,7 +48,8 @@ class Fit(Stored):
     """A family's members, weighted by readings. `cmix.fit` makes one; it cannot be changed.
 
     Methods that take readings apply the fitted weights to them; only `update` reweighs. With
-    `axis`, attributes gain the other axes in front, and `fit[i]` is one slice's fit.
+    `axis`, attributes gain the other axes in front, and `fit[i]` is one slice's fit. With `by`
+    they have an entry for each of the `labels`, and `fit[label]` is one fit.
 
     Attributes:
         method: `"mixture"` or `"plugin"`.
@@ -138,7 +148,9 @@ class Fit(Stored):
         The mixture weighs y and the pairs (x, y) afresh, from the priors. The plug-in uses its
         fitted member. Positions where x or y is missing are left out.
         """
-        mixtures = self._with_members("evidence, which self-information needs")
+        mixtures = with_members(
+            self._declared, self._mixtures, "evidence, which self-information needs"
+        )
         if not all(of_members(mixture) for _, mixture in mixtures):
             raise ValueError("self-information needs a family whose X are independent given θ")
         positions = self._read(y, per_position)
@@ -160,46 +172,23 @@ class Fit(Stored):
     def update(self, more_y: object, **per_position: object) -> "Fit":
         """The fit of the earlier readings and `more_y` together, from their summaries."""
         refuse_memory(self._declared, "update", "join the readings, and fit the whole series")
-        positions = self._read(more_y, per_position)
-        more = positions.readings.summary()
-        summary = self._summary.merged(more)
+        positions = self._read(more_y, per_position, update=True)
+        summary = merged(self._summary, positions.readings.summary(), fits_alone(self._declared))
+        labels = positions.slice_labels() if self._is_by else self._labels
         weighed = list(weigh(positions, summary, self._declared, self.method, self._tol))
-        return self._like(self.axis, self._batch_shape, summary, weighed, self._labels)
+        return self._like(self.axis, positions.batch_shape, summary, weighed, labels)
 
     def diagnose(self, loss: object = None, level: float = 0.95) -> "Diagnosis":
         """What not knowing the truth may cost under `loss`, and whether the family fits at all.
 
         The result prints in plain words. `level` is the confidence of its `regret_bound`.
         """
-        from cmix._information.advice import wider_call
-        from cmix.diagnostics.diagnosis import diagnose
-        from cmix.diagnostics.learnt import Learnt
+        from cmix._fit.diagnosing import diagnosis_of
 
-        def likeliest(one: Weighed) -> Learnt:
-            """The plug-in's law. The average is wider than a truth that is concentrated."""
-            groups = list(inferences(family, one.summary, "plugin", None))
-            plugin = Fit(family, "plugin", None, None, (), self._required, one.summary, groups)
-            return Learnt(groups[0][1], plugin.source().sample)
-
-        family, shape = self._declared, self._batch_shape
-        loss, level = as_loss(loss, family), check_level("level", level)
-        if family.engine not in ("members", "flexible"):
-            raise ValueError(
-                "diagnose needs X that are independent and alike, and this fit's are not; compare "
-                "the log_evidence of rival fits instead"
-            )
-        fits = (of_members(one) or likeliest(one) for one in singles(self._mixtures))
-        return diagnose(fits, shape, loss, level, wider_call(family, self._summary.rows))
+        return diagnosis_of(self, as_loss(loss, self._declared), check_level("level", level))
 
     def parameter(self, name: str | int) -> ParameterPosterior:
         """One parameter's posterior, with `mean`, `std`, `cdf`, `ppf` and `interval`."""
-        own = all(hasattr(inference, "marginal") for _, inference in self._mixtures)
-        if not (own or name in self._declared.noise_law):
-            self._with_members("parameters")
-        known = [*self._declared.parameters, *getattr(self._declared, "coefficients", ())]
-        if name not in known:
-            names = ", ".join(map(str, known))
-            raise ValueError(f"name={name!r} is no parameter of this family; use one of {names}")
         return ParameterPosterior(self, name)
 
     @np.errstate(all="ignore")
@@ -226,7 +215,7 @@ class Fit(Stored):
     @property
     def members(self) -> dict[str, Array]:
         """One array of the members' values for each parameter that is not known."""
-        self._with_members("members", AttributeError)
+        with_members(self._declared, self._mixtures, "members", AttributeError)
 
         def values(name: str, mixture: Mixture) -> Array:
             return mixture.family.named(mixture.posterior.members)[name]
@@ -251,41 +240,44 @@ class Fit(Stored):
     @property
     def dropped_mass(self) -> Real:
         """A certified bound on the posterior mass that truncation left out."""
-        return self._labelled(self._stacked(lambda mixture: mixture.dropped_mass))
+        return self._reported("dropped_mass")
 
     @property
     def quadrature_error(self) -> Real:
         """The estimated error of integration over continuous parameters."""
-        if self._declared.engine == "regression":
-            return cast(Any, self._mixtures[0][1]).quadrature_error
-        return self._labelled(self._stacked(lambda mixture: mixture.quadrature_error))
+        return self._reported("quadrature_error")
 
     @property
     def likelihood_gap(self) -> Real:
         """For the plug-in of `sources.Flexible`: a certified bound on how far `log_likelihood` is
         below its maximum, in nats.
         """
-        gaps = [getattr(each, "likelihood_gap", None) for _, each in self._mixtures]
-        if self.method != "plugin" or any(gap is None for gap in gaps):
-            raise AttributeError('only a fit of Flexible with method="plugin" has a likelihood_gap')
-        return self._labelled(self._shaped(np.concatenate([[], *gaps])))
+        if self.method != "plugin":
+            raise AttributeError('only a fit with method="plugin" can have a likelihood_gap')
+        return self._reported("likelihood_gap")
 
-    def _with_members(
-        self, wanted: str, error: type[Exception] = ValueError
-    ) -> list[tuple[slice, Mixture]]:
-        """The groups, if they are weighted members; what is `wanted` rests on that."""
-        mixtures = [(slices, each) for slices, each in self._mixtures if isinstance(each, Mixture)]
-        if self._declared.engine == "regression":
-            raise error(
-                f"a fit with covariates or groups has no {wanted}; see fit.parameter(name), and "
-                "fit.source() for the law of X"
+    @property
+    def labels(self) -> Any:
+        """With `by`, the slices' labels, in the order of this fit's results. Otherwise None."""
+        return self._labels.container.axes[0].labels if self._labels and self._is_by else None
+
+    @property
+    def _is_by(self) -> bool:
+        return self.axis is None and bool(self._batch_shape)
+
+    def _reported(self, name: str) -> Real:
+        """A number for each slice, if the engine's results have one of this name."""
+        parts: list[Array] = [np.empty(0)]
+        for slices, inference in self._mixtures:
+            if not hasattr(inference, name):
+                refusal = kind_of(self._declared).instead or "this fit has no {}"
+                raise AttributeError(refusal.format(name))
+            values = np.atleast_1d(getattr(inference, name))
+            values = (
+                values if inference.which is None or values.size == 1 else values[inference.which]
             )
-        if len(mixtures) < len(self._mixtures):
-            raise error(
-                f"this fit learns the source's shape, and has no {wanted}; use fit.source() for "
-                "the law of X, or fit a named source such as cmix.sources.Normal()"
-            )
-        return mixtures
+            parts.append(np.broadcast_to(values, slices.stop - slices.start))
+        return self._labelled(self._shaped(np.concatenate(parts)))
 
     @np.errstate(all="ignore")
     def _log_probability(self, method: str, other: str) -> Real:
@@ -298,7 +290,7 @@ class Fit(Stored):
         self, get: Callable[[Mixture], Real], padding: Literal["edge", "constant"] | None = None
     ) -> Any:
         """One number for each slice; with a way of `padding`, one for each of its members."""
-        mixtures = self._with_members("members to weigh, drop or integrate over", AttributeError)
+        mixtures = with_members(self._declared, self._mixtures, "members", AttributeError)
         parts = [m.for_each_sequence(get(m)) for _, m in mixtures]
         parts = parts or [np.empty((0, 0) if padding else 0)]
         if len(parts) > 1 and padding:
@@ -320,17 +312,23 @@ class Fit(Stored):
 
     def _is_one_table(self, y: object, per_position: dict[str, object]) -> bool:
         plain = type(y) is np.ndarray and y.dtype.kind in "iu" and not per_position
-        return plain and self.axis is None and self._declared.tabulates
+        return plain and self.axis is None and not self._batch_shape and self._declared.tabulates
 
-    def _read(self, y: object, per_position: dict[str, object], keep: bool = False) -> Positions:
-        for name in self._required:
+    def _read(
+        self, y: object, per_position: dict[str, object], keep: bool = False, update: bool = False
+    ) -> Positions:
+        for name in (*self._required, *["by"] * self._is_by):
             if per_position.get(name) is None:
                 raise TypeError(f"this fit was given {name}=, so give it for these readings too")
         labels = self._labels
         axis = self.axis if labels is None else labels.axis_for(y)
         family = self._declared
-        positions = read(y, without_blanks(per_position, family), family, axis, keep)
+        positions = read(y, without_blanks(per_position, family), family, axis, keep, not update)
         positions.check_units(self._units)
+        if self._is_by:
+            return cast("LongPositions", positions).numbered_as(self.labels, more=update)
+        if positions.batch_shape != positions.layout.batch_shape:
+            raise TypeError("this fit was made without by=, so leave it out here too")
         if labels is not None:
             labels.check(positions.slice_labels())
         if positions.layout.batch_shape != self._batch_shape:
@@ -378,11 +376,13 @@ class Fit(Stored):
 
     def __getitem__(self, index: Any) -> "Fit":
         if not self._batch_shape:
-            raise TypeError("this fit is of one sequence; fit with axis= to get one for each slice")
-        if self._labels is not None:
+            raise TypeError("this fit is of one sequence; axis= or by= gives one for each slice")
+        if self._is_by:
+            index = self._places(index)
+        elif self._labels is not None:
             index = self._labels.position(index)
         chosen = np.arange(math.prod(self._batch_shape)).reshape(self._batch_shape)[index]
-        starts = [slices.start for slices, _ in self._mixtures]
+        starts = np.array([slices.start for slices, _ in self._mixtures])
         weighed = []
         for place, b in enumerate(chosen.flat):
             slices, mixture = self._mixtures[np.searchsorted(starts, b, "right") - 1]
@@ -391,6 +391,17 @@ class Fit(Stored):
         labels = self._labels.chosen(chosen) if self._labels and chosen.ndim else None
         axis = self.axis if chosen.ndim == len(self._batch_shape) else -1 if chosen.ndim else None
         return self._like(axis, chosen.shape, summary, weighed, labels)
+
+    def _places(self, labels: Any) -> Any:
+        """Of one of the labels of `by`, or of a list of them."""
+        many = not isinstance(labels, tuple) and np.ndim(labels) > 0
+        places = vars(self).get("_place_of")
+        if places is None:
+            places = vars(self)["_place_of"] = {k: b for b, k in enumerate(self.labels.tolist())}
+        try:
+            return np.array([places[k] for k in labels], int) if many else places[labels]
+        except KeyError as error:
+            raise KeyError(f"this fit has no slice labelled {error}; see fit.labels") from None
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("a fit cannot be changed; update() returns a new one")
@@ -412,29 +423,3 @@ class Fit(Stored):
 def posterior_at(fit: Fit, positions: Positions) -> Posterior[Any]:
     """A fit's posterior at readings that have been checked."""
     return (chunked().ChunkedPosterior if positions.lazy else Posterior)(fit, positions)
-
-
-def restored_posterior(fit: Fit, positions: Fields) -> Posterior[Any]:
-    """The posterior of a stored record."""
-    return posterior_at(fit, record.restored_positions(fit._declared, positions))
-
-
-def restored_without_fit(family: Family, groups: list[Fields], positions: Fields) -> Posterior[Any]:
-    """The same for a posterior of format 0, which kept the summary of each group and no fit."""
-    readings = record.restored_positions(family, positions)
-    parts = [record.restored_summary(**group["summary"]) for group in groups]
-    summary = stacked(parts) if parts else readings.readings.summary()
-    weighed = [
-        record.restored_group(family, group, part)
-        for group, part in zip(groups, parts, strict=True)
-    ]
-    method, tol = (groups[0]["method"], groups[0]["tol"]) if groups else ("mixture", None)
-    required = tuple(
-        name
-        for name, column in family.columns.items()
-        if name != "y" and not family.replicates and (summary.rows[name] != column.default).any()
-    )
-    axis, shape = readings.axis, readings.layout.batch_shape
-    labels = None if axis is None else readings.slice_labels()
-    fit = Fit(family, method, tol, axis, shape, required, summary, weighed, labels)
-    return posterior_at(fit, readings)

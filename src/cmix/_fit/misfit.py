@@ -3,7 +3,7 @@
 import math
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from types import SimpleNamespace
@@ -11,8 +11,9 @@ from types import SimpleNamespace
 import numpy as np
 
 from cmix._data.positions import Positions
+from cmix._data.ragged import Ragged
 from cmix._data.readings import Counts
-from cmix._data.summaries import Summary
+from cmix._data.summaries import Summary, Tally
 from cmix._errors import ConvergenceError, MisfitWarning
 from cmix._fit import outliers
 from cmix._fit.engines import Weighed, of_members
@@ -20,6 +21,7 @@ from cmix._inference.members import Weights
 from cmix._typing import Array, Named
 from cmix.families.base import Family
 
+_ROWS = 2**16
 _watching = ContextVar("watching", default=True)
 
 
@@ -33,20 +35,50 @@ def unchecked() -> Iterator[None]:
         _watching.reset(token)
 
 
-def watched(
-    family: Family, groups: Iterable[tuple[slice, Weighed]], summary: Summary, positions: Positions
-) -> Iterator[tuple[slice, Weighed]]:
-    """The same groups. Any warning comes before the last, and so before a result is written."""
-    members: list[Named] = []
-    readings, watching = positions.readings, _watching.get()
-    if family.tabulates and type(readings) is Counts:
-        watching &= not are_ordinary(family, readings.low, readings.high, summary)
-    for slices, inference in groups:
-        if watching and (mixture := of_members(inference)):
-            members.append(outliers.likeliest(mixture))
-            if slices.stop == summary.batch:
-                _check(family, mixture.family, members, summary, positions)
-        yield slices, inference
+class Watch:
+    """Checks the parts of one call's summary, and warns at most once."""
+
+    def __init__(self, family: Family, summary: Summary, positions: Positions) -> None:
+        self.family, self.summary, self.positions = family, summary, positions
+        readings, self.watching = positions.readings, _watching.get()
+        if family.tabulates and type(readings) is Counts and type(summary) is not Ragged:
+            self.watching &= not are_ordinary(family, readings.low, readings.high, summary)
+
+    def over(
+        self, groups: Iterable[tuple[slice, Weighed]], part: Summary, start: int
+    ) -> Iterator[tuple[slice, Weighed]]:
+        """The same groups. A warning comes before the last, and so before a result is written."""
+        members, first, end = list[Named](), start, start + part.batch
+        for slices, inference in groups:
+            if self.watching and (mixture := of_members(inference)):
+                members.append(outliers.likeliest(mixture))
+                if slices.stop == end or slices.stop - first >= _slices_at_a_time(part):
+                    some = slice(first - start, slices.stop - start)
+                    checked = part if some.stop - some.start == part.batch else part.take(some)
+                    self._check(mixture.family, members, checked, first)
+                    members, first = [], slices.stop
+            yield slices, inference
+
+    def _check(self, family: Family, members: list[Named], part: Summary, start: int) -> None:
+        best, found = members[0], None
+        if not part.size.any() or (family.replicates and not family.separate(part.rows)):
+            return
+        if len(members) > 1:
+            if any(each.keys() != best.keys() for each in members):
+                return
+            best = {name: np.concatenate([each[name] for each in members]) for name in best}
+        with suppress(ConvergenceError):
+            size = self.summary.size.sum()
+            found = outliers.find(self.family, family, best, part, self.positions.readings, size)
+        # A reading that is not among these positions came with an earlier call.
+        if found and (reading := self.positions.with_row(start + found.sequence, found.row)):
+            self.watching = False
+            _warn(reading, family, found.row)
+
+
+def _slices_at_a_time(summary: Summary) -> float:
+    """Enough to share the cost of a check, and so few that its temporaries stay small."""
+    return math.inf if isinstance(summary, Tally) else _ROWS / max(summary.counts.shape[1], 1)
 
 
 def are_ordinary(family: Family, low: float, high: float, summary: Summary) -> bool:
@@ -78,25 +110,10 @@ def are_plausible(family: Family, posterior: Weights, rows: Named, size: int) ->
     return terms[0, 0] > -outliers.LOG_ODDS - math.log(size)
 
 
-def _check(
-    declared: Family, family: Family, members: list[Named], summary: Summary, positions: Positions
-) -> None:
-    best = members[0]
-    if not summary.size.any() or (family.replicates and not family.separate(summary.rows)):
-        return
-    if len(members) > 1:
-        if any(each.keys() != best.keys() for each in members):
-            return
-        best = {name: np.concatenate([each[name] for each in members]) for name in best}
-    found = None
-    with suppress(ConvergenceError):
-        found = outliers.find(declared, family, best, summary, positions.readings)
-    reading = found and positions.with_row(*found)
-    if not (found and reading):  # then it came with an earlier call
-        return
+def _warn(reading: str, family: Family, row: Mapping[str, float]) -> None:
     from cmix._information.advice import wider_call
 
-    call = wider_call(family, {name: np.array(value) for name, value in found.row.items()})
+    call = wider_call(family, {name: np.array(value) for name, value in row.items()})
     mend = f"If the reading is right, use {call}" if call else "Check it, or widen the family"
     warnings.warn(
         f"{reading}, far beyond what {type(family).__name__} allows, so the estimates may be far "

@@ -46,7 +46,7 @@ def with_shifts(family: Family, y: object, per_position: dict[str, object]) -> F
 
 def without_blanks(per_position: Mapping[str, object], family: Family) -> dict[str, object]:
     """Leaves out other noises' keywords that are None, as a wrapper of cmix may pass them."""
-    blank = {*_CHANNELS, "df", *_SHIFTS} - family.columns.keys()
+    blank = {*_CHANNELS, "df", "by", "frequency", *_SHIFTS} - family.columns.keys()
     return {n: data for n, data in per_position.items() if not (data is None and n in blank)}
 
 

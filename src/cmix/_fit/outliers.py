@@ -57,10 +57,18 @@ def likeliest(mixture: Mixture) -> Named:
 
 
 def find(
-    declared: Family, family: Family, members: Named, summary: Summary, readings: Readings
+    declared: Family,
+    family: Family,
+    members: Named,
+    summary: Summary,
+    readings: Readings,
+    size: float,
 ) -> Outlier | None:
-    """An outlier among B sequences, each with its likeliest member. `family` has no UNKNOWN."""
-    bar = LOG_ODDS + math.log(summary.size.sum())
+    """An outlier among B sequences, each with its likeliest member.
+
+    `family` has no UNKNOWN, and `size` counts the positions of the whole call.
+    """
+    bar = LOG_ODDS + math.log(size)
     for sequence, row in _far_out(family, members, summary, readings, bar):
         member = pick(members, slice(sequence, sequence + 1))
         if _log_ratio(family, member, member, row) > bar:

@@ -9,7 +9,7 @@ from cmix._data.containers import as_numbers
 from cmix._decision.laws.table import Table
 from cmix._decision.losses import check_level
 from cmix._display import rounded
-from cmix._fit.engines import Weighed, singles
+from cmix._fit.engines import Weighed, singles, with_members
 from cmix._inference import integrator
 from cmix._mixture.conjugate import Question
 from cmix._mixture.first_stage import stage_of
@@ -52,7 +52,13 @@ class ParameterPosterior:
     """The posterior of one parameter. With `axis`, results have one entry for each slice."""
 
     def __init__(self, fit: "Fit", name: str | int) -> None:
-        self._fit, self._name = fit, name
+        family, self._fit, self._name = fit._declared, fit, name
+        own = all(hasattr(inference, "marginal") for _, inference in fit._mixtures)
+        if not (own or name in family.noise_law):
+            with_members(family, fit._mixtures, "parameters")
+        if name not in (known := [*family.parameters, *getattr(family, "coefficients", ())]):
+            names = ", ".join(map(str, known))
+            raise ValueError(f"name={name!r} is no parameter of this family; use one of {names}")
 
     def mean(self) -> Array:
         """The posterior mean."""

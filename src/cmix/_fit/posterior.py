@@ -17,7 +17,7 @@ from cmix._decision.laws import Kind, Law
 from cmix._decision.losses import check_level
 from cmix._fit import rankings, record
 from cmix._fit.engines import Fitted, Weighed, of_members, singles
-from cmix._fit.error_rates import null_rules, sign_rules
+from cmix._fit.error_rates import null_rules, qvalues, sign_rules
 from cmix._fit.rankings import Ranks
 from cmix._fit.result_types import Result_co
 from cmix._inference.members import Weights
@@ -130,6 +130,8 @@ class Posterior(Generic[Result_co]):
         """
         fdr = check_level("fdr", fdr)
         null = self._positions.flat(null_rules(self._mixtures, fdr), _FLOAT)
+        if self._positions.readings.frequency is not None or self._fit._is_by:
+            return self._positions.wrap(self._qvalues(null) <= fdr, np.dtype(bool))
         ranked = np.sort(null, axis=1)
         threshold = last_discovery(ranked, ranked, np.arange(1, ranked.shape[1] + 1), fdr)
         return self._positions.wrap(null <= threshold, np.dtype(bool))
@@ -172,7 +174,9 @@ class Posterior(Generic[Result_co]):
         """
         level, plain = check_level("level", level), self._plain()
         draws = rankings.draws_for(draws, self._size, 2**23, 400, 2**13)
-        return Ranks(*map(self._wrapped, rankings.ranks(plain._draws(draws, rng), draws, level)))
+        within = plain._positions.readings.within_sequences
+        blocks = (within(rankings.ranked, block) for block in plain._draws(draws, rng))
+        return Ranks(*map(self._wrapped, rankings.ranks(blocks, draws, level)))
 
     @np.errstate(all="ignore")
     def probability_best(
@@ -189,6 +193,11 @@ class Posterior(Generic[Result_co]):
         draws = rankings.draws_for(draws, self._size, 2**24, 1000, 2**15)
         return self._wrapped(rankings.probability_best(plain._draws(draws, rng), draws, groups))
 
+    def _qvalues(self, null: Array) -> Array:
+        readings = self._positions.readings
+        frequency = [] if readings.frequency is None else [readings.frequency]
+        return readings.within_sequences(qvalues, null, *frequency)
+
     @property
     def _size(self) -> int:
         return math.prod(self._positions.layout.shape)
@@ -204,6 +213,8 @@ class Posterior(Generic[Result_co]):
         """Blocks of `sample`, as (draws, slices, positions)."""
         positions, rng = self._positions, np.random.default_rng(rng)
         layout, step = positions.layout, max(_DRAWN // max(self._size, 1), _FEW_DRAWS)
+        if positions.readings.frequency is not None:
+            raise ValueError("ranks compare single positions; repeat the rows, without frequency=")
         self.mean()  # refuses readings that no member allows
         samplers = [(sampler_of(one), rng) for one in singles(self._mixtures)]
         for start in range(0, draws, step):
@@ -288,7 +299,10 @@ def draw_sequences(
         readings = positions.readings
     draws = np.empty((int(np.prod(front)), *readings.shape))
     for b, (sampler, chooser) in enumerate(samplers if draws.size else ()):
-        sampler(pick(readings.columns, slice(b, b + 1)), draws[:, b], rng, chooser)
+        rows, (place, some) = readings.sequence(b)
+        if (out := draws[:, place, some]).size:
+            sampler(rows, out, rng, chooser)
+            draws[:, place, some] = out
     if readings.missing is not None:
         draws[:, readings.missing] = np.nan
     else:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _LEVELS = np.array([0.025, 0.5, 0.975])
 _TOL = 2e-3  # of cdfs, which is about as much as two figures show
 _ENDS = 5  # rows that are shown at each end of a long table
-_MOST_POSITIONS, _MOST_SLICES = 20_000, 10  # beyond which printing computes nothing
+_MOST_POSITIONS, _MOST_GROUPS = 20_000, 10  # beyond which printing computes nothing
 
 
 class Line(NamedTuple):
@@ -148,6 +148,8 @@ def _notes(fit: "Fit") -> list[str]:
     values = (getattr(family, name) for name in known)
     texts = (show(value) if np.ndim(value) else rounded(float(value)) for value in values)
     notes = ["known: " + ", ".join(map("{} = {}".format, known, texts))] * bool(known)
+    if fit._is_by:
+        return [*notes, "fit[label] is one label's fit, and fit.labels lists them"]
     if fit._batch_shape:
         return [*notes, f"slices have the shape {fit._batch_shape}; fit[i] is one slice's fit"]
     with suppress(AttributeError):  # an engine may have none
@@ -161,9 +163,9 @@ def _notes(fit: "Fit") -> list[str]:
 def _preview(law: "Posterior[Any]") -> tuple[str, Columns]:
     """A headline, and the ends of the table if that is cheap."""
     positions = law._positions
-    layout, size = positions.layout, math.prod(positions.layout.shape)
+    size = law._size
     headline = f"Posterior of X at {counted(size, 'position')}, under {name_of(law._family)}"
-    if positions.lazy or not 0 < size <= _MOST_POSITIONS or layout.slices > _MOST_SLICES:
+    if positions.lazy or not 0 < size <= _MOST_POSITIONS or len(law._mixtures) > _MOST_GROUPS:
         return f"{headline}; table() lists them", {}
     try:
         found = tables.estimates(law, 0.95)

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any, Generic, NamedTuple
+from typing import Generic, NamedTuple
 
 import numpy as np
 
+from cmix._data.labels import coded
 from cmix._data.positions import Positions
+from cmix._data.ragged import Long
 from cmix._fit.result_types import Result_co
 from cmix._typing import Array
 
@@ -35,20 +37,20 @@ def draws_for(draws: object, positions: int, effort: int, least: int, most: int)
 
 
 def ranks(blocks: Iterable[Array], draws: int, level: float) -> Ranks[Array]:
-    """From blocks of draws, (S, B, n), with NaN at missing positions."""
+    """From blocks of drawn ranks, (S, B, n), with NaN at missing positions."""
     tail = math.floor(draws * (1 - level) / 2) + 1  # only so many at each end need be kept
     total, ends = np.zeros(()), list[Array]()
     for block in blocks:
-        ranked = _ranked(block)
-        total = total + ranked.sum(axis=0)
-        both = np.moveaxis(np.stack([ranked, -ranked]), 1, -1)
+        total = total + block.sum(axis=0)
+        both = np.moveaxis(np.stack([block, -block]), 1, -1)
         both = np.concatenate([*ends, both], axis=-1)
         ends = [np.partition(both, tail - 1)[..., :tail] if both.shape[-1] > tail else both]
     low, high = ends[0].max(axis=-1)
     return Ranks(total / draws, low, -high)
 
 
-def _ranked(x: Array) -> Array:
+def ranked(x: Array) -> Array:
+    """The ranks of draws, (S, B, n), within each sequence."""
     order = np.argsort(-x)
     ordered = np.take_along_axis(x, order, -1)
     places = np.arange(1.0, x.shape[-1] + 1)
@@ -57,14 +59,14 @@ def _ranked(x: Array) -> Array:
         first[..., 1:][tied], last[..., :-1][tied] = 0, math.inf
         last = np.minimum.accumulate(last[..., ::-1], axis=-1)[..., ::-1]
         places = (np.maximum.accumulate(first, axis=-1) + last) / 2
-    ranked = np.empty(x.shape)
-    np.put_along_axis(ranked, order, places, -1)
-    ranked[:, np.isnan(x[0])] = np.nan
-    return ranked
+    found = np.empty(x.shape)
+    np.put_along_axis(found, order, places, -1)
+    found[:, np.isnan(x[0])] = np.nan
+    return found
 
 
 def probability_best(blocks: Iterable[Array], draws: int, groups: Array) -> Array:
-    """From the same blocks, and each position's group in its sequence, (B, n); NaN is none."""
+    """From blocks of draws of X, and each position's group in its sequence, (B, n); NaN is none."""
     keys = groups + np.arange(len(groups))[:, None] * (np.nanmax(groups, initial=0) + 1)
     order = np.argsort(keys, axis=None, kind="stable")[: np.count_nonzero(~np.isnan(keys))]
     starts = np.flatnonzero(np.diff(keys.flat[order], prepend=-1))
@@ -79,34 +81,13 @@ def probability_best(blocks: Iterable[Array], draws: int, groups: Array) -> Arra
     return chances
 
 
-def groups_of(within: Any, positions: Positions) -> Array:
-    """A number for each position's label, (B, n); NaN where the label is missing."""
-    layout = positions.layout
-    if within is None:
-        return np.zeros((layout.slices, layout.length))
-    labels = np.asarray(within, None if hasattr(within, "dtype") else object)
-    numbers: dict[object, float] = {}
-    codes = [
-        numbers.setdefault(label, len(numbers)) if _is_present(label) else math.nan
-        for label in labels.ravel().tolist()
-    ]
-    coded = np.reshape(np.array(codes, float), labels.shape)
-    if hasattr(within, "dims"):  # labelled arrays keep their labels, to be aligned by them
-        coded = within.copy(data=coded)
-    elif hasattr(within, "axes"):
-        coded = type(within)(coded, *within.axes)
-    coded = positions.beside("within", coded, widen=False)[0]
-    try:
-        if coded.ndim:
-            return layout.flatten(coded)
-    except ValueError:
-        pass
-    raise ValueError(
-        f"within has shape {labels.shape}; give a label for each of the positions, which have "
-        f"shape {layout.shape}"
-    )
-
-
-def _is_present(label: object) -> bool:
-    same = label == label  # pandas' NA gives neither True nor False
-    return label is not None and isinstance(same, bool | np.bool_) and bool(same)
+def groups_of(within: object, positions: Positions) -> Array:
+    """A number for each position's label and any `by`, (B, n); NaN where a label is missing."""
+    layout, readings = positions.layout, positions.readings
+    codes = np.zeros((layout.slices, layout.length), np.intp)
+    if within is not None:
+        codes = coded("within", within, positions).codes
+    groups = np.where(codes < 0, math.nan, codes)
+    if isinstance(readings, Long):
+        groups += (readings.codes + 1) * (codes.max(initial=0) + 1)
+    return groups

@@ -13,7 +13,8 @@ import numpy as np
 from cmix._data.containers import PLAIN, Container, SliceLabels, as_numbers
 from cmix._data.containers.base import Axis, Masked, Opened
 from cmix._data.layout import AxisLike
-from cmix._data.positions import Positions
+from cmix._data.positions import FREQUENCY, Positions
+from cmix._data.ragged import Long, Ragged
 from cmix._data.summaries import Summary
 from cmix._fit.engines import Fitted, Groups, Weighed, engine_of, of_members
 from cmix._fit.steps import chunked, read
@@ -22,7 +23,6 @@ from cmix._mixture.mixture import Mixture
 from cmix._mixture.slices import Slices
 from cmix._optional import require
 from cmix._stored import Fields, Reduced, portable
-from cmix._typing import Array
 from cmix.domains import Column, Domain
 from cmix.families.base import Family
 
@@ -37,6 +37,8 @@ class _Priors(dict[str, object]):
 
 
 def summary_fields(summary: Summary) -> Fields:
+    if isinstance(summary, Ragged):
+        return {"parts": list(map(summary_fields, summary.parts))}
     counts = summary.counts
     alike = counts.strides[1] == 0  # then one count for each sequence is enough
     return {
@@ -46,7 +48,10 @@ def summary_fields(summary: Summary) -> Fields:
     }
 
 
-def restored_summary(rows: Fields, counts: Array, shape: tuple[int, int]) -> Summary:
+def restored_summary(parts: Sequence[Fields] = (), **table: Any) -> Summary:
+    if parts:
+        return Ragged([restored_summary(**part) for part in parts])
+    rows, counts, shape = table["rows"], table["counts"], table["shape"]
     return Summary(rows, counts if counts.shape == shape else np.broadcast_to(counts, shape))
 
 
@@ -184,7 +189,11 @@ def position_fields(positions: Any, family: Family) -> Fields:
         y = layout.restore(readings.columns["y"]) if condensed else as_numbers("y", positions.y)
         if readings.missing is not None:
             y = np.where(layout.restore(readings.missing), np.nan, y)
+        if readings.frequency is not None:
+            columns[FREQUENCY] = layout.restore(readings.frequency)
+    long = positions.readings
     return {
+        "by": positions.layout.restore(long.codes[None]) if isinstance(long, Long) else None,
         "y": y,
         "columns": columns,
         "condensed": condensed,
@@ -204,6 +213,6 @@ def restored_positions(family: Family, stored: Fields) -> Positions:
         return chunked().ChunkedPositions(readings, columns, family, axis)
     if not stored["condensed"]:
         return read(readings, columns, family, axis)
-    names = dict.fromkeys(["y", *columns], _ANY_NUMBER)
+    names = dict.fromkeys(["y", *(name for name in columns if name != FREQUENCY)], _ANY_NUMBER)
     schema: Any = SimpleNamespace(columns=names, replicates=None)
     return Positions(readings, columns, schema, axis)

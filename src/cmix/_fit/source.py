@@ -10,7 +10,7 @@ from cmix._data.containers import PLAIN, as_numbers
 from cmix._data.layout import sample_shape
 from cmix._decision.laws import Blend, Law
 from cmix._display import rounded
-from cmix._fit.engines import Fitted, Groups, has_memory, of_members, singles
+from cmix._fit.engines import Fitted, Groups, has_memory, kind_of, of_members, singles
 from cmix._fit.posterior import Posterior, Seed, Size
 from cmix._fit.steps import read
 from cmix._fit.unread import Unread
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from cmix._fit.fitted import Fit
 
 _SILENT = {"se": math.inf, "exposure": 0.0, "trials": 0.0}
-_OPTIONAL = {"regression": ["group"], "filtering": ["time", "sequence"]}  # data, by engine
 
 
 class SourceLaw:
@@ -51,6 +50,8 @@ class SourceLaw:
             ]
             fit = fit._like(fit.axis, shape, fit._summary, groups, fit._labels)
         if family.engine == "regression":
+            if shape:
+                raise ValueError("each label has its own covariates; use fit[label].source()")
             blank = cast(Any, family).blank_like(columns)
             self._fit, self._law = fit, Posterior(fit, read(blank, columns, family, None))._plain()
             return
@@ -148,7 +149,7 @@ def _silent_columns(fit: "Fit", given: dict[str, object]) -> dict[str, object]:
     if named := columns.keys() & noise:
         raise TypeError(f"{min(named)}= describes a reading, and a new X has none; leave it out")
     for name in fit._required:
-        if name not in {*noise, *columns, *_OPTIONAL.get(family.engine, ())}:
+        if name not in {*noise, *columns, *kind_of(family).optional}:
             raise TypeError(f"this fit was given {name}=, so give it for the new X too")
     for name in noise:
         columns[name] = silent.get(name, rows[name].flat[0] if rows[name].size else 1.0)

@@ -6,7 +6,7 @@ import numpy as np
 
 from cmix._data.containers.base import Axis
 from cmix._data.positions import Positions
-from cmix._fit.error_rates import has_null, qvalues
+from cmix._fit.error_rates import has_null
 from cmix._optional import require
 from cmix._typing import Array, Named
 from cmix.families.base import Family
@@ -25,7 +25,7 @@ def table(law: "Posterior[Any]", level: float) -> Any:
     if law._mixtures and all(has_null(inference) for _, inference in law._mixtures):
         null = np.asarray(plain.null_probability())
         columns["null_probability"] = null.ravel()
-        columns["qvalue"] = layout.restore(qvalues(layout.flatten(null))).ravel()
+        columns["qvalue"] = layout.restore(plain._qvalues(layout.flatten(null))).ravel()
     axes = _axes(positions)
     indexes = [np.arange(axis.size) if axis.labels is None else axis.labels for axis in axes]
     if getattr(positions.container, "polars", False):

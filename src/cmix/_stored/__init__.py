@@ -56,7 +56,7 @@ def restore(version: int, name: str, fields: Fields) -> Any:
             f"{importlib.import_module('cmix').__version__} cannot read it; upgrade cmix"
         )
     if name == "Posterior":
-        make = importlib.import_module("cmix._fit.fitted").restored_posterior
+        make = importlib.import_module("cmix._fit.restoring").restored_posterior
     return make._restored(fields) if hasattr(make, "_restored") else make(**fields)
 
 

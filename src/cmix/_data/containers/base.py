@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -117,6 +118,26 @@ class Masked(Container):
         return np.ma.MaskedArray(
             values, np.zeros(values.shape, bool) if missing is None else missing
         )
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk(Container):
+    """A part of a larger array, whose positions are named by their place in the whole."""
+
+    whole: tuple[Axis, ...]
+    offsets: tuple[int, ...]
+
+    def keeping(self, dims: Sequence[int], per_slice: bool = False) -> Container:
+        return Chunk(*(tuple(field[dim] for dim in dims) for field in (self.whole, self.offsets)))  # type: ignore[arg-type]
+
+    def describe(self, name: str, index: Sequence[int], shape: Sequence[int]) -> str:
+        if not index:
+            return name
+        offsets = (0,) * (len(index) - len(self.offsets)) + self.offsets
+        whole = Container()
+        whole.axes = self.whole
+        shifted = [place + offset for place, offset in zip(index, offsets, strict=True)]
+        return whole.describe(name, shifted, [axis.size for axis in self.whole])
 
 
 class Opened(NamedTuple):

@@ -28,7 +28,9 @@ def check_array_like(name: str, data: object) -> None:
         if base.__name__ in _MENDS and not base.__module__.startswith("h5py"):
             raise TypeError(f"{name} is {_MENDS[base.__name__]}")
     if hasattr(kind, "tocsr"):
-        raise TypeError(f"{name} is a sparse matrix, whose zeros are readings too; use .toarray()")
+        raise TypeError(
+            f"{name} is a sparse matrix, which only the readings may be; use .toarray()"
+        )
     if hasattr(kind, "to_dask_array"):
         raise TypeError(f"{name} is a Dask DataFrame or Series; use .to_dask_array(lengths=True)")
     if not hasattr(kind, "__getitem__") or isinstance(data, Sequence) or hasattr(kind, "as_py"):

@@ -1,14 +1,14 @@
 """What a worker needs to treat one chunk as readings of its own."""
 
 import copy
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from cmix._data.containers import Container, opened
-from cmix._data.containers.base import Axis, Opened
+from cmix._data.containers import opened
+from cmix._data.containers.base import Axis, Chunk, Opened
 from cmix._data.layout import AxisLike
 from cmix._data.moments import sample_of
 from cmix._data.positions import Positions, Schema
@@ -21,26 +21,6 @@ from cmix._mixture.slices import Slices
 from cmix._typing import Array
 
 Rules = list[tuple[slice, Rule]]
-
-
-@dataclass(frozen=True, eq=False)
-class Chunk(Container):
-    """A part of a larger array, whose positions are named by their place in the whole."""
-
-    whole: tuple[Axis, ...]
-    offsets: tuple[int, ...]
-
-    def keeping(self, dims: Sequence[int], per_slice: bool = False) -> Container:
-        return Chunk(*(tuple(field[dim] for dim in dims) for field in (self.whole, self.offsets)))  # type: ignore[arg-type]
-
-    def describe(self, name: str, index: Sequence[int], shape: Sequence[int]) -> str:
-        if not index:
-            return name
-        offsets = (0,) * (len(index) - len(self.offsets)) + self.offsets
-        whole = Container()
-        whole.axes = self.whole
-        shifted = [place + offset for place, offset in zip(index, offsets, strict=True)]
-        return whole.describe(name, shifted, [axis.size for axis in self.whole])
 
 
 @dataclass(frozen=True, eq=False)

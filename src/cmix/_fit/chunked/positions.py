@@ -17,8 +17,8 @@ from cmix._data.containers import Container, as_numbers, unwrap
 from cmix._data.containers.base import Axis, Masked
 from cmix._data.containers.units import check_counts
 from cmix._data.layout import AxisLike, Layout
-from cmix._data.positions import Positions, Schema
-from cmix._data.readings import Readings
+from cmix._data.positions import FREQUENCY, Positions, Schema, columns_for
+from cmix._data.readings import Summarised
 from cmix._data.stacking import stacked
 from cmix._data.summaries import Summary
 from cmix._fit.chunked.blocks import Reader, Rulebook
@@ -42,7 +42,8 @@ class ChunkedPositions(Positions):
     def __init__(
         self, y: Any, per_position: dict[str, object], schema: Schema, axis: AxisLike
     ) -> None:
-        per_position = complete_columns(schema.columns, per_position)
+        declared = columns_for(schema, per_position)
+        per_position = complete_columns(declared, per_position)
         replicates = bool(schema.replicates)
         y, dtype, columns, self.axis, self.container, _ = unwrap(
             y, per_position, axis, replicates, lazy=True
@@ -57,7 +58,7 @@ class ChunkedPositions(Positions):
         for name, column in columns.items():
             check_broadcasts(name, column, y.shape)
         constants = {n: np.asarray(c).reshape(()) for n, c in columns.items() if c.ndim == 0}
-        gaps = checked_columns(constants, schema.columns, ())
+        gaps = checked_columns(constants, declared, ())
         arrays = {n: _in_step(c, y.chunks) for n, c in columns.items() if n not in constants}
 
         self.y, self._arrays = y, [y, *arrays.values()]
@@ -76,12 +77,21 @@ class ChunkedPositions(Positions):
         self._reader = Reader(
             schema, self.axis, self.dtype, tuple(axes), starts, constants, tuple(arrays)
         )
-        self.readings = _Summarised(self._summarise)
+        self.readings = Summarised(self._summarise)
 
     @property
     def whole_slices(self) -> bool:
         """Whether no sequence is split between chunks."""
         return all(len(self._chunks[dim]) == 1 for dim in self._along)
+
+    def frequencies(self) -> dict[str, Any]:
+        """The keyword `frequency`, in the positions' shape, if it was given."""
+        reader = self._reader
+        given = reader.constants | dict(zip(reader.names, self._arrays[1:], strict=True))
+        if FREQUENCY not in given.keys() - reader.schema.columns.keys():
+            return {}
+        column = given[FREQUENCY]
+        return {FREQUENCY: column[..., 0] if reader.schema.replicates and column.ndim else column}
 
     def in_memory(self) -> Positions:
         return self._computed
@@ -119,7 +129,7 @@ class ChunkedPositions(Positions):
         x = _in_step(x, wider._chunks)
         wider._arrays = [*self._arrays, x[..., None] if self._reader.schema.replicates else x]
         wider._reader = replace(self._reader, with_x=with_x)
-        wider.readings = _Summarised(wider._summarise)
+        wider.readings = Summarised(wider._summarise)
         return wider
 
     def apply(
@@ -152,8 +162,7 @@ class ChunkedPositions(Positions):
         )
 
     def named(self, slices: slice, mask: Array) -> str:
-        rows = self.readings.part(slices).summary()
-        return self.with_row(slices.start, {n: rows.column(n)[mask.argmax()] for n in rows.rows})
+        return self.named_by_row(slices, mask)
 
     def with_row(self, sequence: int, row: Mapping[str, float]) -> str:
         def find(block: Positions, wanted: Array, _: object) -> str:
@@ -291,24 +300,3 @@ class _MaskedChunks(Container):
     def wrap(self, result: Any, dtype: np.dtype[Any]) -> Any:
         meta = np.ma.empty((0,) * result.ndim, dtype)
         return result.map_blocks(Masked().wrap, dtype, meta=meta)
-
-
-class _Summarised(Readings):
-    """Readings that are known by their summary alone, which is made when first asked for."""
-
-    def __init__(self, summarise: Callable[[], Summary]) -> None:
-        self._summarise = summarise
-
-    @cached_property
-    def _summary(self) -> Summary:
-        return self._summarise()
-
-    def summary(self) -> Summary:
-        return self._summary
-
-    def part(self, slices: slice) -> Readings:
-        return _Summarised(lambda: self.summary().take(slices))
-
-    def by_position(self) -> Readings:
-        summary = self.summary()
-        return Readings(summary.rows, summary.counts.shape, summary.counts == 0)

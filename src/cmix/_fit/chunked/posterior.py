@@ -32,7 +32,8 @@ class ChunkedPosterior(Posterior[Result_co]):
         fdr, positions = check_level("fdr", fdr), self._positions
         rules = null_rules(self._mixtures, fdr)
         null = positions.contained(PLAIN).apply(rules, np.dtype(float))
-        summary = ChunkedPositions(null, {}, _ANY_NUMBERS, positions.axis).readings.summary()
+        nulls = ChunkedPositions(null, positions.frequencies(), _ANY_NUMBERS, positions.axis)
+        summary = nulls.readings.summary()
         values = np.where(summary.counts > 0, summary.rows["y"], np.nan)
         order = values.argsort(axis=1)
         ranked, counts = (np.take_along_axis(a, order, axis=1) for a in (values, summary.counts))

@@ -1,0 +1,93 @@
+"""A label for each position, such as those of `by`, as small whole numbers."""
+
+import sys
+from collections.abc import Hashable, Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from cmix._data.containers.units import is_instance
+from cmix._typing import Array
+
+if TYPE_CHECKING:
+    from cmix._data.positions import Positions
+
+
+class Coded(NamedTuple):
+    """Each position's place among the different `labels`, (slices, positions); −1 if missing.
+
+    The labels are sorted if they can be. They are a pandas Index if they came from pandas.
+    """
+
+    codes: Array
+    labels: Any
+
+
+def coded(name: str, labels: Any, positions: "Positions") -> Coded:
+    """Labelled arrays are aligned with the positions. A DataFrame's columns label them together."""
+    layout = positions.layout
+    if is_instance(labels, "pandas", "DataFrame") and len(layout.shape) == 1:
+        pd = sys.modules["pandas"]
+        complete = labels.notna().all(axis=1).to_numpy()
+        codes = np.full(len(labels), -1)
+        codes[complete], different = pd.MultiIndex.from_frame(labels[complete]).factorize(sort=True)
+        different, numbers = different.set_names(labels.columns), pd.Series(codes, labels.index)
+    elif is_instance(labels, "pandas", "Series") or is_instance(labels, "pandas", "Index"):
+        codes, different = labels.factorize(
+            sort=labels.dtype.name != "object" or _is_sortable(labels.dropna().unique())
+        )
+        different, numbers = (
+            different.set_names(labels.names if hasattr(labels, "names") else labels.name),
+            codes,
+        )
+        if hasattr(labels, "index"):
+            numbers = type(labels)(codes, labels.index)
+    else:
+        values = np.asarray(labels, None if hasattr(labels, "dtype") else object)
+        codes, different = _factorised(values.ravel())
+        numbers = codes.reshape(values.shape)
+        if is_instance(labels, "xarray", "DataArray"):
+            numbers = labels.copy(data=numbers)
+        elif is_instance(labels, "pandas", "DataFrame"):
+            numbers = type(labels)(numbers, *labels.axes)
+    aligned = positions.beside(name, numbers, widen=False)[0]
+    try:
+        return Coded(layout.flatten(aligned.astype(np.intp)), different)
+    except ValueError:
+        raise ValueError(
+            f"{name} has shape {np.shape(numbers)}; give a label for each of the positions, which "
+            f"have shape {layout.shape}"
+        ) from None
+
+
+def _factorised(values: Array) -> tuple[Array, Array]:
+    codes = np.full(values.size, -1)
+    if values.dtype.kind not in "OT":
+        present = values == values
+        different, codes[present] = np.unique(values[present], return_inverse=True)
+        return codes, different.astype("M8[us]") if different.dtype.kind == "M" else different
+    listed = values.tolist()
+    found = [label for label in dict.fromkeys(listed) if _is_present(label)]
+    found = sorted(found) if _is_sortable(found) else found
+    places = {label: place for place, label in enumerate(found)}
+    codes[:] = [places.get(label, -1) for label in listed]
+    return codes, np.fromiter(found, object, len(found))
+
+
+def _is_sortable(labels: Iterable[Any]) -> bool:
+    try:
+        sorted(labels)
+    except TypeError:
+        return False
+    return True
+
+
+def _is_present(label: Hashable) -> bool:
+    same = label == label  # pandas' NA gives neither True nor False
+    return label is not None and isinstance(same, bool | np.bool_) and bool(same)
+
+
+def places_among(known: Any, labels: Any) -> Array:
+    """Where each of `labels` is among the `known` ones; −1 if it is new."""
+    places = {label: place for place, label in enumerate(known.tolist())}
+    return np.array([places.get(label, -1) for label in labels], np.intp)

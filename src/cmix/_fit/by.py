@@ -1,0 +1,183 @@
+"""The readings of a call with `by`: a long table, in which each label's positions are a slice."""
+
+import copy
+import importlib
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cmix._data.containers import Container, SliceLabels
+from cmix._data.containers.base import Axis, Opened
+from cmix._data.containers.tables import Table
+from cmix._data.labels import Coded, coded, places_among
+from cmix._data.positions import Positions, Vet
+from cmix._data.ragged import Long
+from cmix._data.readings import Readings
+from cmix._data.times import GAP, as_codes, as_days
+from cmix._fit.engines import fits_alone
+from cmix._mixture.rule import Rule
+from cmix._typing import Array, Shape
+from cmix.families.base import Family
+
+_CODES = "place among the labels"  # a column, while the positions are widened
+
+
+class LongPositions(Positions):
+    """Results keep the readings' own layout, as one slice. Rules run on their own slices."""
+
+    readings: Long
+
+    def __init__(self, whole: Positions, by: Coded, alone: bool) -> None:
+        vars(self).update(vars(whole))
+        self.labels = by.labels
+        self.readings = Long(whole.readings.by_position(), by.codes[0], len(by.labels), alone)
+
+    @property
+    def batch_shape(self) -> Shape:
+        return (len(self.labels),)
+
+    def slice_labels(self) -> SliceLabels:
+        labels, container = self.labels, self.container
+        axes = (Axis(getattr(labels, "name", None) or "label", len(labels), labels),)
+        if isinstance(labels, np.ndarray) and (isinstance(container, Table) or not container.axes):
+            return SliceLabels(Table(axes), None, ())
+        frames = importlib.import_module("cmix._data.containers.frames")
+        index = frames.pd.Index(labels.tolist()) if isinstance(labels, np.ndarray) else labels
+        return SliceLabels(frames.Frame((axes[0]._replace(labels=index),)), None, ())
+
+    def numbered_as(self, fitted: Any, more: bool) -> "LongPositions":
+        """With the slices of a fit's labels; if there may be `more`, those follow them."""
+        places = places_among(fitted, self.labels.tolist())
+        if (new := places < 0).any() and not more:
+            raise ValueError(
+                f"by has the label {self.labels[new].tolist()[0]!r}, which this fit has not seen; "
+                "update the fit with its readings, or leave them out"
+            )
+        if new.any():
+            places[new] = len(fitted) + np.arange(new.sum())
+            added = np.fromiter(self.labels[new].tolist(), object, new.sum())
+            if isinstance(fitted, np.ndarray):
+                fitted = np.concatenate([fitted.astype(object), added])
+            else:
+                index = importlib.import_module("pandas").Index
+                fitted = index([*fitted, *added]).set_names(fitted.names)
+        codes = np.append(places, -1)[self.readings.codes]
+        return LongPositions(self, Coded(codes[None], fitted), self.readings.alone)
+
+    def with_column(self, name: str, values: Array, shape: Shape) -> "LongPositions":
+        readings, marked = self.readings, copy.copy(self)
+        columns = readings.columns | {_CODES: readings.codes[None]}
+        plain: Any = Readings(columns, readings.shape, readings.missing, readings.frequency)
+        marked.readings = plain
+        wider = Positions.with_column(marked, name, values, shape)
+        codes = wider.readings.columns.pop(_CODES)
+        if GAP in columns and wider.readings.missing is not None:
+            raise ValueError("x or q has missing values, which a series under by= cannot skip")
+        return LongPositions(wider, Coded(codes, self.labels), readings.alone)
+
+    def flat(
+        self,
+        rules: Iterable[tuple[slice, Any]],
+        dtype: np.dtype[Any],
+        out: Array | None = None,
+        masked: bool = False,
+    ) -> Array:
+        readings = self.readings
+        working = dtype if dtype.kind == "f" or readings.complete else np.dtype(float)
+        flat = np.full(readings.shape, 0 if readings.complete else math.nan, working)
+        for slices, rule in self._compact(rules):
+            places, padding = readings.places(slices)
+            if places.size:
+                found = readings.part(slices).apply(rule, np.dtype(float), Vet(self, slices, None))
+                flat[0, places[~padding]] = found[~padding]
+        return flat
+
+    def named(self, slices: slice, mask: Array) -> str:
+        full = np.zeros(self.readings.shape, bool)
+        full[0, self.readings.places(slices)[0][mask]] = True
+        return super().named(slice(1), full)
+
+    def _compact(self, rules: Iterable[tuple[slice, Rule]]) -> Iterator[tuple[slice, Rule]]:
+        """Splits groups whose new readings are too unequal in number to share a table."""
+        for slices, rule in rules:
+            if self.readings.is_compact(slices):
+                yield slices, rule
+                continue
+            for b in np.flatnonzero(self.readings.lengths[slices]).tolist():
+                alone = Rule(rule.inference.single(b), rule.function, rule.kind, rule.need)
+                yield slice(slices.start + b, slices.start + b + 1), alone
+
+
+def by_label(whole: Positions, by: object, family: Family) -> LongPositions:
+    """Positions that were read as one sequence, as the slices of their labels."""
+    return LongPositions(whole, coded("by", by, whole), fits_alone(family))
+
+
+def series_by_label(
+    y: object, per_position: dict[str, object], by: object, family: Family, keep: bool
+) -> LongPositions:
+    """The same for a source with memory. Each label's readings keep their order."""
+    timing = {name: per_position.get(name) for name in ("time", "sequence")}
+    others = {name: data for name, data in per_position.items() if name not in timing}
+    channel: Any = family.channel
+    whole = Positions(y, others, _Schema(channel.columns), None, keep)
+    if len(whole.layout.shape) != 1:
+        raise ValueError(f"y has shape {whole.layout.shape}; by= takes series in one long column")
+    labels, size = coded("by", by, whole), whole.layout.length
+    order = np.argsort(labels.codes[0], kind="stable")
+    index = whole.container.axes[0].labels if whole.container.axes else None
+    if timing["time"] is None and hasattr(index, "freq"):
+        timing["time"] = index
+
+    def in_order(name: str, data: object) -> Array:
+        values = whole.beside(name, data, widen=False)[0]
+        if values.shape != (size,):
+            raise ValueError(f"{name} has shape {values.shape}; give one for each of {size}")
+        return values[order].astype(float)
+
+    readings = whole.readings.by_position()
+    columns = {n: c[0, order] if c.size > 1 else c[0] for n, c in readings.columns.items()}
+    if readings.missing is not None:
+        columns["y"] = np.where(readings.missing[0, order], math.nan, columns["y"])
+    codes = labels.codes[0, order]
+    starts = (np.diff(codes, prepend=-2) != 0) | (codes < 0)
+    sequence = starts.cumsum().astype(float)
+    if timing["sequence"] is not None:
+        own = in_order("sequence", as_codes(timing["sequence"]))
+        sequence = (starts | (np.diff(own, prepend=0) != 0)).cumsum() + 0 * own
+    columns["sequence"] = sequence
+    if timing["time"] is not None:
+        columns["time"] = in_order("time", as_days(timing["time"]))
+    ordered = Opened(columns.pop("y"), whole.dtype, _Reordered(whole.container, order))
+    series = importlib.import_module("cmix._filtering").OrderedPositions
+    rows = series(ordered, columns, family, None).readings.columns
+    rows[GAP] = np.where(starts, math.inf, rows[GAP])
+    back = np.argsort(order)
+    whole.readings = Readings(
+        {n: c[:, back] if c.size > 1 else c for n, c in rows.items()}, (1, size), None
+    )
+    whole.y = whole.readings.columns["y"][0]
+    return LongPositions(whole, labels, alone=True)
+
+
+@dataclass
+class _Schema:
+    columns: Any
+    replicates: int | None = None
+
+    def condense(self, columns: dict[str, Array]) -> dict[str, Array]:
+        return columns
+
+
+@dataclass(frozen=True, eq=False)
+class _Reordered(Container):
+    """Names positions by their places before they were put in this order."""
+
+    whole: Container
+    order: Array
+
+    def describe(self, name: str, index: Sequence[int], shape: Sequence[int]) -> str:
+        return self.whole.describe(name, self.order[list(index)].tolist(), shape)

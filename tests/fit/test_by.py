@@ -1,0 +1,167 @@
+"""`by`: each label's positions are fitted as if they were alone."""
+
+import pickle
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from cases import CASES, at
+from numpy.testing import assert_allclose, assert_array_equal
+
+import cmix
+from cmix import channels, sources
+
+NORMAL = cmix.NormalMeans(noise=1)
+SPARSE = cmix.NormalMeans(noise=1, mean=0, scale=3, sparsity=cmix.Choice([0.2, 0.9]))
+
+
+def labels_for(lengths, seed=0):
+    return np.random.default_rng(seed).permutation(np.repeat(list("cabd")[: len(lengths)], lengths))
+
+
+def check_against_each_alone(y, family, by, data, tol=1e-9, **options):
+    law = cmix.infer(y, family, by=by, **data, **options)
+    table, above = law.table(), law.sf(np.array([[0.5], [2]]))
+    for label in np.unique(by):
+        some = by == label
+        own = {name: column[some] for name, column in data.items()}
+        alone = cmix.infer(y[some], family, **own, **options)
+        near = {"rtol": 0, "atol": tol * max(1, table.sd.max())}
+        assert_allclose(table[some], alone.table(), **near)
+        assert_allclose(above[:, some], alone.sf(np.array([[0.5], [2]])), **near)
+        assert_allclose(law.fit[label].denoise(y[some], "squared", **own), alone.mean(), **near)
+    clone = pickle.loads(pickle.dumps(law))
+    assert_allclose(clone.table(), table, **near)
+    assert_allclose(clone.fit.denoise(y, "squared", by=by, **data), law.mean(), **near)
+    assert_allclose(
+        cmix.denoise(y, family, "squared", by=by, **data, **options), law.mean(), **near
+    )
+    error = abs(law.sample(2000, 0).mean(axis=0) - law.mean())
+    assert (error <= 0.15 * law.std() + 0.01)[~np.isnan(error)].all()
+    assert "slices" in repr(law.fit) and "Posterior" in repr(law)
+    return law
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_every_family(case):
+    _, y, data = case.draw(14)
+    y = y.astype(float)
+    y[3] = np.nan
+    by = labels_for([1, 9, 4])
+    fit = check_against_each_alone(y, case.family, by, data).fit
+    alone = [cmix.fit(y[by == k], case.family, **at(data, by == k)) for k in fit.labels]
+    assert_allclose(fit.log_evidence, [one.log_evidence for one in alone], atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("family", "extra", "options"),
+    [
+        (NORMAL, (), {}),
+        (NORMAL, (), {"method": "plugin"}),
+        (None, (), {}),
+        (sources.Flexible(null=0), (), {}),
+        (NORMAL, ["df"], {}),
+        (NORMAL, ["covariates"], {}),
+        (cmix.Compound(sources.Walk(), channels.Normal()), ["time"], {}),
+        (cmix.Compound(sources.Chain([0, 2]), channels.Normal()), ["sequence"], {}),
+    ],
+    ids=["normal", "plugin", "default", "null", "df", "covariates", "walk", "chain"],
+)
+def test_every_engine(family, extra, options):
+    rng = np.random.default_rng(0)
+    y, by = rng.normal(1, 2, 30), labels_for([14, 6, 10])
+    y[7] = np.nan
+    data = {"df": np.full(30, 4), "covariates": rng.normal(size=(30, 1))}
+    data |= {"time": rng.exponential(size=30).cumsum(), "sequence": np.arange(30) // 20}
+    data = {"se": rng.uniform(0.5, 2, 30)} | {name: data[name] for name in extra}
+    check_against_each_alone(y, family, by, data, 5e-3, **options)
+
+
+def test_unequal_slices_are_not_padded_to_the_longest():
+    by = np.r_[np.arange(3000) // 3, np.full(20_000, 500)]
+    y = np.random.default_rng(0).normal(0, 2, by.size)
+    tracemalloc.start()
+    fit = pickle.loads(pickle.dumps(cmix.fit(y, SPARSE, by=by)))
+    estimates = fit.denoise(y, by=by)
+    moved = fit.denoise(y[3000:], by=np.full(20_000, 7))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1000 * 20_000  # bytes; padding would take 8 times as many
+    for label in (0, 500, 999):
+        assert_allclose(estimates[by == label], cmix.denoise(y[by == label], SPARSE))
+    assert_allclose(moved, fit[7].denoise(y[3000:]))
+    assert_allclose(fit[[999, 500]].log_evidence, fit.log_evidence[[999, 500]])
+    updated = fit.update(y[:4], by=[2, 2, 500, 5000])
+    whole = cmix.fit(np.r_[y, y[:4]], SPARSE, by=np.r_[by, 2, 2, 500, 5000])
+    assert_allclose(updated.log_evidence, whole.log_evidence)
+
+
+@pytest.fixture
+def tests():
+    frame = pd.DataFrame({"test": [20, 10, 20, 10, None, 20], "y": [9.0, 0, 1, 8, 3, 5]})
+    return frame.set_axis(list("uvwxyz")).astype({"test": "Int64"})
+
+
+def test_labels_are_aligned_and_label_the_results(tests):
+    law = cmix.infer(tests.y, NORMAL, se=0.01, by=tests.test[::-1])
+    means = law.fit.parameter("mean").mean()
+    assert means.index.name == "test" and means.index.tolist() == [10, 20]
+    assert means[20] == pytest.approx(law.fit[20].parameter("mean").mean())
+    assert law.fit.source().interval()[0].index.equals(means.index)
+    assert_array_equal(law.ranks().mean, [1, 2, 3, 1, np.nan, 2])
+    assert_array_equal(law.probability_best(), [1, 0, 0, 1, np.nan, 0])
+    assert_array_equal(law.probability_best([0, 0, 1, 0, 0, 1]), [1, 0, 0, 1, np.nan, 1])
+    assert law.fit.diagnose().positions.tolist() == [2, 3]
+    with pytest.raises(KeyError, match="no slice labelled 0"):
+        law.fit[0]
+
+
+def test_labels_of_any_kind(tests):
+    wanted = cmix.denoise(tests.y, NORMAL, by=tests.test)
+    words = ["b", "a", "b", "a", None, "b"]
+    days = pd.to_datetime(tests.test, unit="D")
+    both = pd.DataFrame({"site": words, "year": 2000}, tests.index)
+    mixed = [1, "a", 1, "a", np.nan, 1]
+    for by in (words, pd.Categorical(words), days, days.to_numpy(), both, mixed):
+        assert_allclose(cmix.denoise(tests.y, NORMAL, by=by), wanted)
+        assert_allclose(cmix.fit(tests.y, NORMAL, by=by).denoise(tests.y, by=by), wanted)
+    assert cmix.fit(tests.y, NORMAL, by=both)["a", 2000].log_evidence < 0
+    grid = np.arange(6.0).reshape(2, 3).T
+    assert_allclose(cmix.denoise(grid, NORMAL, by=["a", "b"]), cmix.denoise(grid, NORMAL, axis=0))
+    assert cmix.infer([], NORMAL, by=[]).table().empty
+
+
+def test_polars_columns_give_polars_results(tests):
+    pl = pytest.importorskip("polars")
+    frame = pl.DataFrame({"test": ["b", "a", "b", "a", None, "b"], "y": tests.y.to_numpy()})
+    law = cmix.infer(frame["y"], NORMAL, se=0.01, by=frame["test"])
+    assert law.ranks().mean.to_list() == [1, 2, 3, 1, None, 2]
+    assert law.probability_best(frame["test"]).to_list() == [1, 0, 0, 1, None, 0]
+    assert isinstance(law.table(), pl.DataFrame) and law.fit.labels.tolist() == ["a", "b"]
+
+
+@pytest.mark.parametrize("call", [cmix.denoise, cmix.fit, cmix.infer])
+def test_a_bar_counts_the_slices(call, tests, capsys):
+    call(tests.y, NORMAL, by=tests.test, progress=True)
+    assert "2/2" in capsys.readouterr().err
+
+
+def test_what_is_wrong_is_named(tests):
+    fit = cmix.fit(tests.y, NORMAL, by=tests.test)
+    with pytest.raises(ValueError, match="the label 30, which this fit has not seen"):
+        fit.denoise([1.0], by=[30])
+    with pytest.raises(TypeError, match="by="):
+        fit.denoise([1.0])
+    with pytest.raises(TypeError, match="without by="):
+        fit[10].denoise([1.0], by=[10])
+    with pytest.raises(ValueError, match="by has shape"):
+        cmix.fit(tests.y, NORMAL, by=[1, 2])
+    with pytest.raises(ValueError, match="by= and axis="):
+        cmix.fit(tests.y, NORMAL, by=tests.test, axis=0)
+    with pytest.raises(ValueError, match=r"in slice\[1\] \(test 20\)"):
+        cmix.fit(tests.y > 4, cmix.BetaBinomial(), trials=[1, 5, 1, 5, 5, 1], by=tests.test)
+    with pytest.raises(ValueError, match=r"label 'x'.* no member"):
+        cmix.fit((tests.y == 8) * 1, cmix.PoissonBackground(0, 0), by=tests.test)
+    with pytest.warns(cmix.MisfitWarning, match="label 'x'"):
+        cmix.fit(tests.y * [0, 0, 0, 50, 0, 0], SPARSE, by=tests.test)
