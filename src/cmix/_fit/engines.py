@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol, TypeAlias, TypeVar, cast
 from cmix._data.summaries import Summary
 from cmix._mixture.interface import Inference
 from cmix._mixture.mixture import Mixture
-from cmix._mixture.slices import weighed_groups
+from cmix._mixture.slices import Slices, weighed_groups
 from cmix._stored import Fields
 from cmix._typing import Array, Generator, Named
 from cmix.families.base import Family
@@ -140,4 +140,8 @@ def of_members(inference: Inference) -> Mixture | None:
 def singles(groups: Iterable[tuple[slice, Some]]) -> Iterator[Some]:
     """Each slice's own inference."""
     for slices, inference in groups:
-        yield from map(inference.single, range(slices.stop - slices.start))
+        each = range(slices.stop - slices.start)
+        if isinstance(inference, Slices):  # their members are quicker to find together
+            yield from cast(list[Some], inference.general(each))
+        else:
+            yield from map(inference.single, each)

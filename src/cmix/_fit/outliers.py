@@ -20,7 +20,7 @@ from cmix._data.summaries import Summary, Tally, pick
 from cmix._errors import ConvergenceError
 from cmix._mixture.likelihood import total_log_likelihood
 from cmix._mixture.mixture import Mixture
-from cmix._mixture.slices import Slices
+from cmix._mixture.slices import Slices, anchored_on
 from cmix._typing import Array, Named, Real
 from cmix.families.base import Family
 
@@ -83,7 +83,7 @@ def find(
         try:
             # Default priors that are anchored on very few readings would flatter them.
             anchor = others if others.size.item() >= _FEW else alone.where(alone.counts[0] > 0)
-            refit = Mixture(declared.resolved(anchor), others, "mixture", 1e-2)
+            refit = anchored_on(anchor, declared, others, 1e-2)
         except (ValueError, ConvergenceError):
             continue
         member = pick(members, one)

@@ -14,19 +14,19 @@ def wider_call(family: Family, rows: Named) -> str:
         return ""
     channel = family.channel
     if family.replicates:
-        return "cmix.denoise(means, se=se), on each position's mean and its standard error"
+        return "cmix.denoise(means, se=se, df=df), on each position's mean and its standard error"
     data = {
         name: name if (rows[name] != column.default).any() else f"{column.default:g}"
         for name, column in family.columns.items()
         if name != "y"
     }
     keywords = "".join(f", {name}={value}" for name, value in data.items())
-    if channel.priors:  # a free source could imitate unknown noise
+    if set(channel.free) - set(channel.noise_law):  # a free source could imitate unknown noise
         if family.source.support.low > -1e300 or type(family.source) is sources.StudentT:
             return ""
         return f"cmix.denoise(y, cmix.Compound(cmix.sources.StudentT(), family.channel){keywords})"
     source = f"cmix.sources.Flexible({_null(family)})"
-    if type(channel) in _DEFAULTS and channel == type(channel)():
+    if type(channel) in _DEFAULTS and channel == type(channel)().for_data(rows):
         return f"cmix.denoise(y{f', {source}' if _null(family) else ''}{keywords})"
     return f"cmix.denoise(y, cmix.Compound({source}, family.channel){keywords})"
 

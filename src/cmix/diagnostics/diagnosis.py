@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from cmix._data.summaries import Summary
 from cmix._decision.losses import Loss
 from cmix._display import as_html
 from cmix._information.reading_law import Member, separate_parts
@@ -16,11 +17,13 @@ from cmix._typing import Array, Real
 from cmix.diagnostics.boundary import BoundarySearch
 from cmix.diagnostics.confidence import ConfidenceSet
 from cmix.diagnostics.consistency import paragraphs
+from cmix.diagnostics.errors import blame_errors
 from cmix.diagnostics.goodness import goodness_of_fit
 from cmix.diagnostics.learnt import Learnt
 from cmix.diagnostics.members import about, as_parameters, in_words, take
 from cmix.diagnostics.regrets import Regrets
 from cmix.diagnostics.separation import Separation, readings_needed
+from cmix.families.base import Family
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -163,9 +166,14 @@ def diagnose(
     return Diagnosis(repr(loss), level, **findings, advice=advice)
 
 
+def _goodness(law: Family, member: Member, summary: Summary, fitted: Family) -> tuple[float, str]:
+    pvalue, symptom = goodness_of_fit(law, member, summary)
+    return pvalue, symptom + blame_errors(fitted, summary, symptom)
+
+
 def _check_alone(law: Learnt, loss: Loss, level: float) -> Diagnosis:
     summary = law.inference.summary
-    goodness = goodness_of_fit(law, {}, summary)
+    goodness = _goodness(law, {}, summary, law.inference.family)
     return Diagnosis(repr(loss), level, summary.size.item(), math.nan, math.nan, *goodness)
 
 
@@ -176,7 +184,7 @@ def _diagnose_one(fitted: Mixture, loss: Loss, level: float) -> Diagnosis:
     regrets = Regrets(fitted, loss)
     if not family.priors:
         return Diagnosis(
-            repr(loss), level, positions, 0.0, 0.0, *goodness_of_fit(family, {}, summary)
+            repr(loss), level, positions, 0.0, 0.0, *_goodness(family, {}, summary, family)
         )
     # A plug-in's estimates are judged by the same posterior, and the same set, as the mixture's.
     mixture = fitted if fitted.method == "mixture" else Mixture(family, summary, "mixture", None)
@@ -191,7 +199,7 @@ def _diagnose_one(fitted: Mixture, loss: Loss, level: float) -> Diagnosis:
         members, regret = search.run()
         likeliest = search.likeliest
     expected, bound = regrets.average(region.nodes, region.weights), float(regret.max())
-    goodness = goodness_of_fit(family, likeliest, summary)
+    goodness = _goodness(family, likeliest, summary, family)
     found = repr(loss), level, positions, expected, bound, *goodness
     worst = take(members, regret.argmax())
     favourites = (take(region.nodes, index) for index in np.argsort(-region.weights)[:2])
