@@ -34,7 +34,7 @@ def main():
         law = cmix.infer(on, family, off=off, alpha=alpha)
         ours = np.array([law.ppf(level) for level in stats.norm.cdf([0, -1, 1])])
         wstat = WStatCountsStatistic(on, off, alpha)
-        theirs = wstat.n_sig + np.array([0, wstat.compute_errn(), wstat.compute_errp()])
+        theirs = wstat.n_sig + np.array([0, -abs(wstat.compute_errn()), wstat.compute_errp()])
         cells = ("{:.1f}, {:.1f} to {:.1f}".format(*ends) for ends in (theirs, ours))
         gap = abs(ours - theirs).max() / law.std()
         print(f"| {on} | {off} | {alpha} | {' | '.join(cells)} | {gap:.3f} |")

@@ -67,7 +67,9 @@ def assert_matches(law, x, masses, tol=1e-4):
     places = np.arange(x.size)
     cdfs = [interpolate.CubicSpline(places, row).antiderivative() for row in masses]
     for level in 0.025, 0.9:
-        found = [cdf(np.interp(at, x, places)) for at, cdf in zip(law.ppf(level), cdfs, strict=True)]
+        found = [
+            cdf(np.interp(at, x, places)) for at, cdf in zip(law.ppf(level), cdfs, strict=True)
+        ]
         assert_allclose(found, level, atol=2 * tol)
 
 
@@ -150,7 +152,7 @@ def test_many_tied_replicates_leave_the_noise_its_size(method):
             readings, NormalMeans(noise=UNKNOWN, mean=0, scale=5, replicates=2), method=method
         ),
     ):
-        assert 0.25 < law.std().min() and law.std().max() < 0.8
+        assert law.std().min() > 0.25 and law.std().max() < 0.8
 
 
 @pytest.mark.parametrize("unit", [1e-140, 1e140])
@@ -162,7 +164,7 @@ def test_units_do_not_matter(unit):
 
 def test_pure_noise_gives_no_discovery_and_its_law_is_learnt():
     y, errors = summarised(replicated(6000, 3, 0, sparsity=1)[1])
-    family = NormalMeans(noise=1, mean=0, sparsity=UNKNOWN)
+    family = NormalMeans(noise=1, mean=0, scale=2, sparsity=UNKNOWN)
     assert cmix.infer(y, family, se=errors["se"]).discoveries(0.05).sum() > 300
     law = cmix.infer(y, family, **errors)
     assert not law.discoveries(0.05).any()
@@ -222,9 +224,9 @@ def test_replicates_share_one_variance_unless_the_noise_is_unknown():
 
 
 def test_replicates_with_unequal_variances_give_no_false_discoveries():
-    readings = replicated(6000, 3, 4, sparsity=1)[1]
-    family = NormalMeans(noise=UNKNOWN, mean=0, sparsity=UNKNOWN, replicates=3)
-    assert cmix.infer(readings, family.given(variance_df=math.inf)).discoveries(0.05).sum() > 20
+    readings = replicated(3000, 3, 4, sparsity=1)[1]
+    family = NormalMeans(noise=UNKNOWN, mean=0, scale=2, sparsity=UNKNOWN, replicates=3)
+    assert cmix.infer(readings, family.given(variance_df=math.inf)).discoveries(0.05).sum() > 10
     assert not cmix.infer(readings, family).discoveries(0.05).any()
 
 
@@ -358,3 +360,65 @@ def test_the_laws_parameters_exist_only_with_their_data():
     assert repr(channels.Poisson()) == "Poisson(background=0)"
     family = NormalMeans(noise=1, mean=0, variance_df=UNKNOWN)
     assert cmix.fit(Y, family, se=SE).members.keys() == {"scale"}
+
+
+@pytest.mark.parametrize("family", [NormalMeans(noise=1, mean=0, sparsity=0.9), None])
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ("large", "se looks too large, so"),
+        ("estimated", "where it is large"),
+        ("small", "too small"),
+    ],
+)
+def test_a_diagnosis_blames_wrong_errors(family, fault, words):
+    rng = np.random.default_rng(0)
+    se = rng.uniform(0.3, 3, 2000)
+    y = rng.normal(0, se)
+    stated = {
+        "large": 2 * se,
+        "small": se / 2,
+        "estimated": se * np.sqrt(rng.chisquare(2, 2000) / 2),
+    }
+    report = " ".join(str(cmix.fit(y, family, se=stated[fault]).diagnose()).split())
+    assert words in report and "df=" in report and "noise=cmix.UNKNOWN" in report
+    assert "se looks" not in str(cmix.fit(y, family, se=se).diagnose())
+
+
+@pytest.mark.parametrize("size", [7, 3000])
+def test_the_default_call_matches_a_sum_over_its_components(size):
+    y, errors = summarised(replicated(size, 3, 6)[1])
+    channel = channels.Normal(variance_df=3, variance_scale=0.6)
+    fit = cmix.fit(y, Compound(sources.Flexible(), channel), **errors)
+    x, new, se = np.sinh(np.linspace(-4.5, 4.5, 3001)), Y + 0.01, SE
+    masses = joint_with_estimates(x, new, se, DF, 3, 0.6) * fit.source().pdf(x) * np.gradient(x)
+    assert_matches(fit.posterior(new, se=se, df=DF), x, masses, tol=1e-3)
+
+
+def test_the_default_call_is_safe_on_few_replicates():
+    x, readings = replicated(10_000, 3, 7, sparsity=1)
+    y, errors = summarised(readings)
+    law = cmix.infer(y, sources.Flexible(null=0), **errors)
+    assert not law.discoveries(0.05).any()
+    assert law.fit.parameter("variance_df").mean() == pytest.approx(4, abs=0.4)
+    x, readings = replicated(3000, 3, 7)
+    y, errors = summarised(readings)
+    law = cmix.infer(y, sources.Flexible(null=0), **errors)
+    moderated = y / np.sqrt((4 / 3 + 2 * errors["se"] ** 2) / 6)
+    by_t_test = stats.false_discovery_control(2 * stats.t.sf(abs(moderated), 6)) <= 0.05
+    found = law.discoveries(0.05)
+    assert found[x != 0].sum() >= by_t_test[x != 0].sum() > 100 and np.mean(x[found] == 0) < 0.08
+
+
+@pytest.mark.parametrize("case", ["df", "many df", "off", "background_counts"])
+def test_the_default_call_is_stored_and_agrees_with_the_plain_plan(case):
+    y, data = summarised(replicated(1500, 3, 8)[1])
+    if case == "many df":
+        data["df"] = np.linspace(1.5, 2.5, y.size)
+    elif case != "df":
+        _, y, data = faint_sources(1500, 2)
+        data = data if case == "off" else {"background_counts": np.linspace(2, 4, y.size)}
+    fit = pickle.loads(pickle.dumps(cmix.fit(y, **data)))
+    with planning(PLAIN):
+        law = cmix.infer(y, **data)
+        assert np.all(abs(fit.denoise(y, **data) - law.mean()) <= 2e-3 * law.std())

@@ -80,6 +80,9 @@ class WithNoiseLaw(Parametrised):
             return super().given(**values)
         return self.unlearnt().given(**values)
 
+    def _arguments(self) -> dict[str, object]:
+        return super()._arguments() | self.learnt
+
     def _nodes(self, ndim: int) -> tuple[dict[str, Array], Array]:
         """The nodes' values and weights, on an axis in front of `ndim` others."""
         shape = (-1, *[1] * ndim)
