@@ -178,4 +178,6 @@ class SummaryLikelihood:
                     order = column[0].argpartition([_EXTREMES, -_EXTREMES])
                     marks += [y[order[:_EXTREMES]], y[order[-_EXTREMES:]]]
             y = np.concatenate(marks)
+        if family.alphabet is not None and family.alphabet.size <= _EXTREMES:
+            y = np.append(y, np.subtract.outer(y, family.alphabet.astype(float)))  # X's shifts
         return dict.fromkeys(names, np.unique(y))
