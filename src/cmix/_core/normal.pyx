@@ -38,7 +38,7 @@ cdef inline Reading reading(const Block* b, Py_ssize_t i) noexcept nogil:
     cdef double scale = b.arguments[SCALE][i], sd = b.arguments[NOISE][i] * b.arguments[SE][i]
     r.deviation = b.arguments[Y][i] - b.arguments[MEAN][i]
     r.exact, r.blind = sd == 0, not sd < INFINITY
-    r.sd = max(sd, 1e-100 * scale)
+    r.sd = max(0 if r.blind else sd, (1 if r.blind else 1e-100) * scale)
     r.sd = r.sd if (r.sd > 0) & (r.sd < INFINITY) else 1
     r.precision = 1 / r.sd
     r.z, r.sparsity = r.deviation * r.precision, b.arguments[SPARSITY][i]
@@ -79,7 +79,7 @@ cdef void density_block "density_block"(void* data, Py_ssize_t n, int _thread) n
         fall = -INFINITY if r.exact & no_slab & (r.deviation != 0) else fall
         terms.slab[i], b.out[i] = 1 if r.blind else slab, 0 if r.blind else fall
         terms.spike[i] = 0 if no_slab | on_atom | r.blind else r.sparsity * r.precision * PEAK
-        terms.gap[i] = -0.5 * (r.z * r.kept) * r.z
+        terms.gap[i] = 0 if r.blind else -0.5 * (r.z * r.kept) * r.z
     raise_spikes(&terms, n)
     for i in range(n):
         b.out[i] += vector_log(terms.slab[i] + terms.spike[i])

@@ -1,12 +1,10 @@
 """A source with heavy tails."""
 
-import math
 from collections.abc import Mapping
 
 import numpy as np
 
-from cmix._core.power_laws import student
-from cmix._lazy import scipy_special
+from cmix._core.power_laws import student, student_peak
 from cmix._priors import UNKNOWN, Prior
 from cmix._priors.anchor import Anchor, degrees_of_freedom, location_and_scale
 from cmix._priors.parametrised import Value
@@ -46,5 +44,5 @@ class StudentT(Source):
 def log_student(x: Real, centre: Real, scale: Real, tails: Real) -> Array:
     """The log-density of centre + scale · t."""
     tails = np.minimum(tails, 1e100)
-    top = np.log(scipy_special.poch(tails / 2, 0.5) / np.sqrt(tails * math.pi)) - np.log(scale)
-    return student(x, centre, scale * np.sqrt(tails), (tails + 1) / 2, top)
+    top = student_peak(tails) - np.log(scale)
+    return student(x, centre, 1 / (scale * np.sqrt(tails)), (tails + 1) / 2, top)
