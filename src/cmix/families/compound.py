@@ -14,7 +14,7 @@ from cmix._priors.parametrised import Value
 from cmix._typing import Array, Generator, Rows, Shape, Theta
 from cmix.channels import Channel, Flip
 from cmix.families.measured import Measured
-from cmix.families.pairs import Pair, pair_of
+from cmix.families.pairs import Pair, pair_of, summation
 from cmix.pieces import Piece
 from cmix.sources import Source
 from cmix.sources._ordered import OrderedSource
@@ -48,6 +48,8 @@ class Compound(Measured):
         channel = channel.on(source.letters) if isinstance(channel, Flip) else channel
         self._source, self._channel, self.columns = source, channel, channel.columns
         self.noise_law = channel.noise_law
+        if source.support.whole and not isinstance(source, OrderedSource):
+            self.alphabet = summation.alphabet(source)
         self.engine, names = source.engine, self._names
         parts = {"source": source, "channel": channel}
         self.parameters = {new: parts[part].parameters[old] for new, (part, old) in names.items()}
@@ -74,6 +76,11 @@ class Compound(Measured):
     ) -> tuple[Array, Array]:
         of_source, of_channel = self._pair.split(theta)
         x = np.asarray(self._source.draw(of_source, size, rng))
+        if x.shape != tuple(size):
+            raise ValueError(
+                f"{type(self._source).__name__}.draw gave shape {x.shape}, not {size}; draw with "
+                "the given size"
+            )
         clean = np.repeat(x[..., None], self.replicates, axis=-1) if self.replicates else x
         return x, self._channel.draw(of_channel, clean, rng, **columns)
 

@@ -54,6 +54,10 @@ class Pair:
     def conditional(self, theta: Theta, rows: Rows) -> list[Piece]:
         raise NotImplementedError
 
+    def both(self, theta: Theta, rows: Rows) -> tuple[Array, list[Piece]]:
+        """`log_likelihood` and `conditional`, which may share their work."""
+        return self.log_likelihood(theta, rows), self.conditional(theta, rows)
+
     def check_identified(self, summary: Summary) -> None:
         """Refuses readings under which default priors alone would decide the answer."""
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,6 +13,7 @@ from cmix._data.summaries import Summary
 from cmix._typing import Array, Real, Rows, Theta
 from cmix.families.pairs import summation
 from cmix.families.pairs.base import Pair
+from cmix.families.pairs.checks import check_parts
 from cmix.families.pairs.integration.products import Products, factors
 from cmix.families.pairs.starting_points import starting_points
 from cmix.families.protocol import is_built_in
@@ -21,24 +23,35 @@ _WORTH_GROUPING = 0.7  # the most distinct channels per member
 
 
 class Numerical(Pair):
+    _checked = False
+
     @np.errstate(all="ignore")
     def log_likelihood(self, theta: Theta, rows: Rows) -> Array:
         if not math.prod(shape := _shape(theta, rows)):
             return np.zeros(shape)
+        self._check(theta, rows)
         if self.source.support.whole:
             return summation.log_sums(*factors(self, theta, rows), self.source.support)
         theta, rows, restored = self._by_channel(theta, rows)
         return restored(Products(self, theta, rows, moments=False).log_likelihood())
 
     @np.errstate(all="ignore")
+    def both(self, theta: Theta, rows: Rows) -> tuple[Array, list[Piece]]:
+        if self.source.support.whole or not math.prod(_shape(theta, rows)):
+            return super().both(theta, rows)
+        self._check(theta, rows)
+        theta, rows, restored = self._by_channel(theta, rows)
+        found = Products(self, theta, rows, moments=True)
+        return restored(found.log_likelihood()), [p.map(restored) for p in found.conditional()]
+
+    @np.errstate(all="ignore")
     def conditional(self, theta: Theta, rows: Rows) -> list[Piece]:
         if not math.prod(shape := _shape(theta, rows)):
             return [pieces.Normal(np.zeros(shape), 1.0)]
+        self._check(theta, rows)
         if self.source.support.whole:
             return [summation.atoms(*factors(self, theta, rows), self.source.support)]
-        theta, rows, restored = self._by_channel(theta, rows)
-        found = Products(self, theta, rows, moments=True).conditional()
-        return [piece.map(restored) for piece in found]
+        return self.both(theta, rows)[1]
 
     def modes(self, summary: Summary) -> Sequence[Mapping[str, float]]:
         return starting_points(self, summary)
@@ -71,6 +84,13 @@ class Numerical(Pair):
             return None
         near_end = low - support.low < high - low
         return float(support.low if near_end else getattr(theta, str(self.source.centre)))
+
+    def _check(self, theta: Theta, rows: Rows) -> None:
+        if not (self._checked or (is_built_in(self.source) and is_built_in(self.channel))):
+            trusting = copy(self)  # the checks integrate too
+            trusting._checked = True
+            check_parts(trusting, theta, rows)
+            self._checked = True
 
     def _by_channel(self, theta: Theta, rows: Rows) -> tuple[Theta, Rows, Callable[[Real], Array]]:
         """Members as (groups, size, 1), where a group shares its channel, and rows as (R,).

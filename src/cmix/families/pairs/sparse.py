@@ -33,24 +33,25 @@ class WithNull(Pair):
         self._dense.known = slab.known | {"sparsity": 0}
 
     def log_likelihood(self, theta: Theta, rows: Rows) -> Array:
-        return log_add(*self._log_parts(theta, rows))
+        dense = self._dense.log_likelihood(_without_null(theta), rows)
+        return log_add(*self._log_parts(theta, rows, dense))
 
     def conditional(self, theta: Theta, rows: Rows) -> list[Piece]:
-        parts = self._log_parts(theta, rows)
+        dense, slab = self._dense.both(_without_null(theta), rows)
+        parts = self._log_parts(theta, rows, dense)
         total = log_add(*parts)
         null, rest = (np.minimum(np.nan_to_num(np.exp(part - total)), 1) for part in parts)
         rest = np.where(total == -math.inf, 1.0, rest)  # the slab knows if it allows such a row
-        slab = self._dense.conditional(_without_null(theta), rows)
         for piece in slab:
             piece.weight = piece.weight * rest
         return [Point(self.source.null_at(self.split(theta)[0]), null), *slab]
 
-    def _log_parts(self, theta: Theta, rows: Rows) -> tuple[Array, Array]:
-        """ln P(y and X is null), and ln P(y and it is not)."""
+    def _log_parts(self, theta: Theta, rows: Rows, dense: Array) -> tuple[Array, Array]:
+        """ln P(y and X is null), and ln P(y and it is not), from the slab's ln P(y)."""
         own, of_channel = self.split(theta)
         at = np.asarray(self.source.null_at(own))
         null = np.log(own.sparsity) + self.channel.log_likelihood(of_channel, rows, at)
-        slab = np.log1p(-own.sparsity) + self._dense.log_likelihood(_without_null(theta), rows)
+        slab = np.log1p(-own.sparsity) + dense
         if np.any(exact := self.channel.is_exact(of_channel, rows)):  # a mass outweighs a density
             slab = np.where(exact & (null > -math.inf), -math.inf, slab)
         return null, slab

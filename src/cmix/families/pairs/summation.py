@@ -9,6 +9,7 @@ from cmix._typing import Array
 from cmix.domains import Domain
 from cmix.families.pairs.integration.factors import Factor
 from cmix.pieces import Atoms
+from cmix.sources import Source
 
 _FEW = 64  # values, which are summed without a search for those that matter
 _NEGLIGIBLE = 32  # e-folds below a sum's greatest term
@@ -18,6 +19,12 @@ _MOST_MASSES = 2**27
 _BLOCK = 2**18  # terms at a time
 _PLACES = 2**12  # from the least value on: so many are kept, so that a loss's table may index them
 _SIZES = np.rint(np.r_[:16, 16 * 1.25 ** np.arange(24), 4e3 * 3.0 ** np.arange(27)])
+
+
+def alphabet(source: Source) -> Array | None:
+    """X's values, if they are so few that every conditional law lists them all."""
+    letters = source.letters
+    return letters if letters is not None and letters.size <= _PLACES else None
 
 
 def log_sums(density: Factor, likelihood: Factor, support: Domain) -> Array:
@@ -57,6 +64,8 @@ def atoms(density: Factor, likelihood: Factor, support: Domain) -> Atoms:
         np.maximum.at(best, terms.rows, tops)
         lows, highs = (ends[tops >= best[terms.rows] - _HOPELESS] for ends in (lows, highs))
     low, high = terms.low if highs.max() - terms.low < _PLACES else lows.min(), highs.max()
+    if terms.high - terms.low < _PLACES:
+        high = terms.high
     if high - low > min(_MOST_VALUES, _MOST_MASSES / size):
         raise _too_many(high - low)
     values = np.arange(low, high + 1.0)

@@ -65,6 +65,11 @@ class Integral:
         self._origin = self._reach.mean(axis=1, keepdims=True)
         self.panels = self._refine(first)
 
+    @property
+    def exhausted(self) -> Array:
+        """Whether each tile was followed as far as its `ends`, (T, 2)."""
+        return np.asarray(np.isnan(self._reach) | (self._reach == self.ends))
+
     def result(self, moment: int) -> Array:
         """The log-integrals (0), means (1) or standard deviations (2), in the broadcast shape."""
         return np.asarray(self.state[:, :, moment].ravel()[self.tiles.places])

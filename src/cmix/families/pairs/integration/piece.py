@@ -14,9 +14,11 @@ from cmix.families.pairs.integration.integral import Integral, lobatto
 from cmix.families.pairs.integration.tiles import Panels
 from cmix.pieces import Gamma
 from cmix.pieces.continuous import Surveyed
+from cmix.pieces.truncation import Truncated
 
 _DRAWS = 2**16  # at a time
 _MOST_STEPS = 60
+_INWARD = 1e-8  # from the farthest x to a second, between which a tail's power is measured
 
 
 @cache
@@ -73,6 +75,23 @@ class Laws:
         found = integral.density(members, x) + integral.likelihood(rows, x) - self.log_total[which]
         inside = (self.transform.low <= x) & (x <= self.transform.high)
         return np.where(inside & (found < math.inf), found, -math.inf)
+
+    @cached_property
+    def beyond(self) -> tuple[Array, Array] | None:
+        """`Truncated.beyond` of each law, whose tails go on as powers; None if all are light."""
+        exhausted = self.integral.exhausted & ~np.array(self.transform.bounded)
+        if not exhausted.any():
+            return None
+        shift, spread = np.zeros((2, self.mean.size))
+        for side, sign in enumerate((-1, 1)):
+            which = np.flatnonzero(exhausted[:, side].repeat(self._per_tile))
+            end = self.transform.backward(self.integral.ends[which // self._per_tile, side])
+            far, near = (self.log_density(which, x) for x in (end, _INWARD * end))
+            power = np.where(far > -math.inf, (far - near) / math.log(_INWARD), math.inf)
+            shift[which] += np.where(power > 2 + 1e-12, 0, sign * math.inf)
+            rest = np.exp((far + 3 * np.log(np.abs(end)) - np.log(power - 3)) / 2)
+            spread[which] = np.hypot(spread[which], np.where(power > 3 + 1e-12, rest, math.inf))
+        return np.where(np.isnan(shift), 0, shift), spread
 
     def below(self, which: Array, x: Array, moments: bool = False) -> Array:
         """The mass up to x; and next, if they are wanted or at hand, its moment about the mean."""
@@ -141,7 +160,7 @@ class Laws:
 
 
 @dataclass
-class Integrated(Surveyed):
+class Integrated(Surveyed, Truncated):
     """Some of an integral's laws. It has no single mode that is known."""
 
     laws: Laws
@@ -164,6 +183,11 @@ class Integrated(Surveyed):
 
     def std(self) -> Array:
         return self.laws.sd[self.which]
+
+    def beyond(self) -> tuple[Real, Real]:
+        if (found := self.laws.beyond) is None:
+            return 0.0, 0.0
+        return found[0][self.which], found[1][self.which]
 
     def survey(self, x: Real) -> Iterator[Array]:
         x = np.asarray(x, float)
