@@ -76,6 +76,8 @@ def test_a_finite_support_is_the_alphabet():
     own = source(lambda t, x: stats.binom.logpmf(x, 99, t.p), domains.letters(100), p=0.05)
     family, x = cmix.Compound(own, channels.Normal()), np.arange(100)
     assert_array_equal(family.alphabet, x)
+    sparse = cmix.Compound(sources.Sparse(own, null=-3), channels.Normal())
+    assert_array_equal(sparse.alphabet, [-3, *x])
     masses = stats.binom.pmf(x, 99, 0.05) * stats.norm.pdf(Y[:, None], x)
     found = cmix.denoise(Y, family, "zero_one")
     assert found.dtype.kind == "f"  # the readings' kind, which can be missing

@@ -54,6 +54,13 @@ class Sparse(Source):
         """The law of those X that are not null."""
         return self._slab._with({name: self._values[name] for name in self._slab.parameters})
 
+    @property
+    def letters(self) -> Array | None:
+        letters = self._slab.letters
+        if letters is None or self.null == "centre" or not self.support.whole:
+            return None
+        return np.union1d(letters, [int(self.null)])
+
     def null_at(self, theta: Theta) -> Real:
         """The null's value."""
         return getattr(theta, str(self.centre)) if self.null == "centre" else float(self.null)
