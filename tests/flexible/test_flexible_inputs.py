@@ -236,3 +236,12 @@ def test_refusals(source, channel, error, words):
 def test_bad_settings_are_refused(arguments):
     with pytest.raises((TypeError, ValueError), match=next(iter(arguments))):
         sources.Flexible(**arguments)
+
+
+def test_a_users_channel_is_compressed_within_tol():
+    rng = np.random.default_rng(0)
+    y = rng.logistic(rng.choice([0, 8], 4200))
+    family, new = cmix.Compound(sources.Flexible(), RoughLogistic()), np.linspace(-3, 11, 15)
+    with _plan.planning(_plan.PLAIN):
+        plain = cmix.fit(y, family).posterior(new)
+    assert (abs(cmix.fit(y, family).denoise(new) - plain.mean()) < 1e-3 * plain.std()).all()

@@ -13,6 +13,7 @@ from cmix._core import cell_points
 from cmix._data.summaries import Summary, pick, scattered
 from cmix._lazy import once
 from cmix._mixture.flexible.components import Model, Scales
+from cmix._mixture.flexible.links import Link
 from cmix._mixture.flexible.noise import by_degrees
 from cmix._typing import Array
 
@@ -29,6 +30,7 @@ class Plane(NamedTuple):
     rows: Callable[[Array, Array], dict[str, Array]]
     counted: bool = False
     kink: float = -math.inf
+    noise: float = 1.0
 
     def summary(self, points: Array) -> Summary:
         """Points (u, w, weight) as rows."""
@@ -92,7 +94,8 @@ def _points(model: Model, plane: Plane, counts: Array, found: Array, tol: float 
     if tol is not None:
         finer = max(TOL / tol, 1) ** 0.25  # a cell's error falls as the fourth power of its width
         density, bits = 1.8 * finer, min(3 - plane.counted + round(math.log2(finer)), 10)
-    whole = bool(model.channel.known.get("background"))  # those formulas sum over whole counts
+    # The formulas for a background sum over whole counts.
+    whole = plane.counted and model.channel.known.get("background")
     points = cell_points.points(
         plane.u,
         plane.w,
@@ -105,10 +108,11 @@ def _points(model: Model, plane: Plane, counts: Array, found: Array, tol: float 
         w_bits=30 if whole else bits,
         counted=plane.counted,
         kink=plane.kink,
-        noise=float(model.channel.known.get("noise", 1)),
+        noise=plane.noise,
         unit=1 if plane.counted else 0.97 * scales.fine,  # equal errors lie off the cells' edges
     )
-    return points.clip([[-math.inf], [0], [0]]) if points.size else np.array([[1.0], [1], [0]])
+    points[1] = points[1].clip(0)  # which rounding may have passed
+    return points if points.size else np.array([[1.0], [1], [0]])
 
 
 def _plane(model: Model, summary: Summary) -> Plane | None:
@@ -116,11 +120,14 @@ def _plane(model: Model, summary: Summary) -> Plane | None:
     y, kind = summary.column("y"), model.kind
     if summary.rows.keys() != model.channel.columns.keys():
         return None
+    noise = float(model.channel.known.get("noise", 1))
     if (channel := model.estimated) and channel.has_one_law and summary.rows["df"].size == 1:
         se = np.broadcast_to(channel.typical_se(SimpleNamespace(**summary.rows)), (1, y.size))
-        return Plane(y, se[0], partial(channel.rows_of_width, summary.rows["df"].item()))
+        return Plane(
+            y, se[0], partial(channel.rows_of_width, summary.rows["df"].item()), noise=noise
+        )
     if kind in (channels.Normal, channels.StudentT):
-        return Plane(y, summary.column("se"), lambda u, w: {"y": u, "se": w})
+        return Plane(y, summary.column("se"), lambda u, w: {"y": u, "se": w}, noise=noise)
     if kind in (channels.Poisson, channels.NegativeBinomial):
         u = y + 0.5
         np.log(np.divide(u, summary.column("exposure"), out=u), out=u)
@@ -134,7 +141,23 @@ def _plane(model: Model, summary: Summary) -> Plane | None:
         if not summary.extent("trials").low:
             u[trials == 0] = math.nan
         return Plane(u, rarer, _of_log_odds, True, kink=0)
-    return None
+    return _additive_plane(model, summary) if y.size > _SURVEYED // 8 else None
+
+
+def _additive_plane(model: Model, summary: Summary) -> Plane | None:
+    """For any channel that adds noise to X, of a width in proportion to at most one column."""
+    others = [name for name, column in summary.rows.items() if name != "y" and column.size > 1]
+    if len(others) > 1 or type(model.link) is not Link or model.channel.columns["y"].domain.whole:
+        return None
+    y, (x, error) = summary.column("y"), model.rough(summary.rows)
+    w = summary.column(others[0]) if others else np.broadcast_to(1.0, y.shape)
+    ratios = error / w
+    if not ((x == y).all() and w.min() > 0 and np.ptp(ratios) < 1e-12 * ratios.max()):
+        return None
+    constants = {name: column[0, :1] for name, column in summary.rows.items()}
+    return Plane(
+        y, w, lambda u, w: constants | {"y": u} | dict.fromkeys(others, w), noise=ratios.max()
+    )
 
 
 def _of_log_odds(u: Array, rarer: Array) -> dict[str, Array]:

@@ -23,7 +23,7 @@ from cmix._mixture.flexible.noise import coarsened
 from cmix._mixture.interface import Query
 from cmix._mixture.mixture import Mixture
 from cmix._mixture.pseudo_observations import coordinates_near
-from cmix._plan import Plan, thresholds
+from cmix._plan import Compression, Plan, thresholds
 from cmix._typing import Array, Generator, Named, Rows
 from cmix.families.base import Family
 
@@ -67,7 +67,7 @@ class FlexibleInference:
         engine = "nonparametric maximum likelihood"
         engine = engine if self.method == "plugin" else "collapsed variational Bayes"
         batched = self.summary.batch > 1
-        compression = "bins" if self.binned else "none"
+        compression: Compression = "bins" if self.binned else "none"
         return _Plan(engine, self._limits, not batched, compression, batched)
 
     @property
@@ -177,7 +177,7 @@ class FlexibleInference:
         """
         return np.array([_gap(self.single(b)) for b in range(self.summary.batch)])
 
-    def stored(self) -> dict[str, Array | bool]:
+    def stored(self) -> dict[str, object]:
         """What `restored` needs."""
         _, centres, widths = self.components
         law = {name: getattr(self.family, name) for name in self.family.noise_law}
