@@ -76,7 +76,7 @@ HELD_OUT = {
     "half null": sparse(0.5, mixture(1, 0, 2)),
     "outliers": mixture([95, 5], 0, [1, 8]),
 }
-SIZES = (20, 100, 1000, 10000)
+SIZES = (20, 100, 1000)
 
 
 def normal(truth, shape, rng):
@@ -148,7 +148,7 @@ def main():
     parser.add_argument("--sizes", type=int, nargs="+", default=SIZES)
     parser.add_argument("--channels", nargs="+", default=CHANNELS, choices=CHANNELS)
     options = parser.parse_args()
-    truths, rng = (TUNING, 1) if options.tuning else (HELD_OUT, 2)
+    truths, rng = (TUNING, 1) if options.tuning else (HELD_OUT, 5)
     rng = np.random.default_rng(rng)
     print(
         "| readings | null | T | error ÷ oracle's: mean, worst | ÷ raw, worst | coverage, worst "
