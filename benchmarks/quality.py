@@ -131,8 +131,9 @@ def scores(sample, null):
     x, raw, best, extremity, data = sample
     law = cmix.infer(family=cmix.sources.Flexible(null), axis=1, **data)
     errors = [np.mean((estimate - x) ** 2) ** 0.5 for estimate in (law.mean(), best, raw)]
-    levels = law.cdf(x), law.sf(x) + (0 if null is None else law.null_probability() * (x == null))
-    held = np.minimum(*levels) >= 0.025
+    below = law.cdf(x)
+    atom = 0 if null is None else law.null_probability() * (x == null)
+    held = np.minimum(below, 1 - below + atom) >= 0.025
     extreme = extremity >= np.quantile(extremity, 0.95, axis=1, keepdims=True)
     false = np.nan
     if null is not None and (x == null).any():

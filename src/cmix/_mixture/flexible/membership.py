@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from cmix._core import row_sets
 from cmix._data.summaries import Summary
 from cmix._lazy import once
+from cmix._mixture.flexible.components import length_of
 from cmix._typing import Array, Named
-
-_MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Membership:
@@ -23,14 +23,9 @@ class Membership:
             for name, own in summary.rows.items()
         ):
             return np.ones((1, 1), bool)
-        known, asked = self._known, self._fingerprints(rows)
-        if not known.size:
-            return np.zeros((1, 1), bool)
-        # Searches in order stay in the cache.
-        order, found = asked.argsort(axis=None), np.empty(asked.size, bool)
-        in_order = asked.ravel()[order]
-        found[order] = known.take(known.searchsorted(in_order), mode="clip") == in_order
-        return found.reshape(asked.shape)
+        columns = [rows[name] for name in summary.rows]
+        keys = row_sets.fingerprints(columns, summary.batch, length_of(rows))
+        return row_sets.holds(self._known, keys.ravel()).reshape(keys.shape)
 
     @once
     def _all_occur(self) -> bool:
@@ -40,14 +35,5 @@ class Membership:
     @once
     def _known(self) -> Array:
         counts = self.summary.counts
-        keys = np.broadcast_to(self._fingerprints(self.summary.rows), counts.shape)
-        return np.sort(keys[counts > 0])
-
-    def _fingerprints(self, rows: Named) -> Array:
-        keys = np.arange(1, self.summary.batch + 1, dtype=np.uint64)[:, None] * _MIX
-        for name in self.summary.rows:
-            keys = keys ^ (rows[name] + 0.0).view(np.uint64)  # the sum turns −0 into 0
-            for _ in range(2):
-                keys ^= keys >> np.uint64(32)
-                keys *= _MIX
-        return keys
+        keys = row_sets.fingerprints(self.summary.rows.values(), *counts.shape)
+        return row_sets.set_of(keys.ravel() if self._all_occur else keys[counts > 0])
