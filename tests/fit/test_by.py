@@ -61,7 +61,7 @@ def test_every_family(case):
         (NORMAL, (), {"method": "plugin"}),
         (None, (), {}),
         (sources.Flexible(null=0), (), {}),
-        (NORMAL, ["df"], {}),
+        (cmix.NormalMeans(noise=1, mean=1, scale=2), ["df"], {}),
         (NORMAL, ["covariates"], {}),
         (cmix.Compound(sources.Walk(), channels.Normal()), ["time"], {}),
         (cmix.Compound(sources.Chain([0, 2]), channels.Normal()), ["sequence"], {}),

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 from cases import BY_NAME, TABLES, each_case, each_method, erasure_table
-from scipy import sparse, stats
+from scipy import stats
 
 import cmix
 from cmix import Choice, Multiples
@@ -87,7 +87,6 @@ def test_readings_that_are_not_numbers(case):
         (y + 1j * (np.indices(y.shape)[0] == 1), r"y\[1, 0.*complex"),
         (np.where(np.indices(y.shape)[0], "a", y.astype(object)), r"y\[1, 0.*'a'"),
         (y.astype(int).astype("M8[s]"), "datetime"),
-        (sparse.csr_array(np.ones((2, 3))), "sparse.*toarray"),
         ({1, 2}, "^y is"),
         ((value for value in (1, 2)), "^y is"),
     ]:

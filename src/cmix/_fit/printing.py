@@ -13,6 +13,7 @@ from cmix._fit.engines import has_memory
 from cmix._fit.parameters import marginal_of
 from cmix._priors import Choice, Multiples, continuous
 from cmix._priors.parametrised import show
+from cmix.channels._noise_law import Learnt
 from cmix.families.base import Family
 from cmix.families.compound import Compound
 
@@ -118,7 +119,9 @@ def _lines(fit: "Fit") -> list[Line]:
     own = getattr(inference, "priors_in_words", {})  # of a regression's coefficients
     for name in {**dict.fromkeys(declared.free), **own}:
         if not (prior := own.get(name, "")):
-            prior = in_words(inference.family._parts[name].get(name, getattr(fit.family, name)))
+            value = getattr(fit.family, name)
+            own = inference.family._parts[name].get(name, value)
+            prior = in_words(value.prior if isinstance(value, Learnt) else own)
         prior += " (the default)" * (name in declared.unknown or name in own)
         law = marginal_of(inference, name, max(_TOL, inference.accuracy))
         try:
