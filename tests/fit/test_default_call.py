@@ -149,7 +149,7 @@ def test_a_null_brings_discoveries():
 def test_what_needs_members_is_refused_with_the_reason():
     fit = cmix.fit([1.0, 2, 5], se=1)
     for name in ("members", "weights", "log_evidence", "dropped_mass", "quadrature_error"):
-        with pytest.raises(AttributeError, match=r"has no (members|log_evidence)"):
+        with pytest.raises(AttributeError, match=f"has no (members|{name})"):
             getattr(fit, name)
     with pytest.raises(ValueError, match="no parameters"):
         fit.parameter("mean")

@@ -40,7 +40,7 @@ class Ragged(Summary):
         chosen = range(self.batch)[slices] if isinstance(slices, slice) else slices
         if not len(chosen):
             return self.parts[0].take(slice(0))
-        first = self.starts.searchsorted(chosen[0], "right") - 1
+        first = int(self.starts.searchsorted(chosen[0], "right")) - 1
         start, stop = self.starts[first : first + 2].tolist()
         if isinstance(chosen, range) and chosen[-1] < stop:
             return self.parts[first].take(slice(chosen[0] - start, chosen[-1] + 1 - start))

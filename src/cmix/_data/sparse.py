@@ -22,6 +22,8 @@ _BLOCK = 2**18  # cells
 class SparsePositions(Positions):
     """These can be summarised and named, but take no results."""
 
+    y: Any
+
     def __init__(
         self, y: Any, per_position: dict[str, object], schema: Schema, axis: AxisLike
     ) -> None:

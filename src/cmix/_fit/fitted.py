@@ -39,6 +39,7 @@ from cmix.families.base import Family
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+    from cmix._data.containers.base import Measured
     from cmix._fit.by import LongPositions
     from cmix._fit.source import SourceLaw
     from cmix.diagnostics import Diagnosis
@@ -93,7 +94,7 @@ class Fit(Stored):
     @overload
     def denoise(
         self,
-        y: object,
+        y: "ArrayLike | Measured",
         loss: object = None,
         *,
         out: Array | None = None,
@@ -376,7 +377,7 @@ class Fit(Stored):
 
     def __getitem__(self, index: Any) -> "Fit":
         if not self._batch_shape:
-            raise TypeError("this fit is of one sequence; axis= or by= gives one for each slice")
+            raise TypeError("this fit is of one sequence; fit with axis= or by= to get slices")
         if self._is_by:
             index = self._places(index)
         elif self._labels is not None:

@@ -105,7 +105,7 @@ class ParameterPosterior:
         for slices, group in self._fit._mixtures:
             if isinstance(group, Slices):
                 arguments = np.zeros(1) if at is None else at
-                found = group.of_parameter(self._name, question, arguments, of_one)
+                found = group.of_parameter(str(self._name), question, arguments, of_one)
                 parts.append(found[:, 0] if at is None else found)
             else:
                 parts.append(np.array(list(map(of_one, singles([(slices, group)])))))

@@ -41,7 +41,7 @@ def read(
     Without `results`, only that summary will be needed.
     """
     if type(y) is not np.ndarray and hasattr(type(y), "tocsr"):
-        in_blocks = y.ndim == 2 and 0 not in y.shape and (axis is None or np.size(axis) == 1)
+        in_blocks = y.ndim == 2 and 0 not in y.shape and not isinstance(axis, tuple)
         plain = in_blocks and kind_of(family).exchangeable and not family.replicates
         if plain and not results and "by" not in per_position:
             from cmix._data.sparse import SparsePositions

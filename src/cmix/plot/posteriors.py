@@ -122,9 +122,9 @@ def series(
     if len(shape) != 1:
         raise ValueError(f"law has positions of shape {shape}; draw one series, with fit[i]")
     if time is None:
-        time = axes[0].labels if axes else None
-        time = time.to_timestamp() if hasattr(time, "to_timestamp") else time
-        time = time if time is not None and time.dtype.kind in "iufM" else np.arange(shape[0])
+        index: Any = axes[0].labels if axes else None
+        index = index.to_timestamp() if hasattr(index, "to_timestamp") else index
+        time = index if index is not None and index.dtype.kind in "iufM" else np.arange(shape[0])
     if np.shape(time) != shape:
         raise ValueError(f"time has shape {np.shape(time)}; give one for each of {shape[0]}")
     columns, ax = tables.estimates(law, level), axes_for(ax)
