@@ -48,6 +48,9 @@ class Problem:
         method: "Estimator",
         per_position: Mapping[str, object],
     ) -> None:
+        if isinstance(family, Family) and isinstance(truth, Family):
+            given = [name for name, data in per_position.items() if data is not None]
+            family, truth = family.for_data(given), truth.for_data(given)
         _check_families(family, truth)
         check_call(family, "mixture" if callable(method) else method)
         self.family, self.truth = family, truth
