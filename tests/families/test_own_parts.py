@@ -101,3 +101,22 @@ def test_students_density_against_mpmath(tails):
         top = mpmath.log(mpmath.rf(n / 2, 0.5) / mpmath.sqrt(n * mpmath.pi))
         expected = [float(top - (n + 1) / 2 * mpmath.log1p(mpmath.mpf(z) ** 2 / n)) for z in x]
     assert_allclose(log_student(np.array(x), 0.0, 1.0, tails), expected, 3e-14)
+
+
+@pytest.mark.parametrize("tails", [0.7, 1, 1.5, 2, 2.05, 3])
+@pytest.mark.parametrize("sparsity", [0, 0.75])
+def test_a_variance_that_does_not_exist_is_infinite(tails, sparsity):
+    heavy, se = sources.Sparse(sources.StudentT(0, 2, tails), sparsity), [1, 1, 1, 1, math.inf]
+    fit = cmix.fit(Y, cmix.Compound(heavy, channels.Normal()), se=se)
+    expected = 2 * math.sqrt((1 - sparsity) * tails / (tails - 2)) if tails > 2 else math.inf
+    found = fit.posterior(Y, se=se).std()
+    assert_allclose([found[-1], fit.source().std()], expected, 1e-7)
+    assert (found[:-1] < 1.5).all()
+
+
+@pytest.mark.parametrize("power", [0.8, 1, 1.5, 2.02])
+def test_moments_of_a_positive_source_with_a_heavy_tail(power):
+    law = stats.lomax(power)
+    own = source(lambda t, x: law.logpdf(x), domains.POSITIVE)
+    found = cmix.fit([1, 4], cmix.Compound(own, channels.Poisson())).source()
+    assert_allclose([found.mean(), found.std()], [law.mean(), law.std() if power > 2 else math.inf])

@@ -13,7 +13,7 @@ from cmix._data.layout import Layout, sample_shape
 from cmix._data.positions import Positions
 from cmix._data.summaries import CLEAN, pick
 from cmix._decision.averaging import Members, Need, Statistic
-from cmix._decision.laws import Kind, Law
+from cmix._decision.laws import Kind, Law, moments
 from cmix._decision.losses import check_level
 from cmix._fit import rankings, record
 from cmix._fit.engines import Fitted, Weighed, of_members, singles
@@ -62,11 +62,11 @@ class Posterior(Generic[Result_co]):
 
     def mean(self) -> Result_co:
         """The posterior means."""
-        return self._each(lambda law: law.mean(), "mean")
+        return self._each(moments.mean, "mean")
 
     def std(self) -> Result_co:
         """The posterior standard deviations."""
-        return self._each(lambda law: law.std(), "spread")
+        return self._each(moments.std, "spread")
 
     def pmf(self, x: "ArrayLike") -> Result_co:
         """P(X = x). `x` broadcasts against the positions."""
