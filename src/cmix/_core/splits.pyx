@@ -185,7 +185,8 @@ def log_sum_of_splits(y, shape, odds, dispersion, peak, double terms):
 
 def moment_of_splits(y, shape, odds, dispersion, peak, int power, double terms):
     """Σ (j − peak)^power · t(j) / t(peak), for a power of 1 or 2."""
-    return evaluate(moment_block_vectorised, (y, shape, odds, dispersion, peak, power), 5 + terms / 2)
+    arguments = y, shape, odds, dispersion, peak, power
+    return evaluate(moment_block_vectorised, arguments, 5 + terms / 2)
 
 
 def sum_of_gammas(str factor, y, shape, odds, dispersion, peak, z, double terms):
