@@ -216,7 +216,7 @@ class DenseGrid:
             elif prior.high == 1:
                 values[name], slope = special.expit(u), special.expit(u) * special.expit(-u)
             else:
-                values[name] = slope = np.exp(u)
+                values[name], slope = prior.low + np.exp(u), np.exp(u)
             total = total + (prior.logpdf(values[name]) + np.log(slope) if self.weighted else 0)
         return total + self.log_likelihood(**values)
 
