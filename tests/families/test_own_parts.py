@@ -62,6 +62,11 @@ def test_a_channels_slips_are_refused(formula, message):
         cmix.denoise(Y, cmix.Compound(sources.Gamma(2, 2), own))
 
 
+def test_a_null_outside_the_channels_domain_is_refused():
+    with pytest.raises(ValueError, match="needs X to be a finite number > 0"):
+        cmix.Compound(sources.Sparse(sources.Gamma()), channel(None, None))
+
+
 def test_a_moving_support_is_no_slip():
     own = channel(lambda t, y, x: stats.uniform.logpdf(y, 0, x), lambda t, x, r: r.uniform(0, x))
     assert_allclose(cmix.denoise(Y, cmix.Compound(sources.Gamma(2, 2), own)), Y + 1, 1e-6)

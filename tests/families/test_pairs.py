@@ -131,7 +131,7 @@ def fits(source, channel):
 
 EVERY = list(itertools.product(SOURCES, CHANNELS))
 PAIRS = [(s, c) for s, c in EVERY if fits(SOURCES[s], CHANNELS[c])]
-BUILT_IN = [pair for pair in PAIRS if "own" not in pair]
+BUILT_IN = [pair for pair in PAIRS if not any(name.startswith("own") for name in pair)]
 
 
 def each(pairs):

@@ -10,7 +10,7 @@ from libc.math cimport INFINITY, fabs, sqrt
 from libc.stdlib cimport free, malloc
 
 from cmix._core.parallel cimport run
-from cmix._core.vector_math cimport small_integer, to_bits, vector_exp, vector_log
+from cmix._core.vector_math cimport from_bits, small_integer, to_bits, vector_exp, vector_log
 
 cdef extern from *:
     "CMIX_VECTORISE(tile_task)"
@@ -23,6 +23,7 @@ cdef enum:
 NODES, MOST_LANES = N, LANES
 
 cdef const double LN2 = 0.6931471805599453
+cdef const double ROUNDER = 6755399441056767.0  # 1.5·2^52 + 1023, as in `vector_exp`
 cdef const double TOLERANCE = 1e-8  # of one panel, as a share of the integral
 cdef const double FAINT = 1e-200  # below this, a sum of scaled products may have underflowed
 cdef const double UNRESOLVED = 0.03  # the roughness past which a sum may be far too large
@@ -59,6 +60,19 @@ cdef struct Pool:
     double sd[LANES]
 
 
+cdef inline double quick_exp(double x) noexcept nogil:
+    """e^x for x < 700, to 1e-13, and 0 for the least numbers, at half of `vector_exp`'s cost."""
+    cdef double shifted = x * 1.4426950408889634 + ROUNDER
+    cdef double r = x - (shifted - ROUNDER) * LN2, r2 = r * r
+    cdef double y = 2.4885022797049953e-05 + 2.7649405975853787e-06 * r
+    y = y * r2 + (0.0013888800476772423 + 0.00019841147895541348 * r)
+    y = y * r2 + (0.041666667049288564 + 0.008333333403076093 * r)
+    y = y * r2 + (0.4999999999942022 + 0.16666666666506605 * r)
+    y = y * r2 + (1.000000000000014 + 1.0000000000000104 * r)
+    y *= from_bits(to_bits(shifted) << 52)
+    return y if x > -700 else 0
+
+
 cdef inline bint scale(const double* logs, Py_ssize_t n, double* top, double* out) noexcept nogil:
     """Scales n functions on one panel. True if one has a peak that the nodes barely touch."""
     cdef double value
@@ -81,7 +95,7 @@ cdef inline bint scale(const double* logs, Py_ssize_t n, double* top, double* ou
         value = min(out[i] - out[i - n], out[i] - out[i + n])
         hidden += value > 1 + 1e-9 * fabs(logs[i])
     for i in range(N * n):
-        out[i] = vector_exp(out[i])
+        out[i] = quick_exp(out[i])
     return hidden > 0
 
 
@@ -259,7 +273,7 @@ cdef inline void judge(
     for p in range(count):
         row = table + p * step
         for i in range(B):
-            row[i] *= vector_exp(min(tops[p * B + i] - best[i], 500.0))
+            row[i] *= quick_exp(min(tops[p * B + i] - best[i], 500.0))
         for i in range(B):
             trusted[p * B + i] = row[i] * (1e-5 if rough[p * B + i] > UNRESOLVED else 1)
     for i in range(B):

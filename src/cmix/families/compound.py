@@ -16,7 +16,7 @@ from cmix.channels import Channel, Flip
 from cmix.families.measured import Measured
 from cmix.families.pairs import Pair, pair_of, summation
 from cmix.pieces import Piece
-from cmix.sources import Source
+from cmix.sources import Source, Sparse
 from cmix.sources._ordered import OrderedSource
 
 
@@ -151,6 +151,8 @@ def _check_parts(source: Source, channel: Channel) -> None:
         inside = accepts.low <= support.low and support.high <= accepts.high
     else:
         inside = accepts.holds_law(support.low, support.high)
+    if isinstance(source, Sparse) and source.null != "centre":
+        inside = inside and not accepts.excludes(source.null)
     if not inside:
         raise ValueError(
             f"channel={channel!r} needs X to be {accepts.noun}, but source={source!r} does not "

@@ -29,7 +29,7 @@ def check_parts(pair: Pair, theta: Theta, rows: Rows) -> None:
     support = pair.source.support
     x = Transform(support).backward(np.linspace(-1, 1.5, 6).reshape(2, 3))
     x = np.rint(x) if support.whole else x
-    for member in _members(pair, theta):
+    for member in typical_members(pair, theta):
         of_source, of_channel = pair.split(member)
         if not is_built_in(pair.source):
             _check_elementwise(pair.source, "log_density", (of_source,), x)
@@ -40,7 +40,7 @@ def check_parts(pair: Pair, theta: Theta, rows: Rows) -> None:
             _check_ratios(pair, member, row)
 
 
-def _members(pair: Pair, theta: Theta) -> Iterator[Theta]:
+def typical_members(pair: Pair, theta: Theta) -> Iterator[Theta]:
     """Two, since a scale of 1 hides a missing logarithm."""
     for level, place in ((0.5, 0), (0.6, -1))[: 1 + bool(pair.priors)]:
         values = {name: np.ravel(value)[0] for name, value in vars(theta).items()}

@@ -54,6 +54,8 @@ class Numerical(Pair):
         return self.both(theta, rows)[1]
 
     def modes(self, summary: Summary) -> Sequence[Mapping[str, float]]:
+        if summary.counts.size and not self.unknown:
+            self._check(SimpleNamespace(**self.known), SimpleNamespace(**summary.rows))
         return starting_points(self, summary)
 
     def bin_coordinates(self, theta: Theta, sample: Array) -> BinCoordinates | None:

@@ -9,10 +9,14 @@ import numpy as np
 from cmix import sources
 from cmix._data.moments import sample_of
 from cmix._data.summaries import Summary
-from cmix._typing import Array
+from cmix._typing import Array, Rows
 from cmix.families.pairs.base import Pair
+from cmix.families.pairs.checks import typical_members
+from cmix.families.pairs.integration.products import Products
+from cmix.families.protocol import is_built_in
 
 _OUTLYING = 8  # times the median distance from the median, beyond which estimates are clipped
+_LOCATED = 256  # readings, if each one's likelihood must be searched
 
 
 def starting_points(pair: Pair, summary: Summary) -> Sequence[Mapping[str, float]]:
@@ -20,6 +24,9 @@ def starting_points(pair: Pair, summary: Summary) -> Sequence[Mapping[str, float
     sample = sample_of(summary)
     with np.errstate(all="ignore"):
         rough = pair.channel.rough(SimpleNamespace(**sample.rows))
+        if rough is None and sample.counts.size:
+            sample = sample_of(summary, _LOCATED)
+            rough = _most_likely(pair, SimpleNamespace(**sample.rows))
         if rough is None or not sample.counts.size:
             return ()
         counts, estimates, errors = (a[0] for a in np.broadcast_arrays(sample.counts, *rough))
@@ -28,6 +35,19 @@ def starting_points(pair: Pair, summary: Summary) -> Sequence[Mapping[str, float
         guess = _matched(pair.source, *_moments(counts[used], estimates[used], errors[used]))
     free = {name: float(value) for name, value in guess.items() if name in pair.priors}
     return [free] if free and all(map(math.isfinite, free.values())) else ()
+
+
+def _most_likely(pair: Pair, rows: Rows) -> tuple[Array, Array] | None:
+    """In place of `rough`: each likelihood's mode and width, unless some have several modes."""
+    if pair.unknown or not is_built_in(pair.source):
+        return None
+    theta = next(typical_members(pair, SimpleNamespace(**pair.known)))
+    products = Products(pair, theta, rows, moments=False)
+    centres, widths, marks, _ = products.readings
+    if not np.isnan(marks[:, 1:]).all():
+        return None
+    x, shape = products.transform.backward(centres), products.likelihood.shape
+    return x.reshape(shape), (widths * products.transform.slope(x)).reshape(shape)
 
 
 def _moments(counts: Array, estimates: Array, errors: Array) -> tuple[np.float64, np.float64]:

@@ -39,6 +39,7 @@ class Products:
         self.transform = transform = Transform(pair.source.support)
         of_members = self._of_members()
         members, readings = of_members.modes, self._of_readings(rows)
+        self.readings = readings
 
         def narrow(own: Modes, other: Modes) -> Array:
             beside = _NEGLIGIBLE * other.width.min(initial=1e300, where=other.width > 0)
