@@ -132,7 +132,7 @@ def _product_rule(points: Array, weights: Array, counts: Array) -> tuple[Array, 
 def _gauss_rule(points: Array, weights: Array, count: int) -> tuple[Array, Array]:
     """At most so many nodes with the moments of the weighted points (Golub and Welsch 1969)."""
     mean = weights @ points
-    offsets, vector, previous = points - mean, np.sqrt(weights), 0.0
+    offsets, vector, previous = points - mean, np.sqrt(weights), np.zeros(weights.size)
     diagonal, beside = [0.0], [0.0]
     for _ in range(count - 1):
         following = (offsets - diagonal[-1]) * vector - beside[-1] * previous

@@ -46,7 +46,7 @@ def first_stage(laws: WithNoiseLaw, summary: Summary) -> FirstStage:
         shape = values["off_shape"]
         shape = continuous.BetaPrime(_ALIKE) if shape is UNKNOWN else shape
         known = not isinstance(shape, Prior) and shape == math.inf
-        family = GammaPoisson(1e100 if known else shape, values["off_mean"])
+        family: Family = GammaPoisson(1e100 if known else shape, values["off_mean"])
         counts = Summary(
             {"y": summary.column("off")[None], "exposure": np.ones((1, 1))}, summary.counts
         )
@@ -135,4 +135,4 @@ def _moments(summary: Summary) -> tuple[float, float]:
     mean = sample.mean(logs)
     excess = sample.mean((logs - mean) ** 2 - _variances.variance_of_log(half))
     half = np.array(0.5 + 1 / max(excess, 0.02))
-    return 2 * half.item(), math.exp(min(max(mean + _variances.mean_log(half), -700), 700))
+    return 2 * half.item(), math.exp(np.clip(mean + _variances.mean_log(half), -700, 700))

@@ -21,6 +21,8 @@ from cmix.pieces.continuous import Surveyed
 from cmix.sources import Source
 from cmix.special import log_poisson
 
+_Arguments = tuple[Array, Array, Array, Array, Array]  # of the kernels
+
 _BISECTIONS = 30
 _OF_NORMAL_NOISE = ("mean", "scale", "noise", "sparsity")
 
@@ -56,7 +58,7 @@ class NormalStudent(Pair):
             laws.append(_Normals(*arguments, *moments, 1.0 - plain if laws else 1.0))
         return laws
 
-    def _arguments(self, theta: Theta, rows: Rows) -> tuple[Array, Array, tuple[Array, ...]]:
+    def _arguments(self, theta: Theta, rows: Rows) -> tuple[Array, Array, _Arguments]:
         """The noise's width; where it is normal, 0 or infinite; and the kernels' arguments."""
         width, tails = self.channel.errors(theta, rows)
         plain = (tails >= NORMAL_TAILS) | ~((width > 0) & (width < math.inf))
