@@ -132,6 +132,7 @@ def speed(clock):
         counts = RATES.given(levels=[3, 8], switch=0.05).sample(length, 0)[1]
         for name, family, y, peers in [*jobs, ("two rates", RATES, counts, [rates_hmmlearn])]:
             ours, times = partial(cmix.denoise, y, family), []
+            ours()  # loads what it needs
             for peer in peers:
                 peer(y[:100])  # compiles it
                 times.append(

@@ -3,6 +3,7 @@
 import datetime
 import pickle
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
@@ -165,10 +166,10 @@ def test_the_plot_of_a_series_shows_its_estimates_and_band():
     assert np.isin(np.ravel(law.interval(0.8)), band).all() and ax.get_xlabel() == "day"
 
 
-def chunked():
-    import dask.array as da
-
-    return da.from_array(Y, 3)
+def test_dask_chunks_that_hold_whole_series_are_loaded():
+    y = np.c_[Y, Y[::-1]]
+    lazy = xr.DataArray(da.from_array(y, (-1, 1)), dims=["day", "site"])
+    assert_allclose(cmix.denoise(lazy, WALK, axis="day"), cmix.denoise(y, WALK, axis=0))
 
 
 REFUSALS = {
@@ -200,10 +201,11 @@ REFUSALS = {
     "limit is 4": lambda: cmix.fit(Y, Compound(sources.Chain(2), channels.StudentT(noise=UNKNOWN))),
     "no member": lambda: cmix.fit([0, 1], BITS.given(switch=0, flip=0)),
     "along one axis": lambda: cmix.fit(np.ones((3, 3)), RIVER),
-    "chunks along time": lambda: cmix.fit(chunked(), RIVER),
+    "chunks along time": lambda: cmix.fit(da.from_array(Y, 3), RIVER),
     "fit the whole series": lambda: cmix.fit(Y, WALK).update(Y),
     "append NaN to the": lambda: cmix.fit(Y, WALK).predictive(Y),
     "cannot learn": lambda: cmix.fit(Y, RIVER, se=1, df=3),
+    "in slice 1: .* one reading": lambda: cmix.fit(np.c_[Y, Y * np.nan], RIVER, axis=0),
     "flat start": lambda: cmix.fit(Y, WALK).source(),
     "diagnose needs": lambda: cmix.fit(Y, WALK).diagnose(),
     "self-information needs": lambda: cmix.fit(Y, WALK).self_information(Y, Y),

@@ -180,12 +180,12 @@ def inferences(
     for index in range(summary.batch):
         one = summary.take(slice(index, index + 1)) if summary.batch > 1 else summary
         try:
-            yield slice(start + index, start + index + 1), Filtered(family, one, method, tol)
-        except Impossible:
-            where = f"slice {index} of y" if summary.batch > 1 else "y"
-            raise ValueError(
-                f"no member of the family allows {where}; check the readings, or widen the family"
-            ) from None
+            fitted = Filtered(family, one, method, tol)
+        except ValueError as error:
+            message = "no member of the family allows y; check the readings, or widen the family"
+            message = message if isinstance(error, Impossible) else str(error)
+            raise ValueError(f"in slice {index}: " * (summary.batch > 1) + message) from error
+        yield slice(start + index, start + index + 1), fitted
 
 
 def restored(

@@ -3,13 +3,13 @@
 import copy
 import math
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from cmix._data.checks import check_broadcasts, complete_columns
-from cmix._data.containers import is_chunked
-from cmix._data.layout import AxisLike
+from cmix._data.containers import is_chunked, unwrap
+from cmix._data.layout import AxisLike, Layout
 from cmix._data.positions import Positions
 from cmix._data.readings import Counts, Readings
 from cmix._data.times import GAP, as_days, gaps_between
@@ -33,11 +33,7 @@ class OrderedPositions(Positions):
         axis: AxisLike,
         keep: bool = False,
     ) -> None:
-        if is_chunked(y):
-            raise TypeError(
-                "y is a Dask array, but a filter needs each series whole, with no chunks along "
-                "time; call y.compute(), or rechunk time to -1 and use map_blocks"
-            )
+        y = _loaded(y, axis) if is_chunked(y) else y
         columns = dict(per_position)
         stored = columns.pop(GAP, None)
         complete_columns(family.columns, columns)
@@ -126,3 +122,16 @@ class OrderedPositions(Positions):
             marked = copy.copy(self)
             marked.readings = Readings(readings.columns | {GAP: gaps}, readings.shape, None)
         return Positions.with_column(marked, name, values, shape)
+
+
+def _loaded(y: Any, axis: AxisLike) -> Any:
+    """A Dask array in memory, if each of its chunks holds whole series."""
+    found = unwrap(y, {}, axis, False, lazy=True)
+    others, chunks = Layout(found.y.shape, found.axis).batch_axes, cast(Any, found.y).chunks
+    for dim in set(range(len(chunks))) - set(others):
+        if len(chunks[dim]) > 1:
+            raise ValueError(
+                "y has chunks along time, but a filter needs each series whole; use "
+                f"rechunk({{{dim}: -1}}), or compute()"
+            )
+    return y.compute()
