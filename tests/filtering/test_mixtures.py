@@ -148,6 +148,13 @@ def test_a_long_chain_is_weighed_as_if_every_member_were_filtered(monkeypatch):
     assert_allclose(fit.parameter("levels").std(), plain.parameter("levels").std(), rtol=1e-3)
 
 
+def test_intervals_of_well_measured_levels_are_those_of_the_parameter():
+    x, y = RATES.given(levels=[3, 40], switch=0.05).sample(200, 0)
+    law = cmix.infer(y, RATES)
+    for level, quantiles in zip((3, 40), law.fit.parameter("levels").ppf([0.03, 0.5]), strict=True):
+        assert_allclose([law.cdf(q)[x == level].mean() for q in quantiles], [0.03, 0.5], atol=1e-2)
+
+
 def test_an_exact_line_is_kept_and_continued():
     line = 3 + 0.1 * np.arange(50)
     assert_allclose(cmix.denoise(np.append(line[:-1], np.nan), TREND), line)

@@ -65,7 +65,7 @@ def gaps_between(
             raise ValueError(f"{name(argument, ~finite)} is missing; give one for each position")
     gaps = np.ones(np.broadcast_shapes(*(v.shape for v in given.values() if v is not None)))
     if time is not None:
-        time = time if time.dtype.kind == "f" else time.astype(np.int64)
+        time = time if time.dtype.kind == "f" else time.astype(np.int64, copy=False)
         np.subtract(time[..., 1:], time[..., :-1], out=gaps[..., 1:])
     gaps[..., :1] = math.inf
     if sequence is not None:
@@ -75,7 +75,7 @@ def gaps_between(
             f"{name('time', back)} is earlier than the time before it; sort the readings by time, "
             "or give sequence= to start afresh there"
         )
-    if whole and time is not None:
+    if whole and time is not None and time.dtype.kind == "f":
         steps = gaps.round()
         with np.errstate(invalid="ignore"):
             broken = abs(gaps - steps) > 1e-6 * gaps

@@ -10,7 +10,7 @@ from cmix._data.summaries import CLEAN, Summary
 from cmix._decision.averaging import Statistic
 from cmix._errors import Impossible
 from cmix._filtering.chains import Chains
-from cmix._filtering.laws import MARKS, OnLevels, level_cells
+from cmix._filtering.laws import MARKS, OnLevels, level_cells, quantiles_of_nodes
 from cmix._filtering.likelihood import SeriesLikelihood
 from cmix._filtering.reduction import reduced
 from cmix._filtering.series import BLOCK, Series
@@ -144,14 +144,11 @@ class Filtered(Mixture):
         fitted = self.likelihood, self.family.priors, self.posterior
         quantiles = partial(integrator().marginal_quantiles, *fitted, q=MARKS, tol=self.accuracy)
         members, weights = self._members
-        found = []
-        for name, column in zip(LEVELS, self.family.complete(members).levels.T, strict=True):
-            values, which = np.unique(column, return_inverse=True)
-            masses = np.bincount(which, weights)
-            fine = masses.max() < self.accuracy / 3  # as a lattice's nodes are
-            nodes = np.interp(MARKS, masses.cumsum() - masses / 2, values)
-            found.append(nodes if fine else quantiles(name))
-        return np.array(found)
+        levels = self.family.complete(members).levels.T
+        found = (quantiles_of_nodes(column, weights, self.accuracy) for column in levels)
+        return np.array(
+            [quantiles(n) if q is None else q for n, q in zip(LEVELS, found, strict=True)]
+        )
 
     def bin_coordinates(self, query: Query) -> None:
         return None

@@ -13,7 +13,8 @@ from cmix._lazy import once
 from cmix._typing import Array
 
 # The probabilities at the edges and the middles of the cells of a level's posterior.
-MARKS = np.array([math.erfc(score / math.sqrt(2)) / 2 for score in np.linspace(3.6, -3.6, 65)])
+_SCORES = np.linspace(-3.6, 3.6, 65)
+MARKS = np.array([math.erfc(-score / math.sqrt(2)) / 2 for score in _SCORES])
 
 if TYPE_CHECKING:
     _Law = Law
@@ -85,6 +86,21 @@ class OnLevels(_Lazy):
             add_weighted_sum(shares[level], chances, masses)
         fields = (field.reshape(1, middles.size, -1) for field in (middles, widths / 2, weights))
         return Blend([pieces.Normal(*fields)], np.ones((1, middles.size)), weights.shape[2])
+
+
+def quantiles_of_nodes(values: Array, weights: Array, tol: float) -> Array | None:
+    """A parameter's quantiles at `MARKS`, if its nodes are fine or its law is nearly normal."""
+    distinct, which = np.unique(values, return_inverse=True)
+    masses = np.bincount(which, weights)
+    if masses.max() < tol / 3:
+        return np.interp(MARKS, masses.cumsum() - masses / 2, distinct)
+    mean = np.einsum("k,k", values, weights)
+    sd = math.sqrt(np.einsum("k,k", np.square(values - mean), weights))
+    skew, kurtosis = (np.einsum("k,k", ((values - mean) / sd) ** n, weights) for n in (3, 4))
+    # The next terms of Cornish and Fisher's expansion move the cdf by less than this.
+    if not (skew**2 + abs(kurtosis - 3)) / 30 < tol / 3:
+        return None
+    return mean + sd * (_SCORES + skew * (_SCORES**2 - 1) / 6)
 
 
 def level_cells(levels: Array, weights: Array, quantiles: Array) -> tuple[Array, Array, Array]:

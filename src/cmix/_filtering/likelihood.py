@@ -60,7 +60,9 @@ class SeriesLikelihood:
         if LEVELS[0] not in members:
             return means, variances
         low, high = self.series.family.complete(members).levels.T
-        return low + (high - low) * means, (high - low) ** 2 * means * (1 - means).clip(0)
+        # Given one level, X may be so sure that only rounding would be left to compare.
+        variances = (high - low) ** 2 * (means * (1 - means) + 1e-8)
+        return low + (high - low) * means, variances
 
     def bound(self, box: Box) -> Array:
         return np.full(1, math.inf)
@@ -103,5 +105,5 @@ def _by_polynomial(series: Series, members: Named, tol: float) -> Array | None:
         return None
     fitted = np.einsum("kp,p->k", terms, np.linalg.lstsq(terms[span.pivots], known[:size] - top)[0])
     # An error matters less where the likelihood is lower.
-    errors = abs(fitted[checks] + top - known[size:]) * np.exp((known[size:] - top) / 2)
+    errors = abs(fitted[checks] + top - known[size:]) * np.exp((known[size:] - top) / 2).clip(0.01)
     return fitted + top if errors.max(initial=0) < tol else None

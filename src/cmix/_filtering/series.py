@@ -39,8 +39,8 @@ class Series:
 
     @property
     def terms(self) -> float:
-        """About what one member's likelihood costs, in nanoseconds."""
-        return 0.0 if self.size > LONG else self.size
+        """About what one member's likelihood costs, in nanoseconds; 0 if that is no matter."""
+        return 0.0
 
     def check(self) -> None:
         """Refuses readings that leave X without a law."""

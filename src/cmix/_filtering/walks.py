@@ -43,8 +43,8 @@ class Walks(Series):
         self._se, gap = _typical(se), _typical(gaps)
         self._step = gap ** (self.order - 0.5)
         self._unit = _typical(abs(y[:: y.size // 256 + 1]))
-        noise = se / self._se
-        self._series = y, np.square(noise, out=noise), gaps / gap, self.order, 1 / self._unit
+        noise, gaps = se / self._se, gaps if gap == 1 else gaps / gap
+        self._series = y, np.square(noise, out=noise), gaps, self.order, 1 / self._unit
         self._panels: dict[float, Array] = {}  # by their middles
 
     @once
@@ -65,16 +65,16 @@ class Walks(Series):
         starts = np.append(0, 1 + np.flatnonzero(gaps[1:] == math.inf))
         present = np.ones(self.size, bool) if self._present is None else self._present
         if gaps.min(initial=1) == 0:
-            instants = np.broadcast_to(gaps > 0, self.size).cumsum()
-            exact = instants[present & (noise * self.family.known.get("noise", 1) == 0)]
+            instants = np.broadcast_to(gaps > 0, self.size).cumsum(dtype=np.uint32)
+            exact = instants[present & ((noise == 0) | (self.family.known.get("noise") == 0))]
             if (repeats := exact[1:][exact[1:] == exact[:-1]]).size:
                 raise ValueError(
                     f"time repeats at position {np.searchsorted(instants, repeats[0])}, where two "
                     "readings have no error; drop one of them, or give them an se above 0"
                 )
-            places, present = np.flatnonzero(present), present.copy()
-            present[places[1:][np.diff(instants[places]) == 0]] = False
-        counts = np.add.reduceat(present, starts, dtype=np.intp) if starts.size > 1 else None
+            seen, present = instants[present], present.copy()
+            present[present] = np.append(True, seen[1:] != seen[:-1])[: seen.size]
+        counts = np.add.reduceat(present, starts, dtype=np.uint32) if starts.size > 1 else None
         counts = np.array([np.count_nonzero(present)]) if counts is None else counts
         if counts.min() < self.order:
             needed = "one reading" if self.order == 1 else "readings at two different times"
@@ -184,7 +184,7 @@ class Walks(Series):
             yield slice(start, stop), block[:, :count]
 
     def moments(self, block: Array, members: Named) -> tuple[Array, Array]:
-        return block[0] / self._unit, block[1] * np.exp(self.scales(members)[1][:, None]) + 1e-24
+        return block[0] / self._unit, block[1] * np.exp(self.scales(members)[1][:, None]) + 1e-20
 
     def laws(self, members: Named, weights: Array) -> Iterator[tuple[slice, Law]]:
         sds = self._unit * np.exp(self.scales(members)[1][:, None] / 2)
