@@ -120,8 +120,8 @@ def _lines(fit: "Fit") -> list[Line]:
     for name in {**dict.fromkeys(declared.free), **own}:
         if not (prior := own.get(name, "")):
             value = getattr(fit.family, name)
-            own = inference.family._parts[name].get(name, value)
-            prior = in_words(value.prior if isinstance(value, Learnt) else own)
+            checked = inference.family._parts[name].get(name, value)
+            prior = in_words(value.prior if isinstance(value, Learnt) else checked)
         prior += " (the default)" * (name in declared.unknown or name in own)
         law = marginal_of(inference, name, max(_TOL, inference.accuracy))
         try:
