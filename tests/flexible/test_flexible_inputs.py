@@ -245,3 +245,28 @@ def test_a_users_channel_is_compressed_within_tol():
     with _plan.planning(_plan.PLAIN):
         plain = cmix.fit(y, family).posterior(new)
     assert (abs(cmix.fit(y, family).denoise(new) - plain.mean()) < 1e-3 * plain.std()).all()
+
+
+@pytest.mark.parametrize("size", [1, 2, 5])
+def test_intervals_hold_on_a_few_small_counts(size):
+    rng = np.random.default_rng(0)
+    x = rng.gamma(4, 0.25, (300 // size, size))
+    low, high = cmix.infer(rng.poisson(x), exposure=1, axis=1).interval()
+    assert ((low <= x) & (x <= high)).mean() > 0.9
+
+
+@pytest.mark.parametrize("null", [None, 0])
+def test_intervals_hold_at_the_extremes_of_heavy_tails(null):
+    rng = np.random.default_rng(1)
+    x, se = rng.standard_t(3, (400, 20)), rng.uniform(0.5, 2, (400, 20))
+    y = rng.normal(x, se)
+    low, high = cmix.infer(y, sources.Flexible(null), se=se, axis=1).interval()
+    held = (low <= x) & (x <= high)
+    assert held.mean() > 0.92 and held[range(400), abs(y / se).argmax(axis=1)].mean() > 0.9
+
+
+def test_pure_noise_gives_no_discovery_in_19_runs_of_20():
+    rng = np.random.default_rng(2)
+    se = rng.uniform(0.5, 2, (200, 100))
+    law = cmix.infer(rng.normal(0, se), sources.Flexible(0), se=se, axis=1)
+    assert law.discoveries(0.05).any(axis=1).mean() <= 0.05

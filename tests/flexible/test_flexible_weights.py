@@ -244,3 +244,25 @@ def test_draws_and_other_losses_follow_the_law(data, null):
         rivals = np.quantile(draws, np.linspace(0.02, 0.98, 25), axis=0)[:, None]
         least = loss(rivals, draws).mean(axis=1).min(axis=0)
         assert (loss(best, draws).mean(axis=0) <= 1.01 * least).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("size", "fits", "chains"), [(6, 10, 0), (20, 6, 80), (100, 4, 30), (500, 2, 10)]
+)
+def test_distance_from_the_exact_average(size, fits, chains):
+    """With -s, it prints the manual's figures."""
+    distances = []
+    for seed in range(fits):
+        null, rng = (None, 0)[seed % 2], np.random.default_rng(seed)
+        y, se, _, masses, likelihood, (centres, _) = normal_case(size, seed, null=null)
+        exact = (
+            gibbs(likelihood, masses, 240, chains, rng)
+            if chains
+            else enumerated(likelihood, masses)
+        )
+        law = cmix.infer(y, sources.Flexible(null), se=se)
+        distances += [*abs(law.mean() - (exact * centres).sum(axis=1)) / law.std()]
+    typical = np.mean(np.square(distances)) ** 0.5
+    print(f"T = {size}: rms {typical:.2f}, worst {max(distances):.2f}")
+    assert typical < 0.1

@@ -160,7 +160,8 @@ cdef inline double rarity(double distance, Scales scales) noexcept nogil:
 
 
 cdef void add_centred(Components* out, Scales scales, bint on_null, double mass) noexcept nogil:
-    cdef double width = scales.least / (1.5 if on_null else 3), widest = 2 * scales.reach
+    cdef double width = scales.least / (1.5 if on_null else 3)
+    cdef double widest = scales.reach * max(2.0, 8 / max(scales.readings, 1.0))  # few show little
     cdef double ratio = max(sqrt(2.0), pow(widest / width, 1 / 48.0)), share
     # A few readings tie by chance, so they must not find narrow components likely.
     cdef double tilt = (0.05 if on_null else 0.3) + 3 / (scales.readings + 1)
@@ -168,7 +169,7 @@ cdef void add_centred(Components* out, Scales scales, bint on_null, double mass)
     while width < ratio * widest:
         share = pow(min(width / scales.bulk, 1.0), tilt) * rarity(width, scales)
         if width > scales.bulk:  # or these would swell the source's variance
-            share *= max((scales.bulk / width)**2, 0.05)
+            share *= max(pow(scales.bulk / width, min(scales.readings / 5, 2.0)), 0.05)
         if on_null:  # keep imitators of the null rare
             share *= -expm1(-(width / scales.fine)**2)
         # The last fades in, so that the masses are continuous in the readings.
@@ -209,7 +210,7 @@ cdef void add_all(
     cdef double central = scales.central / USUAL if on_null else 1, times
     more *= pow(max(size, 1.0), 0.15)
     if atom:
-        add(out, scales.centre, 0, NULL_MASS * pow(size, 0.2) * central)
+        add(out, scales.centre, 0, NULL_MASS * min(pow(size, 0.2), 2 * pow(size, 0.7)) * central)
     add_centred(out, scales, on_null, CENTRED_MASS * more * central)
     if not unimodal:
         add_shifted(out, scales, on_null, SHIFTED_MASS * more / sqrt(central))

@@ -21,6 +21,8 @@ from cmix.sources.beta import shapes
 from cmix.sources.flexible import Flexible
 
 _BLOCK = 2**15  # terms at a time; larger temporaries fault in fresh pages
+_FEW = 12  # readings
+_FAINT = 1e-7  # more than the mass of any component in the far tail
 _SHARP = 1e100  # the shape of a component that stands for the null
 _NORMAL = np.full((1, 1), math.inf)  # tails
 _NOWHERE, _NEW = np.zeros((1, 1)), np.zeros((1, 1), np.uint8)
@@ -115,6 +117,14 @@ class Model:
         centres, widths, masses = dictionary.components(
             scales, self.null is not None, math.isfinite(self.null_place), self.unimodal
         )
+        readings = scales[:, Scales._fields.index("readings"), None].clip(1)
+        if readings.min() < _FEW:
+            # Wide gamma and beta laws pile up at the ends, and a few counts of 0 would be taken
+            # for that. One reading gets Jeffreys' half event instead.
+            events = 0.5 * (_FEW / readings - 1).clip(0) / (_FEW - 1)
+            moved = self.link.with_events(centres, widths, events)
+            ordinary = (events > 0) & (widths > 0) & (masses > _FAINT)
+            centres, widths = np.where(ordinary, moved, (centres, widths))
         return Components(self, centres, widths), masses
 
 

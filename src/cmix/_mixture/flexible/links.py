@@ -9,6 +9,8 @@ from cmix import sources
 from cmix._typing import Array, Theta
 from cmix.channels import Channel
 
+_MOST_GROWTH = 10  # of a component's mean, by pseudo-events
+
 
 class Link:
     """The identity, with normal components."""
@@ -27,6 +29,10 @@ class Link:
         """The parameters of `source` that have about these centres and widths on this scale."""
         return SimpleNamespace(mean=centres, scale=widths)
 
+    def with_events(self, centres: Array, widths: Array, events: Array) -> tuple[Array, Array]:
+        """The centres and widths once so many pseudo-events are added to each component."""
+        return centres, widths
+
 
 class Log(Link):
     source = sources.Gamma()
@@ -43,6 +49,10 @@ class Log(Link):
 
     def members(self, centres: Array, widths: Array) -> Theta:
         return SimpleNamespace(shape=widths**-2, mean=np.exp(centres))
+
+    def with_events(self, centres: Array, widths: Array, events: Array) -> tuple[Array, Array]:
+        growth = 1 + events * widths**2
+        return centres + np.log(growth.clip(max=_MOST_GROWTH)), widths / growth**0.5
 
 
 class Logit(Link):
@@ -63,6 +73,10 @@ class Logit(Link):
         return SimpleNamespace(
             mean=odds / (1 + odds), concentration=(2 + odds + 1 / odds) / widths**2
         )
+
+    def with_events(self, centres: Array, widths: Array, events: Array) -> tuple[Array, Array]:
+        a, b = ((1 + np.exp(sign * centres)) / widths**2 + events for sign in (1, -1))
+        return np.log(a / b), np.sqrt(1 / a + 1 / b)
 
 
 def _total(values: Array, counts: Array) -> Array:
