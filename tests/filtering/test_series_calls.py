@@ -205,7 +205,7 @@ REFUSALS = {
     "fit the whole series": lambda: cmix.fit(Y, WALK).update(Y),
     "append NaN to the": lambda: cmix.fit(Y, WALK).predictive(Y),
     "cannot learn": lambda: cmix.fit(Y, RIVER, se=1, df=3),
-    "in slice 1: .* one reading": lambda: cmix.fit(np.c_[Y, Y * np.nan], RIVER, axis=0),
+    r"in slice\[1\]: .* one reading": lambda: cmix.fit(np.c_[Y, Y * np.nan], RIVER, axis=0),
     "flat start": lambda: cmix.fit(Y, WALK).source(),
     "diagnose needs": lambda: cmix.fit(Y, WALK).diagnose(),
     "self-information needs": lambda: cmix.fit(Y, WALK).self_information(Y, Y),
