@@ -1,4 +1,4 @@
-"""The readings that lie farthest out among those of about the same precision, in one pass."""
+"""The readings that lie farthest out, in a pass or two."""
 
 import numpy as np
 
@@ -43,3 +43,34 @@ def outermost(
                 if value > high[k] and counts[b, r] > 0:
                     high[k], rows[b, STRATA + k] = value, r
     return found
+
+
+def greatest_deviation(const double[:, :] x, const double[:, :] error, const double[:, :] counts):
+    """The greatest squared z-score of one sequence's values, each against the others.
+
+    Their mean and their variance beyond the errors are DerSimonian and Laird's. `error` may be one
+    number. The result is inf if an error is 0.
+    """
+    cdef Py_ssize_t r, step = error.shape[1] > 1
+    cdef double n = 0, total = 0, squares = 0, first = 0, second = 0, worst = 0
+    cdef double w, d, rest, mean, excess, variance, score
+    for r in range(counts.shape[1]):
+        w, d = 1 / (error[0, r * step] * error[0, r * step]), x[0, r] - x[0, 0]
+        if counts[0, r] > 0 and w > 0:
+            n += counts[0, r]
+            total += counts[0, r] * w
+            squares += counts[0, r] * w * w
+            first += counts[0, r] * w * d
+            second += counts[0, r] * w * d * d
+    for r in range(counts.shape[1]):
+        w, d = 1 / (error[0, r * step] * error[0, r * step]), x[0, r] - x[0, 0]
+        if counts[0, r] > 0 and w > 0:
+            rest = total - w
+            mean = (first - w * d) / rest
+            excess = second - w * d * d - rest * mean * mean - (n - 2)
+            variance = excess / (rest - (squares - w * w) / rest) if n > 2 and excess > 0 else 0
+            score = (d - mean) * (d - mean) / (1 / w + variance + 1 / rest)
+            if not (score >= 0 and rest > 1e-8 * total):
+                return INFINITY
+            worst = max(worst, score)
+    return worst

@@ -43,6 +43,8 @@ class Watch:
         readings, self.watching = positions.readings, _watching.get()
         if family.tabulates and type(readings) is Counts and type(summary) is not Ragged:
             self.watching &= not are_ordinary(family, readings.low, readings.high, summary)
+        elif self.watching and family.engine == "members":
+            self.watching = not outliers.agree(family, summary)
 
     def over(
         self, groups: Iterable[tuple[slice, Weighed]], part: Summary, start: int

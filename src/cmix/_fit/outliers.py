@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cmix._core.outermost import outermost
+from cmix._core.outermost import greatest_deviation, outermost
 from cmix._data.readings import Counts, Readings
 from cmix._data.summaries import Summary, Tally, pick
 from cmix._errors import ConvergenceError
@@ -23,10 +23,12 @@ from cmix._mixture.mixture import Mixture
 from cmix._mixture.slices import Slices, anchored_on
 from cmix._typing import Array, Named, Real
 from cmix.families.base import Family
+from cmix.families.protocol import is_built_in
 
 LOG_ODDS = math.log(1e4)  # 1 / α
 _ALL_ROWS = 256  # up to so many of a sequence are all scored
 _CAN_HIDE = 1024  # rows; among more, one reading cannot stretch the fit enough
+_AGREEMENT = 4  # standard deviations
 _FEW = 6  # readings
 _SUSPECTS = 3
 _DRAWS = 32
@@ -56,6 +58,24 @@ def likeliest(mixture: Mixture) -> Named:
     }
 
 
+def agree(family: Family, summary: Summary) -> bool:
+    """Whether one short sequence's readings plainly agree, under a source that can follow them.
+
+    That spares the search, which would cost as much as their fit.
+    """
+    source = getattr(family, "_source", None)
+    if summary.batch > 1 or not source or family.countable or not is_built_in(family):
+        return False
+    counts, follows = summary.counts, source.parameters.keys() - {"sparsity"} <= {*family.unknown}
+    if not (follows and summary.rows["y"].shape == counts.shape and counts.size <= _ALL_ROWS):
+        return False
+    rough = family._channel.rough(SimpleNamespace(**summary.rows))
+    if not rough or "noise" in family.priors or {*map(np.ndim, rough)} != {2}:
+        return False
+    x, error = (np.asarray(column, float) for column in rough)
+    return x.shape == counts.shape and greatest_deviation(x, error, counts) < _AGREEMENT**2
+
+
 def find(
     declared: Family,
     family: Family,
@@ -78,6 +98,8 @@ def find(
     for sequence, place in _far_from_the_rest(family, summary):
         one = slice(sequence, sequence + 1)
         alone = Summary(pick(summary.rows, one), summary.counts[one])
+        if agree(declared, alone):
+            continue
         row = {name: float(alone.column(name)[place]) for name in alone.rows}
         others = alone.where((np.arange(alone.counts.size) != place) & (alone.counts[0] > 0))
         try:
