@@ -95,7 +95,7 @@ def find(
             return Outlier(sequence, row)
     if family.countable or summary.counts.shape[1] > _CAN_HIDE:
         return None
-    for sequence, place in _far_from_the_rest(family, summary):
+    for sequence, place in _far_from_the_rest(family, summary, bar):
         one = slice(sequence, sequence + 1)
         alone = Summary(pick(summary.rows, one), summary.counts[one])
         if agree(declared, alone):
@@ -189,7 +189,7 @@ def _corners(summary: Summary) -> dict[str, Array]:
     return dict(zip(summary.rows, columns[:, None].copy(), strict=True))
 
 
-def _far_from_the_rest(family: Family, summary: Summary) -> Iterator[tuple[int, int]]:
+def _far_from_the_rest(family: Family, summary: Summary, bar: float) -> Iterator[tuple[int, int]]:
     """The few sequences in which one row is several times as far out as any other, and that row."""
     counts = summary.counts
     if counts.shape[1] < 2:
@@ -208,6 +208,6 @@ def _far_from_the_rest(family: Family, summary: Summary) -> Iterator[tuple[int, 
     ratios = farthest / (beyond.max(axis=1) + np.broadcast_to(errors, counts.shape)[top])
     # Each other reading loses about ln(ratio) to a fit that is stretched so far.
     losses = (summary.size[:, 0] - 1) * np.log(ratios)
-    suspects = np.flatnonzero((ratios > 3) & (losses > LOG_ODDS) & (counts[top] == 1))
+    suspects = np.flatnonzero((ratios > 3) & (losses > bar) & (counts[top] == 1))
     for sequence in suspects[np.argsort(-losses[suspects])[:_SUSPECTS]]:
         yield int(sequence), int(top[1][sequence])
