@@ -155,6 +155,8 @@ def test_what_needs_members_is_refused_with_the_reason():
         fit.parameter("mean")
     with pytest.raises(ValueError, match="no evidence"):
         fit.self_information([1, 2, 5], [1, 2, 5], se=1)
+    with pytest.raises(ValueError, match="compares members"):
+        cmix.check_consistency(fit.family)
     assert 0 <= cmix.fit([1.0, 2, 5], se=1, method="plugin").likelihood_gap < 0.05
 
 

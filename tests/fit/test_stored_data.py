@@ -56,6 +56,8 @@ def test_an_old_fit_gives_its_answers_and_is_stored_again_as_a_record(name):
     if not name.startswith("own"):  # which are pickled with all their attributes
         assert names_in(pickle.dumps((fit, law))) == {"cmix._stored.restore"}
     fit, law = again((fit, law))
+    assert_array_equal(law.fit.weights, fit.weights)
+    assert_array_equal(law.fit.posterior(**data).mean(), fit.posterior(**data).mean())
     assert repr(fit.family).split(" at 0x")[0] == FITS[name]["family"].split(" at 0x")[0]
     stored = FITS[name]["answers"]
     # Each version is within 1e-4 posterior standard deviations of the truth.

@@ -84,6 +84,11 @@ def check_consistency(family: Family, **per_position: Any) -> Consistency:
         **per_position: The family's other data, such as `se` or `trials`, which may decide it.
     """
     check_family(family, "this check takes no readings")
+    if family.engine != "members":
+        raise ValueError(
+            "check_consistency compares members by the law of one reading, which a flexible source "
+            "or one with memory lacks; give a named source with independent X"
+        )
     summary = finite_rows(stand_in_readings(family, per_position))
     if not family.priors:
         return Consistency("yes", "The family has one member.")
