@@ -89,7 +89,7 @@ def _places_of_null(
     spread: float,
     noise: float,
 ) -> list[float]:
-    """Where the likelihood may have modes in `mean`: on a cluster of readings, or on any precise one."""
+    """Where `mean` may have modes: on a cluster of readings, or on any precise one."""
     ordered = np.sort(sample.column("y"))
     run = 1 + ordered.size // 50
     widths = ordered[run:] - ordered[:-run]

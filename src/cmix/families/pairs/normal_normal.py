@@ -21,6 +21,7 @@ from cmix.families.pairs.base import Pair
 from cmix.pieces import Piece, Point
 
 _INSIDE = 0.3  # off the nodes of cells of every width
+_ROUNDED = 1e-6  # below it, one less a probability keeps fewer than ten digits
 _ALIKE = 0.4  # the sd of ln se² when se lies within ±35%
 _TELLING = 200  # T times its square, at which the noise's share is known to within a tenth
 
@@ -38,7 +39,10 @@ class NormalNormal(Pair):
         if self._dense:
             return [pieces.Normal(centre, sd)]
         null = normal.null_probability(*arguments)
-        return [Point(theta.mean, null), pieces.Normal(centre, sd, 1 - null)]
+        rest = 1 - null
+        if (lost := rest < _ROUNDED).any():  # X's spread there is all in that small share
+            rest = np.where(lost, _slab_probability(*arguments), rest)
+        return [Point(theta.mean, null), pieces.Normal(centre, sd, rest)]
 
     @property
     def _dense(self) -> bool:
@@ -123,3 +127,10 @@ class NormalNormal(Pair):
 def _arguments(theta: Theta, rows: Rows) -> tuple[Array, ...]:
     sparsity: Any = getattr(theta, "sparsity", 0.0)
     return rows.y, rows.se, theta.mean, theta.scale, theta.noise, sparsity
+
+
+def _slab_probability(*arguments: Array) -> Array:
+    """P(X is not the null | y), with all its digits where it is tiny."""
+    _, se, _, _, noise, sparsity = arguments
+    log_ratio = normal.log_density(*arguments[:-1], 0.0) - normal.log_density(*arguments)
+    return np.where(noise * se > 0, np.nan_to_num((1 - sparsity) * np.exp(log_ratio)), 0)
