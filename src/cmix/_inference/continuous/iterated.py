@@ -12,10 +12,14 @@ from cmix._inference.continuous.proposals import Draw
 from cmix._inference.continuous.target import Target
 from cmix._typing import Array
 
-_ACROSS = np.sinh(np.linspace(-9, 9, 31))  # in standard deviations
+_ACROSS = np.sinh(np.linspace(-9, 9, 31))  # in standard deviations, out to about 4,000
 _LINES = 81  # of the first survey
 _FARTHEST = 60  # along a logarithmic axis
 _RIM = 1e-4  # times tol: the influence at the ends, over that at the top
+_ASPECT = 1.2  # the root of lines over nodes on each: the outer axis is the less regular
+_LINEAR_REACH = 9  # the asinh of about 4,000 standard deviations
+_ENOUGH, _ROUNDS = 1e-2, 20  # of a climb along a line, in nats and steps: a rough crest will do
+_FLANK = len(_ACROSS) // 2 + 2  # about one and a half standard deviations beside the crest
 _SIZE = 1.5  # in mean absolute deviations
 
 
@@ -29,8 +33,10 @@ class Iterated:
 
     def draw(self, level: int) -> Draw:
         """About 2^level nodes."""
-        side = round(2 ** (level / 2) / 1.2)
-        places, log_gaps = (a.ravel() for a in reach.lines(self.extent, _SIZE, round(1.44 * side)))
+        side = round(2 ** (level / 2) / _ASPECT)
+        places, log_gaps = (
+            a.ravel() for a in reach.lines(self.extent, _SIZE, round(_ASPECT**2 * side))
+        )
         extents, log_masses, _ = self._lines(places)
         lit = np.flatnonzero(log_masses > -np.inf)
         (inner,), (log_widths,) = reach.lines(extents.take(lit, axis=1), _SIZE, side)
@@ -45,7 +51,11 @@ class Iterated:
         """How much the lines' widths vary; the outer extent; which parameters lack a variance."""
         outer, best = self.outer, self.modes.log_masses().argmax()
         sd = self.modes.sds()[outer, best]
-        end = 9 if self.target.transform.axes[outer].linear else np.arcsinh(_FARTHEST / sd)
+        end = (
+            _LINEAR_REACH
+            if self.target.transform.axes[outer].linear
+            else np.arcsinh(_FARTHEST / sd)
+        )
         places = self.modes.points[outer, best] + sd * np.sinh(np.linspace(-end, end, _LINES))
         extents, log_masses, values = self._lines(places)
         heights, depth = log_masses[None, None], np.array([self.depth])
@@ -67,7 +77,7 @@ class Iterated:
 
         starts = np.tile(self.modes.points[inner], len(places))[None]
         widest = target.transform.widest[inner : inner + 1]
-        (crests,), tops, frames, *_ = ascent.climb(height, starts, widest, group, 1e-2, 20)
+        (crests,), tops, frames, *_ = ascent.climb(height, starts, widest, group, _ENOUGH, _ROUNDS)
         best = tops.reshape(-1, group).argmax(axis=1) + group * np.arange(len(places))
         along = crests[best, None] + abs(frames[best, 0]) * _ACROSS
         values, log_prior = target.place(_points(outer, places, along))
@@ -78,7 +88,7 @@ class Iterated:
         log_masses = np.logaddexp.reduce(heights[0] + np.log(np.gradient(along, axis=1)), axis=1)
         _, spread, low, high = extents[0].T
         log_masses[~((spread > 0) & (low < high) & (log_masses > -np.inf))] = -np.inf
-        return extents, log_masses, values[..., len(_ACROSS) // 2 + 2].copy()
+        return extents, log_masses, values[..., _FLANK].copy()
 
     def _influences(self, axis: int, values: Array, heights: Array) -> Array:
         """The log densities, times what each point adds to a variance that exists."""

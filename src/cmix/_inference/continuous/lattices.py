@@ -1,4 +1,4 @@
-"""Rules of doubling size for a posterior of any shape: iterated ones, and then lattice rules."""
+"""Rules of doubling size for a posterior of any shape. Lattices, iterated rules and boxes vie."""
 
 import heapq
 import math
@@ -13,8 +13,10 @@ from cmix._inference.continuous.accuracy import (
     QuadratureRule,
     assess,
     influences,
+    resample,
     worth_keeping,
 )
+from cmix._inference.continuous.boxes import Witnesses, box_rules
 from cmix._inference.continuous.iterated import Iterated, iterated_rules
 from cmix._inference.continuous.modes import Modes
 from cmix._inference.continuous.proposals import Draw, Proposal
@@ -26,6 +28,10 @@ from cmix._typing import Array
 _FIRST_LEVEL = {1: 7, 2: 8, 3: 10, 4: 12}
 _ITERATED_LEVELS = range(10, 17)
 _UNTRIED = 1.0  # the error, with its handicap, at which lattices give way to iterated rules
+_BEFORE_BOXES = {1: 2, 2: 1, 3: 4}  # lattices that fail first
+_BOXES_LEVEL = {1: 11, 2: 14, 3: 17}  # boxes' errors fall late and fast, so they get a long turn
+_NEARLY = 10  # times tol: an error at which lattices go on instead
+_WITNESSES = 1000  # nodes of each rule
 _HANDICAP = 3  # for each doubling of its size
 _LONG = 20  # a prior's `variance_depth`; steering by a shorter tail only distorts the map
 _FAR = 1e3  # a squared distance, in X's posterior standard deviations
@@ -38,7 +44,8 @@ def integrate_lattices(target: Target, modes: Modes, tol: float) -> QuadratureRu
     levels = range(_FIRST_LEVEL[axes], MAX_MEMBERS.bit_length())
     proposal = Proposal(stretched, bumps, tol)
     unruly = np.isin(list(target.transform.priors), getattr(target.likelihood, "unruly", ()))
-    entrants = [_attempts(stretched, proposal, levels, tol, unruly)]
+    seen: list[Witnesses] = []
+    entrants = [_attempts(stretched, proposal, levels, tol, unruly, seen)]
     # No kind of rule is best for all shapes, so the one that has done most for its size goes on.
     queue, least = [(0.0, 0, 0)], math.inf
     if axes == 2 and (len(modes.cells) == 1 or stretched is target):
@@ -48,12 +55,17 @@ def integrate_lattices(target: Target, modes: Modes, tol: float) -> QuadratureRu
         if place < 0:
             for rules in iterated_rules(target, modes, tol):
                 heapq.heappush(queue, (priority, len(entrants), _ITERATED_LEVELS[0] - levels[0]))
-                entrants.append(_attempts(target, rules, _ITERATED_LEVELS, tol, rules.unruly))
+                entrants.append(_attempts(target, rules, _ITERATED_LEVELS, tol, rules.unruly, []))
         elif attempt := next(entrants[place], None):
             nodes, error = attempt
             if nodes:
                 return nodes, error
             least = min(least, error)
+            if place == 0 and turns + 1 == _BEFORE_BOXES.get(axes):
+                level = _BOXES_LEVEL[axes]
+                entry = _NEARLY * tol * _HANDICAP**turns, len(entrants), level - levels[0] - 1
+                heapq.heappush(queue, entry)
+                entrants.append(box_rules(stretched, bumps, tol, seen, 2**level))
             heapq.heappush(queue, (min(error, 1) * _HANDICAP**turns, place, turns + 1))
     raise ConvergenceError(
         f"the integral over {', '.join(target.transform.priors)} reached an error of {least:.3g}, "
@@ -63,11 +75,16 @@ def integrate_lattices(target: Target, modes: Modes, tol: float) -> QuadratureRu
 
 
 def _attempts(
-    target: Target, proposal: Proposal | Iterated, levels: range, tol: float, unruly: Array
+    target: Target,
+    proposal: Proposal | Iterated,
+    levels: range,
+    tol: float,
+    unruly: Array,
+    seen: list[Witnesses],
 ) -> Iterator[tuple[Nodes | None, float]]:
     """Each rule's error; and its nodes if it agrees with the one before and with its own half.
 
-    The parameters that are `unruly` are known to have no variance.
+    The parameters that are `unruly` are known to have no variance. `seen` holds the last rule.
     """
     before: Array | None = None
     history = [math.inf]
@@ -112,7 +129,11 @@ def _attempts(
             history.append(float(np.median(errors[~exempt])))
         if before is not None:  # the map must reach the nodes that variances hang on
             mass = influences(nodes.values, mass[None], whole, leverage, ~long[None])[0]
-        before = whole
+        before, some = whole, resample(mass**0.5, _WITNESSES)[0]
+        heights = (nodes.log_mass - draw.log_volumes[kept])[some]
+        seen[:] = [
+            Witnesses(draw.points[:, kept[some]], heights, nodes.log_mass[some], whole[0], exempt)
+        ]
         proposal.refit(draw.points[:, kept], mass * draw.claims[kept], history)
 
 

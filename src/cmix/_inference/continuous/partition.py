@@ -8,6 +8,9 @@ from cmix._typing import Array
 
 _CLEAR = 1.5  # the least distance of a cut from every mode, in that mode's standard deviations
 _REMOTE, _SHARPEST = 30, 10  # a nearer mode may be only so many times as wide as the cut
+# A cut of width w leaves about exp(−d² / 2(w² + s²)) of a mode, d away and s wide, on its far side.
+_LEAK = 20  # in nats: so little is no island
+_GENTLEST = 0.5  # the least w² / s², lest the cut itself need close nodes
 _MOST_MODES = 16  # more are spikes, which one lattice resolves together
 
 
@@ -38,7 +41,7 @@ def _clearest(points: Array, sds: Array) -> Cut | None:
     distances = abs(places[..., None] - x[:, None])
     sds = s[:, None]
     # As gentle as it can be without leaving an island of one mode in the other's cell.
-    widths = np.maximum(distances**2 / 40 - sds**2, sds**2 / 2).min(axis=2) ** 0.5
+    widths = np.maximum(distances**2 / (2 * _LEAK) - sds**2, _GENTLEST * sds**2).min(axis=2) ** 0.5
     harmless = (distances > _REMOTE * sds) | (_SHARPEST * widths[..., None] > sds)
     clearances = (distances / sds * harmless).min(axis=2)
     axis, gap = np.unravel_index(clearances.argmax(), clearances.shape)

@@ -16,7 +16,9 @@ from cmix._typing import Array
 
 _SIDE = np.array([0.7, 1.4, 2.2, 3.2, 4.5, 6.3, 9, 13, 19, 28, 42])
 _OFFSETS = np.r_[-_SIDE[::-1], 0, _SIDE]  # along a logarithmic or logistic axis
-_LINEAR_OFFSETS = np.array([-1000.0, -60, -6, 0, 6, 60, 1000])  # in standard deviations
+_LINEAR_SIDE = np.array([6.0, 12, 25, 60, 1000])  # in standard deviations
+_LINEAR_OFFSETS = np.r_[-_LINEAR_SIDE[::-1], 0, _LINEAR_SIDE]
+_RESCALINGS = np.outer([-1, 1], [1.2, 2.2, 3.2, 4.5, 6.3])  # tried at each location of a profile
 _NEAR = 10  # an offset up to which a profile is followed even where it is level
 _LEVEL = 0.05  # in nats, as are the next two
 _VALLEY = 1e-3
@@ -70,6 +72,8 @@ def _scan(
     points = centres[..., None].repeat(len(axes), axis=2)
     points[axes, :, np.arange(len(axes))] = fixed.T
     heights = _climb_across(target, height, points, axes, sds, cells)
+    if reach > _NEAR:
+        _try_other_scales(target, height, points, heights, axes, sds, cells)
 
     offsets = fixed - centres[axes].T
     below, above = fixed.copy(), fixed.copy()
@@ -116,6 +120,38 @@ def _climb_across(
     )
     flat[free, runs] = origins + units * steps
     return heights.reshape(shape)
+
+
+def _try_other_scales(
+    target: Target,
+    height: Height,
+    points: Array,
+    heights: Array,
+    axes: Array,
+    sds: Array,
+    cells: Array,
+) -> None:
+    """Improves locations' profiles in place, where another axis has a second summit.
+
+    At a tight cluster of readings a small scale may be best, with a valley before it.
+    """
+    linear = np.array([axis.linear for axis in target.transform.axes])
+    own = np.flatnonzero(linear[axes])
+    if not own.size or linear.all():
+        return
+    steps = np.eye(len(linear))[:, ~linear, None, None] * _RESCALINGS
+    tried = np.add(points[:, :, own, None, None, None], steps[:, None, None], order="C")
+    found = height(tried.reshape(len(points), -1), cells).reshape(tried.shape[1:])
+    before = np.concatenate([np.full_like(found[..., :1], np.inf), found[..., :-1]], axis=-1)
+    found = np.where(found > before + _LEVEL, found, -np.inf).reshape(len(cells), len(own), -1)
+    if not (some := (found.max(axis=2) > heights[:, own] - _NEAR).any(axis=0)).any():
+        return
+    best = found.argmax(axis=2)[None, ..., None]
+    starts = np.take_along_axis(tried.reshape(-1, *found.shape), best, axis=3)[..., 0]
+    starts, own = starts.compress(some, axis=2), own[some]
+    reached = _climb_across(target, height, starts, axes[own], sds, cells)
+    points[:, :, own] = np.where(reached > heights[:, own], starts, points[:, :, own])
+    heights[:, own] = np.fmax(reached, heights[:, own])
 
 
 @cache
