@@ -7,14 +7,12 @@ from typing import Any, Self
 from cmix._lazy import once
 from cmix._stored import Fields, Stored, name_of, portable
 from cmix._stored.laws import mended
-from cmix.domains import REALS, Column, Domain
 
 # Attributes that are worked out again on loading, with those that format 0 held.
 _DERIVED = {"priors", "known", "_parts", "_values", "_way", "_takes_arrays"}
 _DERIVED |= {"free", "unknown", "countable", "tabulates"}
 _CACHES_OF_FORMAT_0 = {"_exact_se", "_simplex", "_split_tables", "_terms", "_search"}
 _CACHES_OF_FORMAT_0 |= {"_can_be_silent"}
-_TRIED = "found by trial"  # a field of `Custom`, which no parameter can be called
 # Their constructors make their one prior, which `given` may have replaced since.
 _SETTINGS_ONLY = ("Finite", "Flipping")
 _OF_FORMAT_0 = {"BetaBinomial", "Custom", "FiniteFunction", "GammaPoisson", "Levels", "NormalMeans"}
@@ -34,20 +32,12 @@ class StoredLaws(Stored):
         raise NotImplementedError
 
     def _fields(self) -> Fields:
-        fields = {name: self._values.get(name, value) for name, value in self._arguments().items()}
-        if type(self).__name__ == "Custom":
-            own = vars(self)
-            way = own["_way"] if own["_takes_arrays"] else None
-            fields[_TRIED] = {"readings": tuple(own["columns"]["y"].domain), "way": way}
-        return fields
+        return {name: self._values.get(name, value) for name, value in self._arguments().items()}
 
     @classmethod
     def _restored(cls, fields: Fields) -> Self:
         family = cls.__new__(cls)
-        if _TRIED in mended(fields):
-            _restore_custom(family, fields.pop(_TRIED), fields)
-        else:
-            _initialise(family, cls, fields)
+        _initialise(family, cls, mended(fields))
         return family
 
     def __getstate__(self) -> Fields:
@@ -75,15 +65,6 @@ class StoredLaws(Stored):
             _initialise(self, base, {name: getattr(self, name) for name in base.settings} | values)
             vars(self).update(own)
         self._assign(state["_values"])
-
-
-def _restore_custom(family: StoredLaws, tried: Fields, fields: Fields) -> None:
-    """`Custom`'s constructor would try its functions again, which is slow for a worker's task."""
-    own = {name: fields.pop(name) for name in family.settings}
-    own |= {"alphabet": own["support"], "parameters": dict.fromkeys(fields, REALS)}
-    own["columns"] = {"y": Column(Domain(*tried["readings"]))}
-    vars(family).update(own, _takes_arrays=bool(tried["way"]), _way=tried["way"])
-    family._assign(fields)
 
 
 def _initialise(family: StoredLaws, base: Any, arguments: Fields) -> None:

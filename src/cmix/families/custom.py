@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from contextlib import suppress
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from cmix._priors import Continuous, Discrete
 from cmix._priors.scipy_laws import ScipyLaw, is_distribution
+from cmix._stored import Fields
+from cmix._stored.laws import mended
 from cmix._typing import Array, Generator, Real, Rows, Shape, Theta
 from cmix.domains import COUNTS, REALS, Column, Domain
 from cmix.families.base import Family
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
 
 _INTEGERS = Domain(-COUNTS.high, COUNTS.high, "a whole number", whole=True)
 _WAYS = ("arrays", "each x")  # of calling a channel with arrays of parameters
+
+_TRIED = "found by trial"  # a stored field, which no parameter can be called
 
 
 class Custom(Family):
@@ -72,6 +76,24 @@ class Custom(Family):
         readings = np.array([law.ppf(0.4) for law in (laws[0], laws[-1])], dtype=float)
         way = self._quickest_way(trials, readings)
         vars(self).update(_takes_arrays=way is not None, _way=way or self._way)
+
+    def _fields(self) -> Fields:
+        way = self._way if self._takes_arrays else None
+        tried = {"readings": tuple(self.columns["y"].domain), "way": way}
+        return super()._fields() | {_TRIED: tried}
+
+    @classmethod
+    def _restored(cls, fields: Fields) -> Self:
+        """The constructor would try the functions again, which is slow for a worker's task."""
+        if _TRIED not in mended(fields):
+            return super()._restored(fields)
+        family, tried = cls.__new__(cls), fields.pop(_TRIED)
+        own = {name: fields.pop(name) for name in cls.settings}
+        own |= {"alphabet": own["support"], "parameters": dict.fromkeys(fields, REALS)}
+        own["columns"] = {"y": Column(Domain(*tried["readings"]))}
+        vars(family).update(own, _takes_arrays=bool(tried["way"]), _way=tried["way"])
+        family._assign(fields)
+        return family
 
     def log_likelihood(self, theta: Theta, rows: Rows) -> Array:
         return logsumexp(self._log_joint(theta, rows.y), axis=0)
