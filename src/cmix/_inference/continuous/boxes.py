@@ -26,7 +26,9 @@ _FARTHEST, _FARTHEST_LINEAR = 300, 1e9  # along a logarithmic axis, and in a pri
 _BULK, _WIDEST = 3, 10  # a box within so many of a mode's sds of it, is at most so many wide
 _UNSEEN = 1.0  # in nats: a witness so far above all of a box's nodes was missed
 _DECAYS = 2  # of the four further steps that the Legendre terms have to fall, those relied on
+_BALANCE = 4.5  # the most that a box may be wider than a neighbour whose mass runs into it
 _SPLIT = 0.1  # of the largest error: boxes with more are halved in one round
+_PATIENCE = 16  # times the first turn's nodes: by then the fault is not one that halving mends
 _LOST = 40  # in nats below tol²: a lighter node is not probed
 _LIGHT = 1e-3  # times tol: the most mass that the lightest boxes hold together
 
@@ -47,6 +49,7 @@ class _Weighed(NamedTuple):
     low: Array
     high: Array
     tops: Array  # the greatest log density
+    faces: Array  # (2, axes, boxes): the influence, were the box all like its low or its high face
     sums: Array  # (terms, boxes)
     errors: Array  # (terms, axes, boxes)
     values: Array  # (axes, nodes, boxes)
@@ -56,13 +59,14 @@ class _Weighed(NamedTuple):
 
 
 @cache
-def _rule(axes: int, order: int) -> tuple[Array, Array, Array]:
-    """In the unit cube: nodes; weights; and by axis the factors for four last Legendre terms."""
+def _rule(axes: int, order: int) -> tuple[Array, Array, Array, Array]:
+    """In the unit cube: nodes; weights; factors for each axis's last Legendre terms, and faces."""
     line, weights = legendre.leggauss(order)
     last = legendre.legvander(line, order - 1).T[-4:] * np.sqrt(2 * np.arange(order) + 1)[-4:, None]
     index = np.indices((order,) * axes).reshape(axes, -1)
     volumes = reduce(np.multiply, weights[index] / 2)
-    return (1 + line[index]) / 2, volumes, last[:, index].reshape(4 * axes, -1)
+    layers = np.array([index == 0, index == order - 1]) / (weights[0] / 2)
+    return (1 + line[index]) / 2, volumes, last[:, index].reshape(4 * axes, -1), layers
 
 
 def box_rules(
@@ -93,14 +97,16 @@ class Boxes:
         boxes = self._weighed(*self.first)
         work = boxes.log_mass.size
         before = np.zeros(len(boxes.sums))
-        while boxes.log_mass.size <= MAX_MEMBERS:
+        most = min(_PATIENCE * due, MAX_MEMBERS)
+        while work <= most:
             totals = boxes.sums.sum(axis=1)
             scales = self._scales(boxes.sums, totals)
             by_term = boxes.errors * scales[:, None, None]
             unseen = self._unseen(boxes) * scales[0]
             error = np.sqrt((by_term**2).sum(axis=(1, 2)).max()) + unseen.sum()
             error = max(error, (abs(totals - before) * scales).max())
-            if error <= self.tol:
+            coarse = _too_coarse(boxes, self.tol * totals[0])
+            if error <= self.tol and not coarse.any():
                 yield self._nodes(boxes), error
                 return
             if math.isnan(error):
@@ -110,8 +116,10 @@ class Boxes:
                 due = 2 * work
             by_axis = by_term.max(axis=0)
             own = by_axis.sum(axis=0) + unseen
-            split = own >= min(_SPLIT * own.max(), self.tol)
+            split = (own >= min(_SPLIT * own.max(), self.tol)) & (error > self.tol)
             across = np.where(unseen > by_axis.sum(axis=0), boxes.high - boxes.low, by_axis)
+            across = np.where(split, across, coarse)
+            split |= coarse.any(axis=0)
             new = self._weighed(*_halves(boxes.low, boxes.high, across.argmax(axis=0), split))
             kept = (field[..., ~split] for field in boxes)
             boxes = _Weighed(*(np.concatenate(pair, -1) for pair in zip(kept, new, strict=True)))
@@ -142,7 +150,7 @@ class Boxes:
             )
 
     def _weighed(self, low: Array, high: Array) -> _Weighed:
-        unit, volumes, factors = _rule(self.axes, self.order)
+        unit, volumes, factors, layers = _rule(self.axes, self.order)
         if low.shape[1] > (step := max(BLOCK // len(volumes), 1)):
             runs = (np.s_[:, start : start + step] for start in range(0, low.shape[1], step))
             parts = [self._weighed(low[run], high[run]) for run in runs]
@@ -163,13 +171,14 @@ class Boxes:
             terms[1:, lit] = self._terms(values.take(lit, axis=1))
         squares = terms[1 + len(self.means) :][~self.exempt]
         leverage = squares.max(axis=0, initial=0).reshape(log_mass.shape)
+        faces = np.einsum("bk,sak->sab", mass.reshape(leverage.shape) * (1 + leverage), layers)
         terms = (terms * mass).reshape(-1, *log_mass.shape)
         last = np.einsum("tbk,fk->tfb", terms, factors).reshape(len(terms), 2, 2, self.axes, -1)
         lower, upper = np.hypot(last[:, :, 0], last[:, :, 1]).swapaxes(0, 1)
         errors = upper * np.fmin(upper / lower, 1) ** _DECAYS
         log_prior = log_prior.reshape(log_mass.shape) + log_volumes
         values = values.reshape(self.axes, *log_mass.shape).swapaxes(1, 2)
-        fields = heights.max(axis=1), terms.sum(axis=2), errors, values
+        fields = heights.max(axis=1), faces, terms.sum(axis=2), errors, values
         return _Weighed(low, high, *fields, log_prior.T, log_mass.T, leverage.T)
 
     def _terms(self, values: Array) -> Array:
@@ -211,6 +220,24 @@ class Boxes:
         kept = worth_keeping(influence[None], np.array([self.tol]))[0].nonzero()[0]
         values = boxes.values.reshape(self.axes, -1)
         return Nodes(values, boxes.log_prior.ravel(), log_mass).take(kept)
+
+
+def _too_coarse(boxes: _Weighed, least: float) -> Array:
+    """By axis and box, its width over a neighbour's whose mass runs into it; 0 if that is mild.
+
+    A thin ridge would go on unseen between such a box's nodes.
+    """
+    low, high, ratios = boxes.low, boxes.high, np.zeros(boxes.low.shape)
+    for side, axis in np.ndindex(boxes.faces.shape[:2]):
+        own = np.flatnonzero(boxes.faces[side, axis] > least)
+        near, far = (high, low) if side else (low, high)
+        which, other = (near[axis, own, None] == far[axis]).nonzero()
+        own = own[which]
+        overlap = (low[:, own] < high[:, other]) & (low[:, other] < high[:, own])
+        touch = overlap.sum(axis=0) == len(low) - 1
+        own, other = own[touch], other[touch]
+        np.maximum.at(ratios.T, other, ((high - low)[:, other] / (high - low)[:, own]).T)
+    return ratios * (ratios > _BALANCE)
 
 
 def _halves(low: Array, high: Array, across: Array, chosen: Array) -> tuple[Array, Array]:
