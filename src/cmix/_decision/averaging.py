@@ -39,7 +39,8 @@ class Need(enum.Enum):
 class Members:
     """U sets of K weighted members of a family. Each parameter broadcasts to (U, K).
 
-    An `atom` takes the place of the members' own atoms at a continuous parameter.
+    An `atom` takes the place of the members' own atoms at a continuous parameter. Quantiles
+    may be off by `slack`, in probability.
     """
 
     def __init__(
@@ -48,7 +49,9 @@ class Members:
         values: Mapping[str, Array],
         weights: Array,
         atom: MovingAtom | None = None,
+        slack: float = 0.0,
     ) -> None:
+        self.slack = slack
         self.family, self.values, self.weights, self.atom = family, values, weights, atom
 
     @classmethod
@@ -66,7 +69,9 @@ class Members:
         return {}
 
     def take(self, sets: Array | slice) -> "Members":
-        return Members(self.family, pick(self.values, sets), self.weights[sets], self.atom)
+        return Members(
+            self.family, pick(self.values, sets), self.weights[sets], self.atom, self.slack
+        )
 
     def arguments(self, rows: Mapping[str, Array]) -> tuple[Theta, Rows]:
         """`theta` and `rows` for the family's formulas, broadcasting to (U, K, R)."""
@@ -77,11 +82,12 @@ class Members:
 
     def law(self, rows: Mapping[str, Array], length: int) -> Law:
         if self.atom is None:
-            return law_of(self.family.conditional(*self.arguments(rows)), self.weights, length)
+            pieces = self.family.conditional(*self.arguments(rows))
+            return law_of(pieces, self.weights, length, self.slack)
         name, skeleton, _ = self.atom
         masses = Members(self.family, skeleton, self.weights)._split(name, rows)[0]
         smear = self.atom.piece(np.broadcast_to(masses, (*skeleton[name].shape, length)))
-        return Blend([*self._split(name, rows)[1], smear], self.weights, length)
+        return Blend([*self._split(name, rows)[1], smear], self.weights, length, self.slack)
 
     def _split(self, name: str, rows: Mapping[str, Array]) -> tuple[Real, list[Piece]]:
         theta, columns = self.arguments(rows)

@@ -14,7 +14,7 @@ from cmix.pieces import Atoms, Binomial, Piece
 __all__ = ["Blend", "Kind", "Law", "law_of"]
 
 
-def law_of(pieces: list[Piece], weights: Array, rows: int) -> Law:
+def law_of(pieces: list[Piece], weights: Array, rows: int, slack: float = 0.0) -> Law:
     """Mixes `pieces`, which broadcast to (U, K, rows), with the members' `weights`, (U, K)."""
     piece = pieces[0]
     if len(pieces) == 1:
@@ -22,7 +22,7 @@ def law_of(pieces: list[Piece], weights: Array, rows: int) -> Law:
             return law
         if type(piece) is Atoms and type(piece.weight) is float:
             return _table(piece, weights, rows)
-    return Blend(pieces, weights, rows)
+    return Blend(pieces, weights, rows, slack)
 
 
 def _separable(piece: Binomial, weights: Array, rows: int) -> Law | None:

@@ -13,6 +13,7 @@ from cmix._decision.laws.table import Table
 from cmix._decision.laws.truncated import least_truncated_risk
 from cmix._decision.laws.unimodal import best_if_unimodal
 from cmix._errors import ConvergenceError
+from cmix._inference import integrator
 from cmix._lazy import once
 from cmix._typing import Array, Real
 from cmix.pieces import Atoms, Binomial, Normal, Piece, Point, scalar_pieces
@@ -22,9 +23,13 @@ _RIPPLE = 0.03  # in a law's mean deviations
 
 
 class Blend(Law):
-    """The `pieces` broadcast to (U, K, R), and the members' `weights` are (U, K)."""
+    """The `pieces` broadcast to (U, K, R), and the members' `weights` are (U, K).
 
-    def __init__(self, pieces: list[Piece], weights: Array, rows: int) -> None:
+    Quantiles may be off by `slack`, in probability.
+    """
+
+    def __init__(self, pieces: list[Piece], weights: Array, rows: int, slack: float = 0.0) -> None:
+        self.slack = slack
         self.given, self.weights, self.shape = pieces, weights, (weights.shape[0], rows)
         self.pieces = [
             part
@@ -200,7 +205,7 @@ class Blend(Law):
         if not any(piece.continuous or isinstance(piece, Point) for piece in self.pieces):
             return self.discrete("absolute").quantile(q)
         levels = np.broadcast_to(q * (1 - TIE), self.shape).ravel()
-        return quantiles(self.in_one_row(), levels).reshape(self.shape)
+        return quantiles(self.in_one_row(), levels, self.slack).reshape(self.shape)
 
     def truncated(self, limit: float) -> Array:
         law = self.in_one_row()
@@ -243,6 +248,16 @@ class Blend(Law):
         law = self._of_parts([piece.map(pick) for piece in self.pieces], self.weights, rows.size)
         law.total = self.total.take(rows, -1)
         return law
+
+    def sample(self, count: int) -> "Blend":
+        """About the same laws, from at most `count` members."""
+        chosen, shares = integrator().resample(self.weights[0], count)
+
+        def pick(field: Real) -> Real:
+            by_member = np.shape(field)[-2:-1] == self.weights.shape[1:]
+            return np.take(field, chosen, -2) if by_member else field
+
+        return self._of_parts([p.map(pick) for p in self.pieces], shares[None], self.shape[1])
 
     def part(self, wanted: Callable[[Piece], bool]) -> "Blend | None":
         """The law given that X comes from one of the wanted pieces, if there are any."""

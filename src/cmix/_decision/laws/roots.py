@@ -7,6 +7,7 @@ import numpy as np
 from cmix._typing import Array, Real
 
 _NEWTON_STEPS = 12
+_QUICK = 0.1  # a value over the one before: less shows that Newton's method has taken hold
 _GOLDEN = (3 - 5**0.5) / 2
 _MOST_STEPS = 100
 _SIGN = np.int64(-(2**63))
@@ -18,15 +19,18 @@ def rising_root(
     high: Array,
     guess: Array,
     small: Real,
+    foresee: bool = False,
 ) -> Array:
     """Where each function, negative just above `low` and not at `high`, stops being negative.
 
     `function(which, x)` gives values and slopes. Newton's method ends one step after the value is
-    under `small`. Where it strays, halving the floats between the ends finds even a jump.
+    under `small`. Where it strays, halving the floats between the ends finds even a jump. To
+    `foresee` is to end as soon as the last step's gain, made once more, would do by a margin.
     """
     root = high.copy()
     which = np.flatnonzero(low < high)
     low, high, x, small = (np.broadcast_to(a, root.shape)[which] for a in (low, high, guess, small))
+    before = np.zeros(root.shape)  # the last values, if a step of Newton's followed
     for step in range(_NEWTON_STEPS + 66):
         if not which.size:
             break
@@ -35,7 +39,12 @@ def rising_root(
         value, slope = function(which, x)
         low, high = np.where(value < 0, x, low), np.where(value < 0, high, x)
         x = x - value / slope
-        converged = (np.abs(value) <= small) & (low <= x) & (x <= high) & (slope > 0)
+        near = (size := np.abs(value)) <= small
+        if foresee:
+            gain = size / np.where(newton & (before[which] < np.inf), before[which], 0)
+            near |= (gain < _QUICK) & (size * gain <= _QUICK * small)
+            before[which] = size
+        converged = near & (low <= x) & (x <= high) & (slope > 0)
         going = ~converged
         if step > 2:  # few are left by now, and the test is slow
             going &= np.nextafter(low, high) < high

@@ -75,9 +75,9 @@ def _matching(span: "Span", root: Array, appeal: Array) -> Subset:
     return kept, found[kept] / found.sum()
 
 
-def wide_sample(mass: Array) -> tuple[Array, Array]:
+def wide_sample(mass: Array, count: int = _CANDIDATES) -> tuple[Array, Array]:
     """Nodes that reach far into the tails, and the roots of the weights that they stand for."""
-    chosen, shares = resample(mass**0.25, _CANDIDATES)
+    chosen, shares = resample(mass**0.25, count)
     weights = mass[chosen] ** 0.75 * shares
     return chosen, np.sqrt(weights / weights.sum())
 

@@ -25,8 +25,10 @@ from cmix._typing import Array, Named
 from cmix.families.base import Family
 
 _ROWS, _SAMPLED = 256, 4096  # rows that stand for a query's; and the most that are all looked at
-_FEW = 512  # members; with more, the posterior is too wide for cdfs to vary little
+_FEW = 512  # members; of more, a sample shows how much a test function varies
+_SLACK = 0.25  # times tol: where a quantile's search takes its last step
 _SPREAD_ROWS, _SENSITIVE_ROWS, _MOVED_ROWS, _CDFS = 6, 24, 24, 60
+_POINTS = 6, 12  # the fewest and the most at which a row's cdf is checked
 _SPANNED = 512  # fitted rows, among which step 2's own test functions leave no gap
 _SLIGHT, _NEARLY_QUADRATIC = 0.05, 0.005  # in X's standard deviations
 _WORST = np.array([0, 1, 2, 4, 8, 16])  # ranks of the rows whose cdfs are checked too
@@ -153,7 +155,7 @@ class _AtRows:
             probes.append(self.likelihood.probe)
         if probes:
             posterior = self.integrated(partial(_joined, probes), new)
-        return Members(self.family, posterior.members, posterior.weights, atom)
+        return Members(self.family, posterior.members, posterior.weights, atom, _SLACK * self.tol)
 
     def integrated(self, probe: Probe, new: bool) -> Weights:
         integrate = partial(integrator().integrate, self.likelihood, self.family.priors)
@@ -171,13 +173,13 @@ class _AtRows:
         return posterior
 
     def _for_cdfs(self) -> list[Probe]:
-        points = self.scale.points(max(_CDFS // self.scale.probes.size, 6))
+        points = self.scale.points(int(np.clip(_CDFS // self.scale.probes.size, *_POINTS)))
 
         def probe(members: Values) -> tuple[Array, Array]:
             cdfs = self.scale.cdfs(members, points)
             return cdfs, np.ones_like(cdfs)
 
-        return [] if self.posterior.weights.size <= _FEW and self._steady(probe) else [probe]
+        return [] if self._steady(probe) else [probe]
 
     def _for_sensitive_rows(self, need: Need) -> list[Probe]:
         rows = self.rows
@@ -207,8 +209,12 @@ class _AtRows:
 
     def _steady(self, probe: Probe) -> bool:
         """Whether it varies so little among the members that the fitted nodes will do."""
-        values = probe(self._nodes(slice(None)))[0]
-        return bool(_swings(values, self.posterior.weights[0]).max() <= self.tol)
+        weights = self.posterior.weights[0]
+        for count in (_TYPICAL, _FEW) if weights.size > _FEW else (_FEW,):  # most fail at once
+            chosen, root = integrator().wide_sample(weights, count)
+            if not _swings(probe(self._nodes(chosen))[0], root**2).max() <= self.tol:
+                return False
+        return True
 
     def _moving_atom(self) -> MovingAtom | None:
         if (name := self.scale.place) is None:

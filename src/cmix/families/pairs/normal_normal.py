@@ -21,7 +21,7 @@ from cmix.families.pairs.base import Pair
 from cmix.pieces import Piece, Point
 
 _INSIDE = 0.3  # off the nodes of cells of every width
-_ROUNDED = 1e-6  # below it, one less a probability keeps fewer than ten digits
+_ROUNDED = 1e-7  # below it, one less a probability keeps fewer than nine digits
 _ALIKE = 0.4  # the sd of ln se² when se lies within ±35%
 _TELLING = 200  # T times its square, at which the noise's share is known to within a tenth
 
@@ -39,9 +39,10 @@ class NormalNormal(Pair):
         if self._dense:
             return [pieces.Normal(centre, sd)]
         null = normal.null_probability(*arguments)
-        rest = 1 - null
+        rest = np.asarray(1 - null)
         if (lost := rest < _ROUNDED).any():  # X's spread there is all in that small share
-            rest = np.where(lost, _slab_probability(*arguments), rest)
+            there = (np.broadcast_to(argument, rest.shape)[lost] for argument in arguments)
+            rest[lost] = _slab_probability(*there)
         return [Point(theta.mean, null), pieces.Normal(centre, sd, rest)]
 
     @property
