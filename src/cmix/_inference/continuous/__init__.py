@@ -1,6 +1,7 @@
 """Step 2 where some priors are continuous. docs/integration.md describes the method."""
 
 from cmix._inference.continuous.accuracy import resample
+from cmix._inference.continuous.lattices import without_long_tails
 from cmix._inference.continuous.marginals import Marginal, marginal_quantiles
 from cmix._inference.continuous.mixture import integrate, integrate_each
 from cmix._inference.continuous.node_reduction import reduce_nodes, skeleton, wide_sample
@@ -15,6 +16,7 @@ class Integrator:
     integrate = staticmethod(integrate)
     integrate_each = staticmethod(integrate_each)
     locate = staticmethod(locate)
+    without_long_tails = staticmethod(without_long_tails)
     marginal_quantiles = staticmethod(marginal_quantiles)
     maximise = staticmethod(maximise)
     maximise_each = staticmethod(maximise_each)

@@ -114,7 +114,9 @@ class Boxes:
             if work >= due:
                 yield None, error
                 due = 2 * work
-            by_axis = by_term.max(axis=0)
+            # Test functions stand for other rows too, so their own features must not draw the nodes.
+            steering = np.r_[0 : 1 + self.axes, 1 + len(self.means) + np.arange(self.axes)]
+            by_axis = by_term[steering].max(axis=0)
             own = by_axis.sum(axis=0) + unseen
             split = (own >= min(_SPLIT * own.max(), self.tol)) & (error > self.tol)
             across = np.where(unseen > by_axis.sum(axis=0), boxes.high - boxes.low, by_axis)
@@ -199,7 +201,7 @@ class Boxes:
             order = sums[0].argsort()
             light = order[sums[0, order].cumsum() < _LIGHT * self.tol * totals[0]]
             hanging = sums[1 + count :, light].sum(axis=1) / totals[1 + count :]
-            limits = np.full(count, 300 * self.tol)
+            limits = np.full(count, min(300 * self.tol, 0.1))
             limits[: self.axes] = np.where(self.heavy, self.tol, np.inf)
             self.exempt |= hanging > limits
         rounding = 1e-11 * abs(self.means / self.units)[:, 0] + 1e-100

@@ -1,8 +1,9 @@
 """Rules of doubling size for a posterior of any shape. Lattices, iterated rules and boxes vie."""
 
+import copy
 import heapq
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -22,20 +23,34 @@ from cmix._inference.continuous.modes import Modes
 from cmix._inference.continuous.proposals import Draw, Proposal
 from cmix._inference.continuous.spikes import stretch_spikes
 from cmix._inference.continuous.target import Target
-from cmix._inference.members import MAX_MEMBERS
+from cmix._inference.members import MAX_MEMBERS, Likelihood
+from cmix._priors import Continuous, Prior
 from cmix._typing import Array
 
 _FIRST_LEVEL = {1: 7, 2: 8, 3: 10, 4: 12}
 _ITERATED_LEVELS = range(10, 17)
 _UNTRIED = 1.0  # the error, with its handicap, at which lattices give way to iterated rules
-_BEFORE_BOXES = {1: 2, 2: 1, 3: 4}  # lattices that fail first
-_BOXES_LEVEL = {1: 11, 2: 14, 3: 17}  # boxes' errors fall late and fast, so they get a long turn
+_BEFORE_BOXES = {2: 1, 3: 4}  # lattices that fail first
+_BOXES_LEVEL = {2: 14, 3: 17}  # boxes' errors fall late and fast, so they get a long turn
 _NEARLY = 10  # times tol: an error at which lattices go on instead
 _WITNESSES = 1000  # nodes of each rule
 _HANDICAP = 3  # for each doubling of its size
 _LONG = 20  # a prior's `variance_depth`; steering by a shorter tail only distorts the map
+_HANGING = 0.1  # a share of a standard deviation that no tol, however loose, waits for
+_SPARE = 0.1  # times tol: a half that agrees so well serves alone, and halves all later work
 _FAR = 1e3  # a squared distance, in X's posterior standard deviations
 _LIGHT = 1e-3  # times tol: the most mass that the lightest nodes hold together
+
+
+def without_long_tails(likelihood: Likelihood, priors: Mapping[str, Prior]) -> Likelihood:
+    """The same likelihood, for an integral that will not be asked for its parameters' moments.
+
+    Under a heavy-tailed prior those are the last to settle, and may take eight times the nodes.
+    """
+    heavy = [name for name, p in priors.items() if isinstance(p, Continuous) and p.heavy_tailed()]
+    likelihood = copy.copy(likelihood)
+    vars(likelihood)["unruly"] = (*getattr(likelihood, "unruly", ()), *heavy)
+    return likelihood
 
 
 def integrate_lattices(target: Target, modes: Modes, tol: float) -> QuadratureRule:
@@ -111,7 +126,7 @@ def _attempts(
         # or only just, and then a few rules are all that it gets. X's gets no more under any.
         doubtful = np.r_[heavy, np.ones(whole.shape[1] - axes - 1), 0]
         hanging = doubtful * distances(whole, core)[0]
-        exempt = exempt | (heavy.any() & (hanging > 300 * tol))
+        exempt = exempt | (heavy.any() & (hanging > min(300 * tol, _HANGING)))
         exempt[:axes] |= unruly
         if before is not None:
             errors = np.maximum(distances(whole, before), distances(whole, half))[0]
@@ -119,6 +134,10 @@ def _attempts(
                 exempt |= (hanging > tol) | _ruled_by_tails(heavy, errors, leverage.max())
             error = errors.max(where=~exempt, initial=0)
             if error <= tol:
+                if distances(whole, half)[0].max(where=~exempt, initial=0) < _SPARE * tol:
+                    doubled = np.where(draw.even[kept], math.log(2), -np.inf)
+                    nodes = Nodes(nodes.values, nodes.log_prior + doubled, nodes.log_mass + doubled)
+                    mass = masses[1]
                 influence = influences(
                     nodes.values, mass[None], whole, leverage, exempt[None, :axes]
                 )

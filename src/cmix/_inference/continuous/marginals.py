@@ -15,6 +15,7 @@ from numpy.polynomial import chebyshev, hermite_e
 from cmix._errors import ConvergenceError, Impossible
 from cmix._inference import weigh
 from cmix._inference.continuous.accuracy import resample
+from cmix._inference.continuous.lattices import without_long_tails
 from cmix._inference.continuous.mixture import integrate
 from cmix._inference.continuous.node_reduction import Terms, averages
 from cmix._inference.continuous.search import locate
@@ -64,7 +65,8 @@ class Marginal:
     ) -> None:
         prior = priors[name]
         assert isinstance(prior, Continuous)
-        self.likelihood, self.priors, self.name = likelihood, priors, name
+        self.likelihood = without_long_tails(likelihood, priors)
+        self.priors, self.name = priors, name
         self.weights, self.smooth = weights, len(prior.parts()) == 1
         self.log_evidence = _log_evidence(likelihood, weights)
         values, index = np.unique(weights.members[name][0], return_inverse=True)

@@ -158,7 +158,8 @@ class _AtRows:
         return Members(self.family, posterior.members, posterior.weights, atom, _SLACK * self.tol)
 
     def integrated(self, probe: Probe, new: bool) -> Weights:
-        integrate = partial(integrator().integrate, self.likelihood, self.family.priors)
+        likelihood = integrator().without_long_tails(self.likelihood, self.family.priors)
+        integrate = partial(integrator().integrate, likelihood, self.family.priors)
         try:
             return integrate(self.tol, probe)
         except ConvergenceError:
