@@ -114,7 +114,7 @@ class Boxes:
             if work >= due:
                 yield None, error
                 due = 2 * work
-            # Test functions stand for other rows too, so their own features must not draw the nodes.
+            # Test functions stand for other rows too, so their features must not draw the nodes.
             steering = np.r_[0 : 1 + self.axes, 1 + len(self.means) + np.arange(self.axes)]
             by_axis = by_term[steering].max(axis=0)
             own = by_axis.sum(axis=0) + unseen
