@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+from scipy import stats
 
 import cmix
 from cmix._plan import Thresholds, planning
@@ -43,15 +44,48 @@ def beta(rng, length):
     return cmix.BetaBinomial(**known), rng.binomial(trials, x), {"trials": trials}
 
 
+def sparse(rng, length):
+    _, y, data = normal(rng, length)
+    y = np.where(rng.random(length) < rng.random(), data["se"] * rng.normal(size=length), y - y[0])
+    order = np.argsort(abs(y) / data["se"])
+    family = cmix.NormalMeans(noise=1, mean=0, sparsity=cmix.UNKNOWN)
+    return family, y[order], {"se": data["se"][order]}
+
+
+def with_own_priors(rng, family, y, data):
+    """The same family with priors that may be narrow, and may conflict with the readings."""
+    off = 10 ** rng.normal(0, 0.7, 2)
+    if "se" in data:
+        size = np.hypot(y.std(), np.median(data["se"]))
+        name, mean = "scale", stats.norm(y.mean() + size * rng.normal(0, 3), size * off[0])
+    elif "trials" in data:
+        name, size, mean = "concentration", 30, stats.beta(2 * off[0], 5)
+    else:
+        rate = (y.sum() + 1) / data["exposure"].sum()
+        name, size, mean = "shape", 2, stats.lognorm(rng.choice([0.2, 1]), scale=rate * off[0])
+    size *= off[1]
+    laws = [size, stats.halfnorm(0, size), stats.halfcauchy(0, size), stats.lognorm(0.1, 0, size)]
+    own = {name: laws[rng.integers(4)]}
+    if "mean" in family.unknown and rng.random() < 0.7:
+        own["mean"] = mean
+    if len(family.unknown) == 1 and np.isscalar(own[name]):
+        return family
+    return family._with(own)
+
+
 def case(seed):
     rng = np.random.default_rng(seed)
-    return (normal, gamma, beta)[seed % 3](rng, rng.choice([2, 3, 5, 10, 40, 200]))
+    pair = (normal, gamma, beta, sparse)[seed % 4]
+    family, y, data = pair(rng, rng.choice([2, 3, 5, 10, 40, 200]))
+    return with_own_priors(rng, family, y, data) if seed // 4 % 2 else family, y, data
 
 
 def errors(seed):
     """Each result's distance from the general integrator's, at a thirtieth of `tol`."""
     family, y, data = case(seed)
+    null = "sparsity" in family.priors  # its kernel serves only the fitted rows, all together
     some = np.unique([0, y.argmax(), y.argmin(), *(column.argmin() for column in data.values())])
+    some = np.s_[:] if null else some
     few = {name: column[some] for name, column in data.items()}
     with warnings.catch_warnings(action="ignore", category=cmix.MisfitWarning):
         fit = cmix.fit(y, family, **data)
@@ -68,7 +102,12 @@ def errors(seed):
         "quantile": (cdfs - LEVELS[:, None]) * inside,
         "cdf": law.cdf(quantiles) - cdfs,
     }
-    for name in family.unknown:
+    if null:
+        found["null"] = ours.null_probability() - theirs.null_probability()
+        found["lfsr"] = ours.lfsr() - theirs.lfsr()
+        found["atom"] = (cdfs - LEVELS[:, None]).clip(None, 0) * ~inside
+        found["below"] = (cdfs - truth.null_probability() - LEVELS[:, None]).clip(0) * ~inside
+    for name in family.priors.keys() - {"sparsity"}:
         at = fit.parameter(name).ppf(LEVELS)
         found[f"quantile of {name}"] = exact.parameter(name).cdf(at) - LEVELS
         found[f"cdf of {name}"] = fit.parameter(name).cdf(at) - LEVELS

@@ -64,7 +64,7 @@ def test_two_distant_modes_against_a_dense_grid():
     assert fit.log_evidence == pytest.approx(evidence, abs=TOL)
 
 
-@pytest.mark.parametrize("pair", PAIRS)
+@pytest.mark.parametrize("pair", [*PAIRS, slice_sweep.sparse])
 def test_the_priors_are_the_familys_defaults(pair):
     for seed in range(150):
         rng = np.random.default_rng(seed)
@@ -72,7 +72,7 @@ def test_the_priors_are_the_familys_defaults(pair):
         rows = {name: np.array([column], float) for name, column in {"y": y, **data}.items()}
         if "se" in rows and y.size > 2 and seed % 5 == 0:
             rows["se"][0, 1] = np.inf
-        summary = Summary(rows, rng.integers(1, 2 + seed % 3, (1, y.size)).astype(float))
+        summary = Summary(rows, rng.integers(1, 2 + seed % 3 * (pair in PAIRS), (1, y.size)).astype(float))
         with np.errstate(all="ignore"):
             ((_, group),) = slices.weighed_groups(family, summary, "mixture", None)
             wanted = family.resolved(summary).priors

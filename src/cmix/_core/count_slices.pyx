@@ -1,4 +1,4 @@
-"""Whole fits of slices of counts, under a gamma or a beta source with its default priors.
+"""Whole fits of slices of counts, under a gamma or a beta source.
 
 Given the dispersion, the likelihood of the mean has one mode. So each line has a trapezoid rule of
 its own about that mode, in the mean's link (log or logit), with nodes that spread out in the tails.
@@ -15,8 +15,8 @@ from cmix._core.count_likelihoods cimport (
 from cmix._core.parallel cimport run, team_size
 from cmix._core.slice_rule cimport (
     CLEAN, DISPERSION, EVIDENCE, LANES, LOCATION, MEAN, MOST_ROOT_STEPS, QUANTILE, ROOM, SF, STD,
-    Job, Moments, Root, Rule, Weights, advance, answer_dispersion, begin, clearance, describe, dot,
-    entry, error_from, halve, mass_below, moments, padded, report, report_evidence, root_near,
+    Job, LinkTable, Moments, Root, Rule, Weights, advance, answer_dispersion, begin, clearance, describe, dot,
+    entry, error_from, halve, is_beyond, look_up, mass_below, moments, padded, report, report_evidence, root_near,
     rough_probit, roughness, weigh, weights_of, worse,
 )
 from cmix._core.tails cimport lower_tails
@@ -54,6 +54,7 @@ cdef struct Work:
     Rule rule
     Counts counts
     double prior_odds, prior_dispersion  # the medians of laws that are logistic in the logs
+    const LinkTable* prior  # the mean's, if it is not that
     Line lines[ROOM]
     Py_ssize_t used, size  # of all lines' nodes; and of the members
     double odds[MOST_NODES]
@@ -86,9 +87,15 @@ cdef void weigh_task "weigh_task"(void* data, Py_ssize_t n, int _thread) noexcep
     for k in range(n):
         p.odds[k] = vector_exp(min(max(p.links[k], -FARTHEST), FARTHEST))
     mean_terms(&p.work.counts, p.links, p.odds, p.dispersions, p.likelihoods, n)
+    if p.work.prior:
+        for k in range(n):
+            p.heights[k] = look_up(p.work.prior, p.links[k])
+    else:
+        for k in range(n):
+            z = p.odds[k] * inverse
+            p.heights[k] = vector_log(z / (1 + z) / (1 + z))
     for k in range(n):
-        z = p.odds[k] * inverse
-        z = p.likelihoods[k] + vector_log(z / (1 + z) / (1 + z))
+        z = p.likelihoods[k] + p.heights[k]
         p.heights[k] = z if fabs(p.links[k]) <= FARTHEST else -INFINITY
 
 
@@ -187,6 +194,8 @@ cdef inline bint lay(Work* w, Py_ssize_t slot, double step, double depth) noexce
         w.shares[at + k] *= 1 / total
     line.start, line.size, line.step, line.first = at, n, step, (low - middle + 0.5) * step
     line.error = error_from(worse(fabs(even), fabs(odd) * step / 4) / total)
+    for k in range(n if w.prior else 0):
+        line.error += w.shares[at + k] * is_beyond(w.prior, log(w.odds[at + k]))
     w.rule.height[slot] = line.base + top + log(total * step * line.width / 2)
     w.used += n
     return True
@@ -232,7 +241,8 @@ cdef inline bint fill_lines(const Job* job, Work* w) noexcept nogil:
         add_dispersion_terms(&w.counts, rule.dispersion + first, terms, padded(n))
         for k in range(n):
             w.lines[first + k].dispersion_terms = terms[k]
-            w.lines[first + k].base = rule.height[first + k] + priors[k] + terms[k]
+            w.lines[first + k].base = rule.height[first + k] + terms[k]
+            w.lines[first + k].base += 0 if rule.own_prior else priors[k]
         if not climb(w, first, n, job.location == job.location):
             return False
         first += n
@@ -257,6 +267,7 @@ cdef inline bint survey(const Job* job, Work* w, Py_ssize_t index) noexcept nogi
     if not 1e-50 < c.most_size < 1e50:
         return False
     w.prior_odds, w.prior_dispersion, w.used = job.priors[3 * index], job.priors[3 * index + 2], 0
+    w.prior = job.location_prior
     rest = c.total_size if c.gamma else c.total_size - c.events + 0.5
     link = log((c.events + 0.5) / rest)
     precision = c.events + 0.5 if c.gamma else min(c.events + 0.5, rest)
@@ -265,7 +276,7 @@ cdef inline bint survey(const Job* job, Work* w, Py_ssize_t index) noexcept nogi
     high = max(c.most_events, exp(link) * c.most_size) if c.gamma else c.most_size
     high = log(max(high * sqrt(c.positions), w.prior_dispersion)) + 1
     w.rule.lever_down, w.rule.lever_up = 0.5, 2 * (job.subject == DISPERSION and job.question <= STD)
-    begin(&w.rule, -1 - log(c.positions), high, 1, job.tol)
+    begin(&w.rule, job, -1 - log(c.positions), high, 1, 1)
     for slot in range(w.rule.count):
         rest = w.rule.dispersion[slot] * (1 if c.gamma else exp(-fabs(link)))
         w.lines[slot].link = link
@@ -559,7 +570,7 @@ cdef void slice_task "slice_task"(void* data, Py_ssize_t index, int thread) noex
         return
     while fill_lines(job, w):
         error = weigh(&w.rule)
-        for k in range(w.rule.live if w.rule.fresh else 0):
+        for k in range(w.rule.live if error <= job.tol else 0):
             error += w.rule.fine[k] * w.lines[w.rule.slot[k]].error
         if error <= job.tol:
             error, tries = worse(error, answer(job, w, index)), tries + 1

@@ -1,18 +1,18 @@
-"""Whole fits of slices of normal means, under a Cauchy mean and a half-Cauchy scale.
+"""Whole fits of slices of normal means, whose mean is known, or has a Cauchy or normal prior.
 
-Given the scale, the likelihood of the mean is normal, so each line is a Voigt integral. X's law on
-a line is taken as the normal one with its moments; what that leaves out counts as error.
+Given the scale, the likelihood of the mean is normal, so under a Cauchy prior each line is a Voigt
+integral. X's law on it is taken as the normal one with its moments; the rest counts as error.
 """
 
 import numpy as np
 
-from libc.math cimport INFINITY, M_PI, NAN, cos, exp, fabs, log, sqrt, tan
+from libc.math cimport INFINITY, M_PI, cos, exp, fabs, log, sqrt, tan
 
 from cmix._core.normal_cdf cimport cdf_of
 from cmix._core.parallel cimport run, team_size
 from cmix._core.slice_rule cimport (
     CLEAN, DISPERSION, EVIDENCE, LOCATION, MEAN, MOST_ROOT_STEPS, QUANTILE, ROOM, SF, STD,
-    Job, Moments, Root, Rows, Rule, Weights, advance, answer_dispersion, begin, column_of, describe, dot, entry,
+    Job, Moments, Root, Rule, Weights, advance, answer_dispersion, begin, describe, dot, entry,
     error_from, halve, moments, padded, report, report_evidence, root_near, rough_probit, weigh,
     weights_of, worse,
 )
@@ -32,11 +32,15 @@ cdef enum:
 cdef const double EXTREME = 1e15  # in units of the scale's prior
 cdef const double NARROW = 0.06  # of the mean's prior: five Gauss–Hermite nodes then give 1e-7
 cdef const double POLE = 4.756828460010884  # √(TERMS / √2)
-cdef const double VAGUE = 8, EXACT = 1e-6  # as in `cmix.channels._anchors`
 cdef double[TERMS] FADDEEVA
+
+cdef struct Call:
+    Job job
+    bint normal_prior
 
 cdef struct Work:
     Rule rule
+    bint normal_prior
     # Readings are measured from `origin`, in `unit`s.
     double origin, unit, prior_centre, prior_width
     # By slot: the mean's posterior on each line, and how far its cdf may be from a normal one.
@@ -99,14 +103,16 @@ cdef inline bint survey(const Job* job, Work* w, Py_ssize_t index) noexcept nogi
         low, high, size = min(low, y), max(high, y), size + count
     if job.location == job.location:
         w.origin, low, high = job.location, min(low, job.location), max(high, job.location)
+    else:
+        low, high = min(low, job.priors[3 * index]), max(high, job.priors[3 * index])
     least, high = least / w.unit, (high - low) / w.unit
-    if not (1 / EXTREME < least < EXTREME and high < EXTREME):
+    if not (1 / EXTREME < least < EXTREME and high < EXTREME) or job.dispersion > EXTREME * w.unit:
         return False
     w.prior_centre = (job.priors[3 * index] - w.origin) / w.unit
     w.prior_width = job.priors[3 * index + 1] / w.unit
     w.rule.lever_down, w.rule.lever_up = 0, 2
     low = log(min(least / sqrt(sqrt(size)), 1.0)) - 1
-    begin(&w.rule, low, log(max(high, 1.0)) + 1.5, 0.7, job.tol)
+    begin(&w.rule, job, low, log(max(high, 1.0)) + 1.5, 0.7, w.unit)
     return True
 
 
@@ -148,11 +154,29 @@ cdef inline void fill_lines(const Job* job, Work* w, Py_ssize_t index) noexcept 
         for k in range(n):
             w.rule.centre[first + k] = linear[k] / total[k]
             logs[k] += 0.5 * linear[k] * w.rule.centre[first + k]
-        integrate_means(w, total, product, n)
+        if w.normal_prior:
+            update_means(w, total, n)
+            for k in range(n):
+                product[k] = 1
+        else:
+            integrate_means(w, total, product, n)
+    if not w.rule.own_prior:
+        for k in range(n):
+            product[k] *= (2 / M_PI) * w.rule.dispersion[first + k] / (1 + squares[k])
     for k in range(n):
         w.rule.peak[first + k] = logs[k]
-        product[k] = vector_log(product[k] * (2 / M_PI) / (1 + squares[k]))
-        w.rule.height[first + k] += logs[k] + product[k] + w.rule.place[first + k]
+        w.rule.height[first + k] += logs[k] + vector_log(product[k])
+
+
+cdef inline void update_means(Work* w, const double* precisions, Py_ssize_t n) noexcept nogil:
+    """On each fresh line, the mean's posterior under a normal prior, and that one's height."""
+    cdef double square = w.prior_width * w.prior_width, pull, gap
+    cdef Py_ssize_t first = w.rule.fresh, k
+    for k in range(n):
+        pull, gap = 1 / (1 + square * precisions[k]), w.prior_centre - w.rule.centre[first + k]
+        w.mean[first + k] = w.rule.centre[first + k] + pull * gap
+        w.variance[first + k], w.misshape[first + k] = pull * square, 0
+        w.rule.height[first + k] += 0.5 * (vector_log(pull) - gap * gap * precisions[k] * pull)
 
 
 cdef inline void integrate_means(
@@ -187,6 +211,8 @@ cdef inline void integrate_means(
             masses[k] = 0.7978845608028654 * rs[k] * found[0]
             w.mean[first + k] = centre + width * found[1]
             w.variance[first + k] = width * width * found[2]
+            if fabs(ds[k]) > 2:  # the prior's centre may be a second mode
+                w.misshape[first + k] = 0.3
 
 
 cdef inline void condition(Work* w, int subject, double y, double se) noexcept nogil:
@@ -283,9 +309,10 @@ cdef inline double answer(const Job* job, Work* w, Py_ssize_t index) noexcept no
 
 
 cdef void slice_task "slice_task"(void* data, Py_ssize_t index, int thread) noexcept nogil:
-    cdef const Job* job = <const Job*>data
+    cdef const Job* job = &(<const Call*>data).job
     cdef Work* w = <Work*>(job.scratch + thread * job.scratch_size)
     cdef double error = INFINITY
+    w.normal_prior = (<const Call*>data).normal_prior
     cdef bint going = survey(job, w, index)
     while going:
         fill_lines(job, w, index)
@@ -296,87 +323,19 @@ cdef void slice_task "slice_task"(void* data, Py_ssize_t index, int thread) noex
     job.errors[index] = error
 
 
-def solve(task):
+def solve(task, bint normal_prior):
     """Answers a `cmix._mixture.conjugate.Task`.
 
     Its priors are the mean's centre and width, and the scale's width. Sizes are the noise's sds.
     """
-    cdef Job job
-    describe(&job, task)
+    cdef Call call
+    cdef Job* job = &call.job
+    describe(job, task)
+    call.normal_prior = normal_prior
     cdef Py_ssize_t slices = len(task.errors)
     cdef double per_row = 50 if job.question <= STD or job.subject != CLEAN else 400
     cdef double cost = slices * (2000 + 40.0 * job.fitted.length + per_row * job.asked.length)
     cdef int team = team_size(cost)
     cdef double[:, ::1] scratch = np.empty((team, sizeof(Work) // 8 + 16))
     job.scratch, job.scratch_size = <char*>&scratch[0, 0], scratch.strides[0]
-    run(slice_task_vectorised, &job, slices, cost, team)
-
-
-cdef struct Sequence:
-    Rows rows
-    Py_ssize_t index
-
-cdef struct Averages:
-    double y, se, square  # the last is about a given centre
-
-
-cdef inline Averages averages(const Sequence* s, double typical, double centre) noexcept nogil:
-    """A reading counts for less if its error dwarfs the `typical` one."""
-    cdef Averages sums = Averages(0, 0, 0)
-    cdef double total = 0, weight, y, se
-    cdef Py_ssize_t row
-    for row in range(s.rows.length):
-        y, se = entry(s.rows.y, s.index, row), entry(s.rows.size, s.index, row)
-        weight = entry(s.rows.extra, s.index, row)
-        if weight == 0:
-            continue
-        if se > VAGUE * typical:
-            weight *= (VAGUE * typical / se) ** 4
-        total, sums.y, sums.se = total + weight, sums.y + weight * y, sums.se + weight * se
-        sums.square += weight * (y - centre) * (y - centre)
-    return Averages(sums.y / total, sums.se / total, sums.square / total)
-
-
-cdef inline double unexplained(const Sequence* s, double centre, double size) noexcept nogil:
-    cdef double reach = sqrt(2 * log(max(size, 1.0)) + 4), total = 0, beyond
-    cdef Py_ssize_t row
-    for row in range(s.rows.length):
-        beyond = fabs(entry(s.rows.y, s.index, row) - centre)
-        beyond = max(beyond - reach * entry(s.rows.size, s.index, row), 0.0)
-        total += entry(s.rows.extra, s.index, row) * beyond * beyond
-    return sqrt(total / size)
-
-
-cdef void anchor_task(void* data, Py_ssize_t index, int _thread) noexcept nogil:
-    cdef const Job* job = <const Job*>data
-    cdef Sequence s = Sequence(job.fitted, index)
-    cdef double first = INFINITY, second = INFINITY, third = INFINITY, most = 0, size = 0
-    cdef double se, count, typical = INFINITY, centre = job.location
-    cdef bint known = centre == centre
-    cdef Py_ssize_t row, _
-    for row in range(s.rows.length):
-        se, count = entry(s.rows.size, index, row), entry(s.rows.extra, index, row)
-        size += count
-        for _ in range(<Py_ssize_t>min(count, 3.0)):
-            first, second, third = min(first, se), min(max(first, se), second), min(max(second, se), third)
-            most = max(most, se)
-    if most > VAGUE * first:
-        centre = centre if known else averages(&s, first, 0).y
-        typical = min(third, most, sqrt(averages(&s, INFINITY, centre).square))
-        typical = max(first, typical, unexplained(&s, centre, size))
-    centre = job.location if known else averages(&s, typical, 0).y
-    cdef Averages found = averages(&s, typical, centre)
-    cdef double spread = sqrt(found.square + found.se * found.se)
-    cdef bint plain = 1e-130 < spread < 1e130 and (first if known else second) > EXACT * spread
-    job.out[3 * index], job.out[3 * index + 1] = centre, spread if plain else NAN
-
-
-def anchor(y, sds, counts, double location, double[:, ::1] out):
-    """Writes each slice's centre and spread, as `cmix.channels._anchors.anchor_of` has them.
-
-    They go in the first two of three columns. The spread is NaN if exact readings may tie.
-    """
-    cdef Job job
-    job.fitted.y, job.fitted.size, job.fitted.extra = column_of(y), column_of(sds), column_of(counts)
-    job.fitted.length, job.location, job.out = counts.shape[1], location, &out[0, 0]
-    run(anchor_task, &job, out.shape[0], 6.0 * counts.size)
+    run(slice_task_vectorised, &call, slices, cost, team)

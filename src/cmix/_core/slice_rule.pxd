@@ -5,7 +5,7 @@ span every dispersion at which the readings can have a mode. The step is then ha
 is mass, or a summit that could hide some, until the rule agrees with its own half.
 """
 
-from libc.math cimport INFINITY, NAN, ceil, exp, fabs, log, sqrt
+from libc.math cimport INFINITY, NAN, asinh, ceil, exp, fabs, log, sqrt
 
 from cmix._core.vector_math cimport vector_exp, vector_log
 
@@ -16,7 +16,7 @@ cdef enum:
     MOST_ROOT_STEPS = 80
 
 cdef enum:  # as `cmix._mixture.conjugate` numbers them
-    EVIDENCE, MEAN, STD, CDF, SF, QUANTILE
+    EVIDENCE, MEAN, STD, CDF, SF, QUANTILE, PMF
 
 cdef enum:
     CLEAN, LOCATION, DISPERSION
@@ -29,10 +29,18 @@ cdef struct Rows:
     Column y, size, log_size, extra  # the last holds counts, or a question's arguments
     Py_ssize_t length
 
+cdef struct LinkTable:
+    # A log density, at links that are centre + spread·sinh(first + k·step). It holds from `low` to
+    # `high`, and beyond those it is less than there.
+    double centre, spread, first, step, low, high, mode
+    double logs[1]
+
 cdef struct Job:
     Rows fitted, asked
     const double* priors  # three numbers for each slice
-    double location  # NaN unless it is known
+    double location, dispersion  # NaN unless known
+    const LinkTable* location_prior  # NULL for the default
+    const LinkTable* dispersion_prior
     double tol
     int question, subject
     double* out
@@ -44,6 +52,9 @@ cdef struct Rule:
     # Lines keep their slots. Those from `fresh` on are the last to have been added.
     Py_ssize_t count, fresh, live
     double step, low, high, depth, log_total, top, top_place
+    const LinkTable* prior
+    double log_unit  # of the dispersion
+    bint known, own_prior  # with the second, a pair leaves out its default prior
     double lever_down, lever_up  # powers of the dispersion by which results may grow in its tails
     double t[ROOM]  # evenly spaced; ln dispersion follows it from `low` to `high`, then speeds up
     double place[ROOM]  # ln dispersion
@@ -79,6 +90,12 @@ cdef inline Column column_of(const double[:, :] array) noexcept:
     )
 
 
+cdef inline const LinkTable* table_of(const double[::1] table) noexcept:
+    if table is None:
+        return NULL
+    return <const LinkTable*>&table[0]
+
+
 cdef inline int describe(Job* job, task) except -1:
     """Fills a job from a `cmix._mixture.conjugate.Task`, which must outlive it."""
     cdef const double[:, ::1] priors = task.priors
@@ -91,7 +108,8 @@ cdef inline int describe(Job* job, task) except -1:
         rows.log_size, rows.extra = column_of(columns[2]), column_of(columns[3])
     job.fitted.length, job.asked.length = task.fitted[3].shape[1], out.shape[1]
     job.priors, job.out, job.errors = &priors[0, 0], &out[0, 0], &errors[0]
-    job.location, job.tol = task.location, task.tol
+    job.location, job.dispersion, job.tol = task.known[0], task.known[1], task.tol
+    job.location_prior, job.dispersion_prior = table_of(task.tables[0]), table_of(task.tables[1])
     job.question, job.subject = task.question, task.subject
     return 0
 
@@ -125,6 +143,21 @@ cdef inline double error_from(double gap) noexcept nogil:
     return gap * min(1.0, 3 * sqrt(gap))
 
 
+cdef inline double look_up(const LinkTable* table, double link) noexcept nogil:
+    link = min(max(link, table.low), table.high) if link == link else table.low
+    cdef double s = (asinh((link - table.centre) / table.spread) - table.first) / table.step
+    cdef Py_ssize_t k = max(<Py_ssize_t>s, 1)
+    cdef const double* at = &table.logs[0] + (k - 1)
+    cdef double second = (at[0] + at[2]) / 2 - at[1]
+    cdef double third = (at[3] - at[0]) / 6 + (at[1] - at[2]) / 2
+    s -= k
+    return at[1] + s * (at[2] - at[1] - second - third + s * (second + s * third))
+
+
+cdef inline bint is_beyond(const LinkTable* table, double link) noexcept nogil:
+    return table != NULL and not table.low <= link <= table.high
+
+
 cdef inline void place_fresh(Rule* rule) noexcept nogil:
     cdef Py_ssize_t k, end = rule.fresh + padded(rule.count - rule.fresh)
     cdef double below, above, low = rule.low, span = vector_exp(rule.low - rule.high)
@@ -138,14 +171,31 @@ cdef inline void place_fresh(Rule* rule) noexcept nogil:
         rule.dispersion[k] = vector_exp(rule.place[k])
     for k in range(rule.fresh, end):
         rule.height[k] = vector_log(rule.height[k])
+    for k in range(rule.fresh, rule.count if rule.prior else 0):
+        rule.height[k] += look_up(rule.prior, rule.place[k] + rule.log_unit)
 
 
-cdef inline void begin(Rule* rule, double low, double high, double step, double tol) noexcept nogil:
-    """The first lines. Beyond `low` and `high`, the posterior must only fall."""
+cdef inline void begin(
+    Rule* rule, const Job* job, double low, double high, double step, double unit
+) noexcept nogil:
+    """The first lines. Beyond `low` and `high`, the default prior's posterior must only fall."""
     cdef Py_ssize_t k
+    rule.prior, rule.log_unit = job.dispersion_prior, log(unit)
+    rule.known = job.dispersion == job.dispersion
+    rule.own_prior = rule.known or rule.prior != NULL
+    rule.depth, rule.top, rule.top_place, rule.fresh = 6 - log(job.tol), -INFINITY, 0, 0
+    if rule.known:
+        rule.count = rule.live = 1
+        for k in range(LANES):
+            rule.dispersion[k], rule.place[k], rule.height[k] = job.dispersion / unit, 0, 0
+            rule.slot[k], rule.rim[k] = 0, 0
+            rule.fine[k] = rule.coarse[k] = rule.matters[k] = k == 0
+        return
+    if rule.prior:
+        low = max(min(low, rule.prior.mode - rule.log_unit - 1), low - 40)
+        high = min(max(high, rule.prior.mode - rule.log_unit + 1), high + 20)
     rule.count = rule.live = <Py_ssize_t>ceil((high - low + 6) / step) + 1
-    rule.low, rule.high, rule.step, rule.fresh = low, low - 6 + (rule.count - 1) * step, step, 0
-    rule.depth, rule.top, rule.top_place = 6 - log(tol), -INFINITY, 0
+    rule.low, rule.high, rule.step = low, low - 6 + (rule.count - 1) * step, step
     for k in range(rule.count):
         rule.t[k], rule.slot[k] = low - 3 + k * step, k
     place_fresh(rule)
@@ -179,6 +229,9 @@ cdef inline double weigh(Rule* rule) noexcept nogil:
     cdef double total = 0, half = 0, rim = 0, here, left, right, hidden
     cdef bint inside
     find_top(rule)
+    if rule.known:
+        rule.log_total = rule.top
+        return 0 if rule.top > -INFINITY else INFINITY
     for k in range(n):
         here, hidden, bends[k] = rule.height[rule.slot[k]], 0, 1e-3
         inside = adjacent(rule, k - 1) and adjacent(rule, k)
@@ -189,6 +242,8 @@ cdef inline double weigh(Rule* rule) noexcept nogil:
                 bends[k], hidden = left + right + 1e-3, (left + right) / 2
         rule.matters[k] = clearance(rule, rule.slot[k]) + hidden > 0
         rule.rim[k] = not (inside and rule.matters[k])
+        if is_beyond(rule.prior, rule.place[rule.slot[k]] + rule.log_unit):
+            rule.rim[k] = 1
         rule.fine[k] = here - rule.top
         if bends[k] > 0.5 and rule.matters[k]:  # how a normal law of this curvature would alias
             rim += 2 * vector_exp(min(rule.fine[k] + hidden, 0.0) - 19.7 / bends[k])
@@ -216,7 +271,7 @@ cdef inline bint halve(Rule* rule) noexcept nogil:
     cdef Py_ssize_t[ROOM] slots
     cdef Py_ssize_t k, n = 0, count = rule.count
     cdef bint joined = False
-    if rule.step < 1e-5:
+    if rule.known or rule.step < 1e-5:
         return False
     for k in range(rule.live - 1):
         if not ((rule.matters[k] or rule.matters[k + 1]) and adjacent(rule, k)):

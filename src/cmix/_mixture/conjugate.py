@@ -6,17 +6,18 @@ Those priors restate, for all slices at once, what the channels' anchors and the
 
 import enum
 import math
+from functools import cache
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from cmix._data.summaries import Summary
-from cmix._priors import Prior, continuous
+from cmix._priors import Continuous, Prior, continuous
 from cmix._typing import Array, Named
 from cmix.families.base import Family
 from cmix.families.protocol import is_built_in
 
-Question = enum.IntEnum("Question", "EVIDENCE MEAN STD CDF SF QUANTILE", start=0)
+Question = enum.IntEnum("Question", "EVIDENCE MEAN STD CDF SF QUANTILE PMF", start=0)
 Subject = enum.IntEnum("Subject", "CLEAN LOCATION DISPERSION", start=0)
 Columns = tuple[Array, Array, Array, Array]
 
@@ -28,7 +29,8 @@ class Task(NamedTuple):
         fitted: The readings, their sizes, the logs of those, and the rows' counts.
         asked: The same, with the question's arguments in place of counts.
         priors: (B, 3).
-        location: The source's mean, or NaN if it is unknown.
+        known: The source's mean and dispersion; NaN for one that is not known.
+        tables: Their priors' `link_table`s, if they are not the defaults.
         out: (B, rows asked), for the results.
         errors: (B,), for their greatest errors. Above `tol`, a slice's results mean nothing.
     """
@@ -36,7 +38,8 @@ class Task(NamedTuple):
     fitted: Columns
     asked: Columns
     priors: Array
-    location: float
+    known: tuple[float, float]
+    tables: tuple[Array | None, Array | None]
     tol: float
     question: Question
     subject: Subject
@@ -45,21 +48,45 @@ class Task(NamedTuple):
 
 
 class Conjugate:
-    """A family whose source has an UNKNOWN dispersion, and a mean that is UNKNOWN or known.
+    """A family with at most two parameters that are not known.
 
     Attributes:
-        dispersion, size: The names of that parameter, and of the column beside the readings.
+        dispersion, along_lines: Their names. The kernel scans the first for modes, and on each
+            line of that scan integrates out the second.
+        size: The name of the column beside the readings.
+        own: The priors that the user gave.
     """
 
     dispersion: ClassVar[str]
     size: ClassVar[str]
+    along_lines: ClassVar[str] = "mean"
 
     def __init__(self, family: Family) -> None:
         self.family, self.location = family, float(family.known.get("mean", math.nan))
+        self.known = self.location, float(family.known.get(self.dispersion, math.nan))
+        self.own = {n: prior for n, prior in family.priors.items() if n not in family.unknown}
+        self.tables = self._table("mean"), self._table(self.dispersion)
+
+    def _table(self, name: str) -> Array | None:
+        prior = self.own.get(name)
+        bounded = self.family.parameters[name].high <= 1
+        whole = isinstance(prior, Continuous) and (prior.high <= 1) == bounded
+        return prior.link_table if whole and isinstance(prior, Continuous) else None
 
     def applies(self) -> bool:
-        """Whether the kernel has the formulas for the family's known values."""
-        return not self.location <= 0
+        """Whether the kernel has the formulas for the family's known values and priors."""
+        if self.dispersion in self.own and self.tables[1] is None:
+            return False
+        return not (self.known[1] < 1e-50 or self.known[1] > 1e50) and self._takes_mean()
+
+    def _takes_mean(self) -> bool:
+        if "mean" in self.own:
+            return self.tables[0] is not None
+        return not (self.location < 1e-50 or self.location >= self.family.parameters["mean"].high)
+
+    def serves(self, summary: Summary, rows: Named) -> bool:
+        """Whether the kernel gives X's law at these rows."""
+        return True
 
     def most_fitted(self, limit: float, slices: int) -> float:
         """The most rows of a slice at which the kernel is faster than bins."""
@@ -91,7 +118,17 @@ class _NormalNormal(Conjugate):
     dispersion, size = "scale", "se"
 
     def applies(self) -> bool:
-        return bool(self.family.known["noise"] > 0)
+        return super().applies() and bool(self.family.known["noise"] > 0)
+
+    def _takes_mean(self) -> bool:
+        prior = self.own.get("mean")
+        return prior is None or self._centre_and_width(prior) is not None
+
+    @staticmethod
+    def _centre_and_width(prior: Prior) -> tuple[float, float] | None:
+        if isinstance(prior, continuous.Cauchy):
+            return prior.middle()
+        return prior.as_normal if isinstance(prior, Continuous) else None
 
     def most_asked(self, question: Question) -> int:
         return 2**15
@@ -108,14 +145,15 @@ class _NormalNormal(Conjugate):
         return y, sds, sds, counts
 
     def priors(self, summary: Summary) -> Array:
-        from cmix._core import normal_slices
+        from cmix._core.normal_anchors import anchor
 
         y, sds, _, counts = self.fitted(summary)
-        anchors = np.empty((summary.batch, 3))
-        normal_slices.anchor(y, sds, counts, self.location, anchors)
-        anchors[:, 2] = 2 * anchors[:, 1]
-        anchors[:, 1] *= 30
-        return anchors
+        anchors = np.empty((summary.batch, 2))
+        anchor(y, sds, counts, self.location, "sparsity" in self.family.priors, anchors)
+        priors = anchors.take([0, 1, 1], axis=1) * [1, 30, 2]
+        if "mean" in self.own:
+            priors[:, :2] = self._centre_and_width(self.own["mean"])
+        return priors
 
     def laws(self, first: float, second: float, third: float) -> dict[str, Prior]:
         return {"mean": continuous.Cauchy(first, second), "scale": continuous.HalfCauchy(third)}
@@ -123,7 +161,41 @@ class _NormalNormal(Conjugate):
     def solve(self, task: Task) -> None:
         from cmix._core import normal_slices
 
-        normal_slices.solve(task)
+        prior = self.own.get("mean")
+        normal_slices.solve(task, not (prior is None or isinstance(prior, continuous.Cauchy)))
+
+
+class _SparseNormal(_NormalNormal):
+    along_lines = "sparsity"
+
+    def applies(self) -> bool:
+        return super().applies() and "sparsity" not in self.own
+
+    def most_fitted(self, limit: float, slices: int) -> float:
+        return limit / 8
+
+    def serves(self, summary: Summary, rows: Named) -> bool:
+        fitted = summary.rows
+        return rows["y"].shape[1] == fitted["y"].shape[1] and all(
+            rows[name] is column or (rows[name] == column).all() for name, column in fitted.items()
+        )
+
+    def laws(self, first: float, second: float, third: float) -> dict[str, Prior]:
+        return {"sparsity": continuous.Beta(0.5, 1), "scale": continuous.HalfCauchy(third)}
+
+    def solve(self, task: Task) -> None:
+        from cmix._core import sparse_slices
+
+        # The first is exact. The second resolves any product of powers of s and 1 − s to 1e-9.
+        rows = task.fitted[3].shape[1]
+        sparse_slices.solve(task, *_gauss_rule(min(rows // 2 + 1, 8 + 4 * math.isqrt(rows))))
+
+
+@cache
+def _gauss_rule(size: int) -> tuple[Array, Array]:
+    """For Beta(0.5, 1), the law of a uniform variable's square."""
+    nodes, masses = np.polynomial.legendre.leggauss(2 * size)
+    return nodes[size:] ** 2, masses[size:]
 
 
 class _GammaPoisson(Conjugate):
@@ -158,9 +230,6 @@ class _GammaPoisson(Conjugate):
 
 class _BetaBinomial(Conjugate):
     dispersion, size = "concentration", "trials"
-
-    def applies(self) -> bool:
-        return super().applies() and not self.location >= 1
 
     def most_fitted(self, limit: float, slices: int) -> float:
         return limit / 8
@@ -204,16 +273,17 @@ def conjugate_of(family: Family) -> Conjugate | None:
         return None
     from cmix.families import pairs
 
-    kinds = {
-        pairs.NormalNormal: _NormalNormal,
+    pair = getattr(family, "_pair", None) if is_built_in(family) else None
+    kind = {
+        pairs.NormalNormal: _SparseNormal if "sparsity" in family.priors else _NormalNormal,
         pairs.GammaPoisson: _GammaPoisson,
         pairs.BetaBinomial: _BetaBinomial,
-    }
-    pair = getattr(family, "_pair", None) if is_built_in(family) else None
-    if pair is None or (kind := kinds.get(type(pair))) is None or pair.known.get("sparsity") != 0:
+    }.get(type(pair))
+    if pair is None or kind is None or pair.known.get("sparsity", 0) != 0:
         return None
-    unknown = set(family.unknown)
-    if unknown != family.priors.keys() or unknown - {"mean"} != {kind.dispersion}:
+    if family.columns.keys() != {"y", kind.size}:
+        return None
+    if not family.priors.keys() <= {kind.along_lines, kind.dispersion}:
         return None
     model = kind(family)
-    return model if family.columns.keys() == {"y", kind.size} and model.applies() else None
+    return model if model.applies() else None

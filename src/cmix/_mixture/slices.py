@@ -36,7 +36,7 @@ class Slices(Mixture):
 
     Attributes:
         priors: (B, 3), as `Conjugate.priors`.
-        found: (B, 3): each slice's likeliest mean and dispersion, and ln of its evidence over
+        found: (B, 3): each slice's likeliest two parameters, and ln of its evidence over
             that member's likelihood.
     """
 
@@ -96,13 +96,18 @@ class Slices(Mixture):
 
     def _family_of(self, sequence: int) -> Family:
         family, laws = self.model.family, self.model.laws(*self.priors[sequence].tolist())
-        return family._with({name: laws[name] for name in family.unknown})
+        return family._with({n: laws[n] for n in family.unknown}) if family.unknown else family
 
     @property
     def likeliest(self) -> dict[str, Array]:
         """Each slice's likeliest member, (B, 1)."""
-        both = {"mean": self.found[:, :1], self.model.dispersion: self.found[:, 1:2]}
-        return {name: both[name] for name in self.model.family.unknown}
+        model = self.model
+        both = {model.along_lines: self.found[:, :1], model.dispersion: self.found[:, 1:2]}
+        return {name: both[name] for name in model.family.priors}
+
+    @property
+    def has_null(self) -> bool:
+        return "sparsity" in self.model.family.priors
 
     @property
     def dropped_mass(self) -> Real:
@@ -124,8 +129,8 @@ class Slices(Mixture):
         """The answers, (B, length), and each slice's error."""
         model, batch = self.model, self.summary.batch
         out, errors = np.zeros((batch, length)), np.empty(batch)
-        setting = model.fitted(self.summary), asked, self.priors, model.location, self.accuracy
-        model.solve(Task(*setting, question, subject, out, errors))
+        setting = model.fitted(self.summary), asked, self.priors, model.known, model.tables
+        model.solve(Task(*setting, self.accuracy, question, subject, out, errors))
         return out, errors
 
     def answers(
@@ -154,13 +159,15 @@ class Slices(Mixture):
     ) -> Array:
         """A question about a parameter, (B, arguments)."""
         family = self.model.family
-        if name not in family.unknown:
+        if name not in family.priors:
             known = Weights({}, np.ones((1, 1)), _NOTHING)
             answer = by_members(Mixture(self._family_of(0), self.summary, "mixture", None, known))
             return np.full((self.summary.batch, arguments.size), answer)
         laws = _Laws(self, arguments.size)
         subject = Subject.LOCATION if name == "mean" else Subject.DISPERSION
         try:
+            if name == "sparsity":
+                raise NotImplementedError
             results = laws.ask(question, subject, (*(_NOTHING,) * 3, arguments[None]))
         except NotImplementedError:
             results, laws.failed[:] = np.empty((self.summary.batch, laws.length)), True
@@ -224,6 +231,8 @@ class _Laws(Law):
         self.failed = np.zeros(group.summary.batch, bool)
 
     def evaluate(self, statistic: Statistic, rows: Named) -> Array:
+        if not self.group.model.serves(self.group.summary, rows):
+            raise NotImplementedError
         self.rows = rows
         return statistic(self, rows[CLEAN]) if CLEAN in rows else statistic(self)
 
@@ -260,7 +269,15 @@ class _Laws(Law):
         return self._of_clean(Question.QUANTILE, q)
 
     def pmf(self, x: Real) -> Array:
+        if self.group.has_null:
+            return self._of_clean(Question.PMF, x)
         return 0 * self.std()  # which fails where X is exact
+
+    def null_probability(self) -> Array:
+        return self.pmf(self.group.model.location)
+
+    def lfsr(self) -> Array:
+        return self.lesser_side(self.group.model.location)
 
 
 def weighed_groups(

@@ -10,6 +10,7 @@ from cmix._core import transforms
 from cmix._lazy import once
 from cmix._priors.base import Prior
 from cmix._priors.breaks import smooth_intervals
+from cmix._priors.link_tables import link_table
 from cmix._priors.scipy_laws import ScipyLaw
 from cmix._typing import Array
 
@@ -83,6 +84,22 @@ class Continuous(Prior):
             depths = -np.fmax(*sides) - np.log(spread) - steps
             shares = np.nan_to_num(2 * steps - depths, nan=-np.inf)
         return float(depths[shares >= shares.max() - 13][-1])
+
+    @once
+    def link_table(self) -> Array | None:
+        """The density on the scale of its log or its logit, if a kernel can use it."""
+        return link_table(self)
+
+    @once
+    def as_normal(self) -> tuple[float, float] | None:
+        """The mean and the standard deviation, if the law is normal."""
+        if self.low > -math.inf or self.high < math.inf:
+            return None
+        mean, sd = self.middle()
+        sd, z = sd / 0.6744897501960817, np.sinh(np.linspace(-4, 4, 33))
+        with np.errstate(all="ignore"):
+            logs = self.logpdf(mean + sd * z) + np.log(sd * math.sqrt(2 * math.pi))
+        return (mean, sd) if np.allclose(logs, -(z**2) / 2, 1e-10, 1e-10) else None
 
     def parts(self) -> "tuple[Continuous, ...]":
         """The stretches of the support between its gaps and the jumps of the density."""
