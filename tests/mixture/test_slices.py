@@ -38,7 +38,7 @@ def results(fit, y, data):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(12), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(12, 55))]
+    "seed", [*range(16), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(16, 120))]
 )
 def test_awkward_slices_agree_with_the_general_integrator(seed):
     errors = slice_sweep.errors(seed)
@@ -72,7 +72,9 @@ def test_the_priors_are_the_familys_defaults(pair):
         rows = {name: np.array([column], float) for name, column in {"y": y, **data}.items()}
         if "se" in rows and y.size > 2 and seed % 5 == 0:
             rows["se"][0, 1] = np.inf
-        summary = Summary(rows, rng.integers(1, 2 + seed % 3 * (pair in PAIRS), (1, y.size)).astype(float))
+        summary = Summary(
+            rows, rng.integers(1, 2 + seed % 3 * (pair in PAIRS), (1, y.size)).astype(float)
+        )
         with np.errstate(all="ignore"):
             ((_, group),) = slices.weighed_groups(family, summary, "mixture", None)
             wanted = family.resolved(summary).priors

@@ -70,8 +70,9 @@ class Conjugate:
     def _table(self, name: str) -> Array | None:
         prior = self.own.get(name)
         bounded = self.family.parameters[name].high <= 1
-        whole = isinstance(prior, Continuous) and (prior.high <= 1) == bounded
-        return prior.link_table if whole and isinstance(prior, Continuous) else None
+        if isinstance(prior, Continuous) and (prior.high <= 1) == bounded:
+            return prior.link_table
+        return None
 
     def applies(self) -> bool:
         """Whether the kernel has the formulas for the family's known values and priors."""
@@ -272,14 +273,19 @@ def conjugate_of(family: Family) -> Conjugate | None:
     if family.countable or family.replicates or family.engine != "members":
         return None
     from cmix.families import pairs
+    from cmix.families.compound import Compound
 
-    pair = getattr(family, "_pair", None) if is_built_in(family) else None
+    if not (isinstance(family, Compound) and is_built_in(family)):
+        return None
+    if type(family).default_priors is not Compound.default_priors:
+        return None
+    pair = family._pair
     kind = {
         pairs.NormalNormal: _SparseNormal if "sparsity" in family.priors else _NormalNormal,
         pairs.GammaPoisson: _GammaPoisson,
         pairs.BetaBinomial: _BetaBinomial,
     }.get(type(pair))
-    if pair is None or kind is None or pair.known.get("sparsity", 0) != 0:
+    if kind is None or pair.known.get("sparsity", 0) != 0:
         return None
     if family.columns.keys() != {"y", kind.size}:
         return None
