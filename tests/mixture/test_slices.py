@@ -149,3 +149,27 @@ def test_a_kept_fit_is_small():
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert max(held, len(pickle.dumps(fit))) < 200 * len(y)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_plug_in_is_as_likely_as_the_general_one(seed):
+    rng = np.random.default_rng(seed)
+    family, y, data = slice_sweep.normal(rng, rng.choice([1, 2, 5, 40]))
+    fit = cmix.fit(y, family, method="plugin", **data)
+    with planning(GENERAL):
+        general = cmix.fit(y, family, method="plugin", **data)
+    assert fit.plan.startswith("compiled")
+    assert fit.log_likelihood == pytest.approx(general.log_likelihood, abs=1e-6)
+    assert (fit.members["scale"] == 0) == (general.members["scale"] == 0)
+
+
+def test_plug_ins_of_equal_errors_have_a_closed_form():
+    y = np.random.default_rng(0).normal(0, 1.2, (300, 6))
+    fit = pickle.loads(
+        pickle.dumps(cmix.fit(y, cmix.NormalMeans(noise=1), method="plugin", axis=1))
+    )
+    mean, variance = y.mean(axis=1, keepdims=True), np.maximum(y.var(axis=1, keepdims=True), 1)
+    assert fit.parameter("scale").mean() ** 2 == pytest.approx(variance[:, 0] - 1, abs=1e-6)
+    assert fit.denoise(y) == pytest.approx(y + (mean - y) / variance, abs=1e-6)
+    assert fit[7].denoise(y[7]) == pytest.approx(fit.denoise(y)[7])
+    assert not fit.parameter("mean").std().any()

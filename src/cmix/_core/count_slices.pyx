@@ -15,12 +15,12 @@ from cmix._core.count_likelihoods cimport (
 from cmix._core.parallel cimport run, team_size
 from cmix._core.slice_rule cimport (
     CLEAN, DISPERSION, EVIDENCE, LANES, LOCATION, MEAN, MOST_ROOT_STEPS, QUANTILE, ROOM, SF, STD,
-    Job, LinkTable, Moments, Root, Rule, Weights, advance, answer_dispersion, begin, clearance, describe, dot,
-    entry, error_from, halve, is_beyond, look_up, mass_below, moments, padded, report, report_evidence, root_near,
-    rough_probit, roughness, weigh, weights_of, worse,
+    Job, LinkTable, Moments, Root, Rule, Weights, advance, answer_dispersion, begin, clearance,
+    describe, dot, entry, error_from, halve, is_beyond, look_up, mass_below, moments, padded,
+    report, report_evidence, root_near, rough_probit, roughness, weigh, weights_of, worse,
 )
 from cmix._core.tails cimport lower_tails
-from cmix._core.vector_math cimport vector_exp, vector_log, vector_log1p
+from cmix._core.vector_math cimport vector_exp, vector_log
 
 
 cdef extern from *:
@@ -275,7 +275,8 @@ cdef inline bint survey(const Job* job, Work* w, Py_ssize_t index) noexcept nogi
         link = log(job.location if c.gamma else job.location / (1 - job.location))
     high = max(c.most_events, exp(link) * c.most_size) if c.gamma else c.most_size
     high = log(max(high * sqrt(c.positions), w.prior_dispersion)) + 1
-    w.rule.lever_down, w.rule.lever_up = 0.5, 2 * (job.subject == DISPERSION and job.question <= STD)
+    w.rule.lever_down = 0.5
+    w.rule.lever_up = 2 * (job.subject == DISPERSION and job.question <= STD)
     begin(&w.rule, job, -1 - log(c.positions), high, 1, 1)
     for slot in range(w.rule.count):
         rest = w.rule.dispersion[slot] * (1 if c.gamma else exp(-fabs(link)))
@@ -401,7 +402,7 @@ cdef inline double interpolate_means(
         size = exp(span.middle + span.half * x[k])
         for j in range(2):
             found = moments_at(w, weights, j * most, size, 1)
-            error = worse(error, report(job, found, &slopes[k] if j else &at_zero[k]))
+            error = worse(error, report(job, found, True, &slopes[k] if j else &at_zero[k]))
         slopes[k] = (slopes[k] - at_zero[k]) / most
     add_moments(x, at_zero, n, of_zero, span.terms)
     add_moments(x, slopes, n, of_slopes, span.terms)
@@ -417,7 +418,8 @@ cdef inline double interpolate_means(
             out[start + k] = at_zero[k] + slopes[k] * entry(job.asked.y, index, start + k)
             if entry(job.asked.size, index, start + k) == 0:
                 if mean == 0:
-                    error = worse(error, report(job, moments_at(w, weights, 0, 0, 1), &mean))
+                    found = moments_at(w, weights, 0, 0, 1)
+                    error = worse(error, report(job, found, False, &mean))
                 out[start + k] = mean
         start += n
     return error
@@ -447,7 +449,7 @@ cdef inline void tails_at(Work* w, double y, double size, double link) noexcept 
 
 cdef inline void lines_at(Work* w, double link) noexcept nogil:
     """The same for the source's mean, on each line."""
-    cdef double z, density = 0
+    cdef double z, at, density = 0
     cdef Py_ssize_t k
     cdef Line* line
     for k in range(padded(w.rule.live)):
@@ -455,9 +457,8 @@ cdef inline void lines_at(Work* w, double link) noexcept nogil:
         z = (link - line.link) / (BEND * line.width)
         w.terms[0][k], w.terms[1][k], w.terms[2][k] = z > 0, 0, 0
         if line.size > 1:
-            w.terms[0][k] = mass_below(
-                w.shares + line.start, line.size, (BEND * asinh(z) - line.first) / line.step, &density
-            )
+            at = (BEND * asinh(z) - line.first) / line.step
+            w.terms[0][k] = mass_below(w.shares + line.start, line.size, at, &density)
             w.terms[1][k] = density / (line.step * line.width * sqrt(1 + z * z))
 
 
@@ -484,12 +485,16 @@ cdef inline double quantile(
     z = spread * z - spread * spread * (2 + z * z) / 6 * (1 if w.counts.gamma else 2 * rest - 1)
     cdef Root root = root_near(log(found.mean / rest) + z, spread)
     for _ in range(MOST_ROOT_STEPS):
-        if not fabs(root.at) < LAST_LINK:
+        if root.at != root.at or (w.counts.gamma and root.at > FARTHEST):
             return INFINITY
+        root.at = min(max(root.at, -LAST_LINK), LAST_LINK)
         weights = survey_at(job, w, y, size, root.at)
         cdf = dot(weights.fine, w.terms[0], weights.size)
         density = dot(weights.fine, w.terms[1], weights.size)
         slope = dot(weights.fine, w.terms[2], weights.size)
+        if root.at == (-LAST_LINK if cdf > level else LAST_LINK):  # it rounds to an end
+            out[0] = root.at > 0
+            return 0
         if advance(&root, level, cdf, density, slope, job.tol):
             out[0] = exp(root.at) if w.counts.gamma else 1 / (1 + exp(-root.at))
             return error_from(fabs(dot(weights.coarse, w.terms[0], weights.size) - cdf))
@@ -518,6 +523,7 @@ cdef inline double answer(const Job* job, Work* w, Py_ssize_t index) noexcept no
     cdef double error = 0, left = 0, y, size, argument
     cdef Py_ssize_t row
     cdef Weights weights
+    cdef Moments found
     cdef Span span
     if job.question == EVIDENCE:
         report_evidence(&w.rule, out)
@@ -538,7 +544,8 @@ cdef inline double answer(const Job* job, Work* w, Py_ssize_t index) noexcept no
         y, size = entry(job.asked.y, index, row), entry(job.asked.size, index, row)
         argument = entry(job.asked.extra, index, row)
         if job.question <= STD:
-            y = report(job, moments_at(w, weights, y, size, job.subject == CLEAN), out + row)
+            found = moments_at(w, weights, y, size, job.subject == CLEAN)
+            y = report(job, found, size > 0, out + row)
         elif job.question == QUANTILE:
             y = quantile(job, w, weights, y, size, argument, out + row)
         else:

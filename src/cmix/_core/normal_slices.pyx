@@ -11,10 +11,10 @@ from libc.math cimport INFINITY, M_PI, cos, exp, fabs, log, sqrt, tan
 from cmix._core.normal_cdf cimport cdf_of
 from cmix._core.parallel cimport run, team_size
 from cmix._core.slice_rule cimport (
-    CLEAN, DISPERSION, EVIDENCE, LOCATION, MEAN, MOST_ROOT_STEPS, QUANTILE, ROOM, SF, STD,
-    Job, Moments, Root, Rule, Weights, advance, answer_dispersion, begin, describe, dot, entry,
-    error_from, halve, moments, padded, report, report_evidence, root_near, rough_probit, weigh,
-    weights_of, worse,
+    CLEAN, DISPERSION, EVIDENCE, LANES, LOCATION, MAXIMUM, MEAN, MOST_ROOT_STEPS, QUANTILE, ROOM,
+    SF, STD, Job, Moments, Root, Rule, Weights, advance, answer_dispersion, begin, describe, dot,
+    entry, error_from, halve, moments, padded, place_fresh, report, report_evidence, root_near,
+    rough_probit, weigh, weights_of, worse,
 )
 from cmix._core.vector_math cimport vector_exp, vector_log
 
@@ -27,9 +27,11 @@ cdef extern from *:
 
 cdef enum:
     TERMS = 32  # of the Faddeeva function
+    ZOOMS = 12  # each narrows a maximum's bracket 4.5 times
     FACTORS = 5  # variances that can be multiplied without overflow
 
 cdef const double EXTREME = 1e15  # in units of the scale's prior
+cdef const double TIE = 1e-8  # in the log-likelihood
 cdef const double NARROW = 0.06  # of the mean's prior: five Gauss–Hermite nodes then give 1e-7
 cdef const double POLE = 4.756828460010884  # √(TERMS / √2)
 cdef double[TERMS] FADDEEVA
@@ -89,6 +91,7 @@ cdef inline void voigt(double d, double r, double* out) noexcept nogil:
 cdef inline bint survey(const Job* job, Work* w, Py_ssize_t index) noexcept nogil:
     """Lays the first lines, unless the readings are too extreme."""
     cdef double least = INFINITY, low = INFINITY, high = -INFINITY, size = 0, y, se, count
+    cdef double step = 0.35 if job.question == MAXIMUM else 0.7
     cdef Py_ssize_t row
     w.unit = job.priors[3 * index + 2]
     for row in range(job.fitted.length):
@@ -112,7 +115,7 @@ cdef inline bint survey(const Job* job, Work* w, Py_ssize_t index) noexcept nogi
     w.prior_width = job.priors[3 * index + 1] / w.unit
     w.rule.lever_down, w.rule.lever_up = 0, 2
     low = log(min(least / sqrt(sqrt(size)), 1.0)) - 1
-    begin(&w.rule, job, low, log(max(high, 1.0)) + 1.5, 0.7, w.unit)
+    begin(&w.rule, job, low, log(max(high, 1.0)) + 1.5, step, w.unit)
     return True
 
 
@@ -282,7 +285,8 @@ cdef inline double search(const Job* job, Work* w, double argument, double* out)
 cdef inline double answer(const Job* job, Work* w, Py_ssize_t index) noexcept nogil:
     """Writes what is asked, and returns its greatest error."""
     cdef double* out = job.out + index * job.asked.length
-    cdef double error = 0, y
+    cdef double error = 0, y, se
+    cdef Moments found
     cdef Py_ssize_t k, row, slot
     if job.question == EVIDENCE:
         report_evidence(&w.rule, out)
@@ -296,9 +300,11 @@ cdef inline double answer(const Job* job, Work* w, Py_ssize_t index) noexcept no
         w.means[k], w.variances[k] = w.mean[slot], w.variance[slot]
     for row in range(job.asked.length):
         y = (entry(job.asked.y, index, row) - w.origin) / w.unit
-        condition(w, job.subject, y, entry(job.asked.size, index, row) / w.unit)
+        se = entry(job.asked.size, index, row) / w.unit
+        condition(w, job.subject, y, se)
         if job.question == MEAN or job.question == STD:
-            y = report(job, moments(weights_of(&w.rule), w.centres, w.spreads), out + row)
+            found = moments(weights_of(&w.rule), w.centres, w.spreads)
+            y = report(job, found, job.subject == CLEAN and se < INFINITY, out + row)
             out[row] = w.unit * out[row] + (w.origin if job.question == MEAN else 0)
         else:
             y = search(job, w, entry(job.asked.extra, index, row), out + row)
@@ -306,6 +312,35 @@ cdef inline double answer(const Job* job, Work* w, Py_ssize_t index) noexcept no
         if error > job.tol:
             break
     return error
+
+
+cdef inline double maximise(const Job* job, Work* w, Py_ssize_t index) noexcept nogil:
+    """Writes the likeliest member, by closing in on each summit of the first lines."""
+    cdef Rule* rule = &w.rule
+    cdef double* out = job.out + index * job.asked.length
+    cdef Py_ssize_t first = rule.count, line, k, top, _
+    cdef double t, reach, best = rule.peak[0] + TIE
+    out[0], out[1] = w.origin + w.unit * rule.centre[0], job.dispersion if rule.known else 0
+    rule.fresh, rule.count = first, first + LANES
+    for line in range(1, first - 1):
+        if not rule.peak[line - 1] < rule.peak[line] >= rule.peak[line + 1]:
+            continue
+        if 2 * rule.peak[line] - min(rule.peak[line - 1], rule.peak[line + 1]) < best:
+            continue
+        t, reach = rule.t[line], rule.step
+        for _ in range(ZOOMS):
+            reach, top = 2 * reach / (LANES + 1), first
+            for k in range(LANES):
+                rule.t[first + k] = t + (k - (LANES - 1) / 2.0) * reach
+            place_fresh(rule)
+            fill_lines(job, w, index)
+            for k in range(first, first + LANES):
+                top = k if rule.peak[k] > rule.peak[top] else top
+            t = rule.t[top]
+        if rule.peak[top] > best:
+            best = rule.peak[top]
+            out[0], out[1] = w.origin + w.unit * rule.centre[top], w.unit * rule.dispersion[top]
+    return 0 if best > -INFINITY else INFINITY
 
 
 cdef void slice_task "slice_task"(void* data, Py_ssize_t index, int thread) noexcept nogil:
@@ -316,6 +351,9 @@ cdef void slice_task "slice_task"(void* data, Py_ssize_t index, int thread) noex
     cdef bint going = survey(job, w, index)
     while going:
         fill_lines(job, w, index)
+        if job.question == MAXIMUM:
+            error = maximise(job, w, index)
+            break
         error = weigh(&w.rule)
         if error <= job.tol:
             error = worse(error, answer(job, w, index))

@@ -16,7 +16,7 @@ cdef enum:
     MOST_ROOT_STEPS = 80
 
 cdef enum:  # as `cmix._mixture.conjugate` numbers them
-    EVIDENCE, MEAN, STD, CDF, SF, QUANTILE, PMF
+    EVIDENCE, MEAN, STD, CDF, SF, QUANTILE, PMF, MAXIMUM
 
 cdef enum:
     CLEAN, LOCATION, DISPERSION
@@ -309,16 +309,19 @@ cdef inline Moments moments(Weights w, const double* means, double* variances) n
     return Moments(mean, sd, error_from(gap), dot(w.rim, variances, w.size) / variance)
 
 
-cdef inline double report(const Job* job, Moments found, double* out) noexcept nogil:
-    """Writes a mean or a standard deviation, and returns its error."""
+cdef inline double report(const Job* job, Moments found, bint read, double* out) noexcept nogil:
+    """Writes a mean or a standard deviation, and returns its error.
+
+    A parameter may have no variance, and nor may an X that is not `read`.
+    """
     out[0] = found.mean if job.question == MEAN else found.sd
-    if job.subject == CLEAN:
+    if read:
         return worse(found.error, found.rim)
-    return 0 if found.rim > job.tol else found.error  # a parameter may have no variance
+    return 0 if found.rim > job.tol else found.error
 
 
 cdef inline void report_evidence(const Rule* rule, double* out) noexcept nogil:
-    """The likeliest member's location and dispersion, and ln of the evidence over its likelihood."""
+    """The likeliest member's two parameters, and ln of the evidence over its likelihood."""
     cdef Py_ssize_t k, best = -1
     for k in range(rule.live):
         if rule.matters[k] and (best < 0 or rule.peak[rule.slot[k]] > rule.peak[best]):
@@ -423,7 +426,7 @@ cdef inline double answer_dispersion(
     if job.question != QUANTILE:
         for k in range(padded(rule.live)):
             values[k], zeros[k] = rule.dispersion[rule.slot[k]], 0
-        error = report(job, moments(weights_of(rule), values, zeros), out)
+        error = report(job, moments(weights_of(rule), values, zeros), False, out)
         out[0] *= unit
         return error
     for row in range(job.asked.length if error <= job.tol else 0):

@@ -11,9 +11,9 @@ from libc.math cimport INFINITY, M_PI, fabs, log, sqrt
 from cmix._core.normal_cdf cimport cdf_of
 from cmix._core.parallel cimport run, team_size
 from cmix._core.slice_rule cimport (
-    CDF, DISPERSION, EVIDENCE, MEAN, MOST_ROOT_STEPS, PMF, QUANTILE, ROOM, SF, STD, Job,
-    Root, Rule, Weights, advance, answer_dispersion, begin, describe, dot, entry, error_from, halve,
-    moments, padded, report, report_evidence, root_near, weigh, weights_of, worse,
+    CDF, DISPERSION, EVIDENCE, MEAN, MOST_ROOT_STEPS, PMF, QUANTILE, ROOM, SF, STD, Job, Root, Rule,
+    Weights, advance, answer_dispersion, begin, describe, dot, entry, error_from, halve, moments,
+    padded, report, report_evidence, root_near, weigh, weights_of, worse,
 )
 from cmix._core.vector_math cimport vector_exp, vector_log
 
@@ -92,7 +92,8 @@ cdef inline void compare(Work* w, double y, double se, Py_ssize_t n) noexcept no
 
 cdef inline void fill_lines(const Call* call, Work* w, Py_ssize_t index) noexcept nogil:
     cdef const Job* job = &call.job
-    cdef Py_ssize_t first = w.rule.fresh, n = padded(w.rule.count - first), k, node, row, factors = 0
+    cdef Py_ssize_t first = w.rule.fresh, n = padded(w.rule.count - first), factors = 0
+    cdef Py_ssize_t k, node, row
     cdef double[ROOM] logs, best, likeliest
     cdef double sparsity, y
     cdef double* shares
@@ -211,9 +212,9 @@ cdef inline double answer_row(const Job* job, Work* w, double argument, double* 
     cdef Py_ssize_t k
     if job.question <= STD:
         for k in range(weights.size):
-            w.variances[k] = w.rests[k] * (w.variances[k] + w.atoms[k] * w.centres[k] * w.centres[k])
+            w.variances[k] = w.rests[k] * (w.variances[k] + w.atoms[k] * w.centres[k] ** 2)
             w.centres[k] *= w.rests[k]
-        error = report(job, moments(weights, w.centres, w.variances), out)
+        error = report(job, moments(weights, w.centres, w.variances), True, out)
         out[0] = w.unit * out[0] + (job.location if job.question == MEAN else 0)
     elif job.question == QUANTILE:
         out[0] = job.location + w.unit * quantile(w, argument, job.tol, &error)

@@ -17,7 +17,7 @@ from cmix._typing import Array, Named
 from cmix.families.base import Family
 from cmix.families.protocol import is_built_in
 
-Question = enum.IntEnum("Question", "EVIDENCE MEAN STD CDF SF QUANTILE PMF", start=0)
+Question = enum.IntEnum("Question", "EVIDENCE MEAN STD CDF SF QUANTILE PMF MAXIMUM", start=0)
 Subject = enum.IntEnum("Subject", "CLEAN LOCATION DISPERSION", start=0)
 Columns = tuple[Array, Array, Array, Array]
 
@@ -54,12 +54,14 @@ class Conjugate:
         dispersion, along_lines: Their names. The kernel scans the first for modes, and on each
             line of that scan integrates out the second.
         size: The name of the column beside the readings.
+        maximises: Whether the kernel also finds the plug-in.
         own: The priors that the user gave.
     """
 
     dispersion: ClassVar[str]
     size: ClassVar[str]
     along_lines: ClassVar[str] = "mean"
+    maximises: ClassVar[bool] = False
 
     def __init__(self, family: Family) -> None:
         self.family, self.location = family, float(family.known.get("mean", math.nan))
@@ -116,7 +118,7 @@ class Conjugate:
 
 
 class _NormalNormal(Conjugate):
-    dispersion, size = "scale", "se"
+    dispersion, size, maximises = "scale", "se", True
 
     def applies(self) -> bool:
         return super().applies() and bool(self.family.known["noise"] > 0)
@@ -167,7 +169,7 @@ class _NormalNormal(Conjugate):
 
 
 class _SparseNormal(_NormalNormal):
-    along_lines = "sparsity"
+    along_lines, maximises = "sparsity", False
 
     def applies(self) -> bool:
         return super().applies() and "sparsity" not in self.own

@@ -14,7 +14,7 @@ from cmix._binning.coordinates import BinCoordinates
 from cmix._data.summaries import CLEAN, Summary, pick
 from cmix._decision.averaging import Members, Statistic
 from cmix._decision.laws import Law
-from cmix._inference.members import QUADRATURE_TOL, Weights
+from cmix._inference.members import QUADRATURE_TOL, Weights, certain
 from cmix._lazy import once
 from cmix._mixture.conjugate import Columns, Conjugate, Question, Subject, Task, conjugate_of
 from cmix._mixture.interface import Laws, Query
@@ -41,6 +41,7 @@ class Slices(Mixture):
     """
 
     method, which = "mixture", None
+    _engine, _question = "compiled quadrature", Question.EVIDENCE
 
     def __init__(
         self,
@@ -53,7 +54,7 @@ class Slices(Mixture):
     ) -> None:
         self.model, self.summary, self.tol = model, summary, tol
         self.priors, self.found, self.errors = priors, found, errors
-        self.plan = Plan("compiled quadrature", thresholds())
+        self.plan = Plan(self._engine, thresholds())
         self._general: dict[int, Mixture] = {}
 
     @classmethod
@@ -63,23 +64,23 @@ class Slices(Mixture):
         """Those whose `errors` exceed `accuracy` have not been fitted."""
         group = cls(model, summary, tol, priors, _NOTHING, _NOTHING)
         nothing = (_NOTHING,) * 4
-        group.found, group.errors = group.solve(Question.EVIDENCE, Subject.CLEAN, nothing, 3)
+        group.found, group.errors = group.solve(cls._question, Subject.CLEAN, nothing, 3)
         return group
 
     def stored(self) -> Fields:
-        return {"priors": self.priors, "found": self.found, "errors": self.errors}
+        arrays = {"priors": self.priors, "found": self.found, "errors": self.errors}
+        return {"method": self.method, **arrays}
 
-    @classmethod
-    def restored(
-        cls, family: Family, summary: Summary, tol: float | None, fields: Fields
-    ) -> "Slices":
+    @staticmethod
+    def restored(family: Family, summary: Summary, tol: float | None, fields: Fields) -> "Slices":
         model = conjugate_of(family)
         assert model is not None
-        return cls(model, summary, tol, **fields)
+        arrays = fields["priors"], fields["found"], fields["errors"]
+        return _GROUPS[fields["method"]](model, summary, tol, *arrays)
 
     def take(self, some: Array | slice) -> "Slices":
         arrays = (array[some] for array in (self.priors, self.found, self.errors))
-        return Slices(self.model, self.summary.take(some), self.tol, *arrays)
+        return type(self)(self.model, self.summary.take(some), self.tol, *arrays)
 
     def single(self, sequence: int) -> "Slices":
         if self.summary.batch == 1:
@@ -221,6 +222,50 @@ class Slices(Mixture):
         return self._only.bin_coordinates(query)
 
 
+class Maxima(Slices):
+    """The plug-ins of a group of slices."""
+
+    method = "plugin"
+    _engine, _question = "compiled maximum likelihood", Question.MAXIMUM
+
+    @property
+    def posterior(self) -> Weights:  # type: ignore[override]
+        return certain(self.likeliest, self.summary.batch)
+
+    def refine(self, query: Query) -> Members:
+        return Members.of(self.family, self.posterior)
+
+    def general(self, sequences: Sequence[int]) -> list[Mixture]:
+        each = map(self.single, sequences)
+        return [Mixture(s.family, s.summary, self.method, self.tol, s.posterior) for s in each]
+
+    def answers(
+        self,
+        function: Callable[[Laws, Named], Array],
+        rows: dict[str, Array],
+        by_members: Callable[[Mixture, dict[str, Array]], Array],
+    ) -> Array:
+        if self.summary.batch == 1:  # which may be asked about very many rows
+            return by_members(self._only, rows)
+        return function(Members.of(self.family, self.posterior), rows)
+
+    def of_parameter(
+        self,
+        name: str,
+        question: Question,
+        arguments: Array,
+        by_members: Callable[[Mixture], Real],
+    ) -> Array:
+        if (values := self.likeliest.get(name)) is None:
+            return super().of_parameter(name, question, arguments, by_members)
+        if question == Question.CDF:
+            return 1.0 * (values <= arguments)
+        return np.where(question == Question.STD, 0.0, values.repeat(arguments.size, axis=1))
+
+
+_GROUPS: dict[str, type[Slices]] = {"mixture": Slices, "plugin": Maxima}
+
+
 class _Laws(Law):
     """X's laws at some rows, as far as the kernel gives them. It notes the slices that it fails."""
 
@@ -293,7 +338,9 @@ def weighed_groups(
         if summary.batch > step:
             some = slice(first, first + step)
             part = Summary(pick(summary.rows, some), summary.counts[some])
-        yield from _runs(Slices.weighed(model, part, tol, model.priors(part)), start + first)
+        yield from _runs(
+            _GROUPS[method].weighed(model, part, tol, model.priors(part)), start + first
+        )
 
 
 def anchored_on(anchor: Summary, family: Family, summary: Summary, tol: float) -> Mixture:
@@ -306,8 +353,8 @@ def anchored_on(anchor: Summary, family: Family, summary: Summary, tol: float) -
 
 
 def _model(family: Family, summary: Summary, method: str, tol: float | None) -> Conjugate | None:
-    compiled = method == "mixture" and (tol or QUADRATURE_TOL) >= _LEAST_TOL
-    if not (model := compiled and conjugate_of(family)):
+    model = conjugate_of(family) if (tol or QUADRATURE_TOL) >= _LEAST_TOL else None
+    if model is None or (method == "plugin" and not model.maximises):
         return None
     most = model.most_fitted(thresholds().compiled, summary.batch)
     return model if 0 < summary.counts.shape[1] <= most else None

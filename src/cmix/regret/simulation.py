@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cmix import _studies
+from cmix._decision.losses import Absolute, Pinball, Squared
 from cmix._inference.members import QUADRATURE_TOL
 from cmix._mixture.conjugate import conjugate_of
 from cmix._typing import Array, Real
@@ -139,9 +140,11 @@ def _seconds_per_run(problem: Problem, length: int, statistic: Statistic | None)
         return 3e-4 + 1e-7 * length
     if not problem.family.countable:
         integral = 5e-3 * 3 ** (len(problem.family.priors) - 1)
-        model = problem.method == "mixture" and conjugate_of(problem.family)
-        if model and problem.loss is not None and problem.loss.kind == "mean":
-            integral = 1e-4 if problem.family.columns["y"].domain.whole else 2e-5
+        model, loss = conjugate_of(problem.family), problem.loss
+        compiled = model is not None and (problem.method == "mixture" or model.maximises)
+        if compiled and isinstance(loss, Squared | Absolute | Pinball):
+            counts = problem.family.columns["y"].domain.whole
+            integral = 2e-5 if not counts else 1e-4 if isinstance(loss, Squared) else 1e-3
         if statistic is None:
             return integral + 1e-6 * length
         # Equal outcomes in a block share one integral, so where outcomes are few, long blocks pay.
