@@ -61,7 +61,7 @@ def qvalues(null: Array, frequency: Array | None = None) -> Array:
 def has_null(inference: Weighed) -> bool:
     """Whether X is exactly one value with a probability of its own."""
     if isinstance(inference, Slices):
-        return False
+        return inference.has_null
     if (mixture := of_members(inference)) is None:
         return cast(Fitted, inference).null is not None
     family, posterior = mixture.family, mixture.posterior
