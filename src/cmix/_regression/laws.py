@@ -58,7 +58,7 @@ class Laws:
                 mean, sd, nodes, weights = levels.predictors(some, size)
                 added = np.ones(1)
                 if not self.model.gaussian:
-                    nodes, added = smoothed(nodes, weights, 0.0, 0.0, self.tol)
+                    nodes, weights, added = smoothed(nodes, weights, 0.0, 0.0, self.tol)
                 for node, weight in zip(nodes.swapaxes(0, 1), weights.swapaxes(0, 1), strict=True):
                     kernel = mean + sd * node[:, None], sd * added
                     terms = marginal_likelihoods(levels.asked, some.values, *kernel)[:, 0]

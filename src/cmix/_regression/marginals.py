@@ -81,7 +81,7 @@ class Linear(Marginal):
             shares = members.shares[..., None]
             mean, sd, nodes = standardised((loadings @ weighed.points.T)[..., None], shares)
             nodes, shares = gauss(nodes, shares, 19)
-            nodes, added = smoothed(nodes, shares, 0.0, 0.0, 1e-4)
+            nodes, shares, added = smoothed(nodes, shares, 0.0, 0.0, 1e-4)
             centres, sds = centres + (mean + sd * nodes)[..., 0], (sd * added)[..., 0]
             weights = weights * shares[..., 0]
         flat = (a.reshape(1, -1, 1) for a in np.broadcast_arrays(centres, sds, weights))

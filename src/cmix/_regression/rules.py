@@ -89,20 +89,37 @@ def gauss(values: Array, weights: Array, size: int) -> tuple[Array, Array]:
 
 def smoothed(
     nodes: Array, weights: Array, own: Array | float, skew: Array | float, tol: float
-) -> tuple[Array, Array]:
-    """Nodes drawn together, and the sd of the kernel that then restores three moments.
+) -> tuple[Array, Array, Array]:
+    """Nodes drawn together, their weights, and the sd of the kernel that restores their moments.
 
     A mixture over nodes has a smooth cdf only if its terms are about as wide as the gaps between
-    them. They have the variance `own` already. The kernel's third cumulant is `skew` · sd⁴.
+    them. They have the variance `own` already. A term of variance v has the third cumulant
+    `skew` · v², and its mean and variance are set on X's scale.
     """
     size = math.pi / 2 / weights.max(axis=1, keepdims=True) ** 2  # of a Gauss–Hermite rule like it
-    needed = (0.1 / min(tol, 0.01)) ** (1 / size) - 1
+    needed = (0.03 / min(tol, 0.003)) ** (1 / size) - 1
     added = np.clip((needed - own) / (1 + needed), 0, 0.8)
-    kept = 1 - added
+    excess = np.where(added > 0, skew * added * (added + 2 * own), 0)
+    kept = np.fmax(1 - added - skew * excess, 0.1)
     third = average(nodes**3, weights)
     bend = nodes**2 - third * nodes - 1
     room = average(bend**2, weights)
-    # To first order the variance is unmoved, and the third moment gains 3 · kept · size · room.
-    missing = third * (1 - kept**1.5) - skew * added**2
-    size = np.clip(missing / (3 * kept**1.5 * np.fmax(room, 0.1)), -0.25, 0.25)
-    return (nodes + size * bend) * np.sqrt(kept / (1 + size**2 * room)), np.sqrt(added)
+    # To first order the variance is unmoved, and the third moment gains 3 · size · room.
+    size = np.clip(((third - excess) / kept**1.5 - third) / (3 * np.fmax(room, 0.1)), -0.25, 0.25)
+    moved = (nodes + size * bend) * np.sqrt(kept / (1 + size**2 * room))
+    if nodes.shape[1] > 9 and added.any():
+        fourth = average(nodes**4, weights) - 3 + 3 * kept**2 - 2 * skew**2 * added**3
+        tilted = _tilted(moved, weights, [1.0, 0.0, kept, third - excess, fourth])
+        weights = np.where(added > 0, tilted, weights)
+    return moved - skew**2 * excess / 3, weights, np.sqrt(added)
+
+
+def _tilted(nodes: Array, weights: Array, wanted: list[Array | float]) -> Array:
+    """Weights times a polynomial, damped in the tails, that gives them these first moments."""
+    powers = np.polynomial.polynomial.polyvander(nodes.mT, len(wanted) - 1)
+    weights, damping = weights.mT[..., None], 1 / (1 + (powers[..., 3:4] / 64) ** 2)
+    gaps = np.stack(np.broadcast_arrays(*wanted), axis=-1)[:, 0, ..., None] - powers.mT @ weights
+    products = (powers * (weights * damping)).mT @ powers + 1e-6 * np.eye(len(wanted))
+    factors = 1 + damping * (powers @ np.linalg.solve(products, gaps))
+    tilted = (weights * factors.clip(0, 3))[..., 0].mT
+    return tilted / tilted.sum(axis=1, keepdims=True)

@@ -54,7 +54,7 @@ def member_laws(members: Members, levels: Levels, size: int, need: Need) -> list
     between = average((centres - average(centres, weights)) ** 2, weights)
     own = np.nan_to_num(average(variances, weights) / between, nan=math.inf)
     own = np.where(sd > 0, own, math.inf) if nodes.shape[1] > 1 else 0.0
-    nodes, added = smoothed(nodes, weights, own, -sd * link.bend(mean), levels.tol)
+    nodes, weights, added = smoothed(nodes, weights, own, -sd * link.bend(mean), levels.tol)
     if not np.any(added):
         return _weighted(laws, weights)
     # Where the terms are too narrow, each becomes an average over a normal kernel.
