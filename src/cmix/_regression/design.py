@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -118,7 +118,7 @@ def labelled_like(column: Any, values: Array) -> Any:
 
 def _code(label: Any) -> float:
     """A whole number is its own code. Other labels get 60 bits of a hash, beyond all those."""
-    if isinstance(label, Real) and abs(label) < 2**53 and float(label).is_integer():
+    if isinstance(label, Real) and abs(float(label)) < 2**53 and float(label).is_integer():
         return float(label)
     text = f"{isinstance(label, str)}{label}".encode(errors="surrogatepass")
     bits = int.from_bytes(hashlib.blake2b(text, digest_size=8).digest())
@@ -159,8 +159,9 @@ def _categories(name: Hashable, column: Any) -> tuple[Hashable, ...] | None:
     if values.dtype.kind in "biuf" and declared is None:
         return None
     labels = [] if values.dtype.kind in "cmM" else _factorised(values)[0]
-    if hasattr(declared, "__len__"):
-        return tuple(label for label in list(declared) if label in {*labels})
+    if isinstance(declared, Collection):
+        seen = {*labels}
+        return tuple(label for label in declared if label in seen)
     texts = [isinstance(label, str) for label in labels]
     if labels and all(texts):
         return tuple(sorted(map(str, labels)))

@@ -131,7 +131,7 @@ def explore(
 
     It grows from the centre until its edge is negligible, and halves any step that is too long.
     """
-    narrow = (widths < _NARROW).all()
+    narrow = bool((widths < _NARROW).all())
     step = (1.35 if narrow else 0.7) * (math.log(1e-4) / math.log(min(tol, 0.03))) ** 0.5
     grid = Grid(centre, step * widths, widths * (100 if narrow else _STRETCH))
     depth = -math.log(min(tol * 10, 0.05) if narrow else tol / 10 / max(centre.size, 1))

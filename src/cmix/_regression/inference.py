@@ -98,7 +98,8 @@ class Fitted:
     @property
     def priors_in_words(self) -> dict[Hashable, str]:
         """Those of the intercept and the coefficients."""
-        model, family, words = self.model, self.family, {}
+        model, family = self.model, self.family
+        words: dict[Hashable, str] = {}
         sd, origin = model.precisions.max(initial=1e-300) ** -0.5, model.scaling.origin
         if model.intercept:
             scale = "" if model.link is IDENTITY else f"its {model.link.name} is "

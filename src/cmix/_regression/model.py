@@ -63,13 +63,10 @@ class Model:
     @classmethod
     def of(cls, family: Regression, summary: Summary) -> "Model":
         """For a family that is resolved on these readings."""
-        anchor, link, intercept = (
-            family.anchor(summary),
-            family.link,
-            family.centre in family.unknown,
-        )
-        origin = {"identity": anchor.centre, "log": anchor.size, "logit": anchor.proportion}
-        origin = float(link.forward(origin[link.name]))
+        anchor, link = family.anchor(summary), family.link
+        intercept = family.centre in family.unknown
+        pooled = {"identity": anchor.centre, "log": anchor.size, "logit": anchor.proportion}
+        origin = float(link.forward(pooled[link.name]))
         if link.name == "logit" and "offset" in family.added:
             origin -= summary.mean_of("offset")
         columns = np.array([summary.column(key) for key in family.keys])
@@ -217,7 +214,7 @@ def _standardising(
 
 def _refuse_collinear(products: Array, names: list[Hashable], intercept: bool) -> None:
     kept: list[int] = []
-    for place in np.flatnonzero(products.diagonal()):
+    for place in np.flatnonzero(products.diagonal()).tolist():
         shared = products[kept, place]
         weights = np.linalg.solve(products[np.ix_(kept, kept)], shared)
         if products[place, place] - weights @ shared < _COLLINEAR * products[place, place]:

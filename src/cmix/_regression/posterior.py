@@ -112,7 +112,8 @@ class _Solver:
 
     def __init__(self, sample: Sample, plugin: bool, coefficients: Array) -> None:
         self.sample, self.model, self.plugin = sample, sample.model, plugin
-        self.coefficients, self.start = coefficients, None
+        self.coefficients = coefficients
+        self.start: Laplace | None = None
         self.grouped, self.best = self.model.family.grouped, -math.inf
         self.sizes = Sizes(_LEVEL_NODES[0] if self.grouped and not self.model.gaussian else 1, 1)
 
@@ -220,7 +221,11 @@ class _Solver:
         if self.grouped:
             members, (centres, *powers) = self.integrated(values, laplace, sizes, True)
         else:
-            members, centres, powers = self.integrated(values, laplace, sizes)[0], None, []
+            members, centres, powers = (
+                self.integrated(values, laplace, sizes)[0],
+                laplace.levels,
+                [],
+            )
         rows = np.arange(sample.size)[scattered(sample.size, 200)]
         group = sample.starts.searchsorted(rows, "right") - 1
         design, scale = sample.design[:, rows], self.model.group_scale(values)[..., None]
@@ -271,7 +276,7 @@ def weigh(sample: Sample, guess: Mapping[str, float], tol: float, plugin: bool) 
     if not lead.solver.best > -1e90:
         raise Impossible("no member of the family allows these readings; widen the family")
     # The rules must hold where the groups differ more than at the mode.
-    further = [1.5 * (name == "group_scale") for name in coordinates.priors] * lead.widths
+    further = lead.widths * [1.5 * (name == "group_scale") for name in coordinates.priors]
     points = np.unique([lead.mode, lead.mode + further * (further > 0.1)], axis=0)
     error, solver = math.inf, lead.rough
     if solver and not model.family.grouped:  # more rows bring a posterior nearer to a normal law
@@ -296,6 +301,9 @@ def weigh(sample: Sample, guess: Mapping[str, float], tol: float, plugin: bool) 
 
 class _Cell:
     """The continuous parameters, given values of the discrete ones and their prior mass."""
+
+    mode: Array
+    widths: Array
 
     def __init__(
         self,

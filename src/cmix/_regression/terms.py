@@ -1,6 +1,7 @@
 """X's law as a sum over members and the nodes of a predictor; and how few terms will do."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from cmix._regression.model import Sample
 from cmix._regression.posterior import Members
 from cmix._regression.predictors import Levels
 from cmix._regression.rules import average, hermite, smoothed
-from cmix._typing import Array
+from cmix._typing import Array, Real
 from cmix.pieces import Piece
 
 _SIZES = (1, 3, 5, 7, 9, 13, 19)  # of a predictor's rule
@@ -53,16 +54,14 @@ def member_laws(members: Members, levels: Levels, size: int, need: Need) -> list
     centres, variances = _moments(laws)
     between = average((centres - average(centres, weights)) ** 2, weights)
     own = np.nan_to_num(average(variances, weights) / between, nan=math.inf)
-    own = np.where(sd > 0, own, math.inf) if nodes.shape[1] > 1 else 0.0
+    own = np.where(sd > 0, own, math.inf) if nodes.shape[1] > 1 else np.zeros(1)
     nodes, weights, added = smoothed(nodes, weights, own, -sd * link.bend(mean), levels.tol)
     if not np.any(added):
         return _weighted(laws, weights)
     # Where the terms are too narrow, each becomes an average over a normal kernel.
     offsets, shares = hermite(3)
     each = [moments(mean + sd * (nodes + added * offset)) for offset in offsets]
-    centres = sum(share * centre for share, (centre, _) in zip(shares, each, strict=True))
-    variances = sum(w * (v + (c - centres) ** 2) for w, (c, v) in zip(shares, each, strict=True))
-    widened = link.matched(centres, variances)
+    widened = link.matched(*_mixed(shares, each))
     if [*map(type, laws)] == [type(widened)]:
         return _weighted([widened], weights)
     return _weighted(laws, weights * (added == 0)) + _weighted([widened], weights * (added > 0))
@@ -103,7 +102,7 @@ def fewest(whole: Terms, levels: Levels, need: Need) -> Terms:
 
     sizes = [size for size in _SIZES if levels.nodes <= size < whole.size]
     terms = next(filter(holds, (Terms(members, size) for size in sizes)), largest)
-    heaviest = members.take(members.weights.argmax(keepdims=True))._replace(weights=np.ones(1))
+    heaviest = members.take(np.array([members.weights.argmax()]))._replace(weights=np.ones(1))
     options = [terms._replace(members=heaviest)]
     options += [terms._replace(merged=True)] * (need is not Need.MEANS)
     return next(filter(holds, options), terms)
@@ -152,12 +151,14 @@ def _weighted(laws: list[Piece], weights: Array) -> list[Piece]:
 def _moments(laws: list[Piece]) -> tuple[Array, Array]:
     """The mean and the variance of a law in pieces, whatever their total weight."""
     if len(laws) == 1:
-        return laws[0].mean(), np.square(laws[0].std())
+        return np.asarray(laws[0].mean()), np.square(laws[0].std())
     total = sum(piece.weight for piece in laws)
     shares = [np.nan_to_num(piece.weight / total, nan=1 / len(laws)) for piece in laws]
-    means = [np.nan_to_num(piece.mean()) for piece in laws]
-    mean = sum(share * each for share, each in zip(shares, means, strict=True))
-    terms = (
-        np.nan_to_num(p.std()) ** 2 + (m - mean) ** 2 for p, m in zip(laws, means, strict=True)
-    )
-    return mean, sum(share * term for share, term in zip(shares, terms, strict=True))
+    return _mixed(shares, [(np.nan_to_num(p.mean()), np.nan_to_num(p.std()) ** 2) for p in laws])
+
+
+def _mixed(shares: Iterable[Real], moments: list[tuple[Array, Array]]) -> tuple[Array, Array]:
+    """The mean and the variance of a mixture, from those of its parts."""
+    parts = [*zip(shares, moments, strict=True)]
+    mean = np.asarray(sum(share * centre for share, (centre, _) in parts))
+    return mean, np.asarray(sum(share * (v + (c - mean) ** 2) for share, (c, v) in parts))
