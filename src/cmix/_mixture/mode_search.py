@@ -10,6 +10,7 @@ import numpy as np
 
 from cmix._core import strata
 from cmix._data.summaries import Summary, scattered
+from cmix._decision.averaging import Members
 from cmix._inference import integrator
 from cmix._inference.members import Guesses
 from cmix._mixture.likelihood import SummaryLikelihood
@@ -20,6 +21,7 @@ from cmix.families.base import Family
 _ALL_ROWS = 4096  # up to which the modes are judged on the rows themselves
 _FINE, _COARSE = (2048, 8), (96, 2)  # about so many rows, and at least so many of each stratum
 _DEPTH = 60  # in nats: a mode so far below the highest does not matter
+_SHARED = 4  # rows
 _SAMPLING_ERROR, _FITTING_ERROR = 0.1, 0.005  # of the fine sample, in nats for each position
 
 
@@ -38,18 +40,40 @@ def find_modes(family: Family, readings: Summary, plugin: bool) -> Guesses:
     modes, _ = locate(likelihood(coarse), family.priors, guesses, plugin, scan=True)
     # A family's further guesses may rest on single rows, which a sample lacks.
     if whole:
-        if len(starts := [*modes, *guesses[1:]]) <= 1:
-            return starts or guesses
+        if len(modes) + len(guesses[1:]) <= 1:
+            return modes or guesses
+        starts = [*guesses[:1], *modes, *guesses[1:]]
         modes, heights = locate(likelihood(fine), family.priors, starts, plugin, scan=False)
         return _highest(modes, heights, _DEPTH) or guesses
-    modes, heights = locate(likelihood(fine), family.priors, modes or guesses, plugin, scan=False)
-    size = readings.size.item()
-    modes = _highest(modes, heights, _DEPTH + _SAMPLING_ERROR * size)
-    heights, depth = heights[: len(modes)], _DEPTH + _FITTING_ERROR * size
-    if modes and np.ptp(heights) > depth:
+    # The first start anchors the coordinates, which a sample's false mode must not do.
+    starts = modes if len(modes) == 1 else [*guesses[:1], *modes]
+    modes, heights = locate(likelihood(fine), family.priors, starts, plugin, scan=False)
+    if len(modes) > 1:
+        size = readings.size.item()
         members = {name: np.array([mode[name] for mode in modes]) for name in family.priors}
-        heights = heights + (likelihood(readings)(members) - likelihood(fine)(members))[0]
-    return [*_highest(modes, heights, depth), *guesses[1:]] or guesses
+        luck, depth = _luck(family, fine, members), _DEPTH + _FITTING_ERROR * size
+        kept = np.flatnonzero(heights >= (heights - luck).max() - _DEPTH - _SAMPLING_ERROR * size)
+        modes, heights = [modes[k] for k in kept], heights[kept]
+        if len(kept) > 1 and max(np.ptp(heights), luck[kept].max()) > depth:
+            members = {name: column[kept] for name, column in members.items()}
+            heights = heights + (likelihood(readings)(members) - likelihood(fine)(members))[0]
+        modes = _highest(modes, heights, depth)
+    return [*modes, *guesses[1:]] or guesses
+
+
+def _luck(family: Family, sample: Summary, members: Mapping[str, Array]) -> Array:
+    """The most that each member may gain on the others because one row stands for many.
+
+    Such a row looks like many ties, on which a null can sit while the noise sinks to 0.
+    """
+    count = len(next(iter(members.values())))
+    some = Members(family, {name: row[None] for name, row in members.items()}, np.ones((1, count)))
+    terms = family.log_likelihood(*some.arguments(sample.rows))
+    terms = np.broadcast_to(terms, (1, count, sample.counts.size))[0]
+    gains = (terms - terms.min(axis=0)) * (sample.counts - 1).clip(0)
+    # A real gain is shared by several rows.
+    ordered = np.sort(np.nan_to_num(gains, posinf=0), axis=1)
+    return np.asarray(ordered[:, -1] - ordered[:, max(-_SHARED, -len(ordered.T))])
 
 
 def _highest(modes: Guesses, heights: Array, depth: float) -> Guesses:

@@ -56,7 +56,7 @@ def integrate_each(
     """
     target, modes = search_each(sequences, priors, guesses)
     tops = modes.highest()
-    modes = modes.take((tops.resolved() & (tops.heights > -np.inf))[modes.cells])
+    modes = modes.take((tops.resolved().all(axis=1) & (tops.heights > -np.inf))[modes.cells])
     if not modes.cells.size:
         return {}
     found = _posteriors(target, modes, np.arange(target.cells), tol, lattices=False)

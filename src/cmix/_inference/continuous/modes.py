@@ -37,8 +37,8 @@ class Modes(NamedTuple):
         return {name: column[None] for name, column in members.items()}
 
     def resolved(self) -> Array:
-        """Whether each is near enough to the transform's anchor for floats to resolve it."""
-        return (abs(self.frames).max(axis=1) >= _RESOLUTION * abs(self.points.T)).all(axis=1)
+        """By mode and axis, whether it is so near the transform's anchor that floats resolve it."""
+        return abs(self.frames).max(axis=1) >= _RESOLUTION * abs(self.points.T)
 
     def log_masses(self) -> Array:
         """Laplace's approximations, up to one constant."""

@@ -57,7 +57,7 @@ def maximise_each(
         cell: _settled(
             Target(likelihoods[cell], [target.transforms[cell]], {}), _of_cell(modes, cell)
         )
-        for cell in np.flatnonzero(tops.resolved() & (tops.heights > -math.inf)).tolist()
+        for cell in np.flatnonzero(tops.resolved().all(axis=1) & (tops.heights > -np.inf)).tolist()
     }
 
 

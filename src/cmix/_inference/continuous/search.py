@@ -93,10 +93,13 @@ def _anchored(
         target = Target(likelihood, transforms, windows)
         modes = _find(target, [guesses] * target.cells, plugin, scan, rough)
         best = modes.heights.argmax()
-        if modes.resolved()[best] or modes.heights[best] == -np.inf:
+        if (resolved := modes.resolved()[best]).all() or modes.heights[best] == -np.inf:
             break
-        found = modes.members(target)
-        guesses = [{name: found[name][0, best] for name in priors}, *guesses]
+        found = {name: row[0, best] for name, row in modes.members(target).items()}
+        # An axis reaches only so far from its anchor, so needless moves could lose other modes.
+        axes = zip(priors, transforms[0].axes, resolved, strict=True)
+        anchor = {name: axis.anchor if stays else found[name] for name, axis, stays in axes}
+        guesses = [anchor, found, *guesses]
     return target, modes
 
 
