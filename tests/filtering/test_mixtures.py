@@ -218,9 +218,10 @@ def test_states_called_sure_are_right_at_50_readings():
     assert sure.mean() > 0.1 and np.mean((ones > 0.5)[sure] != x[sure]) < 0.01
 
 
+@pytest.mark.parametrize("power", [1, 1.2])
 @pytest.mark.parametrize("family", [RIVER, TREND])
-def test_default_priors_follow_the_units(family):
-    y, time = family.given(step=0.2, noise=1).sample(30, 0)[1], np.arange(30.0) ** 1.2
+def test_default_priors_follow_the_units(family, power):
+    y, time = family.given(step=0.2, noise=1).sample(30, 0)[1], np.arange(30.0) ** power
     law, other = cmix.infer(y, family, time=time), cmix.infer(7 + y / 1e5, family, time=time * 1e9)
     assert abs(((other.mean() - 7) * 1e5 - law.mean()) / law.std()).max() < 2e-4
 

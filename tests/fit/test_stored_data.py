@@ -57,7 +57,8 @@ def test_an_old_fit_gives_its_answers_and_is_stored_again_as_a_record(name):
         assert names_in(pickle.dumps((fit, law))) == {"cmix._stored.restore"}
     fit, law = again((fit, law))
     assert_array_equal(law.fit.weights, fit.weights)
-    assert_array_equal(law.fit.posterior(**data).mean(), fit.posterior(**data).mean())
+    means = [questions.plain(each.posterior(**data).mean())[0] for each in (law.fit, fit)]
+    assert_array_equal(*means)
     assert repr(fit.family).split(" at 0x")[0] == FITS[name]["family"].split(" at 0x")[0]
     stored = FITS[name]["answers"]
     # Each version is within 1e-4 posterior standard deviations of the truth.

@@ -45,7 +45,7 @@ class Normals(_Lazy):
         return _average(self._weights, self._means)
 
     @once
-    def _law(self) -> Law:  # type: ignore[override]
+    def _law(self) -> Law:
         piece = pieces.Normal(self._means[None], self._sds * np.sqrt(self._factors.clip(0))[None])
         return Blend([piece], self._weights[None], self._means.shape[1])
 
@@ -74,7 +74,7 @@ class OnLevels(_Lazy):
         return unit * np.sqrt(_average(self._weights, lower + upper))
 
     @once
-    def _law(self) -> Law:  # type: ignore[override]
+    def _law(self) -> Law:
         if self.cells is None:
             levels, chances = self._levels[None, :, None], self._chances[None]
             points = (pieces.Point(levels[..., s], chances[..., s]) for s in range(2))

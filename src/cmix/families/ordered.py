@@ -217,6 +217,8 @@ def _walk_anchor(summary: Summary, order: int, noise: object) -> Anchor:
         sums = np.add.reduceat(np.append(gaps, 0), edges) if edges.size else edges
         spans = sums.reshape(-1, order + 1).T[:order]
         starts = int(np.count_nonzero(gaps == math.inf))
+    else:
+        spans *= summary.rows[GAP].item()
     usable = (spans < math.inf).all(axis=0) & (spans.sum(axis=0) > 0)
     places, spans = places[:, usable], spans[:, usable]
     factors = np.array([[1.0], [-1.0]])
