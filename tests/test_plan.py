@@ -91,12 +91,23 @@ def test_the_plug_in(case, size, side):
 
 @pytest.mark.parametrize("side", [0, 1])
 def test_slices_in_batches(side):
-    y, family, columns = draw("sparse", 3 * (int(LIMITS.batched) + side))
-    y, se = y.reshape(3, -1), columns["se"].reshape(3, -1)
-    fit, plain = both(lambda: cmix.fit(y, family, axis=1, se=se))
+    y, family, columns = draw("shifted", 3 * (int(LIMITS.batched) + side))
+    y, shift = y.reshape(3, -1), columns["shift"].reshape(3, -1)
+    fit, plain = both(lambda: cmix.fit(y, family, axis=1, shift=shift))
     assert ("batches" in fit.plan) == (side == 0) and "batches" not in plain.plan
-    exact = plain.posterior(y, se=se)
-    assert (abs(fit.denoise(y, se=se) - exact.mean()) <= TOL * exact.std()).all()
+    exact = plain.posterior(y, shift=shift)
+    assert (abs(fit.denoise(y, shift=shift) - exact.mean()) <= TOL * exact.std()).all()
+
+
+@pytest.mark.parametrize("side", [0, 1])
+@pytest.mark.parametrize(("case", "share"), [("one se", 1), ("sparse", 1 / 8), ("shares", 1 / 8)])
+def test_compiled_slices(case, share, side):
+    y, family, columns = draw(case, 2 * (int(share * LIMITS.compiled) + side))
+    y, columns = y.reshape(2, -1), {name: c.reshape(2, -1) for name, c in columns.items()}
+    fit, plain = both(lambda: cmix.fit(y, family, axis=1, **columns))
+    assert ("compiled" in fit.plan) == (side == 0) and "compiled" not in plain.plan
+    exact = plain.posterior(y, **columns)
+    assert (abs(fit.denoise(y, **columns) - exact.mean()) <= TOL * exact.std()).all()
 
 
 @pytest.mark.parametrize(

@@ -82,6 +82,13 @@ class Conjugate:
             return False
         return not (self.known[1] < 1e-50 or self.known[1] > 1e50) and self._takes_mean()
 
+    @property
+    def has_defaults(self) -> bool:
+        """Whether `priors` are what the family would choose. A stored fit has its own."""
+        from cmix.families.compound import Compound
+
+        return type(self.family).default_priors is Compound.default_priors
+
     def _takes_mean(self) -> bool:
         if "mean" in self.own:
             return self.tables[0] is not None
@@ -278,8 +285,6 @@ def conjugate_of(family: Family) -> Conjugate | None:
     from cmix.families.compound import Compound
 
     if not (isinstance(family, Compound) and is_built_in(family)):
-        return None
-    if type(family).default_priors is not Compound.default_priors:
         return None
     pair = family._pair
     kind = {

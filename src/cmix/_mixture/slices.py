@@ -40,7 +40,8 @@ class Slices(Mixture):
             that member's likelihood.
     """
 
-    method, which = "mixture", None
+    method = "mixture"
+    which: Array | None = None
     _engine, _question = "compiled quadrature", Question.EVIDENCE
 
     def __init__(
@@ -91,9 +92,11 @@ class Slices(Mixture):
         return one
 
     @once
-    def family(self) -> Family:  # type: ignore[override]
+    def _family(self) -> Family:
         """With its priors if there is one slice. Several share only the formulas."""
         return self._family_of(0) if self.summary.batch == 1 else self.model.family
+
+    family: Family = property(lambda self: self._family)  # type: ignore[assignment]
 
     def _family_of(self, sequence: int) -> Family:
         family, laws = self.model.family, self.model.laws(*self.priors[sequence].tolist())
@@ -212,7 +215,7 @@ class Slices(Mixture):
         )
 
     @property
-    def likelihood(self) -> SummaryLikelihood:  # type: ignore[override]
+    def likelihood(self) -> SummaryLikelihood:
         return self._only.likelihood
 
     def refine(self, query: Query) -> Members:
@@ -354,7 +357,7 @@ def anchored_on(anchor: Summary, family: Family, summary: Summary, tol: float) -
 
 def _model(family: Family, summary: Summary, method: str, tol: float | None) -> Conjugate | None:
     model = conjugate_of(family) if (tol or QUADRATURE_TOL) >= _LEAST_TOL else None
-    if model is None or (method == "plugin" and not model.maximises):
+    if model is None or not model.has_defaults or (method == "plugin" and not model.maximises):
         return None
     most = model.most_fitted(thresholds().compiled, summary.batch)
     return model if 0 < summary.counts.shape[1] <= most else None

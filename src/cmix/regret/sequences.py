@@ -93,7 +93,8 @@ def _along_series(problem: Problem, y: Array, estimates: Array) -> Array:
     loss, columns = problem.loss, problem.columns(problem.truth, y.shape[1])
     law = infer(y, problem.truth, axis=1, **columns)
     least = law._each(lambda law: loss.risk(law, loss.decide(law)), "size")
-    excess = law._at(loss.risk, estimates.reshape(y.shape)) - least
+    excess = law._at(lambda law, x: loss.risk(law, np.asarray(x)), estimates.reshape(y.shape))
+    excess -= least
     return np.array([np.where(abs(excess) > TIE * abs(least), excess, 0), least]).mean(axis=2)
 
 
