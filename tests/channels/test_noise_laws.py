@@ -422,3 +422,12 @@ def test_the_default_call_is_stored_and_agrees_with_the_plain_plan(case):
     with planning(PLAIN):
         law = cmix.infer(y, **data)
         assert np.all(abs(fit.denoise(y, **data) - law.mean()) <= 2e-3 * law.std())
+
+
+def test_a_null_is_counted_once_in_the_default_call():
+    y, errors = summarised(replicated(30, 3, 6)[1])
+    law = cmix.infer(y, sources.Flexible(null=0), **errors)
+    assert_allclose(law.cdf(1.0) + law.sf(1.0), 1, atol=1e-6)
+    assert_allclose(law.cdf(0.0) - law.cdf(-1e-9), law.null_probability(), atol=1e-6)
+    high = law.ppf(0.99)
+    assert_allclose(law.sf(high)[high > 0], 0.01, rtol=1e-3)

@@ -70,6 +70,8 @@ cdef inline Py_ssize_t spread_terms(
             weights[m * size + k] = terms.likelihood[m * size + k] * shares[k]
             means[m * size + k] = (variances[k] * kept) * y + (noise * kept) * centres[k]
             spreads[m * size + k] = (variances[k] * kept) * noise
+        if m and variances[0] == 0:  # the null must be one term, and the first
+            weights[0], weights[m * size] = weights[0] + weights[m * size], 0
     if least == 0:
         return terms.nodes * size
     for k in range(terms.nodes * size):
