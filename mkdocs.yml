@@ -11,16 +11,30 @@ exclude_docs: |
 nav:
   - index.md
   - install.md
-  - Using cmix:
-      - guide.md
-      - families.md
-      - containers.md
-      - diagnostics.md
-      - plots.md
-      - stored-data.md
+  - guide.md
+  - Jobs:
+      - jobs/meta-analysis.md
+      - jobs/ab-tests.md
+      - jobs/rates.md
+      - jobs/genes.md
+      - time-series.md
+      - many-fits.md
+      - scikit-learn.md
       - from-ebnm.md
       - gallery.md
-  - Experiments:
+  - Models:
+      - default-call.md
+      - families.md
+      - noise.md
+      - regression.md
+  - Results:
+      - fits.md
+      - decisions.md
+      - plots.md
+      - diagnostics.md
+      - containers.md
+      - stored-data.md
+  - The papers:
       - regret.md
       - codes.md
   - Extending:
