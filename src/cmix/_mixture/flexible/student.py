@@ -1,0 +1,41 @@
+"""Normal components where each `se` is an estimate, so that the noise has Student's law."""
+
+from types import SimpleNamespace
+
+import numpy as np
+
+from cmix import channels
+from cmix._core import normal_components, student_panels
+from cmix._data.summaries import pick
+from cmix._plan import thresholds
+from cmix._typing import Array, Named
+
+INTERPOLATED = 2**16  # rows, from which that costs less than panels
+_FINEST = 1e-3  # the `tol` that panels can hold
+
+
+def evaluate(
+    statistic: int,
+    channel: channels.Normal,
+    components: tuple[Array, Array, Array],
+    rows: Named,
+    fitted: Array,
+    x: Array,
+    tol: float | None,
+) -> Array:
+    """As `normal_components.evaluate`. `components` are the centres, widths and totals."""
+    width, tails = channel.errors(SimpleNamespace(**channel.known), SimpleNamespace(**rows))
+
+    def by_rows(y: Array, width: Array, tails: Array) -> Array:
+        return normal_components.evaluate(statistic, *components, y, width, 1, tails, fitted, x)
+
+    y, tol, (centres, widths, totals) = rows["y"], tol or _FINEST, components
+    alike = len(centres) == fitted.size == x.size == 1 and np.isfinite(x.item())
+    if not (statistic and alike and y.size > thresholds().reduced and tol >= _FINEST):
+        return by_rows(y, width, tails)
+    found = student_panels.evaluate(
+        statistic, centres[0], widths[0], totals[0], y, width, tails, fitted.item(), x.item(), tol
+    )
+    if (rest := np.flatnonzero(np.isnan(found))).size:
+        found[:, rest] = by_rows(**pick({"y": y, "width": width, "tails": tails}, slice(1), rest))
+    return found
