@@ -277,7 +277,7 @@ cdef inline void leave_out(Job* job, Panels* panels, Block* b, Lanes* shares) no
 
     That gives each component the weight total / (z + L), as in `left_out_shares`.
     """
-    cdef Py_ssize_t p, i, t, k, entry, attempt, unsettled
+    cdef Py_ssize_t p, i, t, k, entry, _, unsettled
     cdef Lanes z, whole, slope, inverse
     cdef Lanes[ORDER] source
     cdef float* masses
@@ -300,7 +300,7 @@ cdef inline void leave_out(Job* job, Panels* panels, Block* b, Lanes* shares) no
                 own[t] = whole[t]
     for t in range(ROWS):
         z[t] = b.total[t]
-    for attempt in range(4):
+    for _ in range(4):
         unsettled = 0
         for t in range(ROWS):
             whole[t] = slope[t] = 0

@@ -63,7 +63,7 @@ def learn_noise(
     for name, own in stage.names.items():
         prior = family._parts[own][own]
         at = nodes.get(own, np.full(weights.size, family.known.get(own), float))
-        values[name] = Learnt(prior, at, weights, stage.least, averaged)
+        values[name] = Learnt(prior, at, weights, stage.least, averaged, stage.trend)
     return laws._with(values)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from cmix._priors import UNKNOWN, Choice, Prior
 from cmix._priors.parametrised import Parametrised, Value
 from cmix._typing import Array, Real
+from cmix.channels._variances import FLAT
 
 NODE = "noise law"  # the coordinate; no parameter can have this name
 
@@ -27,6 +28,7 @@ class Learnt(Prior):
         least: The least positive estimate of an error, below which any of 0 must lie.
         averaged: Whether each position averages over the nodes by itself, so that the channel has
             nothing unknown.
+        trend: How the variances' scale follows `df`; see `_variances.relative_scale`.
     """
 
     prior: Prior | float
@@ -34,6 +36,7 @@ class Learnt(Prior):
     weights: Array
     least: float
     averaged: bool
+    trend: tuple[float, float]
 
     def __init__(
         self,
@@ -42,11 +45,14 @@ class Learnt(Prior):
         weights: Array,
         least: float = 0.0,
         averaged: bool = False,
+        trend: tuple[float, float] = FLAT,
     ) -> None:
-        self._set(prior=prior, values=values, weights=weights, least=least, averaged=averaged)
+        self._set(prior=prior, values=values, weights=weights)
+        self._set(least=least, averaged=averaged, trend=tuple(trend))
 
     def _identity(self) -> tuple[object, ...]:
-        return self.prior, tuple(self.values), tuple(self.weights), self.least, self.averaged
+        nodes = tuple(self.values), tuple(self.weights)
+        return self.prior, *nodes, self.least, self.averaged, self.trend
 
     def __repr__(self) -> str:
         return repr(self.prior)

@@ -14,6 +14,7 @@ from cmix.special import log_rising
 
 DEGREES = Domain(POSITIVE.low, math.inf, "a number > 0, or inf")
 NORMAL_TAILS = 1e7  # degrees of freedom from which a t law is taken to be normal
+FLAT = (0.0, 1.0)  # the trend of variances that do not follow df
 _SHARED = 3  # tuned, so that intervals hold on five positions of two replicates
 
 
@@ -22,6 +23,15 @@ def untied(se: Array, df: Real, least: float) -> Array:
     if not least or np.all(se):
         return se
     return np.where((se == 0) & (df < math.inf), least / np.sqrt(1 + 2 / df), se)
+
+
+def relative_scale(df: Array, trend: tuple[float, float]) -> Real:
+    """A factor on the variances' scale: (count / (df + 1))^power, for the trend (power, count).
+
+    The power is 1 for means of df + 1 replicates that are all equally noisy.
+    """
+    power, count = trend
+    return np.where(df < math.inf, (count / (df + 1)) ** power, 1.0) if power else 1.0
 
 
 def moderated(se: Array, df: Real, prior_df: Real, scale: Real) -> tuple[Array, Array]:

@@ -77,14 +77,20 @@ class Normal(Additive):
     def errors(self, theta: Theta, rows: Rows) -> tuple[Array, Array]:
         """Given its `se` and `df`, a reading is X + width · t. These are width and t's tails."""
         se = _variances.untied(rows.se, rows.df, self.least_error)
+        factor = self._relative_scale(rows.df)
         if not self.has_one_law:
             nodes, weights = self._nodes(np.broadcast(se, rows.df).ndim)
-            each = _variances.moderated(se, rows.df, *nodes.values())
+            prior_df, scale = nodes.values()
+            each = _variances.moderated(se, rows.df, prior_df, scale * factor)
             width, tails = _variances.merged(*each, weights)
         else:
-            law = theta.variance_df, theta.variance_scale
+            law = theta.variance_df, theta.variance_scale * factor
             width, tails = _variances.moderated(se, rows.df, *law)
         return width if np.all(theta.noise == 1) else theta.noise * width, tails
+
+    def _relative_scale(self, df: Array) -> Real:
+        trend = self.learnt["variance_df"].trend if self.learnt else _variances.FLAT
+        return _variances.relative_scale(df, trend)
 
     @property
     def least_error(self) -> float:
@@ -110,6 +116,7 @@ class Normal(Additive):
         """Under one known law: the rows whose `typical_se` is this."""
         prior_df, scale = self.known["variance_df"], self.known["variance_scale"]
         if df < math.inf:
+            scale = scale * self._relative_scale(np.array(df))
             share = 1 / (1 + min(prior_df, 1e100) / df)
             width = np.sqrt(scale) * np.sqrt(np.maximum(1 + (width**2 / scale - 1) / share, 1e-30))
         return {"y": y, "se": width, "df": np.full(y.shape, df)}

@@ -21,6 +21,9 @@ from cmix.families.gamma_poisson import GammaPoisson
 from cmix.pieces import Piece
 
 _ALIKE = 4.0  # the median of the default prior on `off_shape`
+_POWERS = np.array([[0, 1, 0.5], [0, 0, 1], [0.45, 0.45, 0.1]])  # means, variances and masses
+_SPREAD = 0.5  # a usual variance of the true variances' logarithms
+_BLOCK = 2**15
 
 
 class FirstStage(NamedTuple):
@@ -30,6 +33,7 @@ class FirstStage(NamedTuple):
         names: For each of the noise law's parameters, its name in `family`.
         least: The least positive estimate of an error, if some are 0.
         counted_again: Whether the second stage's likelihood holds these readings too.
+        trend: How the variances follow `df`. It has been taken out of the readings.
     """
 
     family: Family
@@ -37,6 +41,7 @@ class FirstStage(NamedTuple):
     names: Mapping[str, str]
     least: float = 0.0
     counted_again: bool = False
+    trend: tuple[float, float] = _variances.FLAT
 
 
 def first_stage(laws: WithNoiseLaw, summary: Summary) -> FirstStage:
@@ -59,7 +64,12 @@ def first_stage(laws: WithNoiseLaw, summary: Summary) -> FirstStage:
                 "if the readings are exact"
             )
         family = Estimates(**{name: values[name] for name in laws.noise_law})
-        return FirstStage(family, readings, {name: name for name in laws.noise_law}, least)
+        trend = _trend(readings) if values["variance_scale"] is UNKNOWN else _variances.FLAT
+        if trend != _variances.FLAT:
+            factor = _variances.relative_scale(readings.rows["df"], trend)
+            level = readings.rows["y"] / np.sqrt(factor)
+            readings = Summary(readings.rows | {"y": level}, readings.counts)
+        return FirstStage(family, readings, {n: n for n in laws.noise_law}, least, trend=trend)
     noise, df = laws.known.get("noise"), values["variance_df"]
     readings, least = _estimates(rows["scatter"] / np.sqrt(rows["spare"]), rows["spare"], summary)
     if least == math.inf or not readings.counts.size:  # nothing shows that the variances differ
@@ -88,6 +98,38 @@ def _estimates(se: Array, df: Array, summary: Summary) -> tuple[Summary, float]:
     se, df = found.rows["y"], found.rows["df"]
     least = float(se.min(initial=math.inf, where=se > 0))
     return Summary({"y": _variances.untied(se, df, least), "df": df}, found.counts), least
+
+
+def _trend(estimates: Summary) -> tuple[float, float]:
+    """The power of df + 1 by which the variances fall, and a typical df + 1.
+
+    Means of more replicates are more precise, and were they pooled with the rest as alike, the few
+    noisy ones would be taken for discoveries. The power is the posterior mean of a regression's
+    slope. Most of its prior is on 0 and on 1.
+    """
+    if not estimates.counts.size or (span := estimates.extent("df")).low == span.high:
+        return _variances.FLAT
+    se, df, counts = estimates.column("y"), estimates.column("df"), estimates.counts[0]
+    sums = np.zeros((3, 3))
+    for start in range(0, se.size, _BLOCK):
+        some = slice(start, start + _BLOCK)
+        half = np.maximum(df[some], 1) / 2
+        logs = 2 * (np.log(se[some]) - math.log(se[0])) - _variances.mean_log(half)
+        terms = np.array([np.ones(half.size), np.log((span.low + 1) / (df[some] + 1)), logs])
+        weights = counts[some] / (_variances.variance_of_log(half) + _SPREAD)
+        sums += np.einsum("it,jt->ij", terms * weights, terms)
+    (_, centre, _), total = sums[0] / sums[0, 0], estimates.size.item()
+    (information, product), (_, squares) = (sums - np.outer(sums[0], sums[0]) / sums[0, 0])[1:, 1:]
+    if information < 1e-9:
+        return _variances.FLAT
+    slope = product / information
+    error = (squares - slope * product + 4) / (total + 2) / information  # a variance
+    means, variances, masses = _POWERS
+    spreads = variances + error
+    logs = np.log(masses) - (np.log(spreads) + (slope - means) ** 2 / spreads) / 2
+    powers = means + (slope - means) * variances / spreads
+    power = np.average(powers, weights=np.exp(logs - logs.max()))
+    return float(power), (span.low + 1) * math.exp(-centre)
 
 
 class Estimates(Family):
