@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import cmix
-from cmix import _studies
+from cmix import _studies, regret
 from cmix._optional import require
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "checkpoint_v1.json"
@@ -150,7 +150,7 @@ def test_an_interrupted_study_resumes(tmp_path, rng):
 
 KILLED = """
 import itertools, os, signal, sys
-from cmix import _studies
+from cmix import _studies, regret
 _studies.runner.SAVE_EVERY, calls = 0, itertools.count()
 def block(rng, runs):
     if next(calls) == 2:
@@ -213,7 +213,7 @@ def test_merge_pools_the_runs():
     assert_allclose(merged.mean, values.mean(axis=1))
     assert_allclose(merged.stderr, values.std(axis=1, ddof=1) / 377**0.5)
     assert_array_equal(merged.runs, [377, 377])
-    assert_same(_studies.merge(merged), merged)
+    assert_same(regret.merge(merged), merged)
     for other, message in [
         (parts[1], "repeats"),
         (run(lengths=[1, 2]), "other lengths"),

@@ -51,11 +51,7 @@ class Progress(NamedTuple):
 
 
 def read_checkpoint(checkpoint: str | os.PathLike[str]) -> Curve:
-    """The curve of the runs in a checkpoint, finished or not. Nothing is run or changed.
-
-    Raises:
-        ValueError: If the file is damaged, or holds no runs yet.
-    """
+    """The curve of the runs in a checkpoint, finished or not."""
     progress = load(path := checked_path(checkpoint))
     if not progress.moments.runs:
         raise ValueError(f"checkpoint {str(path)!r} holds no runs yet")

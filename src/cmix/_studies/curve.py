@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cmix._display import Columns, as_html, text_table
+from cmix._display import as_html, text_table
 from cmix._optional import require
 from cmix._stored import Fields, Stored
 from cmix._studies.estimators import Reference, agree, rests_on_old_defaults
@@ -38,11 +38,7 @@ def check_lengths(lengths: "ArrayLike") -> Array:
 
 def table(lengths: Array, columns: Mapping[str, list[str]]) -> str:
     """Columns of text, aligned on the right, with a line for each length."""
-    return text_table(_by_length(lengths, columns))
-
-
-def _by_length(lengths: Array, columns: Columns) -> Columns:
-    return {"length": [f"{length:,}" for length in lengths], **columns}
+    return text_table({"length": [f"{length:,}" for length in lengths], **columns})
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -124,6 +120,23 @@ class Curve(Stored):
             reference,
         )
 
+    def _part(self, rows: slice, sign: int, labels: Mapping[str, str]) -> "Curve":
+        """Some of the rows, perhaps negated, with more entries in the description."""
+
+        def reference() -> Reference | None:
+            whole = _reference_of(self)
+            return whole and whole._replace(moments=whole.moments.part(rows, sign))
+
+        return Curve(
+            self.lengths[rows],
+            sign * self.mean[rows] + 0.0,
+            *(array[rows] for array in (self.stderr, self.envelope, self.runs)),
+            {**self.description, **labels},
+            self.seeds,
+            self._moments and self._moments.part(rows, sign),
+            reference,
+        )
+
     @property
     def total(self) -> Array:
         """The value for a whole sequence: `mean · lengths`."""
@@ -149,14 +162,14 @@ class Curve(Stored):
         return frame
 
     def __repr__(self) -> str:
-        return table(self.lengths, self._columns())
+        return text_table(self._columns())
 
     def _repr_html_(self) -> str:
         quantity = self.description.get("quantity", "")
-        return as_html(quantity.capitalize(), _by_length(self.lengths, self._columns()))
+        return as_html(quantity.capitalize(), self._columns())
 
     def _columns(self) -> dict[str, list[str]]:
-        columns = {}
+        columns = {"length": [f"{length:,}" for length in self.lengths]}
         for name, digits in [("mean", 6), ("stderr", 2), ("total", 6), ("envelope", 6)]:
             if name != "envelope" or not np.isnan(self.envelope).all():
                 columns[name] = [f"{value:.{digits}g}" for value in getattr(self, name)]
@@ -194,13 +207,8 @@ class Curve(Stored):
 
 
 def merge(curves: Iterable[Curve]) -> Curve:
-    """Pool the runs of one study that was simulated with several seeds.
-
-    Raises:
-        ValueError: If the curves differ in what they study, in their estimators or in their
-            lengths, share a seed, or are exact.
-    """
-    curves = list[Curve]([curves] if isinstance(curves, Curve) else curves)
+    """Pools the runs of one study that was simulated with several seeds."""
+    curves = list(curves)
     if not curves:
         raise ValueError("curves is empty; give at least one simulated curve")
     first, seeds, moments = curves[0], list[str](), []

@@ -28,6 +28,10 @@ class Moments(NamedTuple):
             scatter = np.square(values - mean[:, None]).sum(axis=1)
         return cls(values.shape[1], mean, scatter, abs(values).mean(axis=1), envelope.mean(axis=1))
 
+    def part(self, rows: slice, sign: int) -> "Moments":
+        """Those of some of the lengths, for the values times `sign`."""
+        return Moments(self.runs, sign * self.mean[rows], *(array[rows] for array in self[2:]))
+
     def pool(self, other: "Moments") -> "Moments":
         """The moments of both sets of runs together."""
         if not self.runs:

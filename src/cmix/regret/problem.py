@@ -1,9 +1,11 @@
 """One checked question: this family, this truth, this loss, these lengths."""
 
+import inspect
+import json
 import math
-from collections.abc import Callable, Mapping
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -11,8 +13,6 @@ from cmix._data.checks import checked_columns, complete_columns
 from cmix._data.containers import as_numbers
 from cmix._decision.losses import NAMED, Loss, Matrix, as_loss
 from cmix._fit.engines import has_memory, refuse_memory
-from cmix._fit.steps import check_call
-from cmix._plan import Method
 from cmix._priors import Prior
 from cmix._priors.parametrised import show
 from cmix._studies import check_lengths
@@ -26,8 +26,10 @@ from cmix.regret.statistics import Cells, Histograms, Statistic, Sums, pair_cell
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-Estimator: TypeAlias = "Method | Callable[[Array], ArrayLike]"
+Estimator: TypeAlias = Literal["mixture", "plugin", "map"] | Callable[..., object]
+Estimators: TypeAlias = list[Estimator] | tuple[Estimator, ...] | Mapping[str, Estimator]
 
+_OF_LAWS = ("self_information", "log_loss")  # the losses that score laws, and not estimates
 _TIMING = ("time", "sequence")  # one number says nothing of either
 
 
@@ -35,7 +37,8 @@ class Problem:
     """The arguments that the functions of `cmix.regret` share.
 
     Attributes:
-        loss: None stands for self-information.
+        loss: None stands for self-information or, with `log_loss`, for each position's own.
+        named_data: The per-position data that a callable method takes.
         per_position: Arrays with no axes, or with a first axis along the positions.
     """
 
@@ -52,25 +55,36 @@ class Problem:
             given = [name for name, data in per_position.items() if data is not None]
             family, truth = family.for_data(given), truth.for_data(given)
         _check_families(family, truth)
-        check_call(family, "mixture" if callable(method) else method)
+        _check_method(method, family)
         self.family, self.truth = family, truth
         self.method: Any = method  # its users know whether it is a name or a callable
         self.lengths = check_lengths(lengths)
-        whole_law = isinstance(loss, str) and loss == "self_information"
-        if isinstance(loss, str) and not whole_law and loss not in NAMED:
-            names = ", ".join(f'"{name}"' for name in (*NAMED, "self_information"))
+        of_law = isinstance(loss, str) and loss in _OF_LAWS
+        if isinstance(loss, str) and not of_law and loss not in NAMED:
+            names = ", ".join(f'"{name}"' for name in (*NAMED, *_OF_LAWS))
             raise ValueError(f"loss={loss!r} is unknown; the losses with names are {names}")
-        self.loss: Loss | None = None if whole_law else as_loss(loss, family)
-        if whole_law and callable(method):
-            raise ValueError(
-                'loss="self_information" scores a whole law, and a callable method gives only '
-                'estimates; use method="mixture" or "plugin", or another loss'
-            )
-        for each in (family, truth) if whole_law else ():
-            refuse_memory(each, 'loss="self_information"', "give another loss")
+        self.loss: Loss | None = None if of_law else as_loss(loss, family)
+        self.log_loss = of_law and loss == "log_loss"
+        if of_law and not self.log_loss:
+            if callable(method):
+                raise ValueError(
+                    'loss="self_information" scores a whole law, and a callable method speaks only '
+                    'of each position; use a method with a name, or loss="log_loss"'
+                )
+            for each in family, truth:
+                refuse_memory(each, 'loss="self_information"', "give another loss")
         if isinstance(self.loss, Matrix) and not callable(method):
             _check_alphabets(family, truth)
         self.per_position = _checked_per_position(family, truth, per_position, self.lengths.max())
+        self.named_data = _named_data(method, self.per_position) if callable(method) else []
+
+    @property
+    def joint(self) -> bool:
+        """Whether the score needs the evidence of all the pairs (x, y).
+
+        A plug-in's positions are independent, so its self-information is its log-loss.
+        """
+        return self.loss is None and not self.log_loss and self.method == "mixture"
 
     def columns(self, family: Family, length: int) -> dict[str, Any]:
         """The per-position data that `family` takes, for readings `[run, position]`."""
@@ -83,15 +97,14 @@ class Problem:
     @cached_property
     def description(self) -> dict[str, str]:
         loss, method = self.loss, self.method
-        name = getattr(method, "__name__", type(method).__name__)
         marks = [p.fingerprint() for p in self.family.priors.values() if isinstance(p, Prior)]
         return {
             "quantity": "regret",
             "family": identify(_label(self.family), self.family),
             **({"priors": identify("densities", marks)} if any(marks) else {}),
             "truth": identify(_label(self.truth), self.truth),
-            "loss": "self_information" if loss is None else identify(_label(loss), loss),
-            "method": method if isinstance(method, str) else identify(name, method),
+            "loss": _OF_LAWS[self.log_loss] if loss is None else identify(_label(loss), loss),
+            "method": method if isinstance(method, str) else identify(_name(method), method),
             **{name: identify(show(c), c) for name, c in sorted(self.per_position.items())},
         }
 
@@ -141,11 +154,83 @@ class Problem:
         """What can stand for the readings of a sequence; None if they must all be drawn."""
         if callable(self.method) or self.readings is None or self.family.engine != "members":
             return None
+        if self.log_loss and self.method == "mixture" and self.pairs is None:
+            return None
         if self.poisson:
             return Sums(self.truth, length, self.readings)
         if self.loss is None:
             return None if self.pairs is None else Histograms(self.readings, length, self.pairs)
         return Histograms(self.readings, length)
+
+
+def problems_of(
+    family: Family,
+    truth: Family,
+    lengths: "ArrayLike",
+    loss: object,
+    method: Estimator | Estimators,
+    per_position: Mapping[str, object],
+) -> tuple[Sequence[Problem], dict[str, str]]:
+    """A problem for each method, and the description of their study."""
+    if not isinstance(method, list | tuple | Mapping):
+        problem = Problem(family, truth, lengths, loss, method, per_position)
+        return [problem], problem.description
+    methods = list(method.values() if isinstance(method, Mapping) else method)
+    names = list(method if isinstance(method, Mapping) else map(_name, method))
+    if not names or len(set(names)) < len(names) or not all(isinstance(n, str) for n in names):
+        raise ValueError(
+            f"the methods are named {names}; give one or more, each with a name of its own, as in "
+            'method={"mixture": "mixture", "mine": my_function}'
+        )
+    problems = [Problem(family, truth, lengths, loss, each, per_position) for each in methods]
+    description = {key: text for key, text in problems[0].description.items() if key != "method"}
+    description["methods"] = json.dumps(names)
+    for name, problem in zip(names, problems, strict=True):
+        description[f"method {name}"] = problem.description["method"]
+    return problems, description
+
+
+def _name(method: object) -> str:
+    return method if isinstance(method, str) else getattr(method, "__name__", type(method).__name__)
+
+
+def _check_method(method: object, family: Family) -> None:
+    if callable(method):
+        return
+    if not isinstance(method, str) or method not in ("mixture", "plugin", "map"):
+        raise ValueError(
+            f'method={method!r} is unknown; use "mixture", "plugin", "map" or a function'
+        )
+    if method == "map" and (family.engine != "members" or family.noise_law):
+        raise ValueError(
+            'method="map" needs a family with a few parameters and independent positions; use '
+            '"mixture" or "plugin"'
+        )
+
+
+def _named_data(method: Callable[..., object], per_position: Mapping[str, Array]) -> list[str]:
+    """The data that its signature names after y; or all, if it has `**keywords` and no `*args`."""
+    try:
+        parameters = list(inspect.signature(method).parameters.values())
+    except ValueError:  # as for some compiled functions
+        return []
+    kinds = {parameter.kind for parameter in parameters}
+    bound = method.keywords if isinstance(method, partial) else {}
+    given = [
+        name
+        for name, column in per_position.items()
+        if name not in bound and (column.ndim or name not in _TIMING)
+    ]
+    named = [p for p in parameters[1:] if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+    for parameter in named:
+        if parameter.default is parameter.empty and parameter.name not in given:
+            raise TypeError(
+                f"method {_name(method)} needs {parameter.name}, but this study's per-position "
+                f"data are {given or 'none'}; give that argument a default, or pass it to simulate"
+            )
+    if inspect.Parameter.VAR_KEYWORD in kinds and inspect.Parameter.VAR_POSITIONAL not in kinds:
+        return given
+    return [parameter.name for parameter in named if parameter.name in given]
 
 
 def _label(value: object) -> str:

@@ -17,6 +17,7 @@ from cmix._studies import interruptible
 from cmix._typing import Array
 from cmix.families.base import Family
 from cmix.pieces import log_density
+from cmix.regret.modes import at_modes
 from cmix.regret.problem import Problem
 from cmix.regret.statistics import Cells, Histograms, Statistic, Sums, reading_cells
 
@@ -41,7 +42,10 @@ def of_readings(
 ) -> Iterator[tuple[slice, Mixture]]:
     """Step 2 of the denoiser under study."""
     try:
-        yield from weighed(problem.family, statistic, outcomes, problem.method, tol)
+        if problem.method == "map":
+            yield from at_modes(weighed(problem.family, statistic, outcomes, "mixture", tol))
+        else:
+            yield from weighed(problem.family, statistic, outcomes, problem.method, tol)
     except Impossible:
         raise ValueError(
             f"at the length {statistic.length}, truth gives readings that no member of family "
@@ -80,8 +84,8 @@ def _distinct(members: Members) -> tuple[Members, Array | slice]:
 
 
 def divergence(problem: Problem, statistic: Statistic, outcomes: Array) -> Array:
-    """D(P(X_t | y_t) ‖ Q(X_t | y)) at a random position: the plug-in's self-information regret."""
-    sums = isinstance(statistic, Sums) and problem.method == "plugin"
+    """D(P(X_t | y_t) ‖ Q(X_t | y)) at a random position: the regret in log-loss."""
+    sums = isinstance(statistic, Sums) and problem.method != "mixture"
     # Two binomial laws of y trials are y times as far apart as those of one.
     pairs = _ONE_COUNT if sums else problem.pairs
     assert pairs is not None

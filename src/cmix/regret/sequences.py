@@ -1,47 +1,45 @@
 """The regret on whole sequences, for what no statistic can stand for."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 import numpy as np
 
-from cmix._data.containers import as_numbers
-from cmix._data.layout import first_place
 from cmix._data.positions import Positions
 from cmix._data.summaries import CLEAN
 from cmix._decision.averaging import Members
 from cmix._decision.laws.base import TIE
-from cmix._decision.losses import Matrix
-from cmix._fit.calls import denoise, fit, infer
+from cmix._fit.calls import infer
 from cmix._fit.engines import has_memory
 from cmix._fit.joint import Paired
 from cmix._fit.misfit import unchecked
 from cmix._studies import interruptible
 from cmix._typing import Array
-from cmix.domains import letters
+from cmix.regret import methods
 from cmix.regret.oracle import Oracle
 from cmix.regret.problem import Problem
 from cmix.regret.statistics import log_probability
 
 MAX_LENGTH = 10**8  # of a sequence that is drawn whole
-_ROUNDING = 1e-12  # nats per component; a smaller self-information regret is noise
 _BATCH = 2**17  # positions at a time
 _ONE_BY_ONE = 32  # runs; no block of 0.1.0 had more under continuous priors
 _LISTED = 2**10  # the most readings at which the oracle is worked out beforehand
 
 
 @unchecked()
-def sample(problem: Problem, length: int, rng: np.random.Generator, runs: int) -> Array:
-    """Each run's regret and the oracle's loss, per component, as (2, runs)."""
-    step = 1 if callable(problem.method) else max(1, _BATCH // length)
-    score = _self_information if problem.loss is None else _excess_risk
+def sample(problems: Sequence[Problem], length: int, rng: np.random.Generator, runs: int) -> Array:
+    """Each run's regret and the oracle's loss, per component, as (2, methods, runs)."""
+    first, named = problems[0], not all(callable(problem.method) for problem in problems)
+    step = max(1, _BATCH // length) if named else 1
+    of_law = methods.log_loss if first.log_loss else _self_information
+    score = of_law if first.loss is None else _excess_risk
     results = []
     for start in interruptible(range(0, runs, step)):
-        x, y = _draw(problem, min(step, runs - start), length, rng)
-        if not callable(problem.method):
-            problem.check_readings(y)
-        results.append(score(problem, x, y))
-    return np.hstack(results)
+        x, y = _draw(first, min(step, runs - start), length, rng)
+        if named:
+            first.check_readings(y)
+        results.append(np.stack([score(problem, x, y) for problem in problems], axis=1))
+    return np.concatenate(results, axis=2)
 
 
 def _draw(problem: Problem, runs: int, length: int, rng: np.random.Generator) -> Iterable[Array]:
@@ -66,13 +64,7 @@ def pairs_of(problem: Problem, x: Array, y: Array) -> dict[str, Array]:
 
 def _excess_risk(problem: Problem, x: Array, y: Array) -> Array:
     assert problem.loss is not None
-    if callable(problem.method):
-        estimates = _own_estimates(problem.method, y[0].copy(), problem.loss)
-    else:
-        columns = problem.columns(problem.family, y.shape[1])
-        estimates = denoise(
-            y, problem.family, problem.loss, method=problem.method, axis=1, **columns
-        )
+    estimates = methods.estimates(problem, y)
     if has_memory(problem.truth):
         return _along_series(problem, y, estimates)
     if problem.readings is not None and problem.readings.reading.size <= _LISTED:
@@ -98,23 +90,6 @@ def _along_series(problem: Problem, y: Array, estimates: Array) -> Array:
     return np.array([np.where(abs(excess) > TIE * abs(least), excess, 0), least]).mean(axis=2)
 
 
-def _own_estimates(method: Callable[[Array], object], y: Array, loss: object) -> Array:
-    estimates = as_numbers("method(y)", method(y))
-    if estimates.shape != y.shape[:1]:
-        raise ValueError(
-            f"method(y) has shape {estimates.shape}; return one estimate for each of the "
-            f"{len(y)} positions"
-        )
-    bad, wanted = ~np.isfinite(estimates), "finite estimates"
-    if isinstance(loss, Matrix):
-        bad |= letters(len(loss.matrix)).excludes(1.0 * estimates)
-        wanted = f"the index of a row of loss, from 0 to {len(loss.matrix) - 1}"
-    if bad.any():
-        place, index = first_place("method(y)", bad)
-        raise ValueError(f"{place} is {estimates[index]}; return {wanted}")
-    return estimates
-
-
 def _self_information(problem: Problem, x: Array, y: Array) -> Array:
     columns = problem.columns(problem.family, y.shape[1])
     rows = pairs_of(problem, x, y)
@@ -124,7 +99,7 @@ def _self_information(problem: Problem, x: Array, y: Array) -> Array:
             f"truth drew a clean value that rounds to {rounded[0]:g}, where its density is lost, "
             "so self-information cannot be scored; give a truth less crowded there, or another loss"
         )
-    fitted = fit(y, problem.family, method=problem.method, axis=1, **columns)
+    fitted = methods.fitted(problem, y)
     losses = fitted.self_information(x, y, **columns) / x.shape[1]
     if not Paired(problem.family).columns[CLEAN].domain.whole:
         # A density where the truth has an atom gives that value the probability 0.
@@ -134,4 +109,4 @@ def _self_information(problem: Problem, x: Array, y: Array) -> Array:
             losses = np.where(missed.any(axis=1), np.inf, losses)
     least = terms.reshape(x.shape).mean(axis=1)
     regrets = losses - least
-    return np.array([np.where(abs(regrets) < _ROUNDING, 0, regrets), least])
+    return np.array([np.where(abs(regrets) < methods.ROUNDING, 0, regrets), least])

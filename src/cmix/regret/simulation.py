@@ -3,9 +3,9 @@
 import os
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, overload
 
 import numpy as np
 
@@ -16,7 +16,8 @@ from cmix._mixture.conjugate import conjugate_of
 from cmix._typing import Array, Real
 from cmix.families.base import Family
 from cmix.regret import scores, sequences
-from cmix.regret.problem import Estimator, Problem
+from cmix.regret.comparison import Comparison, stacked, stacked_lengths, unstacked
+from cmix.regret.problem import Estimator, Estimators, Problem, problems_of
 from cmix.regret.statistics import Statistic, Sums
 
 if TYPE_CHECKING:
@@ -35,19 +36,47 @@ _SHORT = 10**4  # positions; the integrals of such a sequence spend their time i
 Table = tuple[Array, Array]  # consecutive sums, and their scores
 
 
+@overload
+def simulate(
+    family: Family,
+    truth: Family,
+    lengths: "ArrayLike",
+    loss: object = ...,
+    method: Estimator = ...,
+    runs: int = ...,
+    rng: _studies.Seed = ...,
+    executor: _studies.Workers | None = ...,
+    checkpoint: str | os.PathLike[str] | None = ...,
+    progress: bool | None = ...,
+    **per_position: object,
+) -> _studies.Curve: ...
+@overload
+def simulate(
+    family: Family,
+    truth: Family,
+    lengths: "ArrayLike",
+    loss: object = ...,
+    method: Estimators = ...,
+    runs: int = ...,
+    rng: _studies.Seed = ...,
+    executor: _studies.Workers | None = ...,
+    checkpoint: str | os.PathLike[str] | None = ...,
+    progress: bool | None = ...,
+    **per_position: object,
+) -> Comparison: ...
 def simulate(
     family: Family,
     truth: Family,
     lengths: "ArrayLike",
     loss: object = None,
-    method: Estimator = "mixture",
+    method: Estimator | Estimators = "mixture",
     runs: int = 3000,
     rng: _studies.Seed = 0,
     executor: _studies.Workers | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
     **per_position: object,
-) -> _studies.Curve:
+) -> _studies.Curve | Comparison:
     """A denoiser's expected loss less the oracle's, per component, by Monte Carlo.
 
     Where the readings are counts or letters with one law, a run draws only their histogram or
@@ -57,9 +86,13 @@ def simulate(
         family: The laws that the denoiser considers.
         truth: The law of the data: a family with no unknowns. It may lie outside `family`.
         lengths: The lengths of the sequences.
-        loss: As in `cmix.denoise`, or `"self_information"`.
-        method: `"mixture"`, `"plugin"`, or a callable that maps one sequence of readings to its
-            estimates. Several threads may call it at once.
+        loss: As in `cmix.denoise`; or `"log_loss"`, −ln Q(x_t | y) at each position; or
+            `"self_information"`, −ln Q(x | y) of the whole sequence.
+        method: `"mixture"`, `"plugin"` (maximum likelihood), `"map"` (the plug-in at the posterior
+            mode), or a function from one sequence of readings to its estimates. The function also
+            gets the per-position data that its signature names, and several threads may call it
+            at once. Under `"log_loss"` it returns a `cmix.Posterior` or a scipy.stats distribution.
+            A list of methods, or a dict that names them, runs all on the same draws.
         runs: The number of sequences of each length.
         rng: A seed or a generator. One seed gives the same bits with any executor.
         executor: A `concurrent.futures.Executor` or a Dask `Client`; by default, threads.
@@ -68,42 +101,56 @@ def simulate(
         **per_position: Data such as `se`: one number, or an array whose first T entries serve
             the length T.
 
+    Returns:
+        A `Curve`; for a list or dict of methods, a `Comparison`.
+
     Warns:
         UserWarning: If too few runs had any regret for `stderr` to mean much.
     """
     with np.errstate(all="ignore"):
-        problem = Problem(family, truth, lengths, loss, method, per_position)
-        plan = [(length, _statistic(problem, length)) for length in problem.lengths.tolist()]
-        tables = [_table(problem, statistic, runs) for _, statistic in plan]
-    seconds = sum(_seconds_per_run(problem, *step) for step in plan)
+        problems, description = problems_of(family, truth, lengths, loss, method, per_position)
+        lengths = problems[0].lengths
+        plan = [(length, _statistic(problems, length)) for length in lengths.tolist()]
+        tables = [[_table(each, statistic, runs) for each in problems] for _, statistic in plan]
+    seconds = sum(_seconds_per_run(problem, *step) for problem in problems for step in plan)
+    own = any(callable(problem.method) for problem in problems)
     curve = _studies.run(
-        partial(_block, problem, plan, tables),
-        problem.description,
-        problem.lengths,
+        partial(_block, problems, plan, tables),
+        description,
+        stacked_lengths(lengths, len(problems)),
         runs,
         rng,
         block_runs=max(1, int(_BLOCK_SECONDS / seconds)),
-        threaded=not _holds_the_gil(problem, plan),
+        threaded=not any(_holds_the_gil(problem, plan) for problem in problems),
         executor=executor,
         checkpoint=checkpoint,
         progress=progress,
         # A user's method may call cmix's integrator too.
-        tol=_EXACT if family.countable and not callable(method) else QUADRATURE_TOL,
+        tol=_EXACT if family.countable and not own else QUADRATURE_TOL,
     )
+    result = unstacked(curve)
+    named = result.items() if isinstance(result, Comparison) else [("", result)]
+    for problem, (name, curve) in zip(problems, named, strict=True):
+        if callable(problem.method) or family != truth:
+            _warn_if_thin(curve, name)
+    return result
+
+
+def _warn_if_thin(curve: _studies.Curve, name: str) -> None:
     thin = curve.effective_runs < np.minimum(_ENOUGH_RUNS, 1 + curve.runs / 10)
-    thin &= np.isfinite(curve.mean)
-    if thin.any() and (callable(method) or family != truth):
+    if (thin := thin & np.isfinite(curve.mean)).any():
         warnings.warn(
-            f"at the lengths {curve.lengths[thin].tolist()} too few runs had any regret for stderr "
-            "to mean much; give more runs, or use cmix.regret.exact or cmix.regret.bounds",
-            stacklevel=2,
+            f"at the lengths {curve.lengths[thin].tolist()} too few runs {name and f'of {name} '}"
+            "had any regret for stderr to mean much; give more runs, or use cmix.regret.exact or "
+            "cmix.regret.bounds",
+            stacklevel=3,
         )
-    return curve
 
 
-def _statistic(problem: Problem, length: int) -> Statistic | None:
-    statistic = problem.statistic(length)
-    if statistic is not None and statistic.cells.reading.size <= max(length, _FEW_CELLS):
+def _statistic(problems: Sequence[Problem], length: int) -> Statistic | None:
+    """What all the methods can be scored on; None for whole sequences."""
+    statistic, *others = (problem.statistic(length) for problem in problems)
+    if statistic and all(others) and statistic.cells.reading.size <= max(length, _FEW_CELLS):
         return statistic
     if length > sequences.MAX_LENGTH:
         raise ValueError(
@@ -141,7 +188,8 @@ def _seconds_per_run(problem: Problem, length: int, statistic: Statistic | None)
     if not problem.family.countable:
         integral = 5e-3 * 3 ** (len(problem.family.priors) - 1)
         model, loss = conjugate_of(problem.family), problem.loss
-        compiled = model is not None and (problem.method == "mixture" or model.maximises)
+        plugin = problem.method == "plugin"
+        compiled = model is not None and (model.maximises if plugin else problem.method != "map")
         if compiled and isinstance(loss, Squared | Absolute | Pinball):
             counts = problem.family.columns["y"].domain.whole
             integral = 2e-5 if not counts else 1e-4 if isinstance(loss, Squared) else 1e-3
@@ -149,7 +197,7 @@ def _seconds_per_run(problem: Problem, length: int, statistic: Statistic | None)
             return integral + 1e-6 * length
         # Equal outcomes in a block share one integral, so where outcomes are few, long blocks pay.
         parts = [statistic]
-        if problem.loss is None and problem.method == "mixture":
+        if problem.joint:
             if problem.family.unknown:
                 return integral
             parts += [part for *_, part in scores.joint_factors(problem, problem.truth, length)]
@@ -169,26 +217,45 @@ def _seconds_per_run(problem: Problem, length: int, statistic: Statistic | None)
 
 @np.errstate(all="ignore")
 def _block(
-    problem: Problem,
+    problems: Sequence[Problem],
     plan: list[tuple[int, Statistic | None]],
-    tables: list[Table | None],
+    tables: list[list[Table | None]],
     rng: np.random.Generator,
     runs: int,
 ) -> tuple[Array, Array]:
-    results = np.empty((2, len(plan), runs))
+    results = np.empty((2, len(problems), len(plan), runs))
     if any(statistic for _, statistic in plan):
-        results[1] = scores.envelope(problem)
+        results[1] = scores.envelope(problems[0])
+    joint = next((problem for problem in problems if problem.joint), None)
     for index, (length, statistic) in enumerate(plan):
         if statistic is None:
-            results[:, index] = sequences.sample(problem, length, rng, runs)
-        elif problem.loss is None and problem.method == "mixture":
-            results[0, index] = _self_information(problem, statistic, rng, runs) / length
-        else:
+            results[:, :, index] = sequences.sample(problems, length, rng, runs)
+            continue
+        outcomes, pairs = _draw(statistic, joint, rng, runs)
+        for problem, table, out in zip(problems, tables[index], results[0], strict=True):
+            if problem.joint:
+                out[index] = _self_information(problem, statistic, outcomes, pairs) / length
+                continue
             score = scores.divergence if problem.loss is None else scores.excess_risk
-            outcomes = statistic.draw(rng, runs)
             each = partial(_once_each, problem, partial(score, problem, statistic))
-            results[0, index] = _looked_up(tables[index], each, outcomes)
-    return results[0], results[1]
+            out[index] = _looked_up(table, each, outcomes)
+    return stacked(*results)
+
+
+def _draw(
+    statistic: Statistic, joint: Problem | None, rng: np.random.Generator, runs: int
+) -> tuple[Array, list[Array]]:
+    """Each run's outcome; and if a problem is `joint`, those of the factors of its pairs."""
+    if joint is None:
+        return statistic.draw(rng, runs), []
+    factors = scores.joint_factors(joint, joint.truth, statistic.length)
+    drawn = [part.draw(rng, runs) for *_, part in factors]
+    if isinstance(statistic, Sums):
+        return np.sum(drawn, axis=0), drawn
+    assert joint.pairs is not None
+    outcomes = np.zeros((runs, statistic.cells.reading.size))
+    np.add.at(outcomes.T, joint.pairs.reading, drawn[0].T)
+    return outcomes, drawn
 
 
 def _looked_up(table: Table | None, score: Callable[[Array], Array], outcomes: Array) -> Array:
@@ -212,26 +279,16 @@ def _once_each(problem: Problem, score: Callable[[Array], Array], outcomes: Arra
 
 
 def _self_information(
-    problem: Problem, statistic: Statistic, rng: np.random.Generator, runs: int
+    problem: Problem, statistic: Statistic, outcomes: Array, drawn: list[Array]
 ) -> Array:
     """ln P(x | y) − ln Q(x | y) of each run."""
-    length = statistic.length
-    drawn = [
-        part.draw(rng, runs) for *_, part in scores.joint_factors(problem, problem.truth, length)
-    ]
-    if isinstance(statistic, Sums):
-        outcomes = np.sum(drawn, axis=0)
-    else:
-        assert problem.pairs is not None
-        outcomes = np.zeros((runs, statistic.cells.reading.size))
-        np.add.at(outcomes.T, problem.pairs.reading, drawn[0].T)
 
     def of_pairs(family: Family, part: slice) -> Real:
-        factors = zip(scores.joint_factors(problem, family, length), drawn, strict=True)
+        factors = zip(scores.joint_factors(problem, family, statistic.length), drawn, strict=True)
         return sum(_once_each(problem, partial(scores.surprises, *f), d[part]) for f, d in factors)
 
     if problem.family.unknown:  # its priors are anchored on the readings, and serve the pairs too
-        regrets = np.empty(runs)
+        regrets = np.empty(len(outcomes))
         for part, mixture in scores.of_readings(problem, statistic, outcomes):
             regrets[part] = of_pairs(mixture.family, part) - scores.surprise(mixture, problem.truth)
     else:

@@ -1,19 +1,20 @@
 """Regret by sums over all the likely values of a sequence's statistic."""
 
+import itertools
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, overload
 
 import numpy as np
 
 from cmix._decision.losses import Squared
-from cmix._plan import Method
 from cmix._studies import Curve
 from cmix._typing import Array
 from cmix.families.base import Family
 from cmix.regret import scores
-from cmix.regret.problem import Problem
+from cmix.regret.comparison import Comparison, stacked, stacked_lengths, unstacked
+from cmix.regret.problem import Estimator, Estimators, Problem, problems_of
 from cmix.regret.statistics import DEPTH, Statistic, Sums
 
 if TYPE_CHECKING:
@@ -26,29 +27,55 @@ _DEEP_TERMS = 3e4
 _TINY = 1e-10  # a smaller regret may come from outcomes beyond DEPTH
 
 
+@overload
+def exact(
+    family: Family,
+    truth: Family,
+    lengths: "ArrayLike",
+    loss: object = ...,
+    method: Estimator = ...,
+    **per_position: object,
+) -> Curve: ...
+@overload
+def exact(
+    family: Family,
+    truth: Family,
+    lengths: "ArrayLike",
+    loss: object = ...,
+    method: Estimators = ...,
+    **per_position: object,
+) -> Comparison: ...
 @np.errstate(all="ignore")
 def exact(
     family: Family,
     truth: Family,
     lengths: "ArrayLike",
     loss: object = None,
-    method: Method = "mixture",
+    method: Estimator | Estimators = "mixture",
     **per_position: object,
-) -> Curve:
+) -> Curve | Comparison:
     """A denoiser's expected loss less the oracle's, per component, with no sampling error.
 
     It sums over the histograms of letters, or over the sum of `PoissonBackground`'s counts. The
     arguments are those of `simulate`.
 
+    Outcomes less likely than 2e-22 are left out, but if the result is under 1e-10 and the sum is
+    short, it goes on to 1e-300. For k letters the outcomes number about (10·√T)^(k−1), and
+    self-information counts pairs of letters. An outcome counts for several terms if the family is
+    large, and for 1,000 if it needs an integral.
+
     Raises:
         ValueError: If the readings have no such statistic, or the sum has more than 1e8 terms.
     """
-    problem = Problem(family, truth, lengths, loss, method, per_position)
-    for length in problem.lengths.tolist():
+    problems, description = problems_of(family, truth, lengths, loss, method, per_position)
+    lengths = problems[0].lengths
+    for problem, length in itertools.product(problems, lengths.tolist()):
         if (count := terms(problem, length)) > MAX_TERMS:
             raise ValueError(f"{_obstacle(problem, length, count)}; use cmix.regret.simulate")
-    regrets = [regret(problem, length) for length in problem.lengths.tolist()]
-    return Curve.exact(problem.lengths, regrets, problem.description, scores.envelope(problem))
+    regrets = np.array([[regret(problem, T) for T in lengths.tolist()] for problem in problems])
+    mean, envelope = stacked(regrets, np.full(regrets.shape, scores.envelope(problems[0])))
+    lengths = stacked_lengths(lengths, len(problems))
+    return unstacked(Curve.exact(lengths, mean, description, envelope))
 
 
 def _obstacle(problem: Problem, length: int, count: float) -> str:
@@ -70,7 +97,7 @@ def terms(problem: Problem, length: int) -> float:
     if (statistic := problem.statistic(length)) is None:
         return math.inf
     statistics = [statistic]
-    if problem.loss is None and problem.method == "mixture":
+    if problem.joint:
         if problem.family.unknown:
             return math.inf
         statistics += [part for *_, part in scores.joint_factors(problem, problem.family, length)]
@@ -85,7 +112,8 @@ def terms_per_outcome(problem: Problem, statistic: Statistic) -> float:
     _, mixture = next(scores.of_readings(problem, statistic, typical))
     cells = float(statistic.cells.reading.size)
     if isinstance(statistic, Sums):  # each member adds a table of binomial laws, or a number
-        cells = 16 if problem.loss is None or isinstance(problem.loss, Squared) else cells**2 / 32
+        light = (problem.loss is None and not problem.log_loss) or isinstance(problem.loss, Squared)
+        cells = 16 if light else cells**2 / 32
     return max(1, mixture.posterior.weights.size * cells / 256)
 
 
@@ -93,7 +121,7 @@ def regret(problem: Problem, length: int) -> float:
     """The regret per component at one length."""
     statistic = problem.statistic(length)
     assert statistic is not None
-    if problem.loss is None and problem.method == "mixture":
+    if problem.joint:
         return _self_information(problem, statistic) / length
     score = scores.divergence if problem.loss is None else scores.excess_risk
     mean = expect(partial(score, problem, statistic), statistic)

@@ -135,7 +135,7 @@ def _by_design(function: Callable[[int], T], problem: Problem) -> list[T]:
 def _largest_loss(problem: Problem) -> float | None:
     """The most by which two estimates' losses differ for one x; None for self-information."""
     if (loss := problem.loss) is None:
-        return None
+        return math.inf if problem.log_loss else None
     if isinstance(loss, Matrix):
         return float(np.nan_to_num(np.ptp(loss.matrix, axis=0), nan=math.inf, posinf=np.inf).max())
     if isinstance(loss, ZeroOne):
