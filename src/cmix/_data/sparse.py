@@ -1,6 +1,7 @@
-"""The summary of a scipy.sparse matrix, from one dense block at a time."""
+"""The positions of a scipy.sparse matrix, which is made dense one block at a time."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, reduce
 from typing import Any
 
@@ -10,9 +11,9 @@ from cmix._data.checks import check_broadcasts
 from cmix._data.containers import PLAIN, as_numbers
 from cmix._data.containers.base import Axis, Chunk, Opened
 from cmix._data.layout import AxisLike, Layout
-from cmix._data.positions import Positions, Schema
+from cmix._data.positions import FREQUENCY, Positions, Schema, Vet
 from cmix._data.ragged import joined
-from cmix._data.readings import Summarised
+from cmix._data.readings import Readings, Rule, Summarised
 from cmix._data.summaries import Summary
 from cmix._typing import Array
 
@@ -20,7 +21,7 @@ _BLOCK = 2**18  # cells
 
 
 class SparsePositions(Positions):
-    """These can be summarised and named, but take no results."""
+    """Only what needs all positions at once, such as ranks, makes the whole matrix dense."""
 
     y: Any
 
@@ -28,64 +29,130 @@ class SparsePositions(Positions):
         self, y: Any, per_position: dict[str, object], schema: Schema, axis: AxisLike
     ) -> None:
         self.axis, self.container, self.layout = axis, PLAIN, Layout(y.shape, axis)
-        (self._dim,) = self.layout.batch_axes or (int(y.shape[1] > y.shape[0]),)
-        self.y, self._schema = y.asformat("csc" if self._dim else "csr", copy=True), schema
-        self._columns: dict[str, Array] = {}
-        for name, data in per_position.items():
-            if data is not None:
-                check_broadcasts(name, column := as_numbers(name, data), y.shape)
-                self._columns[name] = np.array(column, ndmin=2)
-        size, step = y.shape[self._dim], max(_BLOCK // y.shape[1 - self._dim], 1)
-        self._blocks = [range(size)[start : start + step] for start in range(0, size, step)]
-        self.readings = Summarised(self._summarise)
+        self._matrix = matrix = _Matrix(y, per_position, schema, axis)
+        self.y, self.dtype, self.readings = matrix.y, y.dtype, _Cells(matrix)
+
+    def in_memory(self) -> Positions:
+        return self._matrix.whole().contained(self.container)
+
+    def with_column(self, name: str, values: Array, shape: tuple[int, ...]) -> Positions:
+        return self.in_memory().with_column(name, values, shape)
+
+    def flat(
+        self,
+        rules: Iterable[tuple[slice, Rule]],
+        dtype: np.dtype[Any],
+        out: Array | None = None,
+        masked: bool = False,
+    ) -> Array:
+        matrix, sliced = self._matrix, bool(self.layout.batch_axes)
+        working = dtype if dtype.kind == "f" or self.readings.complete else np.dtype(float)
+        results = np.empty(self.y.shape, working, "F" if sliced and matrix.dim else "C")
+        for slices, rule in rules:
+            for some in [range(slices.start, slices.stop)] if sliced else matrix.blocks:
+                block = matrix.block(some)
+                vet = Vet(block, slice(None), None)
+                results[matrix.key(some)] = block.layout.restore(
+                    block.readings.apply(rule, working, vet)
+                )
+        return self.layout.flatten(results)
 
     def named(self, slices: slice, mask: Array) -> str:
         return self.named_by_row(slices, mask)
 
     def with_row(self, sequence: int, row: Mapping[str, float]) -> str:
-        blocks = [range(sequence, sequence + 1)] if self.layout.batch_axes else self._blocks
-        return next(filter(None, (self._block(some).with_row(0, row) for some in blocks)), "")
+        matrix = self._matrix
+        blocks = [range(sequence, sequence + 1)] if self.layout.batch_axes else matrix.blocks
+        return next(filter(None, (matrix.block(some).with_row(0, row) for some in blocks)), "")
+
+
+class _Matrix:
+    """A copy of the matrix and of its per-position data. Blocks are of rows, or of columns."""
+
+    def __init__(
+        self, y: Any, per_position: dict[str, object], schema: Schema, axis: AxisLike
+    ) -> None:
+        self.layout, self.schema, self.axis = Layout(y.shape, axis), schema, axis
+        (self.dim,) = self.layout.batch_axes or (int(y.shape[1] > y.shape[0]),)
+        self.y = y.asformat("csc" if self.dim else "csr", copy=True)
+        self.columns: dict[str, Array] = {}
+        for name, data in per_position.items():
+            if data is not None:
+                check_broadcasts(name, column := as_numbers(name, data), y.shape)
+                self.columns[name] = np.array(column, ndmin=2)
+        size, step = y.shape[self.dim], max(_BLOCK // y.shape[1 - self.dim], 1)
+        self.blocks = [range(size)[start : start + step] for start in range(0, size, step)]
+        self.block = lru_cache(maxsize=1)(self._block)  # which is weighed, and then decided
+
+    def key(self, some: range) -> tuple[slice, ...]:
+        return (slice(None),) * self.dim + (slice(some.start, some.stop),)
 
     def _block(self, some: range) -> Positions:
-        """Some of the matrix's rows, or of its columns."""
-        key = (slice(None),) * self._dim + (slice(some.start, some.stop),)
-        columns = {n: c[key] if c.shape[self._dim] > 1 else c for n, c in self._columns.items()}
-        whole = tuple(Axis(None, size) for size in self.y.shape)
-        chunk = Chunk(whole, (0, some.start) if self._dim else (some.start, 0))
-        values = as_numbers("y", self.y[(*key, slice(None))[:2]].toarray())
-        return Positions(Opened(values, values.dtype, chunk), columns, self._schema, self.axis)
+        key, y = self.key(some), self.y
+        columns = {n: c[key] if c.shape[self.dim] > 1 else c for n, c in self.columns.items()}
+        whole = tuple(Axis(None, size) for size in y.shape)
+        chunk = Chunk(whole, (0, some.start) if self.dim else (some.start, 0))
+        # SciPy's own slicing copies the entries twice.
+        ends = y.indptr[some.start : some.stop + 1]
+        stored = slice(ends[0], ends[-1])
+        shape = (y.shape[0], len(some)) if self.dim else (len(some), y.shape[1])
+        part = type(y)((y.data[stored], y.indices[stored], ends - ends[0]), shape)
+        values = as_numbers("y", part.toarray())
+        return Positions(Opened(values, values.dtype, chunk), columns, self.schema, self.axis)
 
-    def _summarise(self) -> Summary:
+    def whole(self) -> Positions:
+        return Positions(self.y.toarray(order="C"), self.columns, self.schema, self.axis)
+
+    def summary(self) -> Summary:
         if not self.layout.batch_axes:
-            parts = (self._block(some).readings.summary().counted() for some in self._blocks)
+            parts = (self.block(some).readings.summary().counted() for some in self.blocks)
             return reduce(Summary.merged, parts)
-        dense = lru_cache(maxsize=1)(lambda some: self._block(some).readings.summary())
         summaries: list[Summary] = []
-        for some in self._blocks:
+        for some in self.blocks:
             stored = self.y.indptr[some.stop] - self.y.indptr[some.start]
-            part = dense(some).counted()
+            part = self.block(some).readings.summary().counted()
             small = part.counts.size <= 4 * stored + 64 * len(some)
-            summaries.append(part.detached() if small else _Packed(dense, some))
+            small = small and part.counts.shape[1] < self.layout.length
+            summaries.append(part.detached() if small else _Packed(self.block, some, part.size))
         return joined(summaries)
+
+
+class _Cells(Summarised):
+    """The readings of a whole matrix."""
+
+    def __init__(self, matrix: _Matrix) -> None:
+        super().__init__(matrix.summary)
+        self._matrix, layout = matrix, matrix.layout
+        self.shape = layout.slices, layout.length
+        if FREQUENCY in matrix.columns and FREQUENCY not in matrix.schema.columns:
+            self.frequency = layout.flatten(matrix.columns[FREQUENCY])
+
+    @property
+    def complete(self) -> bool:
+        arrays = self._matrix.y.data, *self._matrix.columns.values()
+        return not any(math.isnan(array.max(initial=0)) for array in arrays)
+
+    def by_position(self) -> Readings:
+        return self._matrix.whole().readings.by_position()
 
 
 class _Packed(Summary):
     """Sequences whose zeros all differ in their other data. They are dense only while in use."""
 
-    def __init__(self, dense: Callable[[range], Summary], some: range) -> None:
-        self._dense, self._some, self.batch = dense, some, len(some)
+    def __init__(self, block: Callable[[range], Positions], some: range, size: Array) -> None:
+        self._block, self._some, self.batch, self.size = block, some, len(some), size
 
     def __getattr__(self, name: str) -> Any:
         if name not in ("rows", "counts"):
             raise AttributeError(name)
-        return getattr(self._dense(self._some), name)
+        return getattr(self._block(self._some).readings.summary(), name)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Summary, (self.rows, self.counts)
 
     def take(self, slices: Any) -> Summary:
         if isinstance(slices, slice) and (some := self._some[slices]).step == 1 and some:
-            return _Packed(self._dense, some)
+            return _Packed(self._block, some, self.size[slices])
         return super().take(slices)
 
     def detached(self) -> Summary:

@@ -3,7 +3,9 @@
 import copy
 import importlib
 import math
+import sys
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +14,7 @@ import numpy as np
 from cmix._data.containers import Container, SliceLabels
 from cmix._data.containers.base import Axis, Opened
 from cmix._data.containers.tables import Table
+from cmix._data.containers.units import is_instance
 from cmix._data.labels import Coded, coded, places_among
 from cmix._data.positions import Positions, Vet
 from cmix._data.ragged import Long
@@ -50,15 +53,19 @@ class LongPositions(Positions):
 
     def numbered_as(self, fitted: Any, more: bool) -> "LongPositions":
         """With the slices of a fit's labels; if there may be `more`, those follow them."""
-        places = places_among(fitted, self.labels.tolist())
+        labels = self.labels
+        ours, theirs = (list(getattr(each, "names", ())) for each in (labels, fitted))
+        if ours != theirs and len(ours) == len({*ours}) and {*ours} == {*theirs}:
+            labels = labels.reorder_levels(theirs)
+        places = places_among(fitted, labels.tolist())
         if (new := places < 0).any() and not more:
             raise ValueError(
-                f"by has the label {self.labels[new].tolist()[0]!r}, which this fit has not seen; "
+                f"by has the label {labels[new].tolist()[0]!r}, which this fit has not seen; "
                 "update the fit with its readings, or leave them out"
             )
         if new.any():
             places[new] = len(fitted) + np.arange(new.sum())
-            added = np.fromiter(self.labels[new].tolist(), object, new.sum())
+            added = np.fromiter(labels[new].tolist(), object, new.sum())
             if isinstance(fitted, np.ndarray):
                 fitted = np.concatenate([fitted.astype(object), added])
             else:
@@ -98,7 +105,12 @@ class LongPositions(Positions):
     def named(self, slices: slice, mask: Array) -> str:
         full = np.zeros(self.readings.shape, bool)
         full[0, self.readings.places(slices)[0][mask]] = True
-        return super().named(slice(1), full)
+        sequence = self.readings.codes[full.argmax()]
+        return f"in {self.slice_name(sequence)}: {super().named(slice(1), full)}"
+
+    def slice_name(self, sequence: int) -> str:
+        (label,) = self.labels[sequence : sequence + 1].tolist()
+        return f"the slice labelled {label!r}"
 
     def _compact(self, rules: Iterable[tuple[slice, Rule]]) -> Iterator[tuple[slice, Rule]]:
         """Splits groups whose new readings are too unequal in number to share a table."""
@@ -109,6 +121,46 @@ class LongPositions(Positions):
             for b in np.flatnonzero(self.readings.lengths[slices]).tolist():
                 alone = Rule(rule.inference.single(b), rule.function, rule.kind, rule.need)
                 yield slice(slices.start + b, slices.start + b + 1), alone
+
+
+class Places:
+    """Finds the slices that `fit[…]` means: by a label, a list of them, or a mask."""
+
+    def __init__(self, labels: Any) -> None:
+        self.labels, self.places = labels, {k: b for b, k in enumerate(labels.tolist())}
+        self.are_booleans = any(isinstance(label, bool) for label in self.places)
+
+    def __contains__(self, label: object) -> bool:
+        return self._place(label) is not None
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            raise TypeError("a fit with by= takes labels, not a range; use fit[fit.labels[a:b]]")
+        if isinstance(index, tuple) or not (isinstance(index, list) or np.ndim(index)):
+            return self._found(index)
+        keys = list(index)
+        if not keys or not all(isinstance(key, bool | np.bool_) for key in keys):
+            return np.array([self._found(key) for key in keys], int)
+        if is_instance(index, "pandas", "Series"):  # a mask under its own labels
+            return self[index.index[index.to_numpy(bool)].tolist()]
+        if self.are_booleans:
+            return np.array([self._found(key) for key in keys], int)
+        if len(keys) != len(self.places):
+            raise IndexError(f"the mask has {len(keys)} entries; give {len(self.places)}")
+        return np.flatnonzero(keys)
+
+    def _found(self, label: object) -> int:
+        if (place := self._place(label)) is None:
+            raise KeyError(f"this fit has no slice labelled {label!r}; see fit.labels")
+        return place
+
+    def _place(self, label: Any) -> int | None:
+        if isinstance(label, str | np.datetime64) and self.labels.dtype.kind == "M":
+            with suppress(ValueError):
+                if isinstance(self.labels, np.ndarray):
+                    return self.places.get(np.array(label, "M8[us]").item())
+                label = sys.modules["pandas"].Timestamp(label, tz=self.labels.tz)
+        return self.places.get(label)
 
 
 def by_label(whole: Positions, by: object, family: Family) -> LongPositions:

@@ -15,6 +15,7 @@ from cmix._data.containers.base import Axis, Masked, Opened
 from cmix._data.layout import AxisLike
 from cmix._data.positions import FREQUENCY, Positions
 from cmix._data.ragged import Long, Ragged
+from cmix._data.readings import Summarised
 from cmix._data.summaries import Summary
 from cmix._fit.engines import Fitted, Groups, Weighed, engine_of, of_members
 from cmix._fit.steps import chunked, read
@@ -175,6 +176,8 @@ def _data_array(axes: Sequence[Axis], coords: Fields, **own: Any) -> Any:
 
 def position_fields(positions: Any, family: Family) -> Fields:
     """The readings, with NaN for missing ones. Replicates in memory are stored `condensed`."""
+    if isinstance(positions.readings, Summarised) and not positions.lazy:
+        positions = positions.in_memory()
     condensed = bool(family.replicates) and not positions.lazy
     if positions.lazy:
         y, reader = positions.y, positions._reader
