@@ -31,6 +31,22 @@ cdef inline Sums predictive_shares(
     return Sums(1, 1)
 
 
+cdef inline bint is_settled(Sums sums, double tol, double rounding) noexcept nogil:
+    """Dividing by the total mends all of its error but the part that is not common to all p."""
+    return fabs((sums.total - 1) * (sums.total - sums.slope)) <= tol * sums.slope + rounding
+
+
+cdef inline double next_root(Sums sums, double* fall) noexcept nogil:
+    """A factor on z, of at least `fall`.
+
+    1 / total is concave in z, so Newton's method on it rises to the root from below.
+    """
+    cdef double step = 1 + sums.total * (sums.total - 1) / sums.slope
+    if not step >= fall[0]:
+        step, fall[0] = fall[0], max(fall[0] * fall[0], 1e-20)
+    return step
+
+
 cdef inline Sums left_out_shares(
     const double* likelihood, const double* totals, Py_ssize_t size, double tol, double* p,
     double* spare,
@@ -39,7 +55,7 @@ cdef inline Sums left_out_shares(
 
     The likelihoods must be positive, and the totals must sum to more than 1.
     """
-    cdef double most, z, fall = 0.1, step, inverse
+    cdef double most, z, fall = 0.1, inverse
     cdef Sums sums
     cdef Py_ssize_t k, _attempt
     for k in range(size):
@@ -52,14 +68,9 @@ cdef inline Sums left_out_shares(
             p[k] = likelihood[k] * inverse
             spare[k] = p[k] * (z * inverse)
         sums = Sums(dot(p, totals, size), dot(spare, totals, size) + 1e-200)
-        # Dividing by the total mends all of its error but the part that is not common to all p.
-        if fabs((sums.total - 1) * (sums.total - sums.slope)) <= tol * sums.slope + 4e-16:
+        if is_settled(sums, tol, 4e-16):
             break
-        # 1 / total is concave in z, so Newton's method on it rises to the root from below.
-        step = 1 + sums.total * (sums.total - 1) / sums.slope
-        if step < fall:
-            step, fall = fall, max(fall * fall, 1e-20)
-        z = min(z * step, most)
+        z = min(z * next_root(sums, &fall), most)
     return sums
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cmix import channels
-from cmix._core import collapsed, count_components, dictionary, normal_components
+from cmix._core import collapsed, count_components, dictionary, normal_components, normal_rows
 from cmix._data.summaries import Summary, pick
 from cmix._lazy import once
 from cmix._mixture.flexible.links import link_of
@@ -24,7 +24,6 @@ _BLOCK = 2**15  # terms at a time; larger temporaries fault in fresh pages
 _FEW = 12  # readings
 _FAINT = 1e-7  # more than the mass of any component in the far tail
 _SHARP = 1e100  # the shape of a component that stands for the null
-_NORMAL = np.full((1, 1), math.inf)  # tails
 _NOWHERE, _NEW = np.zeros((1, 1)), np.zeros((1, 1), np.uint8)
 
 
@@ -57,9 +56,10 @@ class Model:
         kind: The channel's class, if it is one of cmix's with just its usual two columns.
         estimated: The channel, if it is normal noise with `df`.
         compiled: What kernels find for that channel; the rest follows from `pair`.
+        single: Whether `tol` lets them work in single precision.
     """
 
-    def __init__(self, family: Family) -> None:
+    def __init__(self, family: Family, tol: float | None = None) -> None:
         assert isinstance(family, Compound) and isinstance(family._source, Flexible)
         source, channel = family._source, family.channel
         if channel.free:
@@ -85,6 +85,7 @@ class Model:
             self.compiled = range(len(Compiled))
         elif self.kind in (channels.Poisson, channels.Binomial) and not any(channel.known.values()):
             self.compiled = range(Compiled.CDF)
+        self.single = tol is None or tol >= 1e-4
         self.atoms = int(self.null is not None)
         self.null_place = math.nan if self.null is None else self.link.place(self.null)
 
@@ -191,8 +192,8 @@ class Components(NamedTuple):
             )
         if model.kind is channels.Normal:
             noise = model.channel.known["noise"]
-            return normal_components.evaluate(
-                wanted, centres, widths, totals, y, rows["se"], noise, _NORMAL, fitted, x
+            return normal_rows.evaluate(
+                wanted, centres, widths, totals, y, rows["se"], noise, fitted, x, model.single
             )
         theta, binomial = model.link.members(centres, widths), model.kind is channels.Binomial
         first, second = shapes(theta) if binomial else (theta.shape, theta.mean)

@@ -196,7 +196,7 @@ def restored(
     centres, widths, totals = (np.array(fields[n], float) for n in ("centres", "widths", "totals"))
     if family.noise_law:
         family = family._with({name: fields[name] for name in family.noise_law})
-    components = Components(Model(family), centres, widths)
+    components = Components(Model(family, tol), centres, widths)
     return FlexibleInference(
         family, summary, method, tol, components, totals, bool(fields["binned"])
     )
@@ -211,7 +211,7 @@ def inferences(
             yield from inferences(family, summary.take(slice(b, b + 1)), method, tol, start + b)
         return
     family = learn_noise(family, summary, method, Mixture, averaged=True)
-    model, length = Model(family), summary.counts.shape[1]
+    model, length = Model(family, tol), summary.counts.shape[1]
     limit = thresholds().compressed
     step = 1 if length > min(limit, _HELD) else max(_HELD // max(length, 1), 1)
     for first in range(0, summary.batch, step):
