@@ -431,3 +431,37 @@ def test_a_null_is_counted_once_in_the_default_call():
     assert_allclose(law.cdf(0.0) - law.cdf(-1e-9), law.null_probability(), atol=1e-6)
     high = law.ppf(0.99)
     assert_allclose(law.sf(high)[high > 0], 0.01, rtol=1e-3)
+
+
+@pytest.mark.parametrize("power", [0, 1, 1.6])
+def test_errors_that_fall_with_the_number_of_replicates_are_not_pooled_as_alike(power):
+    rng = np.random.default_rng(3)
+    df = np.where(rng.random(2000) < 0.05, 1, 49)
+    sd = (df + 1) ** (-power / 2)
+    y, se = rng.normal(0, sd), sd * np.sqrt(rng.chisquare(df) / df)
+    fit = pickle.loads(pickle.dumps(cmix.fit(y, sources.Flexible(null=0), se=se, df=df)))
+    assert not fit.posterior(y, se=se, df=df).discoveries(0.05).any()
+    wide = NormalMeans(noise=1, mean=0, scale=100)
+    assert_allclose(cmix.infer(y, wide, se=se, df=df).std(), sd, rtol=0.25)
+
+
+@pytest.mark.parametrize("null", [None, 0])
+@pytest.mark.parametrize(("df", "spread"), [(1, 2), (4, 4), (20, 1e5)])
+def test_shared_panels_give_the_laws_of_single_rows(null, df, spread):
+    x, readings = replicated(700, df + 1, 9, spread)
+    readings[::50] += 30 * x[::50, None]
+    y, errors = summarised(readings)
+    errors["se"][3], y[4] = math.inf, 1e9
+    fit = cmix.fit(y, sources.Flexible(null=null), **errors)
+    for readings in y, y + 0.01:  # fitted, and new
+
+        def answers(law):
+            places = law.mean(), law.std(), *law.interval(0.95)
+            return np.array([*places, law.lfsr(), law.cdf(0.7), law.sf(-0.2)])
+
+        found = answers(fit.posterior(readings, **errors))
+        with planning(PLAIN):
+            wanted = answers(fit.posterior(readings, **errors))
+        assert np.mean(found != wanted) > 0.5
+        assert np.all(abs(found - wanted)[:4] <= 1e-3 * wanted[1])
+        assert_allclose(found[4:], wanted[4:], rtol=1e-3)

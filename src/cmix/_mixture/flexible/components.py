@@ -12,6 +12,7 @@ from cmix import channels
 from cmix._core import collapsed, count_components, dictionary, normal_components, normal_rows
 from cmix._data.summaries import Summary, pick
 from cmix._lazy import once
+from cmix._mixture.flexible import student
 from cmix._mixture.flexible.links import link_of
 from cmix._typing import Array, Named, Rows, Theta
 from cmix.families.base import Family
@@ -185,11 +186,8 @@ class Components(NamedTuple):
         if not (y.size and x.size):
             return np.empty((len(centres), 0))
         if model.estimated:
-            known = SimpleNamespace(**model.estimated.known)
-            errors = model.estimated.errors(known, SimpleNamespace(**rows))
-            return normal_components.evaluate(
-                wanted, centres, widths, totals, y, errors[0], 1, errors[1], fitted, x
-            )
+            own = centres, widths, totals
+            return student.evaluate(wanted, model.estimated, own, rows, fitted, x, None)
         if model.kind is channels.Normal:
             noise = model.channel.known["noise"]
             return normal_rows.evaluate(

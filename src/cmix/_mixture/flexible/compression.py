@@ -73,7 +73,8 @@ class Sequences:
         """
         model, plane, scales = self.model, self._plane, self.scales
         if plane is None and model.estimated and model.estimated.has_one_law:
-            planes = ((_plane(model, part), part.counts[0]) for part in by_degrees(self.summary))
+            strata = by_degrees(self.summary, model.estimated)
+            planes = ((_plane(model, part), part.counts[0]) for part in strata)
             parts = (p.summary(_points(model, p, counts, scales, tol)) for p, counts in planes if p)
             return reduce(Summary.merged, parts), 0
         if plane is None:

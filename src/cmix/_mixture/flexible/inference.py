@@ -14,6 +14,7 @@ from cmix._decision.averaging import Need
 from cmix._errors import ConvergenceError
 from cmix._lazy import once
 from cmix._mixture.first_stage import learn_noise
+from cmix._mixture.flexible import student
 from cmix._mixture.flexible.components import Components, Model
 from cmix._mixture.flexible.compression import TOL, Sequences
 from cmix._mixture.flexible.gap import likelihood_gap
@@ -96,7 +97,8 @@ class FlexibleInference:
             return None
         model, centre = self.components.model, self.components.centres[0, 0].item()
         if model.estimated:
-            y = query.rows["y"][0]
+            if (y := query.rows["y"][0]).size < student.INTERPOLATED:
+                return None
             known = SimpleNamespace(**model.estimated.known)
             return model.estimated.coordinates_about(known, centre, y[scattered(y.size, 256)])
         if model.kind not in (channels.Normal, channels.StudentT):
