@@ -53,6 +53,47 @@ def test_a_fit_never_holds_the_dense_matrix(axis, exposure):
 
 
 @pytest.mark.parametrize("axis", [None, 0, 1])
+def test_estimates_need_little_more_memory_than_their_own(axis):
+    rng = np.random.default_rng(0)
+    cells = rng.integers(2000, size=8000), rng.integers(2000, size=8000)
+    y = sparse.coo_array((np.ones(8000), cells))
+    tracemalloc.start()
+    means = cmix.infer(y, RATES, axis=axis).mean()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.5 * means.nbytes
+    assert_allclose(means, cmix.denoise(y.toarray(), RATES, axis=axis))
+
+
+@pytest.mark.parametrize("axis", [None, 0, 1])
+@pytest.mark.parametrize("frequency", [{}, {"frequency": np.arange(7) % 3}], ids=["", "frequency"])
+def test_every_result_matches(axis, frequency, monkeypatch):
+    monkeypatch.setattr(blocks, "_BLOCK", 16)
+    rng = np.random.default_rng(0)
+    y, se = rng.normal(0, 3, (5, 7)) * (rng.random((5, 7)) < 0.4), rng.uniform(0.5, 2, 7)
+    y[2, 4] = np.nan
+    family = cmix.NormalMeans(noise=1, mean=0, scale=3, sparsity=cmix.Choice([0.2, 0.9]))
+    law, dense = (
+        cmix.infer(each, family, axis=axis, se=se, **frequency) for each in (sparse.csr_array(y), y)
+    )
+    questions = [
+        lambda law: law.table(),
+        lambda law: law.interval(),
+        lambda law: law.cdf(np.array([0, 1.0])[:, None, None]),
+        lambda law: law.ppf(np.linspace(0.1, 0.9, 7)),
+        lambda law: law.discoveries(0.3),
+        lambda law: law.sample(2, rng=0),
+        lambda law: pickle.loads(pickle.dumps(law)).mean(),
+        lambda law: law.fit.predictive(sparse.csc_array(y), se=se),
+    ]
+    for ask in questions + [lambda law: law.probability_best(draws=20)] * (not frequency):
+        assert_allclose(ask(law), ask(dense), atol=1e-12)
+    out = np.empty(y.shape)
+    cmix.denoise(sparse.csr_array(y), family, axis=axis, se=se, out=out, **frequency)
+    assert_allclose(out, dense.mean(), atol=1e-12)
+
+
+@pytest.mark.parametrize("axis", [None, 0, 1])
 def test_a_bad_reading_is_named_by_its_place(axis, monkeypatch):
     monkeypatch.setattr(blocks, "_BLOCK", 8)
     y = sparse.lil_array((5, 7))

@@ -132,6 +132,33 @@ def test_labels_of_any_kind(tests):
     assert cmix.infer([], NORMAL, by=[]).table().empty
 
 
+def test_slices_are_chosen_by_labels_or_by_a_mask():
+    by = pd.Series([0, 0, 1, 1, 2, 2] * 3)
+    y = 10.0 * by + np.linspace(0, 1, 18)
+    fit = cmix.fit(y, NORMAL, by=by)
+    large = fit.parameter("mean").mean() > 5
+    for index in (large, large[::-1], large.to_numpy(), [False, True, True], [2, 1]):
+        assert sorted(fit[index].labels) == [1, 2]
+    some = fit[[2, 1]].denoise(y[by > 0], by=by[by > 0])
+    assert_allclose(some, fit.denoise(y, by=by)[by > 0])
+    assert [one.log_evidence for one in fit] == pytest.approx(fit.log_evidence.tolist())
+    assert 2 in fit and 3 not in fit
+    days = pd.to_datetime(by, unit="D")
+    for labels in (days, days.to_numpy()):
+        assert cmix.fit(y, NORMAL, by=labels)["1970-01-02"].log_evidence == fit[1].log_evidence
+
+
+def test_columns_label_together_by_their_names():
+    frame = pd.DataFrame({"a": [0, 0, 1, 1] * 3, "b": [0, 1, 0, 1] * 3})
+    y = 10.0 * frame.a + np.linspace(0, 1, 12)
+    fit, wanted = cmix.fit(y, NORMAL, by=frame), cmix.denoise(y, NORMAL, by=2 * frame.a + frame.b)
+    for by in (frame[["b", "a"]], [frame.b, frame.a]):
+        assert_allclose(fit.denoise(y, by=by), wanted)
+    table = pytest.importorskip("polars").DataFrame(frame.to_dict("list"))
+    for by in (table, table.get_columns()):
+        assert_allclose(cmix.denoise(y, NORMAL, by=by), wanted)
+
+
 def test_polars_columns_give_polars_results(tests):
     pl = pytest.importorskip("polars")
     frame = pl.DataFrame({"test": ["b", "a", "b", "a", None, "b"], "y": tests.y.to_numpy()})
@@ -155,13 +182,17 @@ def test_what_is_wrong_is_named(tests):
         fit.denoise([1.0])
     with pytest.raises(TypeError, match="without by="):
         fit[10].denoise([1.0], by=[10])
+    with pytest.raises(TypeError, match="by='test' is a name"):
+        cmix.fit(tests.y, NORMAL, by="test")
+    with pytest.raises(TypeError, match="within='test' is a name"):
+        cmix.infer(tests.y, NORMAL).probability_best("test")
     with pytest.raises(ValueError, match="by has shape"):
         cmix.fit(tests.y, NORMAL, by=[1, 2])
     with pytest.raises(ValueError, match="by= and axis="):
         cmix.fit(tests.y, NORMAL, by=tests.test, axis=0)
-    with pytest.raises(ValueError, match=r"in slice\[1\] \(test 20\)"):
+    with pytest.raises(ValueError, match="in the slice labelled 20: "):
         cmix.fit(tests.y > 4, cmix.BetaBinomial(), trials=[1, 5, 1, 5, 5, 1], by=tests.test)
     with pytest.raises(ValueError, match=r"label 'x'.* no member"):
         cmix.fit((tests.y == 8) * 1, cmix.PoissonBackground(0, 0), by=tests.test)
-    with pytest.warns(cmix.MisfitWarning, match="label 'x'"):
+    with pytest.warns(cmix.MisfitWarning, match="slice labelled 10: .*label 'x'"):
         cmix.fit(tests.y * [0, 0, 0, 50, 0, 0], SPARSE, by=tests.test)

@@ -26,6 +26,13 @@ class Coded(NamedTuple):
 def coded(name: str, labels: Any, positions: "Positions") -> Coded:
     """Labelled arrays are aligned with the positions. A DataFrame's columns label them together."""
     layout = positions.layout
+    if isinstance(labels, str):
+        raise TypeError(
+            f"{name}={labels!r} is a name; give the data, as in table[{labels!r}], or for one "
+            f"label at all positions {[labels]}"
+        )
+    if len(layout.shape) == 1:
+        labels = _together(labels)
     if is_instance(labels, "pandas", "DataFrame") and len(layout.shape) == 1:
         pd = sys.modules["pandas"]
         complete = labels.notna().all(axis=1).to_numpy()
@@ -58,6 +65,19 @@ def coded(name: str, labels: Any, positions: "Positions") -> Coded:
             f"{name} has shape {np.shape(numbers)}; give a label for each of the positions, which "
             f"have shape {layout.shape}"
         ) from None
+
+
+def _together(labels: Any) -> Any:
+    """A list of pandas Series as a DataFrame; and several polars columns as a tuple in each row."""
+    if isinstance(labels, list) and labels:
+        if all(is_instance(column, "pandas", "Series") for column in labels):
+            return sys.modules["pandas"].concat(labels, axis=1)
+        if all(is_instance(column, "polars", "Series") for column in labels):
+            labels = sys.modules["polars"].DataFrame(labels)
+    if not is_instance(labels, "polars", "DataFrame"):
+        return labels
+    rows = (row if all(map(_is_present, row)) else None for row in labels.iter_rows())
+    return np.fromiter(rows, object, len(labels))
 
 
 def _factorised(values: Array) -> tuple[Array, Array]:

@@ -146,9 +146,7 @@ def fit(
     Raises:
         ConvergenceError: If `tol` cannot be reached within the limit on members.
     """
-    return fit_with_positions(y, family, method, axis, tol, per_position, progress, results=False)[
-        0
-    ]
+    return fit_with_positions(y, family, method, axis, tol, per_position, progress)[0]
 
 
 @overload
@@ -207,18 +205,16 @@ def fit_with_positions(
     per_position: dict[str, object],
     progress: bool = False,
     keep: bool = False,
-    results: bool = True,
 ) -> tuple[Fit, Positions]:
     """`fit`, and the checked readings, which `estimate` can use without another pass.
 
-    With `keep`, those are a copy, which the user cannot change. Without `results`, they may be
-    good for nothing more.
+    With `keep`, those are a copy, which the user cannot change.
     """
     family, per_position = family_for(model, per_position)
     family = with_shifts(family, y, per_position)
     check_call(family, method)
     tol = None if tol is None else check_level("tol", tol)
-    positions = read(y, per_position, family, axis, keep, results)
+    positions = read(y, per_position, family, axis, keep)
     summary = positions.readings.summary()
     summary = summary if keep else summary.detached()
     weighed = list(weigh(positions, summary, family, method, tol, progress))

@@ -1,7 +1,7 @@
 """A family's members, weighted by readings."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, cast, overload
 
@@ -30,6 +30,7 @@ from cmix._fit.parameters import ParameterPosterior
 from cmix._fit.posterior import Posterior
 from cmix._fit.result_types import Readings
 from cmix._fit.steps import chunked, estimate, read, weigh
+from cmix._lazy import once
 from cmix._mixture.mixture import Mixture
 from cmix._mixture.rule import Rule
 from cmix._stored import Fields, Stored
@@ -40,7 +41,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from cmix._data.containers.base import Measured
-    from cmix._fit.by import LongPositions
+    from cmix._fit.by import LongPositions, Places
     from cmix._fit.source import SourceLaw
     from cmix.diagnostics import Diagnosis
 
@@ -322,9 +323,9 @@ class Fit(Stored):
             if per_position.get(name) is None:
                 raise TypeError(f"this fit was given {name}=, so give it for these readings too")
         labels = self._labels
-        axis = self.axis if labels is None else labels.axis_for(y)
+        axis = self.axis if labels is None or self._is_by else labels.axis_for(y)
         family = self._declared
-        positions = read(y, without_blanks(per_position, family), family, axis, keep, not update)
+        positions = read(y, without_blanks(per_position, family), family, axis, keep)
         positions.check_units(self._units)
         if self._is_by:
             return cast("LongPositions", positions).numbered_as(self.labels, more=update)
@@ -379,7 +380,7 @@ class Fit(Stored):
         if not self._batch_shape:
             raise TypeError("this fit is of one sequence; fit with axis= or by= to get slices")
         if self._is_by:
-            index = self._places(index)
+            index = self._places[index]
         elif self._labels is not None:
             index = self._labels.position(index)
         chosen = np.arange(math.prod(self._batch_shape)).reshape(self._batch_shape)[index]
@@ -393,16 +394,22 @@ class Fit(Stored):
         axis = self.axis if chosen.ndim == len(self._batch_shape) else -1 if chosen.ndim else None
         return self._like(axis, chosen.shape, summary, weighed, labels)
 
-    def _places(self, labels: Any) -> Any:
-        """Of one of the labels of `by`, or of a list of them."""
-        many = not isinstance(labels, tuple) and np.ndim(labels) > 0
-        places = vars(self).get("_place_of")
-        if places is None:
-            places = vars(self)["_place_of"] = {k: b for b, k in enumerate(self.labels.tolist())}
-        try:
-            return np.array([places[k] for k in labels], int) if many else places[labels]
-        except KeyError as error:
-            raise KeyError(f"this fit has no slice labelled {error}; see fit.labels") from None
+    def __iter__(self) -> "Iterator[Fit]":
+        """Each slice's fit: in the order of `labels`, or along the first axis."""
+        if not self._batch_shape:
+            raise TypeError("this fit is of one sequence; fit with axis= or by= to get slices")
+        return (self[k] for k in (self.labels if self._is_by else range(self._batch_shape[0])))
+
+    def __contains__(self, label: object) -> bool:
+        if not self._is_by:
+            raise TypeError("only a fit with by= has labels to look among")
+        return label in self._places
+
+    @once
+    def _places(self) -> "Places":
+        from cmix._fit.by import Places
+
+        return Places(self.labels)
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("a fit cannot be changed; update() returns a new one")

@@ -34,16 +34,12 @@ def read(
     family: Family,
     axis: AxisLike,
     keep: bool = False,
-    results: bool = True,
 ) -> Positions:
-    """Checks a call's data; step 1's summary then comes from its `readings`.
-
-    Without `results`, only that summary will be needed.
-    """
+    """Checks a call's data; step 1's summary then comes from its `readings`."""
     if type(y) is not np.ndarray and hasattr(type(y), "tocsr"):
         in_blocks = y.ndim == 2 and 0 not in y.shape and not isinstance(axis, tuple)
         plain = in_blocks and kind_of(family).exchangeable and not family.replicates
-        if plain and not results and "by" not in per_position:
+        if plain and "by" not in per_position:
             from cmix._data.sparse import SparsePositions
 
             return SparsePositions(y, per_position, family, axis)
