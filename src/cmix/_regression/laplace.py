@@ -135,7 +135,10 @@ def approximate(
 
 
 def marginal_likelihoods(sample: Sample, members: Named, centres: Array, sds: Array) -> Array:
-    """Each row's likelihood, averaged over normal laws of its predictor. All are (K, 1, T)."""
+    """Each row's likelihood, averaged over normal laws of its predictor. All are (K, J, T)."""
+    shape = np.broadcast_shapes(centres.shape, sds.shape)
+    members = {name: values.repeat(shape[1]) for name, values in members.items()}
+    centres, sds = (np.broadcast_to(a, shape).reshape(-1, 1, shape[2]) for a in (centres, sds))
     level, spreads, damping = 0 * centres, sds, _Damping()
     unit, gaussian = sample.model.scaling.unit, sample.model.gaussian
     for _ in range(1 if gaussian else 30):
@@ -149,7 +152,7 @@ def marginal_likelihoods(sample: Sample, members: Named, centres: Array, sds: Ar
     nodes, shares = (column[:, None] for column in hermite(1 if gaussian else 15))
     levels = level + widths * nodes
     logs = sample.log_likelihood(members, centres + sds * levels) + (nodes**2 - levels**2) / 2
-    return widths * average(np.exp(logs), shares[None])
+    return (widths * average(np.exp(logs), shares[None])).reshape(shape)
 
 
 def derivatives(
@@ -164,14 +167,16 @@ def derivatives(
         weights = np.broadcast_to(weights, predictor.shape)[:, 0]
         return np.zeros(len(predictor)), weights * (rows.y - predictor[:, 0]), weights
     if sample.model.negative_binomial and sample.rows and spreads.max() < _SMALL:
-        theta, rows = sample.model.arguments(members, sample.rows, predictor)
-        mean, counts = theta.mean * rows.exposure, 1.0 if sample.counts is None else sample.counts
-        share = mean / (theta.shape + mean)
-        pull = (theta.shape + rows.y) * share
-        weights = (pull * (1 - share))[:, 0]
-        first = (rows.y - pull)[:, 0] - weights * (0.5 - share[:, 0]) * spreads**2
+        shape, y = sample.model.value("shape", members).clip(1e-100, 1e100), sample.rows["y"]
+        mean = sample.model.link.inverse(predictor[:, 0]) * sample.rows["exposure"]
+        share = mean / (shape + mean)
+        pull = (shape + y) * share
+        weights = pull * (1 - share)
+        first = y - pull - weights * (0.5 - share) * spreads**2
         height = sample.log_likelihood(members, predictor).sum(axis=(1, 2))
-        return height, first * counts, weights * counts
+        if sample.counts is None:
+            return height, first, weights
+        return height, first * sample.counts, weights * sample.counts
     terms = sample.log_likelihood(members, predictor + spreads[:, None] * _STENCIL)
     below, middle, above = terms.swapaxes(0, 1)
     first = (above - below) / (2 * math.sqrt(3) * spreads)

@@ -15,7 +15,8 @@ from cmix._regression.laplace import derivatives, marginal_likelihoods
 from cmix._regression.model import Sample
 from cmix._regression.posterior import BLOCK, Weighed
 from cmix._regression.predictors import Levels
-from cmix._regression.rules import smoothed
+from cmix._regression.rules import average, smoothed
+from cmix._regression.tabulated import tabulated
 from cmix._regression.terms import Terms, conditional, fewest, law_of
 from cmix._typing import Array, Generator, Named
 
@@ -52,17 +53,19 @@ class Laws:
 
     def predictive(self, rows: Named) -> Array:
         results, members = np.zeros((1, self.order.size)), self.weighed.members
-        size = 1 if self.model.gaussian else 13
-        for part, levels in self._blocks(size, self._data(learn=False)):
-            for some in levels.batches(members, size):
+        normal = len(self.weighed.points) == 1 and not self.model.family.grouped
+        size = 1 if self.model.gaussian or normal else 13
+        for part, levels in self._blocks(15 * size, self._data(learn=False)):
+            asked = levels.asked if self.model.conjugate else tabulated(levels.asked, self.tol)
+            step = max(1, BLOCK // (15 * size * asked.size))
+            for start in range(0, members.weights.size, step):
+                some = members.take(slice(start, start + step))
                 mean, sd, nodes, weights = levels.predictors(some, size)
                 added = np.ones(1)
-                if not self.model.gaussian:
+                if size > 1:
                     nodes, weights, added = smoothed(nodes, weights, 0.0, 0.0, self.tol)
-                for node, weight in zip(nodes.swapaxes(0, 1), weights.swapaxes(0, 1), strict=True):
-                    kernel = mean + sd * node[:, None], sd * added
-                    terms = marginal_likelihoods(levels.asked, some.values, *kernel)[:, 0]
-                    results[0, self.order[part]] += some.weights @ (weight * terms)
+                terms = marginal_likelihoods(asked, some.values, mean + sd * nodes, sd * added)
+                results[0, self.order[part]] += some.weights @ average(terms, weights)[:, 0]
         return results
 
     def cavities(self, fitted: Array | np.bool_) -> tuple[Array, Array]:

@@ -7,16 +7,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cmix._core.count_regressions import beta_binomial, negative_binomial
 from cmix._data.summaries import Summary
+from cmix._lazy import once
 from cmix._regression.family import Regression
 from cmix._regression.links import IDENTITY
 from cmix._typing import Array, Named, Rows, Theta
 from cmix.families.pairs import CONJUGATE
+from cmix.families.pairs.beta_binomial import BetaBinomial
 from cmix.families.pairs.gamma_poisson import GammaPoisson
 from cmix.families.pairs.normal_normal import NormalNormal
 
 # The sd of a coefficient's prior, in units of the link, for a change of 2 sd in its column.
 _REAL_WIDTH, _RATIO_WIDTH = 30.0, 5.0
+_HUGE = 1e8  # counts
 _COLLINEAR = 1e-11  # the share of a column's variance that the others leave
 
 
@@ -47,6 +51,7 @@ class Model:
         conjugate: Whether the likelihood has a closed form.
         gaussian: Whether the log-likelihood is quadratic in the predictor.
         negative_binomial: Whether it is that law's, whose derivatives are cheap.
+        beta_binomial: Whether it is that law's.
     """
 
     def __init__(self, family: Regression, scaling: Scaling) -> None:
@@ -56,6 +61,7 @@ class Model:
         pair = type(family.compound._pair)
         self.conjugate, self.gaussian = pair in CONJUGATE.values(), pair is NormalNormal
         self.negative_binomial = pair is GammaPoisson and family.known.get("background") == 0
+        self.beta_binomial = pair is BetaBinomial
         self.used = np.flatnonzero(np.isfinite(scaling.spans))
         width = (_REAL_WIDTH if self.link is IDENTITY else _RATIO_WIDTH) * scaling.unit
         self.precisions = np.full(self.intercept + self.used.size, width**-2.0)
@@ -88,11 +94,11 @@ class Model:
         """(K, 1), or (1, 1) if all members share it."""
         if self.intercept:
             return np.full((1, 1), self.scaling.origin)
-        return self.link.forward(self._value(self.family.centre, members))
+        return self.link.forward(self.value(self.family.centre, members))
 
     def group_scale(self, members: Named) -> Array:
         """The same."""
-        return self._value("group_scale", members) if self.family.grouped else np.zeros((1, 1))
+        return self.value("group_scale", members) if self.family.grouped else np.zeros((1, 1))
 
     def arguments(self, members: Named, rows: Named, predictor: Array) -> tuple[Theta, Rows]:
         """Those of the compound's formulas, for a predictor of shape (K, M, rows)."""
@@ -101,8 +107,11 @@ class Model:
         vars(found).update(theta | {self.family.centre: self.link.inverse(predictor)})
         return found, SimpleNamespace(**rows)
 
-    def _value(self, name: str, members: Named) -> Array:
-        return np.reshape((self.family.known | {**members})[name], (-1, 1)).astype(float)
+    def value(self, name: str, members: Named) -> Array:
+        """Any parameter's, (K, 1) or (1, 1)."""
+        if name in members:
+            return members[name][:, None]
+        return np.full((1, 1), self.family.known[name], float)
 
 
 class Sample:
@@ -113,13 +122,14 @@ class Sample:
         design: (p, T).
         codes: (T,) and sorted: the groups.
         counts: How often each row occurs, or None for once.
+        readings: How many rows the likelihood sums over; more than T if rows are pooled.
     """
 
     def __init__(
         self, model: Model, rows: Named, design: Array, codes: Array, counts: Array | None = None
     ) -> None:
         self.model, self.rows, self.design, self.counts = model, rows, design, counts
-        self.codes, self.size = codes, codes.size
+        self.codes, self.size, self.readings = codes, codes.size, codes.size
         self.starts = np.flatnonzero(np.r_[True, codes[1:] != codes[:-1]][: self.size])
         self.lengths = np.diff(self.starts, append=self.size)
 
@@ -180,10 +190,22 @@ class Sample:
 
     def log_likelihood(self, members: Named, predictor: Array) -> Array:
         """Each row's, times its count, for a predictor of shape (K, M, T)."""
-        arguments = self.model.arguments(members, self.rows, predictor)
-        terms = self.model.family.compound.log_likelihood(*arguments)
-        terms = np.fmax(np.broadcast_to(terms, predictor.shape), -1e100)
+        model, rows = self.model, self.rows
+        if model.negative_binomial and self._moderate:
+            shape = model.value("shape", members)[..., None]
+            terms = negative_binomial(shape, rows["y"], rows["exposure"], predictor)
+        elif model.beta_binomial and self._moderate:
+            concentration = model.value("concentration", members)[..., None]
+            terms = beta_binomial(concentration, rows["y"], rows["trials"], predictor)
+        else:
+            terms = model.family.compound.log_likelihood(*model.arguments(members, rows, predictor))
+            terms = np.fmax(np.broadcast_to(terms, predictor.shape), -1e100)
         return terms if self.counts is None else terms * self.counts
+
+    @once
+    def _moderate(self) -> bool:
+        """Whether the kernels keep their digits at these counts."""
+        return bool(self.rows.get("trials", self.rows["y"]).max(initial=0) < _HUGE)
 
 
 def _taken(rows: Named, index: Array | slice) -> dict[str, Array]:

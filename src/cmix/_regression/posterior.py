@@ -331,7 +331,7 @@ class _Cell:
         sample, solver = self.solver.sample, self.solver
         point = self.coordinates.point(guess)
         widths = np.full(point.size, 0.5)
-        if sample.size > _LARGE:
+        if sample.readings > _LARGE:
             codes = sample.codes[sample.starts]
             if codes.size > _MANY_GROUPS:
                 part = sample.of_groups(codes[scattered(codes.size, codes.size // 16)])
@@ -342,7 +342,7 @@ class _Cell:
                 rough.find_mode(guess)
                 point, widths = rough.mode, rough.widths / np.where(rough.widths < 0.3, 4, 1)
                 solver.coefficients, self.rough = rough.solver.coefficients, rough.solver
-        near = 4.0 if widths.max(initial=0) < 0.05 else 0.3
+        near = 10.0 if widths.max(initial=0) < 0.05 else 0.3
         self.mode, self.widths = climb(self.heights, point, widths, near)
         if not point.size:
             self.heights(point[None])

@@ -44,13 +44,15 @@ class Levels:
             self.data = accelerated(data.of_groups(asked.codes[asked.starts]), tol)
         self._last: Laplace | None = None
 
-    def normal(self) -> "Levels":
-        """The same with a normal law of the coefficients, which is rougher and far cheaper."""
+    def rough(self) -> "Levels":
+        """The same with small rules, which are far cheaper."""
         other = copy.copy(self)
-        other.points = 0 * self.points[:1]
+        other.nodes = min(self.nodes, 5)
+        if len(self.points) > 3:
+            other.points = 0 * self.points[:1]
         return other
 
-    def batches(self, members: Members, size: int) -> Iterator[Members]:
+    def _batches(self, members: Members, size: int) -> Iterator[Members]:
         """So few at a time that all their terms may be held."""
         rows = max(self.asked.size, self.data.size * size if self.data else 0)
         step = max(1, 2 * BLOCK // (rows * max(self.points.shape)))
@@ -58,7 +60,7 @@ class Levels:
 
     def predictors(self, members: Members, size: int) -> Predictors:
         """With at least `size` nodes."""
-        return _joined([self._of_batch(some, size) for some in self.batches(members, size)])
+        return _joined([self._of_batch(some, size) for some in self._batches(members, size)])
 
     def _of_batch(self, members: Members, size: int) -> Predictors:
         asked, scale = self.asked, self.model.group_scale(members.values)[..., None]

@@ -42,6 +42,7 @@ class Tabulated(Sample):
         else:
             super().__init__(exact.model, exact.rows, exact.design, exact.codes, exact.counts)
         self.exact, self.pooled, self.error = exact, pooled, error
+        self.readings = exact.size
         # So few values in each row cost less than a new series.
         self.few = (6 if pooled else 200) if exact.model.conjugate else 2
         self._series: dict[bytes, Series] = {}
@@ -101,6 +102,11 @@ def accelerated(sample: Sample, tol: float) -> Sample:
         return sample
     pays = not model.conjugate or sample.size > max(_MANY, 2 * sample.starts.size)
     pooled = model.family.grouped and not model.used.size and pays
+    return tabulated(sample, tol, pooled)
+
+
+def tabulated(sample: Sample, tol: float, pooled: bool = False) -> Tabulated:
+    """With series that are accurate enough for results within `tol`."""
     return Tabulated(sample, pooled, min(tol, 1e-3) / 20)
 
 

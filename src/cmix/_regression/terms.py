@@ -82,7 +82,7 @@ def law_of(terms: Terms, levels: Levels, need: Need) -> Blend:
         variance = (shares * (variances + (centres - centre) ** 2)).sum(axis=0, keepdims=True)
         laws, shape = _weighted([levels.model.link.matched(centre, variance)], total), total.shape
     flat = [p.map(lambda f: np.broadcast_to(f, shape).reshape(1, -1, rows)) for p in laws]
-    return Blend(flat, np.ones((1, shape[0] * shape[1])), rows)
+    return Blend(flat, np.ones((1, shape[0] * shape[1])), rows, levels.tol)
 
 
 def fewest(whole: Terms, levels: Levels, need: Need) -> Terms:
@@ -113,8 +113,7 @@ def _reduced(whole: Terms, levels: Levels, need: Need) -> Members:
     members, count = whole.members, whole.members.weights.size
     if count <= 8:
         return members
-    rough = levels.normal() if len(levels.points) > 5 else levels
-    laws = member_laws(members, rough, min(whole.size, 5), need)
+    laws = member_laws(members, levels.rough(), min(whole.size, 5), need)
     centres, variances = _moments(laws)
     weights = sum(piece.weight for piece in laws) + 0 * centres
     mean = np.tensordot(members.weights, average(centres, weights), 1)
