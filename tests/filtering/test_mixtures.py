@@ -236,3 +236,27 @@ def test_memory_does_not_grow_with_the_members(source):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 4 * y.nbytes
+
+
+@pytest.mark.parametrize(
+    "length, width, level, rate", [(20_000, 30, 5, 15), (50_000, 40, 5, 0.2), (50_000, 30, 0.01, 1)]
+)
+def test_one_burst_in_a_long_series_is_found(length, width, level, rate):
+    rng = np.random.default_rng(3)
+    x, start = np.full(length, float(level)), rng.integers(length - width)
+    x[start : start + width] = rate
+    y, family = rng.poisson(x), Compound(sources.Chain(2), channels.Poisson())
+    inside = y[start : start + width].mean()
+    assert abs(cmix.denoise(y, family)[start + width // 2] - inside) < 0.2 * abs(rate - level)
+
+
+def test_resampled_members_smooth_as_all_do():
+    y = np.random.default_rng(1).normal(size=40)
+    fit = cmix.fit(y, Compound(sources.Chain(2), channels.Normal(noise=UNKNOWN)), tol=1e-2)
+    ((_, fitted),) = fit._mixtures
+    assert fitted._own_smoother.weights.size < fit.weights.size / 2
+    members, weights = fitted._members
+    (mean, sd), law = np.empty((2, y.size)), fit.posterior(y)
+    for part, whole in fitted.likelihood.series.laws(members, weights):
+        mean[part], sd[part] = whole.mean()[0], whole.std()[0]
+    assert (abs(law.mean() - mean) < 1e-2 * sd).all() and (abs(law.std() - sd) < 1e-2 * sd).all()

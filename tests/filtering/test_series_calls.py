@@ -218,3 +218,16 @@ REFUSALS = {
 def test_refusals(message):
     with pytest.raises((TypeError, ValueError), match=message):
         REFUSALS[message]()
+
+
+def test_sequences_that_take_turns_are_refused():
+    with pytest.raises(ValueError, match="sort the readings by sequence"):
+        cmix.denoise(np.arange(20.0), RIVER, sequence=[0, 1] * 10, time=np.arange(20) // 2)
+    again = cmix.denoise(Y, WALK, sequence=list("aabbaa"))
+    assert_array_equal(again, cmix.denoise(Y, WALK, sequence=list("aabbcc")))
+
+
+def test_times_in_nanoseconds_keep_their_digits():
+    y = readings(RIVER)
+    found = cmix.denoise(y, RIVER, time=np.arange(y.size) * 10 + 17 * 10**17)
+    assert_allclose(found, cmix.denoise(y, RIVER), atol=1e-3)

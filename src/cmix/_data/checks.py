@@ -17,6 +17,8 @@ def complete_columns(columns: Mapping[str, Column], given: Mapping[str, object])
     for name in given:
         if name not in names:
             takes = f"only {', '.join(names)}" if names else "none"
+            if name in ("time", "sequence"):
+                takes += ". For readings in order, use the source cmix.sources.Walk or Chain"
             raise TypeError(f"{name}= is unknown; as per-position data this family takes {takes}")
     complete: dict[str, Any] = {}
     for name in names:

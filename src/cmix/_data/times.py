@@ -55,6 +55,17 @@ def _like(data: Any, values: Array) -> Any:
     return data.copy(data=values) if is_instance(data, "xarray", "DataArray") else values
 
 
+def _refuse_interleaved(sequence: Array, changes: Array) -> None:
+    """A table sorted by date would start afresh at nearly every reading."""
+    series = changes.size // max(changes.shape[-1], 1)
+    count = np.count_nonzero(changes)
+    if 2 * count > changes.size and count + series > 2 * series * np.unique(sequence).size:
+        raise ValueError(
+            "the labels of sequence take turns, and the source starts afresh at each change; "
+            "sort the readings by sequence and then by time, or use by= to fit each alone"
+        )
+
+
 def gaps_between(
     time: Array | None, sequence: Array | None, whole: bool, name: Callable[[str, Array], str]
 ) -> Array:
@@ -69,7 +80,9 @@ def gaps_between(
         np.subtract(time[..., 1:], time[..., :-1], out=gaps[..., 1:])
     gaps[..., :1] = math.inf
     if sequence is not None:
-        np.copyto(gaps[..., 1:], math.inf, where=sequence[..., 1:] != sequence[..., :-1])
+        changes = sequence[..., 1:] != sequence[..., :-1]
+        np.copyto(gaps[..., 1:], math.inf, where=changes)
+        _refuse_interleaved(sequence, changes)
     if (back := gaps < 0).any():
         raise ValueError(
             f"{name('time', back)} is earlier than the time before it; sort the readings by time, "

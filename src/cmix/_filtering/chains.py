@@ -143,9 +143,11 @@ class _Filter:
         self.series, self.lanes = series, count + -count % GROUP
         theta = family.complete({name: padded(v, count)[:, None] for name, v in members.items()})
         self._source, self._channel = family.split(theta)
-        self.length = max(_ENTRIES // (self.lanes * series.states**2), 1)  # rows at a time
+        self.length = max(_ENTRIES // (self.lanes * series.states**2), 4)  # rows at a time
+        gaps = series.rows[GAP]
+        self._leaves = self._leaving(gaps.astype(float)) if gaps.size == 1 else None
         self.table: tuple[Array, Array] | None = None
-        if series.kinds is not None and series.kinds["y"].size <= 8 * self.length:
+        if series.kinds is not None and series.kinds["y"].size <= 16 * self.length:
             self.table = self._of_rows(series.kinds)
 
     def begin(self) -> Array:
@@ -211,8 +213,12 @@ class _Filter:
         logs = channel.log_likelihood(self._channel, at, levels)
         logs = np.require(_widened(logs, (size, self.lanes, length)), float, ["C", "W"])
         logs[..., missing] = 0
-        leaves = _widened(leaving(self._source.switch, gaps, size), (self.lanes, gaps.size))
-        return forward_backward.build(logs, np.ascontiguousarray(leaves), which)
+        leaves = self._leaving(gaps) if self._leaves is None else self._leaves
+        return forward_backward.build(logs, leaves, which)
+
+    def _leaving(self, gaps: Array) -> Array:
+        leaves = leaving(self._source.switch, gaps, self.series.states)
+        return np.ascontiguousarray(_widened(leaves, (self.lanes, gaps.size)))
 
 
 def _widened(array: Array, shape: Shape) -> Array:

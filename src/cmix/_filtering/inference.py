@@ -117,6 +117,13 @@ class Filtered(Mixture):
 
     def refine(self, query: Query) -> Smoother:  # type: ignore[override]
         series = self._queried(query.rows)
+        return self._own_smoother if series is self.likelihood.series else self._smoother(series)
+
+    @once
+    def _own_smoother(self) -> Smoother:
+        return self._smoother(self.likelihood.series)
+
+    def _smoother(self, series: Series) -> Smoother:
         members, weights = self._members
         if not self.exact:
             members, weights = reduced(series, members, weights, self.accuracy)

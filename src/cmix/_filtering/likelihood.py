@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 
+from cmix._filtering.bursts import bursts, likely_bursts
 from cmix._filtering.chains import Chains
 from cmix._filtering.series import LONG, Series, count_of
 from cmix._inference import integrator
@@ -74,8 +75,10 @@ class SeriesLikelihood:
     def _modes(self) -> Guesses:
         series, priors = self.series, self.series.family.priors
         continuous = any(isinstance(prior, Continuous) for prior in priors.values())
-        if not (self.located and continuous and isinstance(series, Chains)):
+        if not (continuous and isinstance(series, Chains)):
             return series.guesses()
+        if not self.located:
+            return [*series.guesses(), *bursts(series)]
         length = series.size // _SHORTER
         if series.terms < _COSTLY / 10 or length < LONG:
             length = LONG // 4 if series.kinds is None else LONG - _WINDOW
@@ -84,7 +87,9 @@ class SeriesLikelihood:
             part, priors, part.modes(), self.plugin, scan=not part.located
         )
         high = heights > heights.max(initial=-math.inf) - _DEPTH
-        return list(itertools.compress(modes, high)) or [{}]
+        if not high.any():
+            return [{}]
+        return [*itertools.compress(modes, high), *likely_bursts(series, part.series, modes[0])]
 
 
 def _by_polynomial(series: Series, members: Named, tol: float) -> Array | None:

@@ -23,15 +23,42 @@ def reduced(series: Series, members: Named, weights: Array, tol: float) -> tuple
     few = _sigma_points(priors, members, weights, tol)
     if few is None and isinstance(series, Walks) and weights.size * series.size > 64 * _WORTH_IT:
         few = _fitted_rule(series, members, weights, tol)
-    if few is None:
+    draws = math.ceil(0.4 / tol**2)
+    if few is None and weights.size < 2 * draws:
         return members, weights
-    (mean, sd, between), (its_mean, its_sd, _) = (
-        _averages(series, *rule) for rule in ((members, weights), few)
-    )
-    errors = np.maximum(abs(its_mean - mean), abs(its_sd - sd)) / sd
+    mean, sd, between = _averages(series, members, weights)
+
+    def error(rule: tuple[Named, Array]) -> float:
+        its_mean, its_sd, _ = _averages(series, *rule)
+        return float((np.maximum(abs(its_mean - mean), abs(its_sd - sd)) / sd).max())
+
     # Where members disagree, the shape of their blend matters as well as its moments.
-    holds = errors.max() < tol / 4 and (between / sd).max() < tol**0.25
-    return few if holds else (members, weights)
+    if few is not None and error(few) < tol / 4 and (between / sd).max() < tol**0.25:
+        return few
+    while 2 * draws <= weights.size:
+        if error(few := _resampled(members, weights, draws)) < tol / 2:
+            return few
+        draws *= 2
+    return members, weights
+
+
+def _resampled(members: Named, weights: Array, draws: int) -> tuple[Named, Array]:
+    """Systematic resampling of the light members, in an order that keeps neighbours together."""
+    cells = np.zeros(weights.size, np.intp)
+    for values in members.values():  # each cell is cut into a few of equal weight
+        order = np.lexsort((values, cells))
+        before = np.append(0, np.bincount(cells, weights).cumsum())
+        within = weights[order].cumsum() - before[cells[order]]
+        cuts = math.ceil(draws ** (1 / len(members)))
+        shares = within / np.diff(before).clip(1e-300)[cells[order]]
+        cells[order] = cells[order] * cuts + (shares * cuts).astype(np.intp).clip(0, cuts - 1)
+    heavy = weights[order] * draws >= 1
+    totals = np.where(heavy, 0, weights[order]).cumsum()
+    count = math.ceil(totals[-1] * draws)
+    picks = totals.searchsorted((np.arange(count) + 0.5) * totals[-1] / max(count, 1))
+    kept = np.append(order[heavy], order[picks])
+    shares = np.append(weights[order[heavy]], np.full(count, totals[-1] / max(count, 1)))
+    return {name: values[kept] for name, values in members.items()}, shares
 
 
 def _sigma_points(

@@ -55,12 +55,17 @@ def _compound(source: object, per_position: Mapping[str, object], mend: str) -> 
         mend = f"if that is a loss, write loss={source!r}"
     elif isinstance(source, cmix.channels.Channel):
         mend = "join it to a source, as in cmix.Compound(cmix.sources.Flexible(), channel)"
+    elif hasattr(source, "shape") and not isinstance(source, cmix.sources.Source):
+        mend = "name per-position data, as in se=se"
     if not (source is None or isinstance(source, cmix.sources.Source)):
         check_family(source, mend)
     given = [name for name in _CHANNELS if per_position.get(name) is not None]
     if len({_CHANNELS[name] for name in given}) > 1:
         raise TypeError(f"{'= and '.join(given)}= mean different noises; give only {_EXAMPLES}")
     if not given:
-        raise TypeError(f"cmix cannot tell the kind of noise; give {_EXAMPLES}; or give a family")
+        family = "a family"
+        if isinstance(source, cmix.sources.Walk | cmix.sources.Chain):
+            family = "cmix.Compound(source, cmix.channels.Normal(noise=cmix.UNKNOWN)), to learn it"
+        raise TypeError(f"cmix cannot tell the kind of noise; give {_EXAMPLES}; or give {family}")
     channel = getattr(cmix.channels, _CHANNELS[given[0]])()
     return cmix.Compound(cast("Source", source or cmix.sources.Flexible()), channel)
