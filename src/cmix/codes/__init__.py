@@ -1,6 +1,6 @@
 """Universal codes for exponential families: lengths, model selection and redundancy.
 
-Lengths are in nats. docs/codes.md says which code to use, and why.
+docs/codes.md says which code to use, and why.
 """
 
 from cmix.codes.bayes import Bayes
@@ -8,6 +8,7 @@ from cmix.codes.categorical import Categorical
 from cmix.codes.code import BIC, Code
 from cmix.codes.count_models import Bernoulli, Binomial, Geometric, NegativeBinomial, Poisson
 from cmix.codes.curves import redundancy, slope
+from cmix.codes.custom import ExponentialFamily
 from cmix.codes.model import Model
 from cmix.codes.nml import NML, TwoPart
 from cmix.codes.prequential import Prequential
@@ -23,6 +24,7 @@ __all__ = [
     "Categorical",
     "Code",
     "Exponential",
+    "ExponentialFamily",
     "Gamma",
     "Geometric",
     "Model",

@@ -107,4 +107,5 @@ def check_pair(model: Any, code: Any) -> None:
             is_class = isinstance(value, type) and issubclass(value, kind)
             mend = f"call it, as in {example}" if is_class else f"give one such as {example}"
             raise TypeError(f"{value!r} is not a {name}; {mend}")
+    model.check()
     code.check(model)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cmix._core.tally import survey
-from cmix._typing import Real
+from cmix._typing import Array, Real
 from cmix.codes.model import Kernel, OneParameter, Pair, Summary, check_field, log_gamma_density
 from cmix.codes.scipy_names import identify
 from cmix.codes.sequences import Sequences
@@ -61,6 +61,9 @@ class Poisson(CountModel):
 
     def variance_at(self, mean: Real) -> Real:
         return mean
+
+    def _fourth_derivative(self, mean: Array, other: Array) -> Real:
+        return 6 * mean / other**4
 
     def arc(self, mean: Real) -> Real:
         return 2 * np.sqrt(mean)
@@ -118,6 +121,9 @@ class Binomial(CountModel):
     def variance_at(self, mean: Real) -> Real:
         return mean * (self.trials - mean) / self.trials
 
+    def _fourth_derivative(self, mean: Array, other: Array) -> Real:
+        return 6 * mean / other**4 + 6 * (self.trials - mean) / (self.trials - other) ** 4
+
     def arc(self, mean: Real) -> Real:
         return 2 * math.sqrt(self.trials) * np.arcsin(np.sqrt(mean / self.trials))
 
@@ -172,6 +178,11 @@ class NegativeBinomial(CountModel):
 
     def variance_at(self, mean: Real) -> Real:
         return mean * (1 + mean / self.r)
+
+    def _fourth_derivative(self, mean: Array, other: Array) -> Real:
+        # 6·mean / other⁴ − 6·(mean + r) / (other + r)⁴, whose terms cancel for a large `other`
+        fall = -4 * np.log1p(self.r / other)
+        return -6 * (mean * np.expm1(fall) + self.r * np.exp(fall)) / other**4
 
     def arc(self, mean: Real) -> Real:
         return 2 * math.sqrt(self.r) * np.arcsinh(np.sqrt(mean / self.r))

@@ -13,7 +13,8 @@ from cmix import _studies
 from cmix._typing import Array, Real
 from cmix.codes.bayes import Bayes
 from cmix.codes.code import BIC, Code, check_pair
-from cmix.codes.model import Model, OneParameter, Singular
+from cmix.codes.estimators import Estimator
+from cmix.codes.model import Model, OneParameter, Singular, Unit, nats_in
 from cmix.codes.prequential import Prequential
 from cmix.codes.smooth_sums import running_sums
 from cmix.codes.sources import Source
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 KINDS = ("redundancy", "regret", "risk")
 _BLOCK = 2**20  # outcomes in one block of runs
+_MOST_SUMMED = 10**5  # outcomes in an exact sum for a user's estimator, which has a term for each
 _PIECE = 2**16  # outcomes that are drawn at once
 
 # A function of (size, total), and what to do with it at one size: average it, or apply it to runs.
@@ -75,6 +77,7 @@ def redundancy(
     runs: int | None = None,
     rng: Any = None,
     *,
+    unit: Unit = "nats",
     executor: Any = None,
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
@@ -95,6 +98,7 @@ def redundancy(
             of outcome n + 1 alone, the extended Kullback–Leibler risk; it is the curve's `mean`.
         runs: How many sequences to simulate. None asks for the exact sum.
         rng: A seed or a generator.
+        unit: `"nats"` or `"bits"`.
         executor: A `concurrent.futures.Executor` or a Dask `Client` for the runs.
         checkpoint: A file that keeps the runs' progress, and from which they resume.
         progress: Whether to show a progress bar; by default, on terminals and in notebooks.
@@ -106,13 +110,14 @@ def redundancy(
     if isinstance(code, Prequential) and code.needs_first(model):
         # An x0 that follows the first outcome costs infinitely much on average, if that nears 0.
         started = replace(code, x0=truth.mean)
-    study = _Study(model, started, truth, _studies.check_lengths(lengths), kind)
+    study = _Study(model, started, truth, _studies.check_lengths(lengths), kind, nats_in(unit))
     study.check()
     description = {
         "quantity": kind,
         "model": repr(model),
         "code": repr(code),
         "source": study.source.name,
+        **({} if unit == "nats" else {"unit": unit}),
     }
     try:
         if runs is None:
@@ -143,6 +148,11 @@ class _Study:
     source: Source
     lengths: Array
     kind: str
+    nats: float  # in the unit of the result
+
+    @property
+    def estimator(self) -> Estimator | None:
+        return self.code.own if isinstance(self.code, Prequential) else None
 
     def check(self) -> None:
         if self.kind != "risk":
@@ -174,27 +184,28 @@ class _Study:
         prediction = self.code.prediction(self.model, size, total)
         return self.model.divergence(self.source.mean, prediction)
 
-    def _combine(
-        self, at: Evaluate, since: Evaluate, plugin_sum: Callable[[int], Real]
-    ) -> list[Real]:
-        """The curve's `mean`. `at` takes the first n outcomes, `since` only the coded ones."""
+    def _combine(self, at: Evaluate, since: Evaluate, plugin: Callable[[int], Real]) -> list[Real]:
+        """The curve's `mean`. `at` takes the first n outcomes, `since` only the coded ones.
+
+        For a code that follows the order, `plugin` gives the risk at n, or the sum of those before.
+        """
         uncoded, ordered = self.code.uncoded(self.model), not self.code.ignores_order(self.model)
         head = functools.cache(lambda: at(self._head, uncoded) if uncoded else 0.0)
         values = []
         for n in self.lengths.tolist():
             if self.kind == "risk" and ordered:
-                value = at(self._plugin_risk, n)
+                value = plugin(n)
             elif self.kind == "risk":
                 after = at(self._whole, n + 1)  # infinite if the prior rules out an outcome
                 value = after - np.where(after == np.inf, 0, at(self._whole, n))
             elif n <= uncoded:
                 value = 0.0
             else:
-                value = plugin_sum(n) if ordered else at(self._whole, n) - head()
+                value = plugin(n) if ordered else at(self._whole, n) - head()
                 if self.kind == "regret":
                     value = value + since(self._hindsight, n)
                 value = value / n
-            values.append(value)
+            values.append(value / self.nats)
         return values
 
     def exact(self) -> Array:
@@ -202,25 +213,45 @@ class _Study:
         model, code, uncoded = self.model, self.code, self.code.uncoded(self.model)
         is_bayes = isinstance(code, Bayes) and code.is_cheap(model)
         quadratic = is_bayes or isinstance(code, Prequential | BIC)
-        totals = totals_of(self.source, code.kinks(model), quadratic)
+        if self.estimator:
+            self._check_summable(self.estimator)
+            totals = totals_of(self.source, None, False)
+        else:
+            totals = totals_of(self.source, code.kinks(model), quadratic)
 
         def at(term: Term, size: int) -> float:
             return (
                 totals.expect(size, functools.partial(term, size)) if size else float(term(0, 0.0))
             )
 
-        sums = {}
+        plugin = risk = functools.partial(at, self._plugin_risk)
         if self.kind != "risk" and not code.ignores_order(model):
-            at(self._plugin_risk, int(self.lengths.max()))  # refuses at once what is too wide
-            running = running_sums(functools.partial(at, self._plugin_risk), uncoded, self.lengths)
-            sums = dict(zip(self.lengths.tolist(), running, strict=True))
-        return np.array(self._combine(at, lambda f, n: at(f, n - uncoded), sums.__getitem__))
+            risk(longest := int(self.lengths.max()))  # refuses at once what is too wide
+            if self.estimator:  # it need not vary smoothly with n
+                every = np.cumsum([0.0, *map(risk, range(uncoded, longest))])
+                sums = every[np.maximum(self.lengths - uncoded, 0)]
+            else:
+                sums = running_sums(risk, uncoded, self.lengths)
+            plugin = dict(zip(self.lengths.tolist(), sums, strict=True)).__getitem__
+        return np.array(self._combine(at, lambda f, n: at(f, n - uncoded), plugin))
+
+    def _check_summable(self, estimator: Estimator) -> None:
+        if estimator.reads_past:
+            raise ValueError(
+                "an exact sum needs an estimator of (n, total); give runs=... to simulate this one"
+            )
+        if self.kind != "risk" and self.lengths.max() > _MOST_SUMMED:
+            raise ValueError(
+                f"an exact sum for an estimator of your own goes up to n = {_MOST_SUMMED:,}; give "
+                'shorter lengths, kind="risk" or runs=...'
+            )
 
     @property
     def block_runs(self) -> int:
         """Runs in one block, which keeps a few totals for each."""
         kept = len(self.lengths) * self.model.dimension
         drawn = int(self.lengths.max()) if isinstance(self.model, OneParameter) else 0
+        drawn *= 64 if self.estimator and self.estimator.reads_past else 1  # a call for each
         return int(np.clip(_BLOCK // max(kept, drawn), 1, _PIECE // 4))
 
     def simulate(self, rng: np.random.Generator, runs: int) -> Array:
@@ -228,15 +259,38 @@ class _Study:
         uncoded = self.code.uncoded(self.model)
         stops = {*self.lengths.tolist(), *(self.lengths + (self.kind == "risk")).tolist()}
         stops.add(min(uncoded, max(stops)))
-        totals, sums = {}, {}
-        for size, total, plugin_sum in self._walk(sorted(stops), runs, rng):
-            totals[size], sums[size] = total, plugin_sum
+        past = self.estimator if self.estimator and self.estimator.reads_past else None
+        walk = functools.partial(self._walk_with_past, past) if past else self._walk
+        totals, plugin = {}, {}
+        for size, total, risks in walk(sorted(stops), runs, rng):
+            totals[size], plugin[size] = total, risks
         values = self._combine(
             lambda term, n: term(n, totals[n]),
             lambda term, n: term(n - uncoded, totals[n] - totals[uncoded]),
-            sums.__getitem__,
+            (lambda n: self._plugin_risk(n, totals[n]))
+            if self.kind == "risk" and not past
+            else plugin.__getitem__,
         )
         return np.array([np.broadcast_to(value, runs) for value in values])
+
+    def _walk_with_past(
+        self, estimator: Estimator, stops: list[int], runs: int, rng: np.random.Generator
+    ) -> Iterator[tuple[int, Array, Array]]:
+        """`_walk` for an estimator that reads the past. For "risk", the risks are not summed."""
+        drawn = self.source.draw_statistics((runs, stops[-1]), rng)
+        start, risks = self.code.skip, np.zeros(runs)
+
+        def summed(first: int, stop: int) -> Array:
+            rows = _studies.interruptible(drawn)
+            means = np.array([estimator.along(self.model, row, first, stop) for row in rows])
+            return self.model.divergence(self.source.mean, means).sum(axis=1)
+
+        for stop in stops:
+            if self.kind != "risk":
+                start, risks = max(start, stop), risks + summed(start, stop)
+            elif stop in self.lengths:
+                risks = summed(stop, stop + 1)
+            yield stop, drawn[:, :stop].sum(axis=1), risks
 
     def _walk(
         self, stops: list[int], runs: int, rng: np.random.Generator

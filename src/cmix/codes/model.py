@@ -7,7 +7,7 @@ prequential one through its size, its statistics' total, and its shortest length
 import enum
 import math
 import numbers
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,11 @@ from cmix.codes.sequences import Sequences
 from cmix.domains import Domain
 from cmix.special import log_poisson
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
 Pair = tuple[Real, Real]
+Unit = Literal["nats", "bits"]
 
 
 class Kernel(enum.IntEnum):
@@ -76,6 +80,9 @@ class Model(Stored):
         """ln ∫ √(Fisher information). If it is finite, Jeffreys' prior and NML exist."""
         raise NotImplementedError
 
+    def check(self) -> None:
+        """Refuses a model whose formulas are missing or at odds."""
+
     def checked_x0(self, x0: Any) -> Real:
         """The fake first outcome that a user means by `x0`."""
         raise NotImplementedError
@@ -117,6 +124,11 @@ class OneParameter(Model):
     def statistic(self, outcomes: Real) -> Real:
         """X(z)."""
         return outcomes
+
+    @property
+    def transforms(self) -> bool:
+        """Whether the statistic is something other than the outcome."""
+        return type(self).statistic is not OneParameter.statistic
 
     def variance_at(self, mean: Real) -> Real:
         """The statistic's variance under a member: one over the Fisher information."""
@@ -173,6 +185,19 @@ class OneParameter(Model):
         """The Kullback–Leibler divergence D(M_mean ‖ M_other)."""
         return kernel_divergence(*self.kernel, mean, other)
 
+    def fourth_derivative(self, mean: "ArrayLike", other: "ArrayLike") -> Real:
+        """That of D(M_mean ‖ M_other) with respect to `other`; NaN outside the range of means.
+
+        Condition 1 of Grünwald and de Rooij bounds its growth towards the ends of that range.
+        """
+        (low, high), mean, other = self.means, np.asarray(mean, float), np.asarray(other, float)
+        inside = (low <= mean) & (mean <= high) & (low < other) & (other < high)
+        with np.errstate(all="ignore"):
+            return np.where(inside, self._fourth_derivative(mean, other), np.nan)[()]
+
+    def _fourth_derivative(self, mean: Array, other: Array) -> Real:
+        raise NotImplementedError
+
     def excess(self, size: Real, total: Real, mean: Real) -> Array:
         return size * self.divergence(total / size, mean)
 
@@ -221,6 +246,13 @@ def kernel_divergence(family: Kernel, fixed: float, mean: Real, other: Real) -> 
 def log_gamma_density(shape: Real, value: Real) -> Real:
     """ln(value^shape · e^(−value) / Γ(shape)): the gamma law's density on the scale of ln value."""
     return log_poisson(shape, value) + np.log(shape)
+
+
+def nats_in(unit: object) -> float:
+    """How many nats the unit of length is."""
+    if unit not in ("nats", "bits"):
+        raise ValueError(f'unit must be "nats" or "bits", not {unit!r}')
+    return math.log(2) if unit == "bits" else 1.0
 
 
 def checked_number(name: str, value: Any, domain: Domain) -> Any:

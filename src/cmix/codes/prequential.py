@@ -1,19 +1,23 @@
 """The plug-in code, which predicts each outcome by the member that best fits the past."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 
 import numpy as np
 
 from cmix._core.code_lengths import running_lengths
+from cmix._stored import Fields
 from cmix._typing import Array, Real
 from cmix.codes.code import Code, refuse_overflow
+from cmix.codes.custom import ExponentialFamily
+from cmix.codes.estimators import Estimator, lengths_by_totals
 from cmix.codes.model import Model, OneParameter, check_field, checked_number
 from cmix.codes.sequences import Sequences
 from cmix.domains import COUNTS, POSITIVE, REALS
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Prequential(Code):
     """Codes each outcome with the member whose mean is (n0·x0 + Σ earlier statistics) / (n0 + i).
 
@@ -26,11 +30,17 @@ class Prequential(Code):
             outcome's statistic, and that outcome is coded by a law that all models share.
         n0: How many outcomes the fake one counts for.
         skip: How many first outcomes only train the mean, and add nothing to the length.
+        estimator: Your own estimate of the mean, in place of `x0` and `n0`. Either
+            `estimator(n, total)`, which gets arrays of the number of earlier outcomes and of their
+            statistics' sum; or the slower `estimator(past)`, which gets those statistics and
+            returns one number. It is first asked after `skip` outcomes, so by default with none.
     """
 
     x0: float | Sequence[float] | Array | None = None
     n0: float = 1
     skip: int = 0
+    _: KW_ONLY
+    estimator: Callable[..., object] | None = None
     predicts = True
 
     def __post_init__(self) -> None:
@@ -42,14 +52,33 @@ class Prequential(Code):
             )
         elif self.x0 is not None:
             check_field(self, "x0", REALS)
+        if self.own and (self.x0, self.n0) != (None, 1):
+            raise ValueError("estimator takes the place of x0 and n0; leave those out")
+
+    def __repr__(self) -> str:
+        if self.own:
+            return f"Prequential(estimator={self.own.name}, skip={self.skip})"
+        return f"Prequential(x0={self.x0!r}, n0={self.n0!r}, skip={self.skip!r})"
+
+    def _fields(self) -> Fields:
+        return {k: v for k, v in super()._fields().items() if k != "estimator" or self.own}
+
+    @cached_property
+    def own(self) -> Estimator | None:
+        """The user's estimator, if there is one."""
+        return None if self.estimator is None else Estimator(self.estimator)
 
     def check(self, model: Model) -> None:
+        if self.own and not isinstance(model, OneParameter):
+            raise ValueError(f"estimator needs a model with one mean; for {model!r} use x0 and n0")
         model.checked_x0(self.x0)
 
     def needs_first(self, model: Model) -> bool:
-        return self.x0 is None and not model.outcomes.whole
+        return self.x0 is None and not (self.own or model.outcomes.whole)
 
     def ignores_order(self, model: Model) -> bool:
+        if self.own or isinstance(model, ExponentialFamily):
+            return False
         return not isinstance(model, OneParameter) or model.outcomes.high == 1
 
     def excess(self, model: Model, size: Real, total: Real) -> Array:
@@ -60,6 +89,8 @@ class Prequential(Code):
 
     def prediction(self, model: Model, size: Real, total: Real) -> Real:
         """The mean that codes the outcome after `size` others with this total."""
+        if self.own and isinstance(model, OneParameter):
+            return self.own.of_totals(model, size, total)
         return (self.n0 * model.checked_x0(self.x0) + total) / (self.n0 + size)
 
     def lengths(self, model: Model, sequences: Sequences, uncoded: int) -> tuple[Array, Array]:
@@ -67,10 +98,21 @@ class Prequential(Code):
             return super().lengths(model, sequences, uncoded)
         stretches = model.stretch_sums(sequences)
         _, total, outside = stretches.sum(axis=1)
-        refuse_overflow(outside == 0, total)
-        follows = self.needs_first(model)
+        refuse_overflow(possible := outside == 0, total)
+        follows, outcomes = self.needs_first(model), sequences.outcomes
         x0 = model.first_mean(sequences) if follows else model.checked_x0(self.x0)
-        lengths = running_lengths(
-            sequences.outcomes, *model.kernel, stretches, x0, self.n0, uncoded
-        )
-        return lengths, outside == 0
+        if not (self.own or isinstance(model, ExponentialFamily)):
+            return running_lengths(
+                outcomes, *model.kernel, stretches, x0, self.n0, uncoded
+            ), possible
+        rows, lengths = slice(None) if possible.all() else possible, np.zeros(len(possible))
+        fake = np.broadcast_to(self.n0 * x0, len(possible))[rows]
+
+        def predict(size: Array, total: Array, row: Array) -> Array:
+            return (fake[row] + total) / (self.n0 + size)
+
+        if self.own:
+            lengths[rows] = self.own.lengths(model, outcomes[rows], uncoded)
+        else:
+            lengths[rows] = lengths_by_totals(model, outcomes[rows], uncoded, predict)
+        return lengths, possible

@@ -40,6 +40,9 @@ class GammaStatistic(OneParameter):
     def log_variance_at(self, mean: Real) -> Real:
         return 2 * np.log(mean) - math.log(self.shape)
 
+    def _fourth_derivative(self, mean: Array, other: Array) -> Real:
+        return self.shape * (24 * mean / other - 6) / other**4
+
     def arc(self, mean: Real) -> Real:
         return math.sqrt(self.shape) * np.log(mean)
 
@@ -214,6 +217,9 @@ class NormalMean(OneParameter):
 
     def variance_at(self, mean: Real) -> Real:
         return np.full(np.shape(mean), float(self.variance))
+
+    def _fourth_derivative(self, mean: Array, other: Array) -> Real:
+        return 0.0
 
     def arc(self, mean: Real) -> Real:
         return mean / math.sqrt(self.variance)

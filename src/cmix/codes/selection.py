@@ -13,7 +13,7 @@ from cmix._typing import Array, Real
 from cmix.codes.batch import Batch
 from cmix.codes.bayes import Bayes
 from cmix.codes.code import Code, check_pair
-from cmix.codes.model import Model
+from cmix.codes.model import Model, Unit, nats_in
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -26,13 +26,24 @@ Axis: TypeAlias = int | str | tuple[int | str, ...]
 
 
 @overload
-def length(x: "ArrayLike", model: Model, code: Code = ..., axis: None = None) -> float: ...
+def length(
+    x: "ArrayLike", model: Model, code: Code = ..., axis: None = None, *, unit: Unit = ...
+) -> float: ...
 @overload
-def length(x: "ArrayLike", model: Model, code: Code, axis: Axis) -> Array: ...
+def length(x: "ArrayLike", model: Model, code: Code, axis: Axis, *, unit: Unit = ...) -> Array: ...
 @overload
-def length(x: "ArrayLike", model: Model, *, axis: Axis, code: Code = ...) -> Array: ...
-def length(x: "ArrayLike", model: Model, code: Code = _DEFAULT, axis: Axis | None = None) -> Real:
-    """The length of `x` in nats: −ln of the probability, or density, that a code gives it.
+def length(
+    x: "ArrayLike", model: Model, *, axis: Axis, code: Code = ..., unit: Unit = ...
+) -> Array: ...
+def length(
+    x: "ArrayLike",
+    model: Model,
+    code: Code = _DEFAULT,
+    axis: Axis | None = None,
+    *,
+    unit: Unit = "nats",
+) -> Real:
+    """The code length of `x`: −log of the probability, or density, that a code gives it.
 
     Lengths under different models and codes compare, since each covers every outcome. A code that
     needs the first outcome to start codes it by one heavy-tailed law, the same for all models.
@@ -42,6 +53,7 @@ def length(x: "ArrayLike", model: Model, code: Code = _DEFAULT, axis: Axis | Non
         model: An exponential family, such as `Poisson()`.
         code: `Prequential`, `Bayes`, `NML`, `TwoPart` or `BIC`.
         axis: As in `np.sum`. None reads all of `x` as one sequence, in C order.
+        unit: `"nats"` or `"bits"`.
 
     Returns:
         A float, or one length for each slice along `axis`, with any labels that `x` has.
@@ -51,11 +63,16 @@ def length(x: "ArrayLike", model: Model, code: Code = _DEFAULT, axis: Axis | Non
             this model or these data.
     """
     check_pair(model, code)
+    nats = nats_in(unit)
     batch = Batch(x, axis, [(model, code)], code.skip)
     if batch.best.min(initial=0) < 0:
         check_column("x", batch.x, model.outcomes, batch.container.locate)
-    lengths = batch.lengths.reshape(batch.layout.batch_shape)
+    lengths = _converted(batch, nats).reshape(batch.layout.batch_shape)
     return batch.per_slice.wrap(lengths, lengths.dtype) if lengths.ndim else lengths[()]
+
+
+def _converted(batch: Batch, nats: float) -> Array:
+    return batch.lengths if nats == 1 else batch.lengths / nats
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,9 +82,10 @@ class Selection(Stored):
     Attributes:
         models: The models that competed.
         codes: The code that each was given.
-        lengths: Their lengths in nats, along the last axis; inf where the data are impossible.
+        lengths: Their lengths, along the last axis; inf where the data are impossible.
         index: The place in `models` of the shortest. Ties go to the first.
         uncoded: How many first outcomes all the lengths leave out.
+        unit: That of the lengths, `"nats"` or `"bits"`.
     """
 
     models: tuple[Model, ...]
@@ -75,6 +93,7 @@ class Selection(Stored):
     lengths: Array
     index: np.integer | Array
     uncoded: int
+    unit: Unit = "nats"
 
     @cached_property
     def best(self) -> Model | Array:
@@ -101,7 +120,7 @@ class Selection(Stored):
             self.uncoded, f", given the first {self.uncoded} outcomes"
         )
         rows = ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]
-        return "\n".join([*rows, f"Lengths are in nats{given}."])
+        return "\n".join([*rows, f"Lengths are in {self.unit}{given}."])
 
 
 def select(
@@ -109,6 +128,8 @@ def select(
     models: Iterable[Model],
     code: Code | Iterable[Code] = _DEFAULT,
     axis: Axis | None = None,
+    *,
+    unit: Unit = "nats",
 ) -> Selection:
     """Chooses the model under which `x` has the shortest length.
 
@@ -122,6 +143,7 @@ def select(
         models: The models that compete.
         code: One code for all, or a list with one for each model, as priors and ranges may need.
         axis: As in `length`. Each slice gets a choice of its own.
+        unit: `"nats"` or `"bits"`.
 
     Raises:
         ValueError: If no model allows the data, or the lengths cannot be compared: they would
@@ -129,7 +151,7 @@ def select(
     """
     if not isinstance(models, Iterable):
         raise TypeError(f"models must be a list of models, not {models!r}")
-    models = tuple(models)
+    models, nats = tuple(models), nats_in(unit)
     if not 0 < len(models) <= MAX_MODELS:
         raise ValueError(f"models holds {len(models)} models; give from 1 to {MAX_MODELS}")
     codes = (
@@ -153,8 +175,8 @@ def select(
             "and prior allow all its outcomes"
         )
     _refuse_mixed_kinds(batch, models)
-    lengths = batch.lengths.reshape(*shape, len(models))
-    return Selection(models, codes, lengths, batch.best.reshape(shape)[()], uncoded)
+    lengths = _converted(batch, nats).reshape(*shape, len(models))
+    return Selection(models, codes, lengths, batch.best.reshape(shape)[()], uncoded, unit)
 
 
 def _common_start(pairs: Sequence[tuple[Model, Code]]) -> int:

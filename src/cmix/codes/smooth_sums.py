@@ -24,6 +24,36 @@ def gauss_panels(edges: Array) -> tuple[Array, Array]:
     return (edges[:-1, None] + half * (1 + nodes)).ravel(), (half * weights).ravel()
 
 
+@functools.cache
+def _closed_rule() -> tuple[Array, Array]:
+    """Clenshaw and Curtis's, on [0, 1]. Its nodes include the ends, so no jump escapes it."""
+    nodes, integrals = -np.cos(np.linspace(0, np.pi, 17)), np.eye(17)[0]
+    vandermonde = np.polynomial.legendre.legvander(nodes, 16)
+    return (1 + nodes) / 2, np.linalg.solve(vandermonde.T, integrals)
+
+
+def adaptive_integral(function: Callable[[Array], Array], edges: Array) -> float:
+    """The integral of a function with a few jumps or kinks, to about a relative 1e-9."""
+    nodes, weights = _closed_rule()
+
+    def panels(starts: Array, widths: Array) -> Array:
+        points = starts[:, None] + widths[:, None] * nodes
+        return widths * (function(points.ravel()).reshape(points.shape) * weights).sum(axis=1)
+
+    starts, widths = edges[:-1], np.diff(edges)
+    wholes, total = panels(starts, widths), 0.0
+    tol = 1e-10 * abs(wholes).sum()
+    while starts.size:
+        if starts.size > 2**14:
+            raise ValueError("the estimator is too rough to integrate; give runs=... to simulate")
+        starts, widths = np.append(starts, starts + widths / 2), np.tile(widths / 2, 2)
+        halves = panels(starts, widths)
+        rough = np.tile(abs(halves.reshape(2, -1).sum(axis=0) - wholes) > tol, 2)
+        total += halves[~rough].sum()
+        starts, widths, wholes = starts[rough], widths[rough], halves[rough]
+    return total
+
+
 def long_sum(term: Callable[[Array], Array], first: float, last: float) -> float:
     """term(first) + … + term(last), in logarithmic time and to a relative 1e-14.
 

@@ -11,6 +11,7 @@ from cmix._priors import Choice, interpret
 from cmix._priors.scipy_laws import ScipyLaw, is_distribution
 from cmix._stored import portable
 from cmix._typing import Array, Real
+from cmix.codes.custom import ExponentialFamily
 from cmix.codes.model import Model, OneParameter
 from cmix.codes.real_models import NormalVariance, Pareto
 from cmix.codes.scipy_names import describe
@@ -66,10 +67,10 @@ class Source:
                 f"under source {self.name} the statistic of {model!r} has no mean, so no member "
                 "is nearest to it; give a source with lighter tails"
             )
-        if isinstance(model, Pareto):
-            mean = self._expect(model.statistic)
-        elif isinstance(model, NormalVariance):
+        if isinstance(model, NormalVariance):
             mean = float(self.variance + model.statistic(self.law.mean()))
+        elif model.transforms:
+            mean = self._expect(model.statistic)
         else:
             mean = float(self.law.mean())
         if not model.means[0] < mean < model.means[1]:
@@ -85,6 +86,9 @@ class Source:
         model: Any = self.model
         if isinstance(model, Pareto | NormalVariance):  # either variance alone may overflow
             return model.shape * self._expect(lambda z: (model.statistic(z) / self.mean - 1) ** 2)
+        if model.transforms:
+            variance = self._expect(lambda z: (model.statistic(z) - self.mean) ** 2)
+            return float(variance / model.variance_at(self.mean))
         return float(self.variance / model.variance_at(self.mean))
 
     @cached_property
@@ -109,6 +113,8 @@ class Source:
         """The order from which the statistic's moments are infinite."""
         if isinstance(self.model, Pareto):  # the logarithm of any power law has them all
             return math.inf
+        if isinstance(self.model, ExponentialFamily) and self.model.transforms:
+            return math.inf  # nothing is known of a user's statistic
         ends = zip((-1, 1), self.law.support(), strict=True)
         index = min([self._tail_index(side) for side, end in ends if np.isinf(end)] + [math.inf])
         return index / 2 if isinstance(self.model, NormalVariance) else index

@@ -9,7 +9,7 @@ from cmix._typing import Array
 from cmix.codes.model import OneParameter
 from cmix.codes.real_models import NormalMean, NormalVariance, Pareto
 from cmix.codes.scipy_names import identify
-from cmix.codes.smooth_sums import gauss_panels
+from cmix.codes.smooth_sums import adaptive_integral, gauss_panels
 from cmix.codes.sources import MAX_VALUES, Source
 from cmix.special import binomial_logpmf, logsumexp
 
@@ -28,10 +28,11 @@ class Totals:
         raise NotImplementedError
 
 
-def totals_of(source: Source, kinks: Array, quadratic: bool) -> Totals:
+def totals_of(source: Source, kinks: Array | None, quadratic: bool) -> Totals:
     """The totals of a source, for functions that are smooth between `kinks` in the average.
 
-    If those functions are `quadratic`, only the source's variance matters.
+    If those functions are `quadratic`, only the source's variance matters. Kinks that are None
+    may be anywhere.
     """
     model = source.model
     if not isinstance(model, OneParameter):
@@ -45,6 +46,8 @@ def totals_of(source: Source, kinks: Array, quadratic: bool) -> Totals:
     elif isinstance(model, Pareto):
         if name == "pareto" and (parameters["loc"], parameters["scale"]) == (0, model.scale):
             return _Smooth(source, 1, kinks)
+    elif model.transforms:
+        pass
     elif name == "gamma" and parameters["loc"] == 0 and parameters["a"] >= _LEAST_SHAPE:
         return _Smooth(source, parameters["a"], kinks)
     elif source.law.discrete and not (source.table[0] % 1).any():
@@ -95,28 +98,38 @@ class _Lattice(Totals):
 class _Smooth(Totals):
     """Gamma statistics of a `shape`, or normal ones if None: Gauss's rule over normal scores."""
 
-    def __init__(self, source: Source, shape: float | None, kinks: Array) -> None:
+    def __init__(self, source: Source, shape: float | None, kinks: Array | None) -> None:
         self.source, self.shape, self.kinks = source, shape, kinks
 
     def expect(self, size: int, function: Function) -> float:
-        from scipy.special import gammainc, gammainccinv, gammaincinv, ndtr, ndtri
+        from scipy.special import gammainc, ndtri
 
-        mean, kinks = self.source.mean, self.kinks
+        def weighted(scores: Array) -> Array:
+            return np.exp(-0.5 * scores**2) * function(size * self._averages(size, scores))
+
+        mean, kinks, edges = self.source.mean, self.kinks, np.linspace(-9, 9, 10)
+        if kinks is None:
+            return adaptive_integral(weighted, edges) / math.sqrt(math.tau)
         if self.shape is None:
-            error = math.sqrt(self.source.variance / size)
-            breaks = (kinks - mean) / error
+            breaks = (kinks - mean) / math.sqrt(self.source.variance / size)
         else:
             shape = size * self.shape
             breaks = ndtri(gammainc(shape, shape * kinks[kinks > 0] / mean))
-        scores, weights = gauss_panels(np.union1d(np.linspace(-9, 9, 10), breaks[abs(breaks) < 9]))
-        weights = weights * np.exp(-0.5 * scores**2)
+        scores, weights = gauss_panels(np.union1d(edges, breaks[abs(breaks) < 9]))
+        return float(
+            (weights * weighted(scores)).sum() / (weights * np.exp(-0.5 * scores**2)).sum()
+        )
+
+    def _averages(self, size: int, scores: Array) -> Array:
+        """The average statistic's quantiles at these normal scores."""
+        from scipy.special import gammainccinv, gammaincinv, ndtr
+
         if self.shape is None:
-            averages = mean + error * scores
-        else:
-            left, right = ndtr(scores[scores < 0]), ndtr(-scores[scores >= 0])
-            quantiles = np.append(gammaincinv(shape, left), gammainccinv(shape, right))
-            averages = np.maximum(quantiles, 1e-300) * (mean / shape)
-        return float((weights * function(size * averages)).sum() / weights.sum())
+            return self.source.mean + math.sqrt(self.source.variance / size) * scores
+        shape, left, quantiles = size * self.shape, scores < 0, np.empty(scores.shape)
+        quantiles[left] = gammaincinv(shape, ndtr(scores[left]))
+        quantiles[~left] = gammainccinv(shape, ndtr(-scores[~left]))
+        return np.maximum(quantiles, 1e-300) * (self.source.mean / shape)
 
 
 class _Letters(Totals):
