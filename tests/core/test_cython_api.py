@@ -2,6 +2,7 @@
 
 import ctypes
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -85,6 +86,30 @@ def test_bayes_actions_decides_and_reports_bad_probabilities():
     assert_array_equal(actions, np.einsum("k,ktx,ex->te", *inputs).argmin(1))
     inputs[1][2, 900, 1] = -1e-9
     assert call("bayes_actions", *inputs, 3, 1000, 5, 6, actions) == 1
+
+
+def test_numba_calls_the_kernels_on_several_threads():
+    numba = pytest.importorskip("numba")
+
+    def kernel(name, *types):
+        address = numba.extending.get_cython_function_address("cmix.cython_api", name)
+        return ctypes.CFUNCTYPE(ctypes.c_double, *types)(address)
+
+    logpmf = kernel("poisson_logpmf", ctypes.c_double, ctypes.c_double)
+    logsumexp = kernel("logsumexp", ctypes.c_void_p, ctypes.c_ssize_t)
+
+    @numba.njit(nogil=True)
+    def log_evidence(count, means):
+        terms = np.empty(means.size)
+        for member in range(means.size):
+            terms[member] = logpmf(count, means[member])
+        return logsumexp(terms.ctypes.data, terms.size)
+
+    counts, means = np.arange(30.0), np.array([0.5, 4, 20])
+    with ThreadPoolExecutor(2) as pool:
+        found = list(pool.map(lambda count: log_evidence(count, means), counts))
+    expected = scipy.special.logsumexp(scipy.stats.poisson.logpmf(counts[:, None], means), axis=1)
+    assert_allclose(found, expected, rtol=1e-13)
 
 
 def test_a_downstream_package_compiles_and_runs(tmp_path):

@@ -14,6 +14,9 @@ cdef object evaluate(Task formula, tuple arguments, double nanoseconds)
 cdef object evaluate_in_stages(
     Task first_stage, int leading, Task formula, tuple arguments, double nanoseconds
 )
+cdef object evaluate_into(
+    Task first_stage, int leading, Task formula, tuple arguments, double nanoseconds, object out
+)
 
 
 cdef inline double evaluate_one(

@@ -215,6 +215,16 @@ cdef object evaluate_in_stages(
     Task first_stage, int leading, Task formula, tuple arguments, double nanoseconds
 ):
     """`first_stage` reads the `leading` arguments, and its result is one more for `formula`."""
+    return evaluate_into(first_stage, leading, formula, arguments, nanoseconds, None)
+
+
+cdef object evaluate_into(
+    Task first_stage, int leading, Task formula, tuple arguments, double nanoseconds, object out
+):
+    """Writes to `out` if that has the result's shape, and else to a new array.
+
+    `out` is None, or an aligned, C-contiguous float64 array that overlaps no argument.
+    """
     cdef Py_buffer views[MAX_ARGUMENTS + 1]
     cdef Job job
     cdef int held = 0, i
@@ -228,8 +238,10 @@ cdef object evaluate_in_stages(
         broadcast(&job, views)
         if leading and repeats(&job, leading):
             ahead = evaluate(first_stage, arguments[:leading], nanoseconds)
-            return evaluate(formula, arguments + (ahead,), nanoseconds)
-        out = empty([job.shape[job.axes - 1 - i] for i in range(job.axes)])
+            return evaluate_into(NULL, 0, formula, arguments + (ahead,), nanoseconds, out)
+        shape = [job.shape[job.axes - 1 - i] for i in range(job.axes)]
+        if out is None or list(out.shape) != shape:
+            out = empty(shape)
         PyObject_GetBuffer(out, &views[held], PyBUF_RECORDS)
         job.out, job.size = <double*>views[held].buf, views[held].len // sizeof(double)
         held += 1

@@ -5,7 +5,7 @@ broadcasting repeats that part, it is computed beforehand; the bits are the same
 """
 
 cimport cmix._core.saddle_point as formulas
-from cmix._core.elementwise cimport BLOCK, Block, evaluate_in_stages, evaluate_one
+from cmix._core.elementwise cimport BLOCK, Block, evaluate_into, evaluate_one
 
 cdef extern from *:
     """
@@ -148,19 +148,19 @@ cdef double one_binomial_logpmf(double k, double n, double p) noexcept nogil:
     return evaluate_one(binomial_peaks_vectorised, binomial_rest_vectorised, arguments, 3)
 
 
-def log_poisson(k, mean):
-    return evaluate_in_stages(poisson_peaks_vectorised, 1, poisson_rest_vectorised, (k, mean), 1)
+def log_poisson(k, mean, out=None):
+    return evaluate_into(poisson_peaks_vectorised, 1, poisson_rest_vectorised, (k, mean), 1, out)
 
 
-def poisson_logpmf(k, mean):
-    return evaluate_in_stages(
-        whole_poisson_peaks_vectorised, 1, whole_poisson_rest_vectorised, (k, mean), 1
+def poisson_logpmf(k, mean, out=None):
+    return evaluate_into(
+        whole_poisson_peaks_vectorised, 1, whole_poisson_rest_vectorised, (k, mean), 1, out
     )
 
 
-def binomial_logpmf(k, n, p):
-    return evaluate_in_stages(binomial_peaks_vectorised, 2, binomial_rest_vectorised, (k, n, p), 2)
+def binomial_logpmf(k, n, p, out=None):
+    return evaluate_into(binomial_peaks_vectorised, 2, binomial_rest_vectorised, (k, n, p), 2, out)
 
 
-def log_rising(a, k):
-    return evaluate_in_stages(rising_starts_vectorised, 1, rising_rest_vectorised, (a, k), 1.5)
+def log_rising(a, k, out=None):
+    return evaluate_into(rising_starts_vectorised, 1, rising_rest_vectorised, (a, k), 1.5, out)
