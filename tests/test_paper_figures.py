@@ -29,6 +29,7 @@ def line(ax, label):
 
 def assert_points_lie_on_lines(ax):
     lines = [line for line in ax.lines if not line.get_label().startswith("_")]
+    lines = [line for line in lines if "bound" not in line.get_label()]
     assert len(lines) == len(ax.containers) >= 4
     for exact, (points, _, (bars,)) in zip(lines, ax.containers, strict=True):
         lengths, means = points.get_data()
@@ -44,6 +45,9 @@ def test_figure1():
         assert_allclose(1 - line(left, f"= {w0}")[10000], 1 - row["nonflip"], rtol=1e-6)
         assert_allclose(line(right, f"= {w0}")[10000], row["mixture"], rtol=1e-6)
     assert_allclose(line(right, "plug-in")[10000], row["plugin"], rtol=1e-6)
+    lengths, bound = np.array([*line(right, "(9)").items()]).T
+    assert_allclose([bound[0], bound[-1]], [0, 0.978311], atol=1e-6)
+    assert all(np.interp(T, lengths, bound) < r for T, r in line(right, "plug-in").items())
     assert_points_lie_on_lines(left)
     assert_points_lie_on_lines(right)
 

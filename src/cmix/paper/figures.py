@@ -33,6 +33,8 @@ class _FlipProbability(Absolute):
 def figure1(runs: int = 3000, rng: "int | Generator | None" = 0) -> "Figure":
     """Example 2 with the truth θ = 0: the mixture learns not to flip, and the plug-in does not.
 
+    The dashed line is the paper's lower bound (9) on the plug-in's regret, 1 − e·√(2 / πT).
+
     Args:
         runs: The simulated sequences behind each point. Bars span two standard errors each way.
         rng: A seed or a generator.
@@ -51,6 +53,9 @@ def figure1(runs: int = 3000, rng: "int | Generator | None" = 0) -> "Figure":
         _draw(left, [dataclasses.replace(c, mean=1 - c.mean) for c in flips], **style)
         _draw(right, _curves(*study, "zero_one"), **style)
     _draw(right, _curves(*study, "zero_one", "plugin"), color="black", label="plug-in")
+    lengths = np.geomspace(2 * math.e**2 / math.pi, lines[-1], 200)  # from where the bound is 0
+    bound = 1 - math.e * np.sqrt(2 / (math.pi * lengths))
+    right.plot(lengths, bound, "k--", label="plug-in's lower bound (9)")
     left.set(title="(a) The mixture's probability of not flipping", ylabel="expected probability")
     right.set(title="(b) Regret under zero-one loss")
     return _finished(figure)
