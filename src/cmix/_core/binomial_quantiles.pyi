@@ -1,0 +1,3 @@
+from cmix._typing import Array
+
+def binomial_quantiles(shares: Array, weights: Array, level: float, top: int) -> Array: ...
