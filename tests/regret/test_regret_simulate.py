@@ -453,3 +453,12 @@ def test_sums_scored_beforehand_give_what_each_block_would(monkeypatch, loss):
         curves.append(regret.simulate(*study, runs=4000))
     for curve in curves[:2]:
         np.testing.assert_allclose(curve.mean, curves[2].mean, rtol=1e-9)
+
+
+def test_a_long_study_of_sums_agrees_with_the_exact_regret_and_merges_with_a_short_one():
+    family = cmix.paper.example3()
+    study = family, family.given(signal=2, background=3 * (2 / 3) ** 0.5), [3, 300], "absolute"
+    long, short = regret.simulate(*study, runs=10**6), regret.simulate(*study, runs=20_000, rng=1)
+    for curve in long, regret.merge([long, short]):
+        assert (abs(curve.mean - regret.exact(*study).mean) < 4 * curve.stderr).all()
+    assert_allclose(long.stderr, short.stderr / 50**0.5, rtol=0.03)

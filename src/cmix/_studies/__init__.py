@@ -3,9 +3,10 @@
 from cmix._studies.checkpoints import read_checkpoint
 from cmix._studies.curve import Curve, check_lengths, merge
 from cmix._studies.execution import Workers, interruptible
-from cmix._studies.runner import Seed, check_runs, run
+from cmix._studies.runner import REFERENCE_SHARE, Seed, check_runs, run
 
 __all__ = [
+    "REFERENCE_SHARE",
     "Curve",
     "Seed",
     "Workers",

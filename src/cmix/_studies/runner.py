@@ -33,7 +33,7 @@ Seed: TypeAlias = "int | np.integer | np.random.SeedSequence | np.random.Generat
 
 SAVE_EVERY = 1.0  # seconds
 _FEW_BLOCKS = 32
-_REFERENCE_SEED, _REFERENCE_SHARE = "0", 32  # stored curves depend on both
+_REFERENCE_SEED, REFERENCE_SHARE = "0", 32  # stored curves depend on both
 
 
 def run(
@@ -44,6 +44,7 @@ def run(
     rng: Seed = 0,
     *,
     block_runs: int = 1000,
+    reference_runs: int | None = None,
     threaded: bool = True,
     executor: Workers | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
@@ -67,6 +68,8 @@ def run(
         rng: A seed or a generator. None takes a fresh seed, or that of the checkpoint.
         block_runs: The runs in one block; aim at about 0.1 s of work. The result depends on it,
             so derive it from the study, never from a clock or the number of workers.
+        reference_runs: The runs on a shared seed by which `merge` tells estimators apart. They must
+            not depend on `runs`, and are by default a 32nd of `block_runs`.
         threaded: Whether threads help, when there is no executor.
         executor: A `concurrent.futures.Executor` or a Dask `Client`; by default, threads.
         checkpoint: A file that keeps the progress. If it exists, the study resumes from it.
@@ -81,7 +84,9 @@ def run(
     lengths, runs = check_lengths(lengths), check_runs(runs)
     check_executor(executor)
     study = Study(dict(description), lengths.tolist(), runs, block_runs, _seed(rng))
-    runner, state = _Runner(block, executor, threaded, progress, tol), _nothing_done(study)
+    reference_runs = reference_runs or max(1, block_runs // REFERENCE_SHARE)
+    runner = _Runner(block, executor, threaded, progress, tol, reference_runs)
+    state = _nothing_done(study)
     path = None if checkpoint is None else checkpoints.checked_path(checkpoint)
     if path is not None and path.exists():
         stored = checkpoints.load(path)
@@ -118,6 +123,7 @@ class _Runner:
     threaded: bool
     progress: bool | None
     tol: float
+    reference_runs: int
 
     @once
     def users_code(self) -> bool:
@@ -183,8 +189,8 @@ class _Runner:
 
     def reference(self, study: Study) -> Reference:
         """A few runs by which `merge` tells estimators apart."""
-        size = max(1, study.block_runs // _REFERENCE_SHARE)
-        shared = study._replace(runs=size, seed=_REFERENCE_SEED)
+        size = self.reference_runs
+        shared = study._replace(runs=size, block_runs=size, seed=_REFERENCE_SEED)
         # A rare draw may be refused, and a user's method may draw random numbers of its own.
         with suppress(ValueError, ConvergenceError):
             moments = self._first_block(shared)

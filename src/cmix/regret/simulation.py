@@ -31,6 +31,9 @@ _USUAL = 4.0  # nats; the depth of the outcomes that a block is likely to draw
 _ENOUGH_RUNS = 10
 _TABULATED = 18.0  # nats; the depth of the sums that a long study scores beforehand
 _MAX_TABULATED = 2**15
+# Runs in a block of a study that only looks its scores up. No other block is so large, so those of
+# stored studies keep their draws.
+_LARGE_BLOCK = 2**16
 _SHORT = 10**4  # positions; the integrals of such a sequence spend their time in Python
 
 Table = tuple[Array, Array]  # consecutive sums, and their scores
@@ -113,6 +116,8 @@ def simulate(
         plan = [(length, _statistic(problems, length)) for length in lengths.tolist()]
         tables = [[_table(each, statistic, runs) for each in problems] for _, statistic in plan]
     seconds = sum(_seconds_per_run(problem, *step) for problem in problems for step in plan)
+    block_runs = max(1, int(_BLOCK_SECONDS / seconds))
+    tabulated = all(map(all, tables)) and runs >= _LARGE_BLOCK
     own = any(callable(problem.method) for problem in problems)
     curve = _studies.run(
         partial(_block, problems, plan, tables),
@@ -120,7 +125,8 @@ def simulate(
         stacked_lengths(lengths, len(problems)),
         runs,
         rng,
-        block_runs=max(1, int(_BLOCK_SECONDS / seconds)),
+        block_runs=_LARGE_BLOCK if tabulated else block_runs,
+        reference_runs=max(1, block_runs // _studies.REFERENCE_SHARE),
         threaded=not any(_holds_the_gil(problem, plan) for problem in problems),
         executor=executor,
         checkpoint=checkpoint,
@@ -246,6 +252,8 @@ def _draw(
     statistic: Statistic, joint: Problem | None, rng: np.random.Generator, runs: int
 ) -> tuple[Array, list[Array]]:
     """Each run's outcome; and if a problem is `joint`, those of the factors of its pairs."""
+    if isinstance(statistic, Sums) and runs == _LARGE_BLOCK:
+        return statistic.draw_sorted(rng, runs), []
     if joint is None:
         return statistic.draw(rng, runs), []
     factors = scores.joint_factors(joint, joint.truth, statistic.length)
@@ -263,7 +271,8 @@ def _looked_up(table: Table | None, score: Callable[[Array], Array], outcomes: A
         return score(outcomes)
     sums, known = table
     found = known.take(outcomes - sums[0], mode="clip")
-    if (beyond := (outcomes < sums[0]) | (outcomes > sums[-1])).any():
+    if outcomes.min() < sums[0] or outcomes.max() > sums[-1]:
+        beyond = (outcomes < sums[0]) | (outcomes > sums[-1])
         found[beyond] = score(outcomes[beyond])
     return found
 

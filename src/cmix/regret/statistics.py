@@ -157,6 +157,11 @@ class Sums:
     def draw(self, rng: np.random.Generator, runs: int) -> Array:
         return rng.poisson(self.mean, runs)
 
+    def draw_sorted(self, rng: np.random.Generator, runs: int) -> Array:
+        """The same in rising order, by drawing how many runs have each sum."""
+        sums, masses = map(np.concatenate, zip(*self.enumerate(DEPTH), strict=True))
+        return sums.repeat(rng.multinomial(runs, masses / masses.sum()))
+
     def count(self, depth: float) -> float:
         low, high = _bulk(self.mean, self.mean, depth)
         return high - low + 1
