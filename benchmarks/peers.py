@@ -134,6 +134,37 @@ def regret_numba(signal, background, length, runs):
     return regrets.mean(), regrets.std() / math.sqrt(runs - 1)
 
 
+def regret_numpy(signal, background, length, runs):
+    """With cmix's shortcuts: a run draws only the readings' sum, equal sums are scored once, and
+    the score is the excess risk given the sum.
+    """
+    mean = signal + background
+    totals, times = np.unique(
+        np.random.default_rng(0).poisson(mean * length, runs), return_counts=True
+    )
+    y = np.arange(int(mean + 8 * math.sqrt(mean)) + 1)  # the rest has probability 1e-9
+    x, by_y = y, y[:, None]
+    ways, rest = special.binom(by_y, x), np.maximum(by_y - x, 0)
+
+    def binomials(p):
+        return ways * (p**x)[..., None, :] * ((1 - p) ** x)[..., rest]
+
+    risks = binomials(np.array([signal / mean])) @ abs(x[:, None] - x)  # [y, estimate]
+    excess = risks - risks.min(axis=1, keepdims=True)
+    ends = LOG_PRIOR + totals[[0, totals.size // 2, -1], None] * LOG_MEAN - length * MEAN
+    keep = (ends > ends.max(axis=1, keepdims=True) - 28).any(axis=0)  # as cmix drops 1e-12
+    log_w = LOG_PRIOR[keep] - length * MEAN[keep] + totals[:, None] * LOG_MEAN[keep]
+    w = special.softmax(log_w, axis=1)
+    cdfs = w @ binomials(SHARE[keep, None]).cumsum(axis=2).reshape(keep.sum(), -1)
+    medians = (cdfs.reshape(-1, y.size, x.size) < 0.5).sum(axis=2)
+    # Given the sum, one reading is binomial.
+    steps = np.maximum(totals[:, None] - y[:-1], 0) / (y[1:] * (length - 1))
+    shares = np.column_stack([(1 - 1 / length) ** totals, steps]).cumprod(axis=1)
+    regrets = (shares * excess[y, medians]).sum(axis=1)
+    average = regrets @ times / runs
+    return average, math.sqrt((regrets - average) ** 2 @ times / (runs * (runs - 1)))
+
+
 # Finite alphabets: tables[k, x, y], uniform prior, zero-one loss.
 
 

@@ -90,26 +90,32 @@ def regret():
     family = cmix.paper.example3()
     truth = family.given(signal=SIGNAL, background=BACKGROUND)
 
-    def agree(length, curve, peer):
-        """Both are near the exact regret, and cmix's standard error is no larger."""
+    def agree(length, curve, peer, ratio=1):
+        """Both are near the exact regret, and cmix's standard error is at most `ratio` theirs."""
         exact = cmix.regret.exact(family, truth, length, "absolute").mean.item()
         mean, stderr = peer
         # A rare sequence has a regret of order 1, and one may be present or absent by chance.
         slack = 3 / RUNS if exact < 1 / RUNS else 0
         assert abs(curve.mean.item() - exact) <= 5 * curve.stderr.item() + slack
         assert abs(mean - exact) <= 5 * stderr + slack
-        assert curve.stderr.item() <= stderr + slack
+        assert curve.stderr.item() <= ratio * stderr + slack
 
     warnings.filterwarnings("ignore", ".*too few runs")
     simulate = partial(cmix.regret.simulate, family, truth, runs=RUNS, rng=0, progress=False)
     for label, length, target in ("10", 10, 5), ("1e4", 10_000, 100):
-        yield Job(
-            f"Poisson regret, {RUNS:,} runs of T = {label}",
-            partial(simulate, length, "absolute"),
-            {"Numba": partial(peers.regret_numba, SIGNAL, BACKGROUND, length, RUNS)},
-            target,
-            partial(agree, length),
-        )
+        name, study = f"Poisson regret, {RUNS:,} runs of T = {label}", (SIGNAL, BACKGROUND, length)
+        ours = partial(simulate, length, "absolute")
+        whole = {"Numba, whole sequences": partial(peers.regret_numba, *study, RUNS)}
+        yield Job(name, ours, whole, target, partial(agree, length))
+        sums = {"NumPy, sums": partial(peers.regret_numpy, *study, RUNS)}
+        yield Job(f"{name}, by their sums", ours, sums, 2, partial(agree, length, ratio=1.1))
+    yield Job(
+        "Poisson regret, 1e6 runs of T = 1e3, by their sums",
+        partial(simulate, 1000, "absolute", runs=10**6),
+        {"NumPy, sums": partial(peers.regret_numpy, SIGNAL, BACKGROUND, 1000, 10**6)},
+        2,
+        partial(agree, 1000, ratio=1.1),
+    )
 
 
 def back_end(rng):
