@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cmix import channels
-from cmix._core import collapsed, count_components, dictionary, normal_components, normal_rows
+from cmix._core import collapsed, count_components, dictionary, normal_rows
 from cmix._data.summaries import Summary, pick
 from cmix._lazy import once
 from cmix._mixture.flexible import student
@@ -86,7 +86,7 @@ class Model:
             self.compiled = range(len(Compiled))
         elif self.kind in (channels.Poisson, channels.Binomial) and not any(channel.known.values()):
             self.compiled = range(Compiled.CDF)
-        self.single = tol is None or tol >= 1e-4
+        self.tol, self.single = tol, tol is None or tol >= 1e-4
         self.atoms = int(self.null is not None)
         self.null_place = math.nan if self.null is None else self.link.place(self.null)
 
@@ -187,7 +187,7 @@ class Components(NamedTuple):
             return np.empty((len(centres), 0))
         if model.estimated:
             own = centres, widths, totals
-            return student.evaluate(wanted, model.estimated, own, rows, fitted, x, None)
+            return student.evaluate(wanted, model.estimated, own, rows, fitted, x, model.tol)
         if model.kind is channels.Normal:
             noise = model.channel.known["noise"]
             return normal_rows.evaluate(
