@@ -231,3 +231,26 @@ def test_times_in_nanoseconds_keep_their_digits():
     y = readings(RIVER)
     found = cmix.denoise(y, RIVER, time=np.arange(y.size) * 10 + 17 * 10**17)
     assert_allclose(found, cmix.denoise(y, RIVER), atol=1e-3)
+
+
+def test_every_kind_of_index_of_dates_gives_the_times():
+    dates = pd.Timestamp("2021-03-25") + pd.to_timedelta(DAYS, "D")
+    expected = cmix.denoise(Y, WALK, time=DAYS)
+    arrow = [dates.astype("timestamp[ns][pyarrow]")]
+    arrow.append(dates.tz_localize("UTC").astype("timestamp[ns, UTC][pyarrow]"))
+    for index in dates.date, *arrow, pd.MultiIndex.from_product([["a"], dates]):
+        assert_allclose(cmix.denoise(pd.Series(Y, index), WALK), expected)
+    panel = pd.Series(np.tile(Y, 2), pd.MultiIndex.from_product([["a", "b"], dates]))
+    for name in "by", "sequence":
+        found = cmix.denoise(panel, WALK, **{name: panel.index.get_level_values(0)})
+        assert_allclose(found, np.tile(expected, 2))
+
+
+def test_a_fit_refuses_readings_whose_steps_could_be_in_another_unit():
+    dated = pd.Series(Y, pd.date_range("2020", periods=Y.size, freq="W"))
+    fit = pickle.loads(pickle.dumps(cmix.fit(dated, RIVER)))
+    assert_allclose(fit.denoise(Y, time=7 * np.arange(Y.size)), fit.denoise(dated))
+    with pytest.raises(TypeError, match="give time=, in days"):
+        fit.denoise(Y)
+    with pytest.raises(TypeError, match="give time=, in steps"):
+        cmix.fit(Y, RIVER).denoise(dated)

@@ -10,14 +10,22 @@ from cmix._extremes import Extent, extent
 from cmix._typing import Array
 from cmix.domains import Column, Domain
 
+_KEYWORDS = "by", "group", "covariates", "offset", "frequency", "method", "loss", "axis"
+_SYNONYMS = {"weights": ["frequency"], "sample_weight": ["frequency"], "X": ["covariates"]}
+
 
 def complete_columns(columns: Mapping[str, Column], given: Mapping[str, object]) -> dict[str, Any]:
     """The per-position data, with defaults for what is not given."""
     names = [name for name in columns if name != "y"]
     for name in given:
         if name not in names:
+            from difflib import get_close_matches
+
             takes = f"only {', '.join(names)}" if names else "none"
-            if name in ("time", "sequence"):
+            meant = get_close_matches(name, [*names, *_KEYWORDS], 1) or _SYNONYMS.get(name)
+            if meant and meant[0] != name:
+                takes += f". Did you mean {meant[0]}=?"
+            elif name in ("time", "sequence"):
                 takes += ". For readings in order, use the source cmix.sources.Walk or Chain"
             raise TypeError(f"{name}= is unknown; as per-position data this family takes {takes}")
     complete: dict[str, Any] = {}

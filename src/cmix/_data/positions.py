@@ -51,6 +51,7 @@ class Positions:
     """The readings of one call, with all that is needed to hand results back."""
 
     lazy = False  # whether the readings are a Dask array
+    dated = False  # whether the times of a series come from its index
 
     def __init__(
         self,

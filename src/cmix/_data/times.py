@@ -1,6 +1,7 @@
 """`time` and `sequence`, as the gap between each position and the one before."""
 
 import math
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ from cmix._data.containers.units import is_instance
 from cmix._typing import Array
 
 GAP = "time since the last"  # a column; inf where a sequence starts. No keyword can have this name
+DATES = "dates in the index"  # among the data that a fit requires
 
 
 def as_days(time: Any) -> Any:
@@ -18,6 +20,8 @@ def as_days(time: Any) -> Any:
         return _like(time, as_days(time.array))
     if hasattr(time, "to_timestamp") and hasattr(time, "asfreq") and not _is_numeric(time):
         time = time.to_timestamp()  # periods
+    if getattr(getattr(getattr(time, "dtype", None), "pyarrow_dtype", None), "tz", None):
+        time = sys.modules["pandas"].DatetimeIndex(time)
     if getattr(time, "tz", None) is not None:
         # Days on which the clocks change are still whole days.
         local = time.tz_localize(None)
@@ -31,6 +35,17 @@ def as_days(time: Any) -> Any:
         values = values.astype(f"{values.dtype.kind}8[D]")
     origin = np.sort(values, axis=None)[:1].reshape(-1)  # NaT sorts last
     return _like(time, ((values.ravel() - origin) / np.timedelta64(1, "D")).reshape(values.shape))
+
+
+def days_in(index: Any) -> Any:
+    """The days of an index of dates, durations or periods, or of its one such level; or None."""
+    if not hasattr(index, "nlevels"):
+        return None
+    levels = (index.get_level_values(level) for level in range(index.nlevels))
+    found = [days for level in levels if (days := as_days(level)) is not level]
+    if len(found) > 1:
+        raise ValueError("y's index has several levels of dates; say which is meant with time=")
+    return found[0] if found else None
 
 
 def as_codes(labels: Any) -> Any:

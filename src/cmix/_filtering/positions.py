@@ -12,7 +12,7 @@ from cmix._data.containers import is_chunked, unwrap
 from cmix._data.layout import AxisLike, Layout
 from cmix._data.positions import Positions
 from cmix._data.readings import Counts, Readings
-from cmix._data.times import GAP, as_days, gaps_between
+from cmix._data.times import GAP, days_in, gaps_between
 from cmix._typing import Array
 from cmix.channels import Flip
 from cmix.families.ordered import TIMING, Ordered
@@ -72,8 +72,9 @@ class OrderedPositions(Positions):
         if along is None:
             return np.ones(1)
         labels = self.container.axes[along].labels if self.container.axes else None
-        if timing["time"] is None and hasattr(labels, "freq"):  # of dates, durations or periods
-            timing["time"] = as_days(labels)
+        if timing["time"] is None:
+            timing["time"] = days_in(labels)
+            self.dated = timing["time"] is not None
         if timing["time"] is not None and not np.ndim(timing["time"]):
             raise ValueError(f"time={timing['time']!r} is one value; give one for each position")
         series = dict.fromkeys(timing, None) | {

@@ -19,7 +19,7 @@ from cmix._data.labels import Coded, coded, places_among
 from cmix._data.positions import Positions, Vet
 from cmix._data.ragged import Long
 from cmix._data.readings import Readings
-from cmix._data.times import GAP, as_codes, as_days
+from cmix._data.times import GAP, as_codes, as_days, days_in
 from cmix._fit.engines import fits_alone
 from cmix._mixture.rule import Rule
 from cmix._typing import Array, Shape
@@ -181,8 +181,9 @@ def series_by_label(
     labels, size = coded("by", by, whole), whole.layout.length
     order = np.argsort(labels.codes[0], kind="stable")
     index = whole.container.axes[0].labels if whole.container.axes else None
-    if timing["time"] is None and hasattr(index, "freq"):
-        timing["time"] = index
+    if timing["time"] is None:
+        timing["time"] = days_in(index)
+        whole.dated = timing["time"] is not None
 
     def in_order(name: str, data: object) -> Array:
         values = whole.beside(name, data, widen=False)[0]

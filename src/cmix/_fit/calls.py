@@ -7,6 +7,7 @@ import numpy as np
 from cmix._data.containers import is_chunked, opened
 from cmix._data.layout import AxisLike
 from cmix._data.positions import FREQUENCY, Positions
+from cmix._data.times import DATES
 from cmix._decision.losses import Loss, as_loss, check_level
 from cmix._fit import shortcut
 from cmix._fit.fitted import Fit, posterior_at
@@ -31,6 +32,7 @@ def denoise(
     method: Method = "mixture",
     axis: AxisLike = None,
     out: None = None,
+    tol: float | None = None,
     progress: bool = False,
     **per_position: object,
 ) -> Readings: ...
@@ -45,6 +47,7 @@ def denoise(
     method: Method = "mixture",
     axis: AxisLike = None,
     out: Array | None = None,
+    tol: float | None = None,
     progress: bool = False,
     **per_position: object,
 ) -> Array: ...
@@ -59,6 +62,7 @@ def denoise(
     method: Method = "mixture",
     axis: AxisLike = None,
     out: Array | None = None,
+    tol: float | None = None,
     progress: bool = False,
     **per_position: object,
 ) -> Any:
@@ -75,6 +79,7 @@ def denoise(
         method: `"mixture"` averages over the family; `"plugin"` uses its most likely member.
         axis: None treats all of y as one sequence. Otherwise each slice along it is fitted alone.
         out: An array for the estimates; it may be y. A refused call leaves it as it was.
+        tol: The accuracy, as for `fit`.
         progress: Whether to show a bar that counts the slices. It needs tqdm.
         **per_position: The family's other data, such as `se`, which broadcast against y. Also
             `by`, labels whose positions are fitted alone; `frequency`, how many positions each
@@ -87,7 +92,9 @@ def denoise(
     family = with_shifts(family, y, per_position)
     check_call(family, method)
     rule = as_loss(loss, family)
-    if axis is None and out is None and not per_position and family.tabulates:
+    if tol is not None:
+        tol = check_level("tol", tol)
+    elif axis is None and out is None and not per_position and family.tabulates:
         if type(y) is np.ndarray:
             estimates = shortcut.denoised(y, family, rule, method)
         elif is_chunked(y) or hasattr(type(y), "tocsr"):
@@ -97,7 +104,7 @@ def denoise(
             estimates = shortcut.denoised_in_container(y, family, rule, method)
         if estimates is not None:
             return estimates
-    return _denoised(read(y, per_position, family, axis), family, method, rule, out, progress)
+    return _denoised(read(y, per_position, family, axis), family, method, rule, out, tol, progress)
 
 
 def _denoised(
@@ -106,6 +113,7 @@ def _denoised(
     method: str,
     loss: Loss,
     out: Array | None,
+    tol: float | None,
     progress: bool = False,
 ) -> Any:
     if positions.lazy:
@@ -113,8 +121,10 @@ def _denoised(
             positions.check_out(out, positions.dtype)
         if positions.whole_slices or (family.countable and not family.priors):  # chunks stand alone
             dtype = loss.dtype(family, positions.dtype)
-            return positions.map(lambda block: _denoised(block, family, method, loss, None), dtype)
-    weighed = weigh(positions, positions.readings.summary(), family, method, None, progress)
+            return positions.map(
+                lambda block: _denoised(block, family, method, loss, None, tol), dtype
+            )
+    weighed = weigh(positions, positions.readings.summary(), family, method, tol, progress)
     return estimate(positions, weighed, family, loss, out)
 
 
@@ -222,6 +232,7 @@ def fit_with_positions(
     required = tuple(
         n for n, data in per_position.items() if data is not None and n not in optional
     )
+    required += (DATES,) * positions.dated
     batch_shape = positions.batch_shape
     labels = positions.slice_labels() if axis is not None or batch_shape else None
     fitted = Fit(

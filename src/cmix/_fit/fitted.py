@@ -13,6 +13,7 @@ from cmix._data.layout import AxisLike
 from cmix._data.positions import Positions
 from cmix._data.ragged import merged
 from cmix._data.summaries import CLEAN, Summary
+from cmix._data.times import DATES
 from cmix._decision.losses import Function, as_loss, check_level
 from cmix._errors import Impossible
 from cmix._fit import blame, joint, record, shortcut
@@ -320,13 +321,16 @@ class Fit(Stored):
         self, y: object, per_position: dict[str, object], keep: bool = False, update: bool = False
     ) -> Positions:
         for name in (*self._required, *["by"] * self._is_by):
-            if per_position.get(name) is None:
+            if per_position.get(name) is None and name != DATES:
                 raise TypeError(f"this fit was given {name}=, so give it for these readings too")
         labels = self._labels
         axis = self.axis if labels is None or self._is_by else labels.axis_for(y)
         family = self._declared
         positions = read(y, without_blanks(per_position, family), family, axis, keep)
         positions.check_units(self._units)
+        if per_position.get("time") is None and positions.dated != (DATES in self._required):
+            which, unit = ("y", "steps") if positions.dated else ("the fitted series", "days")
+            raise TypeError(f"only {which} has dates in its index; give time=, in {unit}")
         if self._is_by:
             return cast("LongPositions", positions).numbered_as(self.labels, more=update)
         if positions.batch_shape != positions.layout.batch_shape:
