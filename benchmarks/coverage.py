@@ -1,8 +1,8 @@
 """How often 95% intervals hold under the default priors: `python -m benchmarks.coverage [seed]`.
 
-For each named family and length it gives the share of clean values, and of each unknown parameter,
-that their intervals held, and the mean squared error. The run fails if X's coverage is under 93%
-by more than two standard errors.
+For each named family and length it gives the percentage of clean values that their intervals held,
+with the plug-in's in brackets, and the worst among the unknown parameters. The run fails if X's
+coverage is under 93% by more than two standard errors.
 """
 
 import sys
@@ -47,7 +47,7 @@ STUDIES = {
 
 
 def one_run(name, length, rng, method="mixture"):
-    """The share of X covered, the mean squared error, and whether each parameter was covered."""
+    """The share of X covered, and whether each parameter was covered."""
     family, truth, ranges = STUDIES[name]
     data = {key: rng.uniform(*ends, length) for key, ends in ranges.items()}
     data = {key: column.round() if key == "trials" else column for key, column in data.items()}
@@ -55,16 +55,17 @@ def one_run(name, length, rng, method="mixture"):
     fit = cmix.fit(y, family, method=method, **data)
     law = fit.posterior(y, **data)
     low, high = law.interval(LEVEL)
-    ends = {key: fit.parameter(key).interval(LEVEL) for key in truth}
-    held = [ends[key][0] <= value <= ends[key][1] for key, value in truth.items()]
-    return np.mean((low <= x) & (x <= high)), np.mean((law.mean() - x) ** 2), *held
+    ends = {key: fit.parameter(key).interval(LEVEL) for key in truth if method == "mixture"}
+    held = [least <= truth[key] <= most for key, (least, most) in ends.items()]
+    return np.mean((low <= x) & (x <= high)), *held
 
 
 def main(seed):
-    print("| data | T | X held | the plug-in's | squared error | parameters held |")
-    print("|---|--:|--:|--:|--:|---|")
+    print("| data | T =", " | ".join(map(str, RUNS)), "| the parameter held least |")
+    print("|---" + "|--:" * len(RUNS) + "|---|")
     short = []
     for name, (_, truth, _) in STUDIES.items():
+        cells, parameters = [], []
         for length, runs in RUNS.items():
             mixture, plugin = (
                 np.array(
@@ -75,12 +76,13 @@ def main(seed):
                 )
                 for method in ("mixture", "plugin")
             )
-            covered, error, *held = mixture.mean(axis=0)
+            covered, *held = mixture.mean(axis=0)
             if covered + 2 * mixture[:, 0].std() / runs**0.5 < TARGET:
                 short.append(f"{name} at T = {length}")
-            parameters = ", ".join(f"{key} {h:.0%}" for key, h in zip(truth, held, strict=True))
-            shares = f"{covered:.1%} | {plugin[:, 0].mean():.1%}"
-            print(f"| {name} | {length} | {shares} | {error:.4g} | {parameters} |", flush=True)
+            cells.append(f"{100 * covered:.1f} ({100 * plugin[:, 0].mean():.0f})")
+            parameters += [(share, key, length) for key, share in zip(truth, held, strict=True)]
+        least = "{:.0%}: `{}` at T = {}".format(*min(parameters))
+        print(f"| {name} | {' | '.join(cells)} | {least} |", flush=True)
     if short:
         sys.exit(f"X's coverage fell short of {TARGET:.0%} for {', '.join(short)}")
 
