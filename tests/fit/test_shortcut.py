@@ -3,11 +3,13 @@
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import cmix
 from cmix._decision.losses import as_loss
 from cmix._fit import shortcut
+from cmix._plan import Thresholds, planning
 
 rng = np.random.default_rng(8)
 FAMILIES = {
@@ -78,3 +80,59 @@ def test_means_of_large_counts_equal_the_general_path():
     family, y = cmix.paper.example3(), np.random.default_rng(10).poisson(700, 500)
     found = shortcut.denoised(y, family, as_loss("squared", family), "mixture")
     np.testing.assert_allclose(found, cmix.denoise(y, family, axis=0), rtol=1e-13, strict=True)
+
+
+@pytest.fixture
+def one_pass():
+    with planning(Thresholds(table=0, one_pass=2**12)):
+        yield
+
+
+def long_counts(dtype):
+    return np.random.default_rng(11).poisson(4.4, 150_013).astype(dtype)
+
+
+@pytest.mark.usefixtures("one_pass")
+@pytest.mark.parametrize("dtype", ["u1", "i1", "i2", "u4", "i8", "f4", "f8"])
+@pytest.mark.parametrize("step", [1, 2, -1])
+@pytest.mark.parametrize("loss", ["absolute", "squared"])
+def test_one_pass_reads_every_kind_of_number(dtype, step, loss):
+    family, y = cmix.paper.example3(), long_counts(dtype)[::step]
+    if y.dtype.kind == "f":
+        y[::7], y[1] = np.nan, -0.0
+    with np.errstate(all="ignore"):
+        found = shortcut.denoised(y, family, as_loss(loss, family), "mixture")
+    wanted = cmix.denoise(y, family, loss, axis=0)
+    np.testing.assert_allclose(found, wanted, rtol=1e-13, strict=True)
+    fit = cmix.fit(y, family)
+    np.testing.assert_allclose(fit.predictive(y), fit.predictive(y[None])[0], rtol=1e-13)
+
+
+@pytest.mark.usefixtures("one_pass")
+@pytest.mark.parametrize("place", [1000, -1])
+@pytest.mark.parametrize(
+    ("dtype", "odd"),
+    [("u1", 31), ("u1", 255), ("i1", -1), ("i2", 256), ("i2", -256)]
+    + [(dtype, odd) for dtype in ("f4", "f8") for odd in (0.5, -0.25, -1, 1e-30, 2**23, np.inf)],
+)
+def test_one_pass_gives_way_to_a_reading_that_is_not_a_small_count(dtype, odd, place):
+    family, y = cmix.paper.example3(), long_counts(dtype)
+    y[place] = odd
+    if y.dtype.kind == "f":
+        y[place - 1] = np.nan
+    with np.errstate(all="ignore"):
+        assert shortcut.denoised(y, family, as_loss("absolute", family), "mixture") is None
+
+
+@pytest.mark.usefixtures("one_pass")
+def test_one_pass_keeps_a_containers_gaps():
+    family, y = cmix.paper.example3(), long_counts(float)
+    gaps = np.arange(y.size) % 9 == 0
+    series = pd.Series(y).mask(gaps)
+    for form in series, series.astype("Float64"), series.astype("Int64"):
+        pd.testing.assert_series_equal(
+            cmix.denoise(form, family), cmix.denoise(form, family, axis=0)
+        )
+    found = cmix.denoise(np.ma.array(y, mask=gaps), family)
+    np.testing.assert_array_equal(found.mask, gaps)
+    np.testing.assert_allclose(found.compressed(), cmix.denoise(y[~gaps], family), rtol=1e-13)

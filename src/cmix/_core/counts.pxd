@@ -116,10 +116,10 @@ cdef inline bint is_cached(const Grid* grid) noexcept nogil:
 cdef inline void fetch_ahead(const Grid* grid, Py_ssize_t b, Py_ssize_t start) noexcept nogil:
     """Keeps memory busy with a later stretch while this one is worked on in cache."""
     cdef Py_ssize_t line
-    if is_cached(grid) or grid.step != grid.itemsize:
+    if is_cached(grid) or not 0 < grid.step <= 32 or is_interleaved(grid):
         return
     if (grid.length - start - STRIDE) * grid.step >= AHEAD:
-        for line in range(STRIDE * grid.itemsize // 64):
+        for line in range(STRIDE * grid.step // 64):
             cmix_prefetch(address(grid, b, start) + AHEAD + 64 * line)
 
 

@@ -10,7 +10,7 @@
 #ifdef CMIX_X86
 #include <immintrin.h>
 
-__attribute__((target("avx2"))) static Py_ssize_t cmix_shuffle(
+__attribute__((target("avx2"))) static Py_ssize_t cmix_shuffle_avx2(
     const uint8_t *in, uint8_t *out, Py_ssize_t n, uint8_t low, const uint8_t *table, int groups) {
     Py_ssize_t i = 0;
     for (; i + 32 <= n; i += 32) {
@@ -29,6 +29,33 @@ __attribute__((target("avx2"))) static Py_ssize_t cmix_shuffle(
     }
     return i;
 }
+
+__attribute__((target("avx512f,avx512bw"))) static Py_ssize_t cmix_shuffle_avx512(
+    const uint8_t *in, uint8_t *out, Py_ssize_t n, uint8_t low, const uint8_t *table, int groups) {
+    const __m512i nibble = _mm512_set1_epi8(15);
+    Py_ssize_t i = 0;
+    for (; i + 256 <= n; i += 256) {
+        __m512i index[4], found[4];
+        for (int v = 0; v < 4; v++) {
+            index[v] = _mm512_sub_epi8(_mm512_loadu_si512(in + i + 64 * v),
+                                       _mm512_set1_epi8((char)low));
+            found[v] = _mm512_setzero_si512();
+        }
+        for (int group = 0; group < groups; group++) {
+            __m512i entries = _mm512_broadcast_i32x4(_mm_loadu_si128((const __m128i *)table + group));
+            __m512i first = _mm512_set1_epi8((char)(16 * group));
+            for (int v = 0; v < 4; v++) {
+                __mmask64 within = _mm512_cmpeq_epi8_mask(_mm512_andnot_si512(nibble, index[v]), first);
+                found[v] = _mm512_mask_shuffle_epi8(found[v], within, entries,
+                                                    _mm512_and_si512(nibble, index[v]));
+            }
+        }
+        for (int v = 0; v < 4; v++) _mm512_storeu_si512(out + i + 64 * v, found[v]);
+    }
+    return i + cmix_shuffle_avx2(in + i, out + i, n - i, low, table, groups);
+}
+
+#define cmix_shuffle (cmix_vector_level() == CMIX_AVX512 ? cmix_shuffle_avx512 : cmix_shuffle_avx2)
 
 /* out[i] = table[places[i]], for 256 bytes of entries of `size` 2, 4 or 8, of which the first 32
    are used. Returns the same. */

@@ -4,6 +4,7 @@ from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint16_t, uint32_t, uint64
 from libc.string cimport memset
 
 from cmix._core.buffers cimport memory_of
+from cmix._core.byte_sums cimport BYTE_BLOCK, LANES, Extent, sum_bytes
 from cmix._core.counts cimport (
     BLOCK, MISSING, STRIDE, Grid, Tile, Tiling, address, bits, fetch_ahead, grid_of, is_bytes,
     is_cached, is_interleaved, load, packed_size, pass_cost, tile_of, tiling_of,
@@ -23,12 +24,7 @@ cdef extern from *:
 
 cdef enum:
     MAX_TEAM = 1024
-    BYTE_BLOCK = 8192  # 128 rounds of 64 lanes: a lane's count fits a byte, and its sum 16 bits
-    LANES = 64
     FEW_VALUES = 24  # up to here, one vector comparison per value beats a scalar histogram
-
-cdef struct Extent:
-    int64_t low, high
 
 cdef struct Survey:
     Grid grid
@@ -46,26 +42,6 @@ cdef struct Tally:
     uint64_t span
     int64_t* counts
     Py_ssize_t thread_step
-
-
-cdef inline uint32_t sum_bytes(const uint8_t* values, Py_ssize_t n, Extent* extent) noexcept nogil:
-    cdef uint8_t low = 255, high = 0
-    cdef uint16_t lanes[LANES]
-    cdef uint32_t total = 0
-    cdef Py_ssize_t i, lane
-    for i in range(n):
-        low, high = min(low, values[i]), max(high, values[i])
-    for lane in range(LANES):
-        lanes[lane] = 0
-    for i in range(n // LANES):
-        for lane in range(LANES):
-            lanes[lane] += values[i * LANES + lane]
-    for lane in range(LANES):
-        total += lanes[lane]
-    for i in range(n - n % LANES, n):
-        total += values[i]
-    extent.low, extent.high = min(extent.low, <int64_t>low), max(extent.high, <int64_t>high)
-    return total
 
 
 cdef inline uint64_t sum_counts(

@@ -36,7 +36,7 @@ def denoised(y: Array, family: Family, loss: Loss, method: str) -> Array | None:
     if not _is_plain(y):
         return None
     if shortcut_for(y.size) == "table":
-        return _short(y[None], family, loss, method)
+        return None if y.dtype.kind == "f" else _short(y[None], family, loss, method)
     # A guess reaches past the largest reading, where the user's function may not be defined.
     return None if isinstance(loss, Function) else _long(y[None], family, loss, method)
 
@@ -64,7 +64,7 @@ def denoised_in_container(y: Opened, family: Family, loss: Loss, method: str) ->
 
 def _is_plain(y: Array) -> bool:
     dtype = y.dtype
-    return y.ndim == 1 and dtype.kind in "iu" and dtype.isnative and y.flags.aligned
+    return y.ndim == 1 and dtype.char in "bBhHiIlLqQfd" and dtype.isnative and y.flags.aligned
 
 
 def _short(counts: Array, family: Family, loss: Loss, method: str) -> Array | None:
@@ -115,7 +115,7 @@ def _long(counts: Array, family: Family, loss: Loss, method: str) -> Array | Non
         found = _apply_and_sum(counts, guess, out)
         if found is None:
             return None
-        size, total = np.full((1, 1), float(counts.size)), np.full((1, 1), float(found))
+        size, total = np.array(found, float)[:, None, None]
         summary = Tally(size, total, partial(_counted, counts, 0, rows))
         rule = Members.of(family, _weighed(family, summary, method)).evaluate(loss.decide, rows)
     except (ValueError, ConvergenceError):  # perhaps at a value that does not even occur
@@ -123,18 +123,19 @@ def _long(counts: Array, family: Family, loss: Loss, method: str) -> Array | Non
     if math.isnan(least(rule)):
         return None
     if not np.array_equal(rule, guess):
-        gather(counts, 0, rule.astype(out.dtype), None, out)
+        gather(counts, 0, _with_gap(rule, out), None, out)
     return out[0]
 
 
 def _sample(counts: Array, family: Family) -> Summary | None:
-    """Some runs of the counts, if those are many and wide, and seem to be all small."""
+    """Some runs of the counts, if those are many and seem to be all small."""
     step, domain = counts.size // _RUNS, family.columns["y"].domain
-    if shortcut_for(counts.size) != "one pass" or counts.itemsize < 4 or domain.low != 0:
+    words = min(counts.size, counts.nbytes // 4)  # a pass over narrower counts costs less
+    if shortcut_for(words) != "one pass" or domain.low != 0:
         return None
     sample = counts[0, : _RUNS * step].reshape(_RUNS, step)[:, :_RUN].reshape(1, -1)
     low, high, size, total = survey(sample)
-    if low < 0 or high > min(domain.high, _SMALL - 10):
+    if low < 0 or not size.item() or high > min(domain.high, _SMALL - 10):
         return None
     return Tally(size, total, partial(_counted, sample, 0, _small_rows(family)))
 
@@ -143,11 +144,16 @@ def _small_rows(family: Family) -> dict[str, Array]:
     return {"y": _VALUES[:, : int(min(family.columns["y"].domain.high + 1, _SMALL))]}
 
 
-def _apply_and_sum(counts: Array, rule: Array, out: Array) -> int | None:
-    """Step 4 by a rule on the small rows, and the counts' sum. None if that rule will not do."""
-    if math.isnan(least(rule)):
+def _apply_and_sum(counts: Array, rule: Array, out: Array) -> tuple[int, int] | None:
+    """Step 4 by a rule on the small rows; the counts' number and sum, unless it will not do."""
+    if math.isnan(least(rule)) or counts.dtype.kind == "f" != out.dtype.kind:
         return None
-    return gather_and_sum(counts, np.append(rule, 0)[None].astype(out.dtype), out)
+    return gather_and_sum(counts, _with_gap(rule, out), out)
+
+
+def _with_gap(rule: Array, out: Array) -> Array:
+    """The rule, and then the entry for a missing reading."""
+    return np.append(rule, math.nan if out.dtype.kind == "f" else 0)[None].astype(out.dtype)
 
 
 def _weighed(family: Family, summary: Summary, method: str) -> Weights:
