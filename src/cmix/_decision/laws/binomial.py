@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from cmix._core.binomial import add_binomial_mixture
+from cmix._core.binomial_quantiles import binomial_quantiles
 from cmix._decision.laws.base import TIE, DiscreteLaw, LossFunction
 from cmix._decision.laws.blend import Blend
 from cmix._decision.laws.table import Table
@@ -17,6 +18,7 @@ MAX_SPREAD = 2**25  # values that one reading's law may spread over, except for 
 MAX_CALLABLE_SPREAD = 2**12  # the same under a callable loss, which is tried on all pairs
 _DEEP_TAIL = 1e-14  # below this level, what tables leave out may move a quantile
 _FEW_TRIALS = 64
+_WALKED_TRIALS = 128  # up to here, a walk's rounding is well under TIE at levels from 0.01 to 0.99
 _TABLE_ENTRIES = 2**19
 _KERNEL_STEPS = 2**27  # between two chances for Ctrl-C
 _VALUES = np.arange(_FEW_TRIALS + 1.0)
@@ -73,6 +75,13 @@ class BinomialMixture(DiscreteLaw):
         return Blend([piece], self.weights, self.shape[1])
 
     def quantile(self, q: Real) -> Array:
+        top = int(greatest(self.trials))
+        if isinstance(q, float) and 0.01 <= q <= 0.99 and top <= _WALKED_TRIALS:
+            table = binomial_quantiles(self.shares, self.weights, q * (1 - TIE), top)
+            places = self.trials.astype(np.intp)
+            if len(places) == 1:
+                return self._blanked(table.take(places[0], axis=1))
+            return self._blanked(np.take_along_axis(table, places, axis=1))
         if (q if isinstance(q, float) else np.min(q)) < _DEEP_TAIL:
             return self._blanked(self._bisect(q))
         return self._on_tables(Table.quantile, q, wide=BinomialMixture._bisect)
