@@ -254,3 +254,9 @@ def test_a_fit_refuses_readings_whose_steps_could_be_in_another_unit():
         fit.denoise(Y)
     with pytest.raises(TypeError, match="give time=, in steps"):
         cmix.fit(Y, RIVER).denoise(dated)
+
+
+@pytest.mark.parametrize("by", [None, [0, 0, 0, 1, 1, 1]])
+def test_frequencies_are_refused(by):
+    with pytest.raises(ValueError, match="repeat the readings"):
+        cmix.denoise(Y, WALK, frequency=2, by=by)

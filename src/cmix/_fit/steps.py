@@ -44,11 +44,11 @@ def read(
 
             return SparsePositions(y, per_position, family, axis)
         y = y.toarray()
+    if FREQUENCY in per_position:
+        refuse_memory(family, FREQUENCY, "repeat the readings, in their order")
     if "by" in per_position and "by" not in family.columns:
         return _read_by_label(y, dict(per_position), family, axis, keep)
     if has_memory(family):
-        if FREQUENCY in per_position:
-            refuse_memory(family, FREQUENCY, "repeat the readings, in their order")
         ordered = importlib.import_module("cmix._filtering").OrderedPositions
         return ordered(y, per_position, family, axis, keep)
     if family.engine == "regression":
