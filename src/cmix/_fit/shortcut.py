@@ -19,7 +19,7 @@ from cmix._decision.losses import Function, Loss
 from cmix._errors import ConvergenceError, Impossible
 from cmix._extremes import greatest, least
 from cmix._fit.misfit import are_ordinary, are_plausible
-from cmix._inference.members import Weights
+from cmix._inference.members import DROPPED_MASS, Weights
 from cmix._mixture.mixture import Mixture
 from cmix._mixture.rule import Rule
 from cmix._plan import shortcut_for
@@ -157,9 +157,11 @@ def _with_gap(rule: Array, out: Array) -> Array:
 
 
 def _weighed(family: Family, summary: Summary, method: str) -> Weights:
-    """Step 2."""
+    """Step 2. A family's own search takes less time than a `Mixture` takes to set up."""
     if method == "mixture":
         family.check_priors(summary)
+        if posterior := family.enumerate(family.reduce(summary), DROPPED_MASS):
+            return posterior
     return Mixture(family, summary, method, None).posterior
 
 
