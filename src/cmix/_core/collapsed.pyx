@@ -7,6 +7,7 @@ they are solved as such: by Newton steps in n and the slack, while a stronger pr
 
 from libc.math cimport INFINITY, fabs, hypot, sqrt
 from libc.stdint cimport uint8_t
+from libc.string cimport memset
 
 from cmix._core.parallel cimport run, run_slab, team_size
 from cmix._core.responsibilities cimport (
@@ -35,7 +36,14 @@ cpdef enum:
 cdef enum:
     PARTS = 4  # of a long sequence's rows, which are summed apart and then in order
     LONG = 128  # rows
+    GROUP = 8  # rows that `dots` takes
     VECTORS = 9 + 3 * PARTS  # of scratch space, beside the Krylov basis
+
+cdef const double FAINT = 1e-7
+
+ctypedef fused real:
+    float
+    double
 
 cdef struct Job:
     double* likelihood
@@ -60,6 +68,7 @@ cdef struct System:
     bint leave_out
     double* totals
     double* shares  # (rows, size), or NULL if they are not kept
+    bint single  # whether those are floats: they give the Jacobian, which is only a guide
     double* gains  # each row's count over its slope
     double* claimed  # Σ c·p
     double* slack
@@ -77,7 +86,7 @@ cdef struct System:
 # One pass over a system's rows: for their shares, or with a `change` of the totals, for its effect.
 cdef struct Pass:
     const System* system
-    const double* change
+    const double* change  # in the precision of the shares
     Py_ssize_t parts
     double tol
     bint leave_out
@@ -92,61 +101,74 @@ cdef inline void add_multiple(
 
 
 cdef inline void add_shares(
-    System s, Pass work, Py_ssize_t first, Py_ssize_t stop, double* out
+    System s, Pass work, real* shares, Py_ssize_t first, Py_ssize_t stop, double* out
 ) noexcept nogil:
     cdef Py_ssize_t t, k
-    cdef double* p
+    cdef double* p = out + 2 * s.size
+    cdef real* kept
     cdef const double* row
     cdef Sums sums
     for t in range(first, stop):
-        p = s.shares + t * s.size if s.shares else out + 2 * s.size
-        row = s.likelihood + t * s.width
+        row, kept = s.likelihood + t * s.width, shares + t * s.size
         if t >= s.rows or s.counts[t] == 0:
             s.gains[t] = 0
-            for k in range(s.size):
-                p[k] = 0
+            for k in range(s.size if s.shares else 0):
+                kept[k] = 0
             continue
         if work.leave_out:
-            sums = left_out_shares(row, s.totals, s.size, work.tol, p, out + s.size)
+            sums = left_out_shares(row, s.totals, s.size, work.tol, p)
         else:
             sums = predictive_shares(row, s.totals, s.size, p)
         s.gains[t] = s.counts[t] / (sums.total * sums.slope)
         add_multiple(out, s.counts[t] / sums.total, p, s.size)
+        for k in range(s.size if s.shares else 0):
+            kept[k] = p[k] if real is double or p[k] > 1e-18 else 0  # underflow can be slow
 
 
 cdef inline void add_effects(
-    System s, Pass work, Py_ssize_t first, Py_ssize_t stop, double* out
+    System s, Pass work, real* shares, Py_ssize_t first, Py_ssize_t stop, double* out
 ) noexcept nogil:
-    """Four rows at a time."""
     cdef Py_ssize_t t, i, k, size = s.size
-    cdef double factors[4]
-    cdef double own = work.leave_out, total
-    cdef const double* p
-    for t in range(first // 4, stop // 4):
-        p = s.shares + 4 * t * size
-        dots(p, work.change, size, factors)
-        for i in range(4):
-            factors[i] *= s.gains[4 * t + i]
+    cdef real[GROUP] factors
+    cdef real own = work.leave_out, one = 1, total
+    cdef real* sums = <real*>(out + size)
+    cdef const real* p
+    memset(sums, 0, size * sizeof(real))
+    for t in range(first // GROUP, stop // GROUP):
+        p = shares + GROUP * t * size
+        if real is float:
+            dots(p, <const float*>work.change, size, factors)
+        else:
+            for i in range(GROUP):
+                factors[i] = dot(p + i * size, work.change, size)
+        for i in range(GROUP):
+            factors[i] *= s.gains[GROUP * t + i]
         for k in range(size):
-            total = out[k]
-            for i in range(4):
-                total += factors[i] * (p[i * size + k] * (1 - own * p[i * size + k]))
-            out[k] = total
+            total = sums[k]
+            for i in range(GROUP):
+                total += factors[i] * (p[i * size + k] * (one - own * p[i * size + k]))
+            sums[k] = total
+    for k in range(size):
+        out[k] = sums[k]
 
 
 cdef void part_task "part_task"(void* data, Py_ssize_t part, int _thread) noexcept nogil:
     cdef Pass work = (<Pass*>data)[0]
     cdef System s = work.system[0]
-    cdef Py_ssize_t k, fours = (s.rows + 3) // 4
-    cdef Py_ssize_t first = part * fours // work.parts * 4
-    cdef Py_ssize_t stop = (part + 1) * fours // work.parts * 4
+    cdef Py_ssize_t k, groups = (s.rows + GROUP - 1) // GROUP
+    cdef Py_ssize_t first = part * groups // work.parts * GROUP
+    cdef Py_ssize_t stop = (part + 1) * groups // work.parts * GROUP
     cdef double* out = s.partial + 3 * part * s.size
     for k in range(s.size):
         out[k] = 0
-    if work.change:
-        add_effects(s, work, first, stop, out)
+    if work.change and s.single:
+        add_effects(s, work, <float*>s.shares, first, stop, out)
+    elif work.change:
+        add_effects(s, work, s.shares, first, stop, out)
+    elif s.single:
+        add_shares(s, work, <float*>s.shares, first, stop, out)
     else:
-        add_shares(s, work, first, stop, out)
+        add_shares(s, work, s.shares, first, stop, out)
 
 
 cdef inline void sum_rows(
@@ -174,7 +196,9 @@ cdef inline void sweep(System* s, double boost, bint leave_out) noexcept nogil:
 cdef inline void apply_jacobian(System* s, const double* x, double* out) noexcept nogil:
     """To relative changes of the totals, with each equation divided by its slack."""
     cdef Py_ssize_t k, size = s.size
-    for k in range(size):
+    for k in range(size if s.single else 0):
+        (<float*>s.spare)[k] = s.totals[k] * x[k] if fabs(s.totals[k] * x[k]) > 1e-15 else 0
+    for k in range(0 if s.single else size):
         s.spare[k] = s.totals[k] * x[k]
     sum_rows(s, s.spare, s.leave_out, 0, out)
     for k in range(size):
@@ -306,7 +330,7 @@ cdef inline bint iterate(System* s) noexcept nogil:
         sweep(s, 1, s.leave_out)
         worst = 0
         for k in range(s.used):
-            worst = max(worst, fabs(s.totals[k] - s.step[k]) / s.masses[k])
+            worst = max(worst, fabs(s.totals[k] - s.step[k]) / (s.masses[k] + 1e-9 * s.step[k]))
         if not dot(s.totals, s.totals, s.size) < INFINITY:
             return False
         if worst <= s.tol:
@@ -321,8 +345,9 @@ cdef void solve_task "solve_task"(void* data, Py_ssize_t index, int thread) noex
     s.likelihood, s.counts = job.likelihood + index * s.rows * s.width, job.counts + index * s.rows
     s.masses, s.totals = job.masses + index * s.width, job.totals + index * s.width
     s.used = s.width
-    while s.masses[s.used - 1] == 0:
+    while s.masses[s.used - 1] <= FAINT * s.leave_out:
         s.used -= 1
+        s.totals[s.used] = s.masses[s.used]
     s.size = (s.used + LANES - 1) // LANES * LANES
     s.claimed = aligned(job.scratch + thread * job.room)
     s.slack, s.step, s.spare = s.claimed + s.size, s.claimed + 2 * s.size, s.claimed + 3 * s.size
@@ -330,8 +355,8 @@ cdef void solve_task "solve_task"(void* data, Py_ssize_t index, int thread) noex
     s.partial, s.team = s.claimed + 8 * s.size, job.team
     s.basis = s.claimed + (VECTORS - 1) * s.size
     s.triangle = s.basis + (s.size + 1) * s.size
-    s.shares = s.triangle + s.size * s.size
-    s.gains = s.shares + ((job.rough_rows or s.rows) + 3) * s.size
+    s.shares, s.single = s.triangle + s.size * s.size, s.leave_out and job.first_attempt == 0
+    s.gains = s.shares + ((job.rough_rows or s.rows) + GROUP) * s.size
     cdef System rough = s
     rough.rows, s.rows = job.rough_rows, s.rows - job.rough_rows
     s.likelihood, s.counts = s.likelihood + rough.rows * s.width, s.counts + rough.rows
@@ -339,7 +364,7 @@ cdef void solve_task "solve_task"(void* data, Py_ssize_t index, int thread) noex
     if rough.rows:
         attempt = 0 if from_rough(s, &rough) else UNSOLVED
     while attempt < 2 and not rough.rows and not follow_path(&s, s.tol, attempt == 1):
-        attempt += 1
+        attempt, s.single = attempt + 1, False
     if attempt == 2 and not iterate(&s):
         attempt = UNSOLVED
     job.attempts[index] = attempt
@@ -402,8 +427,9 @@ def solve(
     Any first `rough_rows` are a coarser version of the others. They save time, but allow only one
     attempt.
 
-    Components of mass 0 come last. Without `leave_out`, the totals are in proportion to the
-    weights w that maximise the log-likelihood plus Σ mass·ln w.
+    Components of mass 0 come last. So do those of a `FAINT` mass, which get no readings: the exact
+    average would give them next to none, but these equations could. Without `leave_out`, the totals
+    are in proportion to the weights w that maximise the log-likelihood plus Σ mass·ln w.
     """
     cdef Job job
     cdef Py_ssize_t sets = likelihood.shape[0]
@@ -415,7 +441,7 @@ def solve(
     cdef int team = team_size(cost)
     job.team = min(team, PARTS) if sets == 1 else 1
     team = min(team, sets)
-    job.room = (VECTORS + 2 * job.width + (rough_rows or job.rows) + 3) * job.width
+    job.room = (VECTORS + 2 * job.width + (rough_rows or job.rows) + GROUP) * job.width
     job.room += job.rows + 2 * LANES
     totals, attempts = np.zeros((sets, job.width)), np.empty(sets, np.uint8)
     cdef double[::1] scratch = np.empty(team * job.room)

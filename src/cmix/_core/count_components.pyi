@@ -9,4 +9,7 @@ def evaluate(
     y: Array,
     amount: Array,
     fitted: Array,
+    levels: Array,
+    null: float,
+    margin: float,
 ) -> Array: ...

@@ -4,15 +4,17 @@ Likelihoods are sums of deviances, as in saddle_point.pxd, less all that no comp
 Counts need not be whole.
 """
 
-from libc.math cimport INFINITY, sqrt
+from libc.math cimport INFINITY, exp, log, log1p, sqrt
 from libc.stdint cimport uint8_t
 
 from cmix._core.component_rows cimport (
-    LIKELIHOODS, MEAN, NULL_PROBABILITY, STRIP, Statistic, Table, entry, number, table_of,
+    LIKELIHOODS, MEAN, NULL_PROBABILITY, QUANTILE, STRIP, Search, Statistic, Table, advance, entry,
+    number, search_for, skip_atom, table_of,
 )
 from cmix._core.parallel cimport run, team_size
 from cmix._core.responsibilities cimport LANES, aligned, dot, responsibilities
 from cmix._core.saddle_point cimport Fraction, deviance, ratio_of, rising_start, stirling_error
+from cmix._core.tails cimport lower_tails
 from cmix._core.vector_math cimport vector_exp
 
 import numpy as np
@@ -23,16 +25,17 @@ cdef extern from *:
     void counts_task_vectorised(void*, Py_ssize_t, int) noexcept nogil
 
 cdef enum:
-    VECTORS = 12
+    VECTORS = 15
 
 cdef struct Job:
-    Table y, amount, fitted
+    Table y, amount, fitted, levels
     const double* first
     const double* second
     const double* totals
     double* out
     double* scratch
     Py_ssize_t rows, size, strips
+    double null, margin
     bint binomial
     Statistic statistic
 
@@ -44,6 +47,17 @@ cdef struct Row:
     double* means
     double* gaps  # the count, less the amount times X's mean
     double* spare
+
+# X's law at one row: beta laws (a, b), or with no b, gamma laws of shapes a.
+cdef struct Blend:
+    Py_ssize_t size
+    double* weights
+    double* a
+    double* b
+    double* rates
+    double* places
+    double* fronts
+    double* tails
 
 
 cdef inline double fall(double count, double mean, double gap) noexcept nogil:
@@ -123,6 +137,68 @@ cdef inline void exponentiate(Row row, double* out) noexcept nogil:
         out[k] = vector_exp(max(row.logs[k] - top, -300.0)) * sqrt(row.ratios[k]) + 1e-100
 
 
+cdef inline double place_of(double x, bint binomial) noexcept nogil:
+    """On the link's scale, within the range where that can be undone."""
+    if binomial:
+        return max(log(x) - log1p(-x), -700.0) if 0 < x < 1 else 37 if x >= 1 else -700
+    return max(log(x), -700.0) if x > 0 else -700
+
+
+cdef inline void tail(Blend law, double place, double side, double* out) noexcept nogil:
+    """The mass below a place on the link's scale, or with side −1 above; and two derivatives."""
+    cdef double x = 1 / (1 + exp(-place)) if law.b else exp(place), mass = 0, density = 0, slope = 0
+    cdef double front
+    cdef Py_ssize_t k
+    for k in range(law.size):
+        law.places[k] = x if law.b else x * law.rates[k]
+    lower_tails(law.size, law.a, law.b, law.places, law.fronts, law.tails)
+    for k in range(law.size):
+        front = law.weights[k] * law.fronts[k]
+        mass += law.weights[k] * (law.tails[k] if side > 0 else 1 - law.tails[k])
+        density += front
+        slope += front * (law.a[k] - (law.places[k] * (law.a[k] + law.b[k] if law.b else 1)))
+    out[0], out[1], out[2] = mass, density, side * slope
+
+
+cdef inline double quantile_of(
+    Blend law, double q, double mean, double std, double null, double atom, double margin
+) noexcept nogil:
+    """Gamma laws must be in units of about the mean. The null is given as −1.
+
+    A quantile within `margin` of the end of X's range on its side is rounded to that end.
+    """
+    cdef Search s
+    cdef double[3] found
+    cdef bint binomial = law.b != NULL
+    cdef double skew = 1 - 2 * binomial * mean, edge
+    search_for(&s, q, mean, std, &s)
+    s.low = s.side * place_of(s.side * s.low, binomial)
+    s.high = s.side * place_of(s.side * s.high, binomial)
+    # The start is Cornish and Fisher's, for about one gamma or beta law of these moments.
+    s.std = sqrt(log1p((std / (mean * (1 - binomial * mean))) ** 2))
+    s.x = place_of(mean, binomial) - skew * s.std * s.std * (s.deviate * s.deviate + 2) / 6
+    s.x = s.side * s.x - s.std * s.deviate
+    if atom > 0:
+        found[0] = (1 - atom) * ((null > 0) == (s.side > 0))
+        if null > 0 and not (binomial and null == 1):
+            tail(law, place_of(null, binomial), s.side, found)
+        skip_atom(&s, place_of(null, binomial), atom, found[0])
+        if s.steps < 0:
+            return -1
+    edge = place_of(margin, binomial)
+    if margin > 0 and s.low < edge:
+        tail(law, s.side * edge, s.side, found)
+        if found[0] >= s.level:
+            return s.side < 0
+        s.low = edge
+    if not s.low < s.x < s.high:
+        s.x = (s.low + s.high) / 2
+    while s.steps >= 0:
+        tail(law, s.side * s.x, s.side, found)
+        advance(&s, found[0], found[1], found[2], 0.02)
+    return 1 / (1 + exp(-s.side * s.x)) if binomial else exp(s.side * s.x)
+
+
 cdef void counts_task "counts_task"(void* data, Py_ssize_t index, int thread) noexcept nogil:
     cdef Job job = (<Job*>data)[0]
     cdef Py_ssize_t u = index // job.strips, start = index % job.strips * STRIP, size = job.size
@@ -136,7 +212,13 @@ cdef void counts_task "counts_task"(void* data, Py_ssize_t index, int thread) no
     cdef Row row = Row(
         size, sums + 7 * size, sums + 8 * size, sums + 9 * size, sums + 10 * size, sums + 11 * size
     )
-    cdef double y, amount, mean, unit, variance
+    cdef Blend law = Blend(
+        0, weights, row.logs, NULL, row.gaps, sums + 12 * size, sums + 13 * size, sums + 14 * size
+    )
+    if job.binomial:
+        law.b = row.ratios
+    cdef bint has_null = job.null == job.null
+    cdef double y, amount, mean, unit, variance, q, atom, spare
     cdef double* out
     cdef Py_ssize_t t, k
     for k in range(size):
@@ -172,6 +254,24 @@ cdef void counts_task "counts_task"(void* data, Py_ssize_t index, int thread) no
                     variance = row.means[k] * unit / (first[k] + y)
                 row.spare[k] = variance * (row.means[k] * unit) + ((row.means[k] - mean) * unit)**2
             out[0] = mean * sqrt(dot(weights, row.spare, size))
+        if job.statistic != QUANTILE:
+            continue
+        q, atom, law.size = number(job.levels, u, t), weights[0] * has_null, 0
+        for k in range(has_null, size):
+            law.weights[law.size], law.a[law.size] = weights[k], first[k] + y
+            if job.binomial:
+                law.b[law.size] = second[k] + (amount - y)
+            else:
+                law.rates[law.size] = (first[k] + y) * (mean / row.means[k])
+            law.size += weights[k] > 4e-6 * min(q, 1 - q)
+        # With no events X may be 0 itself, as the components that pile up there stand for.
+        spare = y if q < 0.5 else amount - y if job.binomial and q > 0.5 else 1
+        unit = 1 if job.binomial else mean
+        mean = quantile_of(
+            law, q, mean / unit, out[0] / unit, job.null / unit, atom,
+            (spare < 0.5) * job.margin * out[0] / unit,
+        )
+        out[0] = job.null if mean < 0 else mean * unit
 
 
 def evaluate(
@@ -183,21 +283,27 @@ def evaluate(
     const double[:, :] y,
     const double[:, :] amount,
     const uint8_t[:, :] fitted,
+    const double[:, :] levels,
+    double null,
+    double margin,
 ):
-    """Each row's mean, sd or first responsibility, (U, R); or the likelihoods, (U, R, K).
+    """Each row's mean, sd, first responsibility or quantile, (U, R); or likelihoods, (U, R, K).
 
-    The components, (U, K), are gamma laws' shapes and means, or beta laws' a and b. y, the
-    exposures or trials, and `fitted` broadcast to (U, R).
+    The components, (U, K), are gamma laws' shapes and means, or beta laws' a and b. The first stands
+    for `null`, unless that is NaN. y, the exposures or trials, `fitted` and the levels broadcast to
+    (U, R). Quantiles are right to about 1e-5 in probability, or to `margin` sds.
     """
     cdef Job job
     cdef Py_ssize_t sets = first.shape[0]
-    job.rows, job.size = max(y.shape[1], amount.shape[1]), first.shape[1]
+    job.rows, job.size = max(y.shape[1], amount.shape[1], levels.shape[1]), first.shape[1]
     out = np.empty([sets, job.rows] + [job.size] * (statistic == LIKELIHOODS))
     job.y, job.amount, job.fitted = table_of(y), table_of(amount), table_of(fitted)
     job.first, job.second, job.totals = &first[0, 0], &second[0, 0], &totals[0, 0]
+    job.levels, job.null, job.margin = table_of(levels), null, margin
     job.binomial, job.statistic = binomial, <Statistic>statistic
     job.strips = (job.rows + STRIP - 1) // STRIP
     cdef double cost = (14.0 if binomial else 8.0) * sets * job.rows * job.size
+    cost *= 5 if statistic == QUANTILE else 1
     cdef int team = team_size(cost)
     cdef double[::1] scratch = np.empty(team * (VECTORS * job.size + LANES)), flat = out.ravel()
     job.scratch, job.out = &scratch[0], &flat[0]

@@ -5,7 +5,7 @@ of rows at once, one row to a vector lane, and no row's result depends on its ne
 precision fills twice the lanes, so it is tried first; rows that it cannot serve get double.
 """
 
-from libc.math cimport INFINITY, NAN, fabs, sqrt, sqrtf
+from libc.math cimport INFINITY, NAN, fabs, fabsf, sqrt, sqrtf
 from libc.stdint cimport uint8_t
 from libc.string cimport memset
 
@@ -41,6 +41,8 @@ cdef enum:
     PLACE = STRIP
     SHARP = 2 * STRIP
     TERMS = 3 * STRIP
+
+cdef const double FAR = 1e15  # in single precision, what lies further off is as good as there
 
 cdef struct Job:
     Table y, se, x, fitted
@@ -93,7 +95,7 @@ cdef inline real given(real y, real noise, real centre, real variance, real p) n
 cdef inline void tabulate(Source source, real* terms) noexcept nogil:
     """Puts each component's centre, variance and total after the terms."""
     cdef real* table = terms + source.size * TERMS
-    cdef double far = 1e15 if real is float else INFINITY  # what lies further is as good as there
+    cdef double far = FAR if real is float else INFINITY
     cdef Py_ssize_t k
     for k in range(source.size):
         table[3 * k] = max(min(source.centres[k], far), -far)
@@ -309,6 +311,10 @@ cdef inline void find(Source source, Strip* strip, real* terms, Statistic statis
             strip.out[i] = source.unit * strip.std[i] if statistic == STD else strip.atom[i]
 
 
+cdef inline bint suits_single(double y, double se) noexcept nogil:
+    return max(fabs(y) / 128, 1e-3) < se < 1e6
+
+
 cdef inline bint single_holds(const Strip* strip, Py_ssize_t i, Statistic statistic) noexcept nogil:
     """Whether the likelihoods that single precision drops are too small to matter."""
     cdef double share = strip.out[i]
@@ -366,9 +372,9 @@ cdef inline void arrange(
     cdef Py_ssize_t k
     memset(starts, 0, sizeof(starts))
     for k in range(count):
-        z = (number(job.y, u, first + k) - source.origin) / job.noise
-        z /= fabs(z) + 3 * number(job.se, u, first + k)
-        bands[k] = <uint8_t>((1 + z) * (BANDS - 1) / 2) if fabs(z) <= 1 else 0
+        z = number(job.y, u, first + k) - source.origin
+        z /= fabs(z) + 3 * job.noise * number(job.se, u, first + k)
+        bands[k] = <uint8_t>((1 + z) * (0.5 * (BANDS - 1))) if fabs(z) <= 1 else 0
         starts[bands[k] + 1] += 1
     for k in range(BANDS):
         starts[k + 1] += starts[k]
@@ -413,7 +419,7 @@ cdef void laws_task "laws_task"(void* data, Py_ssize_t index, int thread) noexce
                         strip.x[i],
                     )
                 )
-            elif single and not max(fabs(strip.y[i]) / 128, 1e-3) < strip.se[i] < 1e6:
+            elif single and not suits_single(strip.y[i], strip.se[i]):
                 waiting[left], left = t, left + 1
             else:
                 strip.size += 1
@@ -430,6 +436,16 @@ cdef void laws_task "laws_task"(void* data, Py_ssize_t index, int thread) noexce
         count = left
 
 
+cdef inline void single_likelihoods(
+    float y, float se, const float* centres, const float* variances, Py_ssize_t size, double* out
+) noexcept nogil:
+    cdef float inverse, one = 1, most = 12
+    cdef Py_ssize_t k
+    for k in range(size):
+        inverse = one / sqrtf(variances[k] + se * se)
+        out[k] = single_bell(min(fabsf(y - centres[k]) * inverse, most)) * <double>inverse
+
+
 cdef void likelihood_task "likelihood_task"(
     void* data, Py_ssize_t index, int thread
 ) noexcept nogil:
@@ -438,10 +454,19 @@ cdef void likelihood_task "likelihood_task"(
     cdef Source source = source_of(&job, u, aligned(job.scratch + thread * job.room))
     cdef double y = 0, se = 0, noise, gain, shift, inverse, z
     cdef double* out
+    cdef float* centres = <float*>(source.centres + 2 * job.size)
+    cdef float* variances = centres + job.size
+    for k in range(job.size):
+        centres[k] = max(min(source.centres[k], FAR), -FAR)
+        variances[k] = min(source.variances[k], FAR * FAR)
     for t in range(first, min(first + job.task_rows, job.rows)):
         scale_row(&job, source, u, t, &y, &se)
+        out = job.out + (u * job.rows + t) * job.size
+        if job.single and suits_single(y, se):
+            single_likelihoods(y, se, centres, variances, job.size, out)
+            continue
         y, noise = max(min(y, 1e100), -1e100), se * se + 1e-120
-        out, gain = job.out + (u * job.rows + t) * job.size, source.variances[job.size - 1] + noise
+        gain = source.variances[job.size - 1] + noise
         gain, shift = sqrt(gain), 0.5 * min(y * y / gain, 1e300)  # the widest never underflows
         for k in range(job.size):
             inverse = 1 / sqrt(source.variances[k] + noise)

@@ -10,9 +10,13 @@ cdef struct Sums:
     double total, slope
 
 
-cdef extern from "lanes.h" nogil:
+cdef extern from "responsibilities.h" nogil:
     double dot "cmix_dot"(const double* a, const double* b, Py_ssize_t size)
-    void dots "cmix_dots"(const double* rows, const double* b, Py_ssize_t size, double* out)
+    void share_sums "cmix_share_sums"(
+        const double* a, const double* b, Py_ssize_t size, double z, bint own, double* p,
+        double* out,
+    )
+    void dots "cmix_eight_dots"(const float* rows, const float* b, Py_ssize_t size, float* out)
 
 
 cdef inline double* aligned(double* memory) noexcept nogil:
@@ -48,26 +52,21 @@ cdef inline double next_root(Sums sums, double* fall) noexcept nogil:
 
 
 cdef inline Sums left_out_shares(
-    const double* likelihood, const double* totals, Py_ssize_t size, double tol, double* p,
-    double* spare,
+    const double* likelihood, const double* totals, Py_ssize_t size, double tol, double* p
 ) noexcept nogil:
     """For a reading that the totals include: p = L / (z + L), with z such that totals · p = 1.
 
     The likelihoods must be positive, and the totals must sum to more than 1.
     """
-    cdef double most, z, fall = 0.1, inverse
+    cdef double most, z, fall = 0.1
     cdef Sums sums
-    cdef Py_ssize_t k, _attempt
-    for k in range(size):
-        spare[k] = likelihood[k] * totals[k]
-    most = dot(likelihood, totals, size)
-    z = max(most - dot(likelihood, spare, size) / most, 0.2 * most)  # right if the totals are large
+    cdef Py_ssize_t _attempt
+    share_sums(likelihood, totals, size, 1, False, p, <double*>&sums)
+    most = sums.total
+    z = max(most - sums.slope / most, 0.2 * most)  # right if the totals are large
     for _attempt in range(100):
-        for k in range(size):
-            inverse = 1 / (z + likelihood[k])
-            p[k] = likelihood[k] * inverse
-            spare[k] = p[k] * (z * inverse)
-        sums = Sums(dot(p, totals, size), dot(spare, totals, size) + 1e-200)
+        share_sums(likelihood, totals, size, z, True, p, <double*>&sums)
+        sums.slope += 1e-200
         if is_settled(sums, tol, 4e-16):
             break
         z = min(z * next_root(sums, &fall), most)
@@ -81,7 +80,7 @@ cdef inline void responsibilities(
     cdef Sums sums
     cdef Py_ssize_t k
     if fitted:
-        sums = left_out_shares(likelihood, totals, size, 1e-7, out, spare)
+        sums = left_out_shares(likelihood, totals, size, 1e-7, out)
     else:
         sums = predictive_shares(likelihood, totals, size, out)
     cdef double inverse = 1 / sums.total

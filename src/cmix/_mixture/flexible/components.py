@@ -21,6 +21,7 @@ from cmix.pieces import Piece, Point
 from cmix.sources.beta import shapes
 from cmix.sources.flexible import Flexible
 
+TOL = 1e-3
 _BLOCK = 2**15  # terms at a time; larger temporaries fault in fresh pages
 _FEW = 12  # readings
 _FAINT = 1e-7  # more than the mass of any component in the far tail
@@ -29,7 +30,7 @@ _NOWHERE, _NEW = np.zeros((1, 1)), np.zeros((1, 1), np.uint8)
 
 
 class Compiled(enum.IntEnum):
-    """What the kernels find for each row. Those of counts stop before the cdf."""
+    """What the kernels find for each row. Those of counts have no tail probabilities."""
 
     LIKELIHOODS, MEAN, STD, NULL_PROBABILITY, CDF, SF, LFSR, QUANTILE = range(8)
 
@@ -86,7 +87,8 @@ class Model:
             self.compiled = range(len(Compiled))
         elif self.kind in (channels.Poisson, channels.Binomial) and not any(channel.known.values()):
             self.compiled = range(Compiled.CDF)
-        self.tol, self.single = tol, tol is None or tol >= 1e-4
+        self.tol = tol or TOL
+        self.single = self.tol >= 1e-4
         self.atoms = int(self.null is not None)
         self.null_place = math.nan if self.null is None else self.link.place(self.null)
 
@@ -167,10 +169,10 @@ class Components(NamedTuple):
             for first in range(0, length, row_step):
                 yield slice(start, start + set_step), slice(first, first + row_step)
 
-    def likelihood(self, rows: Named) -> Array:
+    def likelihood(self, rows: Named, exact: bool = True) -> Array:
         """Positive numbers, (U, R, K), that in each row are in proportion to the likelihoods."""
         if self.model.compiled:
-            return self.compiled(Compiled.LIKELIHOODS, rows, self.widths, _NEW, _NOWHERE)
+            return self.compiled(Compiled.LIKELIHOODS, rows, self.widths, _NEW, _NOWHERE, exact)
         terms = np.empty((len(self.centres), length_of(rows), self.centres.shape[1]))
         for sets, some in self.blocks(rows):
             terms[sets, some] = self.take(sets).log_likelihood(pick(rows, sets, some))
@@ -178,9 +180,15 @@ class Components(NamedTuple):
         return terms
 
     def compiled(
-        self, wanted: Compiled, rows: Named, totals: Array, fitted: Array, x: Array
+        self,
+        wanted: Compiled,
+        rows: Named,
+        totals: Array,
+        fitted: Array,
+        x: Array,
+        exact: bool = False,
     ) -> Array:
-        """What a kernel finds for each row, at x."""
+        """What a kernel finds for each row, at x. Unless `exact`, it need only hold `tol`."""
         model, centres, widths = self
         y, null = rows["y"], model.null
         if not (y.size and x.size):
@@ -189,9 +197,9 @@ class Components(NamedTuple):
             own = centres, widths, totals
             return student.evaluate(wanted, model.estimated, own, rows, fitted, x, model.tol)
         if model.kind is channels.Normal:
-            noise = model.channel.known["noise"]
+            noise, single = model.channel.known["noise"], model.single and not exact
             return normal_rows.evaluate(
-                wanted, centres, widths, totals, y, rows["se"], noise, fitted, x, model.single
+                wanted, centres, widths, totals, y, rows["se"], noise, fitted, x, single
             )
         theta, binomial = model.link.members(centres, widths), model.kind is channels.Binomial
         first, second = shapes(theta) if binomial else (theta.shape, theta.mean)
@@ -199,7 +207,10 @@ class Components(NamedTuple):
             first[:, 0] = max(_SHARP * null, 1 / _SHARP) if binomial else _SHARP
             second[:, 0] = max(_SHARP * (1 - null), 1 / _SHARP) if binomial else null
         amount = rows["trials" if binomial else "exposure"]
-        return count_components.evaluate(wanted, binomial, first, second, totals, y, amount, fitted)
+        ends = math.nan if null is None else null, model.tol / 2
+        return count_components.evaluate(
+            wanted, binomial, first, second, totals, y, amount, fitted, x, *ends
+        )
 
     def log_likelihood(self, rows: Named) -> Array:
         """(U, R, K)."""

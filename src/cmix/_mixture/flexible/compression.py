@@ -12,12 +12,11 @@ from cmix import channels
 from cmix._core import cell_points
 from cmix._data.summaries import Summary, pick, scattered
 from cmix._lazy import once
-from cmix._mixture.flexible.components import Model, Scales
+from cmix._mixture.flexible.components import TOL, Model, Scales
 from cmix._mixture.flexible.links import Link
 from cmix._mixture.flexible.noise import by_degrees
 from cmix._typing import Array
 
-TOL = 1e-3
 _PILOT = 512  # rows that size the cells
 _SURVEYED = 2**15  # readings, beyond which the scales come from the cells' points
 

@@ -15,8 +15,8 @@ from cmix._errors import ConvergenceError
 from cmix._lazy import once
 from cmix._mixture.first_stage import learn_noise
 from cmix._mixture.flexible import student
-from cmix._mixture.flexible.components import Components, Model
-from cmix._mixture.flexible.compression import TOL, Sequences
+from cmix._mixture.flexible.components import TOL, Components, Model
+from cmix._mixture.flexible.compression import Sequences
 from cmix._mixture.flexible.gap import likelihood_gap
 from cmix._mixture.flexible.laws import FlexibleLaws
 from cmix._mixture.flexible.membership import Membership
@@ -29,7 +29,7 @@ from cmix._typing import Array, Generator, Named, Rows
 from cmix.families.base import Family
 
 _HELD = 2**11  # rows of small slices that are solved together
-_MANY = 2**15  # rows, from which it pays to interpolate quantiles, which turn sharply
+_MANY = 2**15  # rows, from which it pays to interpolate quantiles, or means in normal noise
 _LARGE_COUNT = 40
 
 
@@ -91,7 +91,8 @@ class FlexibleInference:
         return self._laws(None if query.need is Need.PREDICTIONS else query.rows)
 
     def bin_coordinates(self, query: Query) -> BinCoordinates | None:
-        if query.need is Need.CDFS and query.rows["y"].size < _MANY:
+        cheap = self.components.model.kind is channels.Normal and query.need is Need.MEANS
+        if (cheap or query.need is Need.CDFS) and query.rows["y"].size < _MANY:
             return None
         if self.refine(query).fitted.size > 1:  # fitted rows and new ones follow two formulas
             return None
@@ -237,11 +238,13 @@ def inferences(
 def _totals(
     components: Components, masses: Array, rows: Summary, rough: int, plugin: bool, tol: float
 ) -> Array:
-    likelihood, counts = components.likelihood(rows.rows), components.model.telling(rows)
+    likelihood, counts = components.likelihood(rows.rows, False), components.model.telling(rows)
     if likelihood.shape[1] != counts.shape[1]:  # every column is constant
         counts = counts.sum(axis=1, keepdims=True)
     if plugin:  # a barrier costs at most its mass in log-likelihood
-        masses = masses * (tol / masses.sum(axis=1, keepdims=True))
+        masses = np.where(masses > 0, masses.clip(1e-6), 0) * (
+            tol / masses.sum(axis=1, keepdims=True)
+        )
     settings = masses, min(max(tol, 1e-8), 1e-2), not plugin
     totals, attempts = collapsed.solve(likelihood, counts, *settings, rough)
     if rough and attempts.max() == collapsed.UNSOLVED:

@@ -15,6 +15,7 @@ from cmix._mixture.flexible.components import Compiled, Components, length_of
 from cmix._typing import Array, Generator, Named, Real
 
 _FITTED = "is fitted"  # a column beside the rows; no keyword of a channel can have this name
+_FAR_TAIL = 2e-4  # a level that the kernel of counts no longer resolves
 _DRAWS = 2**16  # at a time
 
 
@@ -145,7 +146,8 @@ class CompiledLaw(Law):
         return self._blended(lambda law, x: law.sf(x), x)
 
     def quantile(self, q: Real) -> Array:
-        if self.has_tails:
+        usual = self.laws.components.model.single and np.all(abs(q - 0.5) < 0.5 - _FAR_TAIL)
+        if self.has_tails or usual:
             return self._compiled(Compiled.QUANTILE, q)
         return self._blended(lambda law, q: law.quantile(q), q)
 
