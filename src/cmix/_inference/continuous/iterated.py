@@ -102,6 +102,7 @@ def iterated_rules(target: Target, modes: Modes, tol: float) -> list[Iterated]:
     """For each axis that may be the outer one; first that across which widths vary most."""
     axes = [index for index, axis in enumerate(target.transform.axes) if not axis.linear]
     both = (Iterated(target, modes, tol, outer) for outer in axes or range(2))
+    both = (rules for rules in both if np.isfinite(rules.extent).all())
     return sorted(both, key=lambda rules: -rules.variety)
 
 

@@ -33,6 +33,7 @@ _UNTRIED = 1.0  # the error, with its handicap, at which lattices give way to it
 _BEFORE_BOXES = {2: 1, 3: 4}  # lattices that fail first
 _BOXES_LEVEL = {2: 14, 3: 17}  # boxes' errors fall late and fast, so they get a long turn
 _NEARLY = 10  # times tol: an error at which lattices go on instead
+_PILOTS = 5  # further lattices of the first size, while the map is poor
 _WITNESSES = 1000  # nodes of each rule
 _HANDICAP = 3  # for each doubling of its size
 _LONG = 20  # a prior's `variance_depth`; steering by a shorter tail only distorts the map
@@ -107,8 +108,8 @@ def _attempts(
     long = ~heavy & [prior.variance_depth > _LONG for prior in target.transform.priors.values()]
     exempt = np.array(False)
     for level in levels:
-        draw = proposal.draw(level)
-        nodes, kept = _weigh(target, draw, tol)
+        pilots = _PILOTS if level == levels[0] and isinstance(proposal, Proposal) else 0
+        draw, nodes, kept = _piloted(target, proposal, level, tol, pilots)
         if len(kept) > MAX_MEMBERS:
             break
         if not len(kept):
@@ -154,6 +155,19 @@ def _attempts(
             Witnesses(draw.points[:, kept[some]], heights, nodes.log_mass[some], whole[0], exempt)
         ]
         proposal.refit(draw.points[:, kept], mass * draw.claims[kept], history)
+
+
+def _piloted(
+    target: Target, proposal: Proposal | Iterated, level: int, tol: float, pilots: int
+) -> tuple[Draw, Nodes, Array]:
+    """A draw and its `_weigh`. A map learns about as much from a small rule as from a large one."""
+    draw = proposal.draw(level)
+    nodes, kept = _weigh(target, draw, tol)
+    mass = np.exp(nodes.log_mass - nodes.log_mass.max(initial=-np.inf))
+    if not (pilots and mass.sum() ** 2 < draw.even.size / 3 ** len(draw.points) * (mass**2).sum()):
+        return draw, nodes, kept
+    proposal.refit(draw.points[:, kept], mass * draw.claims[kept], [math.inf] * 2)
+    return _piloted(target, proposal, level, tol, pilots - 1)
 
 
 def _ruled_by_tails(heavy_priors: Array, errors: Array, leverage: float) -> Array:

@@ -37,7 +37,7 @@ class Modes(NamedTuple):
         return {name: column[None] for name, column in members.items()}
 
     def resolved(self) -> Array:
-        """By mode and axis, whether it is so near the transform's anchor that floats resolve it."""
+        """By mode and axis, whether it is so near the anchor that floats resolve it."""
         return abs(self.frames).max(axis=1) >= _RESOLUTION * abs(self.points.T)
 
     def log_masses(self) -> Array:

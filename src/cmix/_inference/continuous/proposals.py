@@ -9,11 +9,12 @@ from cmix._inference.continuous.accuracy import BLOCK, normalise, resample
 from cmix._inference.continuous.modes import Modes
 from cmix._inference.continuous.points import FEWEST, lattice
 from cmix._inference.continuous.ridges import ACROSS, Ridge, crossing
+from cmix._inference.continuous.sums import Straightened, Sum, best_sum
 from cmix._inference.continuous.target import Target
 from cmix._inference.continuous.transport import WIDTH, Transport, easy_order
 from cmix._typing import Array
 
-_FITTED_NODES = 2**12
+_FITTED_NODES, _SUM_NODES = 2**12, 2**8
 _RESOLVED = 1  # nodes to a cubic standard deviation
 _NEARLY = 10  # times tol: an error that the next few rules will remove with no new map
 
@@ -35,8 +36,10 @@ class Proposal:
         self.shares = normalise(modes.log_masses())[0]
         self.log_needed = np.log(np.minimum(_RESOLVED, 30 * self.shares / tol))
         self.normals = list(map(Transport.normal, modes.points.T, modes.frames))
-        self.main: Transport | Ridge = self.normals[self.shares.argmax()]
+        self.main: Transport | Ridge | Straightened = self.normals[self.shares.argmax()]
         self.direction: Array | None = None  # across the ridge that is being followed
+        self.sum: Sum | None = None
+        self.bends = target.transform.stretched is not None  # else the first sample is too poor
         self.may_follow, self.plain_error = target.transform.stretched is None, math.inf
 
     def draw(self, level: int) -> Draw:
@@ -80,13 +83,22 @@ class Proposal:
         if not effective > 5 * axes:
             return
         basis, degree = np.eye(axes), 0
-        if (len(errors) > 1 or self.target.transform.stretched is not None) and axes > 1:
+        self.bends |= len(errors) > 1
+        if self.bends and axes > 1:
             degree = 3 if effective > 10 * 3**axes else 1
-            self._seek_ridge(sample, tempered, errors)
+            if self.sum or errors[-1] > _NEARLY * self.tol:
+                few, shares = resample(tempered, _SUM_NODES)
+                self.sum = best_sum(self.target.transform, sample[:, few], shares) or self.sum
+            if self.sum:
+                sample, self.direction = self.sum.forward(sample), None
+            else:
+                self._seek_ridge(sample, tempered, errors)
             basis = self._basis(sample, tempered, len(errors))
         if transport := Transport.fitted(sample, tempered, basis, degree):
             ridge = self.direction is not None
             self.main = Ridge(transport, self.target) if ridge else transport
+            if self.sum:
+                self.main = Straightened(transport, self.sum)
 
     def _seek_ridge(self, sample: Array, tempered: Array, errors: list[float]) -> None:
         """Follows a ridge if there seems to be one, and stops for good if that does harm."""
