@@ -9,9 +9,11 @@ from cmix._core.vector_math cimport vector_exp
 cdef extern from *:
     """
     CMIX_VECTORISE(normal_block)
+    CMIX_VECTORISE(mills_block)
     CMIX_VECTORISE(survey_task)
     """
     void normal_block_vectorised(void*, Py_ssize_t, int) noexcept nogil
+    void mills_block_vectorised(void*, Py_ssize_t, int) noexcept nogil
     void survey_task_vectorised(void*, Py_ssize_t, int) noexcept nogil
 
 cdef enum:
@@ -36,6 +38,23 @@ cdef void normal_block "normal_block"(void* data, Py_ssize_t n, int _thread) noe
         b.out[i] = vector_exp(-0.5 * b.arguments[0][i] * b.arguments[0][i])
     for i in range(n):
         b.out[i] = cdf_of(b.arguments[0][i], b.out[i])
+
+
+cdef void mills_block "mills_block"(void* data, Py_ssize_t n, int _thread) noexcept nogil:
+    cdef Block b = (<Block*>data)[0]
+    cdef Py_ssize_t i
+    cdef double a, r, far
+    for i in range(n):
+        a = min(b.arguments[0][i], 0.0)
+        b.out[i] = vector_exp(-0.5 * a * a)
+    for i in range(n):
+        b.out[i] = cdf_of(-b.arguments[0][i], b.out[i])
+    for i in range(n):
+        a = b.arguments[0][i]
+        r = 1 / max(a, 1.0)
+        far, r = PEAK * r, r * r
+        far *= 1 + r * (-1 + r * (3 + r * (-15 + r * (105 + r * (-945 + r * 10395)))))
+        b.out[i] = far if a > 38 else b.out[i]
 
 
 cdef void survey_task "survey_task"(void* data, Py_ssize_t index, int _thread) noexcept nogil:
@@ -72,6 +91,11 @@ cdef void survey_task "survey_task"(void* data, Py_ssize_t index, int _thread) n
 def normal_cdf(z):
     """Φ(z)."""
     return evaluate(normal_block_vectorised, (z,), 1.2)
+
+
+def scaled_tail(a):
+    """Φ(−a), times exp(a²/2) where a is positive."""
+    return evaluate(mills_block_vectorised, (a,), 1.5)
 
 
 def add_surveys(
