@@ -26,6 +26,7 @@ cdef const double LN2 = 0.6931471805599453
 cdef const double ROUNDER = 6755399441056767.0  # 1.5·2^52 + 1023, as in `vector_exp`
 cdef const double TOLERANCE = 1e-8  # of one panel, as a share of the integral
 cdef const double FAINT = 1e-200  # below this, a sum of scaled products may have underflowed
+cdef const double CONFLICT = 1e-100  # the least integral, in units of its factors' peaks
 cdef const double UNRESOLVED = 0.03  # the roughness past which a sum may be far too large
 cdef const double NOWHERE = -1e300  # stands for ln 0, so that differences are not NaN
 
@@ -48,6 +49,8 @@ cdef struct Job:
 cdef struct Scaled:
     double* top
     double* values
+    double* peak  # the greatest of each one's tops
+    double* share  # e^(top − peak)
 
 cdef struct Sums:
     double total[LANES]
@@ -97,6 +100,18 @@ cdef inline bint scale(const double* logs, Py_ssize_t n, double* top, double* ou
     for i in range(N * n):
         out[i] = quick_exp(out[i])
     return hidden > 0
+
+
+cdef inline void find_peaks(const Scaled* some, Py_ssize_t count, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t i, p
+    for i in range(n):
+        some.peak[i] = NOWHERE
+    for p in range(count):
+        for i in range(n):
+            some.peak[i] = max(some.peak[i], some.top[p * n + i])
+    for p in range(count):
+        for i in range(n):
+            some.share[p * n + i] = quick_exp(some.top[p * n + i] - some.peak[i])
 
 
 cdef inline void integrate(
@@ -225,6 +240,81 @@ cdef inline double importance(double share, double distance) noexcept nogil:
     return share + (0.01 * share * distance) * distance
 
 
+cdef inline void look_beyond(
+    Job* job, Py_ssize_t tile, Py_ssize_t a, const double* level, const Pool* whole
+) noexcept nogil:
+    """Notes whether mass may lie past the tile's ends. `whole` has inverse masses and sds."""
+    cdef double weight[LANES]
+    cdef double top, value
+    cdef Py_ssize_t A = job.A, B = job.B, i, j, side, bad
+    for side in range(2):
+        j = job.starts[tile + 1] * N - 1 if side else job.starts[tile] * N
+        top, bad = job.first[j * A + a] + job.edges[2 * tile + side], 0
+        for i in range(B):
+            weight[i] = vector_exp(top + job.second[j * B + i] - level[i]) * whole.mass[i]
+        if job.M > 1:
+            for i in range(B):
+                value = fabs(job.x[j] - whole.mean[i]) * whole.sd[i]
+                weight[i] = importance(weight[i], value)
+        for i in range(B):
+            bad += weight[i] > 0.03 * TOLERANCE
+        job.beyond[2 * tile + side] += bad
+
+
+cdef inline bint judge_masses(
+    Job* job, Py_ssize_t tile, Py_ssize_t a, const Scaled* first, const Scaled* second,
+    double* level, double* errors
+) noexcept nogil:
+    """`judge` without moments, in one unit for all panels. False if the factors conflict."""
+    cdef Py_ssize_t start = job.starts[tile], count = job.starts[tile + 1] - start
+    cdef Py_ssize_t A = job.A, B = job.B, i, j, k, p, bad = 0, worse
+    cdef const double* state = job.state + (tile * A + a) * B
+    cdef double* row
+    cdef double weights[3 * N]
+    cdef double share, noise, mass, error
+    cdef bint fails
+    cdef Sums sums
+    cdef Pool whole
+    for i in range(B):
+        level[i] = first.peak[a] + second.peak[i]
+    for i in range(B):
+        whole.mass[i] = vector_exp(state[i] - level[i])
+    for p in range(count):
+        row, share = job.table + ((start + p) * A + a) * B, first.share[p * A + a]
+        for j in range(N):
+            mass = share * first.values[(p * N + j) * A + a]
+            for k in range(3):
+                weights[k * N + j] = job.rule[k * N + j] * mass
+        integrate(weights, second.values + p * N * B, B, &sums)
+        noise = job.noise[start + p] + 4e-15 * fabs(first.top[p * A + a])
+        for i in range(B):
+            error = sums.error[i] - (noise + 2e-15 * fabs(second.top[p * B + i])) * sums.total[i]
+            sums.error[i] = max(error, 0.0) * second.share[p * B + i]
+            sums.total[i] *= second.share[p * B + i]
+            whole.mass[i] += sums.total[i] * (
+                1e-5 if sums.error[i] > UNRESOLVED * sums.total[i] else 1
+            )
+        for i in range(B):
+            row[i] = sums.total[i]
+        for i in range(B):
+            errors[p * B + i] = sums.error[i]
+    for i in range(B):
+        bad += (not whole.mass[i] > CONFLICT) | (whole.mass[i] * CONFLICT > 1)
+        whole.mass[i] = 1 / whole.mass[i]
+    if bad:
+        return False
+    for p in range(count):
+        row, bad, worse = job.table + ((start + p) * A + a) * B, 0, 0
+        for i in range(B):
+            mass, error = row[i] * whole.mass[i], errors[p * B + i] * whole.mass[i]
+            fails = error * error * error > TOLERANCE * TOLERANCE * mass + 1e-200
+            bad += fails
+            worse += fails & (error > UNRESOLVED * mass)
+        job.parts[start + p] = max(job.parts[start + p], 4 if worse else 2 if bad else 0)
+    look_beyond(job, tile, a, level, &whole)
+    return True
+
+
 cdef inline void judge(
     Job* job, Py_ssize_t tile, Py_ssize_t a, const Scaled* first, const Scaled* second,
     double* level, double* scratch
@@ -299,16 +389,7 @@ cdef inline void judge(
             bad += fails
             worse += fails & (r > UNRESOLVED)
         job.parts[start + p] = max(job.parts[start + p], 4 if worse else 2 if bad else 0)
-
-    for p in range(2):
-        j = (start + count) * N - 1 if p else start * N
-        top, bad = job.first[j * A + a] + job.edges[2 * tile + p], 0
-        for i in range(B):
-            weight[i] = vector_exp(top + job.second[j * B + i] - best[i]) * whole.mass[i]
-        for i in range(B):
-            value = fabs(job.x[j] - whole.mean[i]) * whole.sd[i]
-            bad += importance(weight[i], value if job.M > 1 else 0) > 0.03 * TOLERANCE
-        job.beyond[2 * tile + p] += bad
+    look_beyond(job, tile, a, level, &whole)
 
 
 cdef inline void accept(
@@ -339,7 +420,7 @@ cdef void tile_task "tile_task"(void* data, Py_ssize_t tile, int _thread) noexce
     cdef Job* job = <Job*>data
     cdef Py_ssize_t start = job.starts[tile], count = job.starts[tile + 1] - start
     cdef Py_ssize_t A = job.A, B = job.B, a, p
-    cdef Py_ssize_t size = count * (N + 1) * (A + B) + A * B + (3 * count + 1) * B
+    cdef Py_ssize_t size = (count * (N + 2) + 1) * (A + B) + A * B + (3 * count + 1) * B
     cdef double* memory = <double*>malloc(8 * size)
     cdef Scaled first, second
     cdef bint hidden
@@ -349,7 +430,12 @@ cdef void tile_task "tile_task"(void* data, Py_ssize_t tile, int _thread) noexce
     first.top, first.values = memory, memory + count * A
     second.top = first.values + count * N * A
     second.values = second.top + count * B
-    cdef double* levels = second.values + count * N * B
+    first.share = second.values + count * N * B
+    second.share = first.share + count * A
+    first.peak = second.share + count * B
+    second.peak = first.peak + A
+    cdef double* levels = second.peak + B
+    cdef double* scratch = levels + A * B
     for p in range(count):
         hidden = scale(
             job.first + (start + p) * N * A, A, first.top + p * A, first.values + p * N * A
@@ -358,10 +444,14 @@ cdef void tile_task "tile_task"(void* data, Py_ssize_t tile, int _thread) noexce
             job.second + (start + p) * N * B, B, second.top + p * B, second.values + p * N * B
         )
         job.parts[start + p] = 4 * (hidden and job.noise[start + p] < 1e-3)
+    if job.M == 1:
+        find_peaks(&first, count, A)
+        find_peaks(&second, count, B)
     for a in range(A):
-        judge(job, tile, a, &first, &second, levels + a * B, levels + A * B)
+        if job.M > 1 or not judge_masses(job, tile, a, &first, &second, levels + a * B, scratch):
+            judge(job, tile, a, &first, &second, levels + a * B, scratch)
     for a in range(A):
-        accept(job, tile, a, levels + a * B, levels + A * B)
+        accept(job, tile, a, levels + a * B, scratch)
     free(memory)
 
 

@@ -22,6 +22,7 @@ _MOST_LEVELS = 64
 _FARTHEST = 1e40  # times a tile's first span: how far a tail is followed along the whole line
 _DEEPEST = 300  # the same towards an end of the support, in e-folds past the modes
 _SIZES = 2 ** np.arange(MOST_LANES.bit_length())
+_VECTOR = 8  # functions: the kernel is slow on what is left of its longer side
 _EVALUATION = 40  # of one function on one panel, in units of the cost of one product there
 
 
@@ -174,7 +175,10 @@ def _sizes(points: list[Array]) -> tuple[int, int]:
     panels = 16 + own_panels[0][:, None] + own_panels[1]
     costs = panels * (1 + _EVALUATION * (1 / k + 1 / r + 1 / (k * r)))
     best = np.unravel_index(costs.argmin(), costs.shape)
-    return int(sizes[0][best[0]]), int(sizes[1][best[1]])
+    found = [int(sizes[0][best[0]]), int(sizes[1][best[1]])]
+    if found[longer := int(found[1] >= found[0])] > _VECTOR // 2:
+        found[longer] += -found[longer] % _VECTOR
+    return found[0], found[1]
 
 
 def _grouped(index: Array, modes: Modes, steps: Array, size: int) -> tuple[Array, Array]:
