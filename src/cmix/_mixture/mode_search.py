@@ -21,6 +21,7 @@ from cmix.families.base import Family
 _ALL_ROWS = 4096  # up to which the modes are judged on the rows themselves
 _FINE, _COARSE = (2048, 8), (96, 2)  # about so many rows, and at least so many of each stratum
 _DEPTH = 60  # in nats: a mode so far below the highest does not matter
+_UNSIFTED = 4  # guesses
 _SHARED = 4  # rows
 _SAMPLING_ERROR, _FITTING_ERROR = 0.1, 0.005  # of the fine sample, in nats for each position
 
@@ -58,7 +59,21 @@ def find_modes(family: Family, readings: Summary, plugin: bool) -> Guesses:
             members = {name: column[kept] for name, column in members.items()}
             heights = heights + (likelihood(readings)(members) - likelihood(fine)(members))[0]
         modes = _highest(modes, heights, depth)
+    if modes and len(guesses) > _UNSIFTED:
+        return [*modes, *_sifted(likelihood(fine), modes[0], guesses)]
     return [*modes, *guesses[1:]] or guesses
+
+
+def _sifted(sample: SummaryLikelihood, best: Mapping[str, float], guesses: Guesses) -> Guesses:
+    """The further guesses, moved beside the best mode, without those that the sample rules out."""
+    first, others = guesses[0], guesses[1:]
+    moved = [{**best, **{n: x for n, x in g.items() if x != first.get(n)}} for g in others]
+    starts = [best, *moved, *({**best, **guess} for guess in others)]
+    heights = sample({name: np.array([at[name] for at in starts]) for name in best})[0]
+    depth = _DEPTH + _FITTING_ERROR * sample.readings.size.item()
+    both = heights[1:].reshape(2, -1)
+    kept = np.flatnonzero(both.max(axis=0) >= heights[0] - depth)
+    return [moved[k] if both[0, k] > both[1, k] else others[k] for k in kept]
 
 
 def _luck(family: Family, sample: Summary, members: Mapping[str, Array]) -> Array:

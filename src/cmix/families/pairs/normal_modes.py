@@ -12,6 +12,7 @@ from cmix.channels._anchors import informative
 from cmix.families.pairs.base import Pair
 
 _FEW_EFFECTS = 0.03  # as a share of all X
+_REMOTE = 1e-3  # a ratio of scales that profiles cross in long strides
 _IMPRECISE = 8  # times the geometric mean of se
 
 
@@ -29,6 +30,9 @@ def modes(family: Pair, summary: Summary) -> Sequence[Mapping[str, float]]:
         known = noise if "noise" in family.known else 0.0
         places = _places_of_null(summary, sample, se / 4, spread / (noise or 1.0), spread, known)
         guesses += [guesses[0] | {"mean": float(place)} for place in places]
+    if guesses[0]["sparsity"] and "scale" in family.priors:
+        scales = _scales_of_precise(sample, noise, guesses[0]["scale"])
+        guesses += [guesses[0] | {"scale": scale, "sparsity": 0.3} for scale in scales]
     # Such narrow modes are within reach only while the rows are weighed as they are.
     if {"noise", "sparsity"} <= family.priors.keys() and not family.replicates and few:
         guesses += [guesses[0] | split for split in _splits_by_size(sample, centre)]
@@ -116,6 +120,17 @@ def _places_of_null(
             places.append(place)
             last = place, power
     return places
+
+
+def _scales_of_precise(sample: Summary, noise: float, scale: float) -> list[float]:
+    """Errors far below `scale`. Readings with those may scatter a little, and no X be null."""
+    found = sample.extent("se")
+    if not found.low * noise < _REMOTE * scale or found.high < 30 * found.low:
+        return []
+    errors = noise * sample.column("se")
+    logs = np.log(errors[(errors > 0) & (errors < _REMOTE * scale)])
+    _, groups = np.unique((logs - logs.min(initial=math.inf)) // 3, return_inverse=True)
+    return np.exp(np.bincount(groups, logs) / np.bincount(groups))[:8].tolist()
 
 
 def _bulk(family: Pair, sample: Summary, noise: float) -> dict[str, float]:
