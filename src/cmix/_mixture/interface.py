@@ -11,10 +11,11 @@ from cmix.families.base import Family
 
 
 class Query(NamedTuple):
-    """What will be asked, and at which rows."""
+    """What will be asked, and at which rows. For one quantile, `tail` is its lesser side."""
 
     rows: Named
     need: Need
+    tail: float | None = None
 
 
 def columns_read(family: Family, rows: Named) -> Named:

@@ -26,15 +26,24 @@ class Rule:
         function: Callable[[Laws, Named], Array],
         kind: Kind,
         need: Need | None = None,
+        tail: float | None = None,
     ) -> None:
         self.inference, self.function, self.kind = inference, function, kind
-        self.which, self.need = inference.which, need or Need.of(kind)
+        self.which, self.need, self.tail = inference.which, need or Need.of(kind), tail
 
     @classmethod
     def of_law(
         cls, inference: Inference, statistic: Statistic, kind: Kind, need: Need | None = None
     ) -> "Rule":
         return cls(inference, lambda laws, rows: laws.evaluate(statistic, rows), kind, need)
+
+    @classmethod
+    def of_quantile(cls, inference: Inference, level: float) -> "Rule":
+        def function(laws: Laws, rows: Named) -> Array:
+            return laws.evaluate(lambda law: law.quantile(level), rows)
+
+        # Both ends of an interval then share their members.
+        return cls(inference, function, "root", tail=float(f"{min(level, 1 - level):.3g}"))
 
     @classmethod
     def of_predictive(cls, inference: Inference) -> "Rule":
@@ -46,7 +55,7 @@ class Rule:
         return self._by_members(self.inference, rows)
 
     def _by_members(self, inference: Inference, rows: dict[str, Array]) -> Array:
-        query, size = Query(rows, self.need), rows["y"].size
+        query, size = Query(rows, self.need, self.tail), rows["y"].size
         if inference.family.noise_law and inference.plan.smooth and (parts := strata(rows)):
             results = np.empty((1, size))
             for places, part in parts:
@@ -66,7 +75,7 @@ class Rule:
         if isinstance(laws, Members):
             # All sets of few members would miss a kink that only light members have near a row.
             analytic = coordinates is not None and coordinates.analytic
-            function = Reduced(laws, self.function, self.kind, self.need, tol, plan, analytic)
+            function = Reduced(laws, self.function, self.kind, query, tol, plan, analytic)
             std = function.std
         density = self.need is Need.PREDICTIONS
         columns = rows if density else columns_read(inference.family, rows)

@@ -19,6 +19,7 @@ Values = Mapping[str, Array]  # of K members, for each parameter
 Terms = Callable[[Values], Array]  # F functions at K members, as (F, K)
 
 _TYPICAL = 128  # members that set the units of error
+_AROUND, _ROUGH = 1.5, 3e-3  # the factor within which a tail is checked; and the slack of that
 _POINTS = 10  # at which each row's cdf is checked
 
 
@@ -36,15 +37,17 @@ class ErrorScale:
         chosen, self.shares = integrator().resample(members.weights[0], _TYPICAL)
         self.typical = {name: column[0, chosen] for name, column in members.values.items()}
 
-    def terms(self, need: Need) -> Terms:
+    def terms(self, need: Need, tail: float | None = None) -> Terms:
         """All that a rule must average well to meet a need."""
         if need is Need.PREDICTIONS:
             return self.densities
         probes = self.probes
-        points = self.points(_POINTS) if need is Need.CDFS else None
+        points = self.points(2 if tail else _POINTS, tail) if need is Need.CDFS else None
 
         def terms(members: Values) -> Array:
             pieces = probes.pieces(members)
+            if tail and points is not None:
+                return self.cdfs(members, points, pieces)
             offsets, variances = self.moments(members, pieces)
             tables = [offsets, (offsets**2 + variances) / 2]
             if points is not None:
@@ -93,9 +96,22 @@ class ErrorScale:
                 return name
         return None
 
-    def points(self, count: int) -> Array:
-        """Values of X at which to check its cdf, (count, P): draws, with a fixed seed."""
+    def points(self, count: int, tail: float | None = None) -> Array:
+        """Values of X at which to check its cdf, (count, P): draws, with a fixed seed.
+
+        Given a `tail`, they lie around the two quantiles that cut it off.
+        """
         rng, probes = np.random.default_rng(0), self.probes
+        if tail:
+            strata = np.arange(count)[:, None] // 2 + rng.random((count, probes.size))
+            tails = tail * _AROUND ** (2 * strata / -(-count // 2) - 1)
+            tails[1::2] = 1 - tails[1::2]
+            values = {name: column[None] for name, column in self.typical.items()}
+            some = Members(self.family, values, self.shares[None], slack=_ROUGH)
+            law = some.law(
+                {name: row[..., 0] for name, row in vars(probes.rows).items()}, probes.size
+            )
+            return np.vstack([law.quantile(q[None]) for q in tails.clip(1e-12, 1 - 1e-12)])
         chosen = rng.choice(len(self.shares), count, p=self.shares)
         members = {name: column[chosen] for name, column in self.typical.items()}
         rest = self._rest(members, probes.pieces(members)) or [Point(0.0)]

@@ -28,6 +28,7 @@ _ROWS, _SAMPLED = 256, 4096  # rows that stand for a query's; and the most that 
 _FEW = 512  # members; of more, a sample shows how much a test function varies
 _SLACK = 0.25  # times tol: where a quantile's search takes its last step
 _SPREAD_ROWS, _SENSITIVE_ROWS, _MOVED_ROWS, _CDFS = 6, 24, 24, 60
+_TAIL_ROWS = 12  # where only two tails are checked
 _POINTS = 6, 12  # the fewest and the most at which a row's cdf is checked
 _SPANNED = 512  # fitted rows, among which step 2's own test functions leave no gap
 _SLIGHT, _NEARLY_QUADRATIC = 0.05, 0.005  # in X's standard deviations
@@ -58,7 +59,7 @@ class Refinement:
         self.likelihood, self.tol = likelihood, tol
         self._last: dict[Need, tuple[object, Members]] = {}  # an interval, for one, asks twice
 
-    def __call__(self, rows: Named, need: Need) -> Members:
+    def __call__(self, rows: Named, need: Need, tail: float | None = None) -> Members:
         family, rows = self.family, {name: row for name, row in rows.items() if name != CLEAN}
         new = not among(rows, self.fitted, family.columns["y"].domain.whole)
         means = not new and (
@@ -72,9 +73,9 @@ class Refinement:
             sources = [self.likelihood.typical_rows, *([] if same else sources)]
         some, moved = telling_rows(family, sources, _ROWS), self._most_moved(sources[-1])
         some = {name: np.append(column, moved[name]) for name, column in some.items()}
-        key, last = (new, *(column.tobytes() for column in some.values())), self._last.get(need)
+        key, last = (new, tail, *(row.tobytes() for row in some.values())), self._last.get(need)
         if last is None or last[0] != key:
-            last = self._last[need] = key, _AtRows(self, some, moved).members(need, new)
+            last = self._last[need] = key, _AtRows(self, some, moved, tail).members(need, new)
         return last[1]
 
     def _most_moved(self, rows: Named, fitted: bool = False) -> dict[str, Array]:
@@ -122,7 +123,10 @@ class Refinement:
 class _AtRows:
     """Adapts the posterior to the rows that `rows`, of (P,) columns, stand for."""
 
-    def __init__(self, whole: Refinement, rows: Values, moved: Values) -> None:
+    def __init__(
+        self, whole: Refinement, rows: Values, moved: Values, tail: float | None = None
+    ) -> None:
+        self.tail = tail
         self.family, self.likelihood, self.tol = whole.family, whole.likelihood, whole.tol
         self.posterior, self.rows, self.moved = whole.posterior, rows, moved
         self.fitted = Members(self.family, self.posterior.members, self.posterior.weights)
@@ -130,7 +134,7 @@ class _AtRows:
     @once
     def scale(self) -> ErrorScale:
         """At a few of the rows, and of those that the members move most. Only cdfs need it."""
-        rows, moved = self._spread(self.rows), self.moved
+        rows, moved = self._spread(self.rows, _TAIL_ROWS if self.tail else _SPREAD_ROWS), self.moved
         if len(self.rows["y"]) > len(rows["y"]) + len(moved["y"]):
             rows = {
                 name: np.append(row, moved[name][_WORST[moved[name].size > _WORST]])
@@ -174,7 +178,11 @@ class _AtRows:
         return posterior
 
     def _for_cdfs(self) -> list[Probe]:
-        points = self.scale.points(int(np.clip(_CDFS // self.scale.probes.size, *_POINTS)))
+        size = self.scale.probes.size
+        count = (
+            2 * np.clip(_TAIL_ROWS // size, 1, 3) if self.tail else np.clip(_CDFS // size, *_POINTS)
+        )
+        points = self.scale.points(int(count), self.tail)
 
         def probe(members: Values) -> tuple[Array, Array]:
             cdfs = self.scale.cdfs(members, points)
@@ -202,8 +210,8 @@ class _AtRows:
         probe = _probe(ErrorScale(self.fitted, rows), need)
         return [] if self._steady(probe) else [probe]
 
-    def _spread(self, rows: Values) -> Values:
-        return telling_rows(self.family, [{n: row[None] for n, row in rows.items()}], _SPREAD_ROWS)
+    def _spread(self, rows: Values, count: int = _SPREAD_ROWS) -> Values:
+        return telling_rows(self.family, [{n: row[None] for n, row in rows.items()}], count)
 
     def _nodes(self, chosen: Array | slice) -> Values:
         return {name: column[0, chosen] for name, column in self.posterior.members.items()}

@@ -12,6 +12,7 @@ from cmix._data.summaries import CLEAN, pick
 from cmix._decision.averaging import Members, Need
 from cmix._decision.laws import Kind, Law
 from cmix._inference import integrator
+from cmix._mixture.interface import Query
 from cmix._mixture.refinement.error_scales import ErrorScale, least_unit
 from cmix._mixture.refinement.test_functions import row_count, telling_rows
 from cmix._plan import Plan
@@ -35,12 +36,13 @@ class Reduced:
         members: Members,
         function: Function,
         kind: Kind,
-        need: Need,
+        query: Query,
         tol: float,
         plan: Plan,
         analytic: bool,
     ) -> None:
-        self.members, self.function, self.kind, self.need = members, function, kind, need
+        self.members, self.function, self.kind = members, function, kind
+        self.need, self.tail = query.need, query.tail
         self.tol, self.plan, self.analytic = tol, plan, analytic
         self.rules: list[Members] | None = None  # the finest first; empty if they failed
         self._searches = kind == "root" and members.family.alphabet is None
@@ -89,15 +91,15 @@ class Reduced:
         """Subsets of the members, weighted to give their averages at a sample of the rows."""
         members, rows = self.members, {name: row for name, row in rows.items() if name != CLEAN}
         budget = members.weights.size * row_count(rows) * (2 if self._searches else 1)
-        some = telling_rows(members.family, [rows], _TELLING[self.need])
+        some = telling_rows(members.family, [rows], _TELLING[self.need] * (2 if self.tail else 1))
         odd = len(some["y"]) % 2  # the odd terms are held back, and must be whole rows
         some = {name: np.append(row, row[:odd]) for name, row in some.items()}
-        key = self.kind, self.need, budget, *(row.tobytes() for row in some.values())
+        key = self.kind, self.need, self.tail, budget, *(row.tobytes() for row in some.values())
         known_key, rules = members.thinned.get(0, (None, []))
         if known_key != key:
             # A small standard deviation hangs on light members, which matter to nothing else.
             least = least_unit(members.family) / (100 if self.kind == "spread" else 1)
-            terms = ErrorScale(members, some, least).terms(self.need)
+            terms = ErrorScale(members, some, least).terms(self.need, self.tail)
             values = {name: column[0] for name, column in members.values.items()}
             found = integrator().reduce_nodes(terms, values, members.weights[0], self.tol, budget)
             take = partial(pick, members.values, slice(1))
