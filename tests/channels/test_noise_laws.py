@@ -465,3 +465,9 @@ def test_shared_panels_give_the_laws_of_single_rows(null, df, spread):
         assert np.mean(found != wanted) > 0.5
         assert np.all(abs(found - wanted)[:4] <= 1e-3 * wanted[1])
         assert_allclose(found[4:], wanted[4:], rtol=1e-3)
+
+
+def test_a_far_reading_has_the_interval_of_its_noise():
+    y, channel = np.r_[1e8, Y[1:]], channels.Normal(variance_df=4, variance_scale=0.16)
+    ends = cmix.infer(y, Compound(sources.Flexible(), channel), se=SE, df=4).interval(0.95)
+    assert_allclose(np.array(ends)[:, 0] - 1e8, stats.t(8, scale=0.4).interval(0.95), rtol=1e-3)

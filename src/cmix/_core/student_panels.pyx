@@ -514,7 +514,7 @@ cdef order_of(const double[:, :] y, double origin, double unit):
 
 
 def evaluate(int statistic, centres, widths, totals, y, width, tails, bint fitted, x, double tol):
-    """As `normal_components.evaluate`, for one set of components and one x."""
+    """As `student_components.evaluate`, for one set of components and one x."""
     cdef Job job
     job.origin, job.unit, job.size, job.rows = centres[0], widths[1], centres.size, y.size
     job.statistic, job.fitted, job.tol = <Statistic>statistic, fitted, tol

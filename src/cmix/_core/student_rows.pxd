@@ -74,7 +74,11 @@ cdef inline Py_ssize_t spread_terms(
             weights[0], weights[m * size] = weights[0] + weights[m * size], 0
     if least == 0:
         return terms.nodes * size
+    kept = 0
     for k in range(terms.nodes * size):
         weights[live], means[live], spreads[live] = weights[k], means[k], spreads[k]
+        kept += weights[k] if weights[k] > least else 0
         live += weights[k] > least
+    for k in range(live):  # or the mean of a far reading would fall short by many sds
+        weights[k] /= kept
     return live

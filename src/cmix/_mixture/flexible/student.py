@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from cmix import channels
-from cmix._core import normal_components, student_panels
+from cmix._core import student_components, student_panels
 from cmix._data.summaries import pick
 from cmix._plan import thresholds
 from cmix._typing import Array, Named
@@ -23,11 +23,11 @@ def evaluate(
     x: Array,
     tol: float | None,
 ) -> Array:
-    """As `normal_components.evaluate`. `components` are the centres, widths and totals."""
+    """As `student_components.evaluate`. `components` are the centres, widths and totals."""
     width, tails = channel.errors(SimpleNamespace(**channel.known), SimpleNamespace(**rows))
 
     def by_rows(y: Array, width: Array, tails: Array) -> Array:
-        return normal_components.evaluate(statistic, *components, y, width, 1, tails, fitted, x)
+        return student_components.evaluate(statistic, *components, y, width, tails, fitted, x)
 
     y, tol, (centres, widths, totals) = rows["y"], tol or _FINEST, components
     alike = len(centres) == fitted.size == x.size == 1 and np.isfinite(x.item())

@@ -1,4 +1,4 @@
-"""Normal components in normal noise: likelihoods, and X's law at each row, one row at a time.
+"""Normal components in Student's noise: likelihoods, and X's law at each row, one row at a time.
 
 The components are as `dictionary.components` gives them, in any units.
 """
@@ -25,7 +25,6 @@ cdef extern from *:
 
 cdef enum:
     VECTORS = 9
-    STUDENT_VECTORS = VECTORS + 10 * MOST_NODES
 
 cdef struct Job:
     Table y, se, tails, x, fitted
@@ -35,7 +34,6 @@ cdef struct Job:
     double* out
     double* scratch
     Py_ssize_t rows, size, strips, room
-    double noise
     Statistic statistic
 
 # One row's law. Places are offsets from `origin`, in units of `unit`.
@@ -249,7 +247,7 @@ cdef void rows_task "rows_task"(void* data, Py_ssize_t index, int thread) noexce
         row.centres[k] = (centres[k] - row.origin) / row.unit
         row.variances[k] = (widths[k] / row.unit) * (widths[k] / row.unit)
     for t in range(first, min(first + STRIP, job.rows)):
-        y, se, x = number(job.y, u, t), job.noise * number(job.se, u, t), number(job.x, u, t)
+        y, se, x = number(job.y, u, t), number(job.se, u, t), number(job.x, u, t)
         row.y, row.se = (y - row.origin) / row.unit, min(se / row.unit, 1e140)
         if not se < INFINITY:
             row.y, row.se = 0, 1e140
@@ -292,7 +290,6 @@ def evaluate(
     const double[:, ::1] totals,
     const double[:, :] y,
     const double[:, :] se,
-    double noise,
     const double[:, :] tails,
     const uint8_t[:, :] fitted,
     const double[:, :] x,
@@ -306,15 +303,13 @@ def evaluate(
     cdef Py_ssize_t sets = centres.shape[0]
     job.rows, job.size = max(y.shape[1], se.shape[1], x.shape[1]), centres.shape[1]
     job.tails = table_of(tails)
-    cdef bint student = tails.size > 1 or tails[0, 0] < INFINITY
-    job.room = (STUDENT_VECTORS if student else VECTORS) * job.size + LANES
+    job.room = (VECTORS + 10 * MOST_NODES) * job.size + LANES
     out = np.empty([sets, job.rows] + [job.size] * (statistic == LIKELIHOODS))
     job.y, job.se, job.x, job.fitted = table_of(y), table_of(se), table_of(x), table_of(fitted)
     job.centres, job.widths, job.totals = &centres[0, 0], &widths[0, 0], &totals[0, 0]
-    job.noise, job.statistic = noise, <Statistic>statistic
+    job.statistic = <Statistic>statistic
     job.strips = (job.rows + STRIP - 1) // STRIP
-    cdef double cost = (12.0 if statistic == QUANTILE else 4.0) * sets * job.rows * job.size
-    cost *= 10 if student else 1
+    cdef double cost = (120.0 if statistic == QUANTILE else 40.0) * sets * job.rows * job.size
     cdef int team = team_size(cost)
     cdef double[::1] scratch = np.empty(team * job.room), flat = out.ravel()
     job.scratch, job.out = &scratch[0], &flat[0]

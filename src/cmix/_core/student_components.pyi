@@ -7,7 +7,6 @@ def evaluate(
     totals: Array,
     y: Array,
     se: Array,
-    noise: float,
     tails: Array,
     fitted: Array,
     x: Array,
