@@ -12,12 +12,16 @@ from cmix._priors import Choice, Continuous, typical_value
 from cmix._typing import Array
 from cmix.channels._noise_law import Learnt, WithNoiseLaw
 from cmix.families.base import Family
+from cmix.families.compound import Compound
 from cmix.families.noise_laws import FirstStage, first_stage
+from cmix.families.pairs.numerical import Numerical
+from cmix.families.pairs.sparse import WithNull
 
 TOL = 1e-3
 # Up to so many positions, the Gauss nodes along the law's shape and along its size.
-_NODES = {1000: (3, 3), 50_000: (2, 2), math.inf: (1, 1)}
+_NODES = {1000: (3, 3), 5000: (2, 2), math.inf: (1, 1)}
 _AVERAGED_NODES = {500: (4, 4), math.inf: (1, 1)}
+_FEW_OTHERS = 2  # unknowns; with more, an integral over them at each node takes seconds
 _NEGLIGIBLE = 1e-12
 _LARGE_SHAPE = 4.0  # beyond this, a law's spread matters more than its shape's logarithm
 
@@ -47,6 +51,9 @@ def learn_noise(
         return laws
     stage = first_stage(laws, summary)
     family = stage.family.resolved(stage.readings) if stage.family.unknown else stage.family
+    others = laws.priors.keys() - laws.noise_law
+    if not stage.counted_again and not family.countable:  # then the nodes are approximate anyway
+        averaged |= len(others) > _FEW_OTHERS or (bool(others) and _integrates(laws))
     if not family.priors or not stage.readings.counts.size:
         nodes = {name: np.array([typical_value(p)], float) for name, p in family.priors.items()}
         weights = np.ones(1)
@@ -56,7 +63,6 @@ def learn_noise(
         if stage.counted_again and method == "mixture" and nodes:
             weights = _as_prior(weighed, stage, nodes, weights, weigh)
     # One node is as good as known, unless its weight counts or nothing else makes it a member.
-    others = laws.priors.keys() - laws.noise_law
     averaged |= weights.size == 1 and bool(others) and not stage.counted_again
     averaged |= len(others) == len(laws.priors)
     values = {}
@@ -65,6 +71,12 @@ def learn_noise(
         at = nodes.get(own, np.full(weights.size, family.known.get(own), float))
         values[name] = Learnt(prior, at, weights, stage.least, averaged, stage.trend)
     return laws._with(values)
+
+
+def _integrates(laws: WithNoiseLaw) -> bool:
+    """Whether each member costs an integral over X at each row."""
+    pair = laws._pair if isinstance(laws, Compound) else None
+    return isinstance(pair.slab if isinstance(pair, WithNull) else pair, Numerical)
 
 
 def stage_of(name: str, laws: Family, summary: Summary) -> tuple[Family, Summary, str]:
@@ -76,7 +88,7 @@ def stage_of(name: str, laws: Family, summary: Summary) -> tuple[Family, Summary
 def default_tol(family: Family) -> float | None:
     """Beside the error of a few Gauss nodes, a finer integral over the rest would be wasted."""
     learnt = family.learnt.values() if isinstance(family, WithNoiseLaw) else ()
-    rough = any(isinstance(each.prior, Continuous) and each.values.size > 1 for each in learnt)
+    rough = any(isinstance(each.prior, Continuous) for each in learnt)
     return TOL if rough and not family.countable else None
 
 

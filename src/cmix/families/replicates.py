@@ -133,8 +133,9 @@ class OwnVariances(channels.Normal):
     def errors(self, theta: Theta, rows: Rows) -> tuple[Array, Array]:
         prior_df, spare = np.minimum(theta.variance_df, 1e100), getattr(rows, "spare", 0.0)
         tails, scatter = prior_df + spare, self._scatter(rows) if hasattr(rows, "spare") else 0.0
-        spread = np.hypot(theta.noise * np.sqrt(prior_df / tails), scatter / np.sqrt(tails))
-        return rows.se * spread, np.asarray(tails)
+        unit = np.where(theta.noise > 0, theta.noise, 1.0)  # np.hypot is several times slower
+        squares = np.square(np.minimum(scatter / unit, 1e150)) + prior_df * (theta.noise > 0)
+        return rows.se * (unit * np.sqrt(squares / tails)), np.asarray(tails)
 
     def _scatter(self, rows: Rows) -> Array:
         if not self.least_error:
