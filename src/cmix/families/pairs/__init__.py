@@ -6,6 +6,7 @@ from cmix.families.pairs.base import Pair
 from cmix.families.pairs.beta_binomial import BetaBinomial
 from cmix.families.pairs.gamma_backgrounds import GammaBackgrounds
 from cmix.families.pairs.gamma_poisson import GammaPoisson
+from cmix.families.pairs.laplace_normal import LaplaceNormal
 from cmix.families.pairs.normal_normal import NormalNormal
 from cmix.families.pairs.normal_student import NormalStudent, NormalStudentWithNull
 from cmix.families.pairs.numerical import Numerical
@@ -36,6 +37,11 @@ def _kind(family: Family, source: sources.Source, channel: channels.Channel) -> 
     kind = CONJUGATE.get((type(source), type(channel)), Numerical)
     if channel.noise_law == ("variance_df",) or (kind is NormalNormal and channel.noise_law):
         return NormalStudent
+    if (type(source), type(channel)) == (
+        sources.Laplace,
+        channels.Normal,
+    ) and not channel.noise_law:
+        return LaplaceNormal
     if kind is GammaPoisson and "off" in channel.columns:
         return GammaBackgrounds if family.known.get("background") == 0 else Numerical
     return GammaBackgrounds if kind is GammaPoisson and channel.settings else kind
