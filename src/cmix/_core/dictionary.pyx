@@ -7,8 +7,10 @@ range at several widths, and lie evenly in asinh, so that an outlier adds few.
 from libc.math cimport (
     INFINITY, asinh, ceil, expm1, fabs, floor, hypot, isfinite, log, log2, pow, sinh, sqrt,
 )
+from libc.stdint cimport uint64_t
 
 from cmix._core.responsibilities cimport LANES
+from cmix._core.vector_math cimport from_bits, to_bits
 
 import numpy as np
 
@@ -48,91 +50,102 @@ cdef struct Components:
     Py_ssize_t size
 
 
+# The mean of the weighted quantiles in a range, which gathers as the values pass in order. Unlike
+# one quantile, it is continuous in the weights, and hardly moves when rows are binned.
+cdef struct Trimmed:
+    double low, high, passed, first, excess, covered
+
+
+cdef inline bint gather(Trimmed* mean, double value, double weight) noexcept nogil:
+    """Returns whether later values matter."""
+    cdef double share = min(mean.passed + weight, mean.high) - max(mean.passed, mean.low)
+    mean.passed += weight
+    if share > 1e-12 * mean.high:
+        if not mean.covered:
+            mean.first = value  # so that equal values give their own
+        mean.covered += share
+        mean.excess += share * (value - mean.first)
+    return mean.passed < mean.high
+
+
 cdef double quantile(
     const double* values, const double* weights, const Py_ssize_t* order, Py_ssize_t size,
     double low, double high,
 ) noexcept nogil:
-    """The mean of the weighted quantiles from `low` to `high`.
-
-    Unlike one quantile, it is continuous in the weights, and hardly moves when rows are binned.
-    """
-    cdef double total = 0, below = 0, first = 0, excess = 0, covered = 0, share
+    """Between the cumulative weights `low` and `high`."""
+    cdef Trimmed mean = Trimmed(low, high, 0, 0, 0, 0)
     cdef Py_ssize_t i
     for i in range(size):
-        total += weights[i]
-    for i in range(size):
-        share = min(below + weights[order[i]], high * total) - max(below, low * total)
-        below += weights[order[i]]
-        if share > 1e-12 * total:
-            first = first if covered else values[order[i]]  # so that equal values give their own
-            covered, excess = covered + share, excess + share * (values[order[i]] - first)
-        if below >= high * total:
+        if not gather(&mean, values[order[i]], weights[order[i]]):
             break
-    return first + excess / covered
+    return mean.first + mean.excess / mean.covered
 
 
-cdef void measure_from(
-    Rough rows, double centre, double* distances, Py_ssize_t* order
+cdef double outer_distance(
+    Rough rows, const double* weights, double centre, double low, double high
 ) noexcept nogil:
-    """The rows' distances from the centre, and their order, by merging the two sides."""
-    cdef Py_ssize_t i, left = 0, right = rows.size - 1
-    for i in range(rows.size):
-        distances[i] = fabs(rows.z[i] - centre)
-    for i in range(rows.size - 1, -1, -1):
-        if distances[rows.by_z[left]] > distances[rows.by_z[right]]:
-            order[i], left = rows.by_z[left], left + 1
-        else:
-            order[i], right = rows.by_z[right], right - 1
+    """The same for the distances from the centre, from the greatest down."""
+    cdef Trimmed mean = Trimmed(low, high, 0, 0, 0, 0)
+    cdef Py_ssize_t i, further, left = 0, right = rows.size - 1
+    while left <= right:
+        further = centre - rows.z[rows.by_z[left]] > rows.z[rows.by_z[right]] - centre
+        i = rows.by_z[right + further * (left - right)]  # a branch would be mispredicted
+        left, right = left + further, right - 1 + further
+        if not gather(&mean, fabs(rows.z[i] - centre), weights[i]):
+            break
+    return mean.first + mean.excess / mean.covered
 
 
-cdef Scales scales_of(
-    Rough rows, double null, double* weights, double* distances, Py_ssize_t* order
-) noexcept nogil:
+cdef Scales scales_of(Rough rows, double null, double* weights) noexcept nogil:
     cdef Scales found = Scales(null if isfinite(null) else 0, 1, 1, 2, 3, -2, 2, 0.25, 0, USUAL)
     cdef Py_ssize_t i, _round, size = rows.size
+    cdef double total = 0, ratio, gain, distance
     for i in range(size):
-        found.readings += rows.counts[i]
-    if found.readings == 0:
+        total += rows.counts[i]
+    if total == 0:
         return found
-    cdef double precise = quantile(rows.s, rows.counts, rows.by_s, size, 0.05, 0.15)
-    cdef double spread = precise, ratio
+    found.readings = total
+    cdef double precise = quantile(rows.s, rows.counts, rows.by_s, size, 0.05 * total, 0.15 * total)
+    cdef double spread = precise
     for _round in range(8):  # vague readings must not set the scales
+        total, gain = 0, 1 / spread
         for i in range(size):
-            ratio = rows.s[i] / spread
+            ratio = rows.s[i] * gain
             weights[i] = rows.counts[i] / (1 + ratio * ratio)
+            total += weights[i]
         if not isfinite(null):
-            found.centre = quantile(rows.z, weights, rows.by_z, size, 0.4, 0.6)
-        if _round == 0 or not isfinite(null):
-            measure_from(rows, found.centre, distances, order)
-        ratio, spread = spread, max(quantile(distances, weights, order, size, 0.6, 0.75), precise)
+            found.centre = quantile(rows.z, weights, rows.by_z, size, 0.4 * total, 0.6 * total)
+        distance = outer_distance(rows, weights, found.centre, 0.25 * total, 0.4 * total)
+        ratio, spread = spread, max(distance, precise)
         if fabs(spread - ratio) < 0.1 * spread:
             break
-    found.fine = quantile(rows.s, weights, rows.by_s, size, 0.15, 0.35)
-    found.bulk = min(quantile(distances, weights, order, size, 0.85, 0.93), 16 * spread)
-    found.bulk = max(found.bulk, 2 * found.fine)
+    found.fine = quantile(rows.s, weights, rows.by_s, size, 0.15 * total, 0.35 * total)
+    distance = outer_distance(rows, weights, found.centre, 0.07 * total, 0.15 * total)
+    found.bulk = max(min(distance, 16 * spread), 2 * found.fine)
     found.fine = max(found.fine, 1e-15 * found.bulk)
     ratio = min(3 * pow(found.readings / 100, 0.15), 6.0)  # more readings show finer detail
     found.narrowest = max(found.fine / ratio, found.bulk / 32)
 
-    cdef double noise = 2 * log(max(found.readings, 1.0)) + 4
+    cdef double noise = 2 * log(max(found.readings, 1.0)) + 4, near = 0, offset
     found.reach, found.least, found.low, found.high = 1.5 * found.bulk, INFINITY, 0, 0
     for i in range(size):
         if rows.counts[i] > 0:
-            found.least = min(found.least, max(rows.s[i], found.fine / 100))
-            ratio = distances[i] / rows.s[i]
+            found.least, distance = min(found.least, rows.s[i]), fabs(rows.z[i] - found.centre)
+            ratio = (distance / rows.s[i]) * (distance / rows.s[i])
             # The vaguer a reading, the rarer an X that is as far out as its error.
-            if ratio**2 > noise and ratio**2 > noise + 3 * log(rows.s[i] / found.bulk):
-                found.reach = max(found.reach, min(distances[i], 1e60 * found.bulk))
-    cdef double near = 0, total = 0
-    for i in range(size):
-        ratio = min(distances[i] / rows.s[i], 1e3)
-        near, total = near + weights[i] / (1 + ratio**2 / 8)**4, total + weights[i]
+            if ratio > noise and distance > found.reach:
+                if ratio > noise + 3 * log(rows.s[i] / found.bulk):
+                    found.reach = min(distance, 1e60 * found.bulk)
+            ratio = 1 + min(ratio, 1e6) / 8
+            near += weights[i] / ((ratio * ratio) * (ratio * ratio))
+    found.least = max(found.least, found.fine / 100)
     near *= found.readings / total / 0.72  # which is the mean term of pure noise
     found.central = min((near + 3 * USUAL) / (found.readings + 3), 1.0)
     for i in range(size):
-        if rows.counts[i] > 0 and distances[i] <= found.reach:
-            found.low = min(found.low, rows.z[i] - found.centre - rows.s[i])
-            found.high = max(found.high, rows.z[i] - found.centre + rows.s[i])
+        offset = rows.z[i] - found.centre
+        if rows.counts[i] > 0 and fabs(offset) <= found.reach:
+            found.low = min(found.low, offset - rows.s[i])
+            found.high = max(found.high, offset + rows.s[i])
     found.low, found.high = max(found.low, -1.2 * found.reach), min(found.high, 1.2 * found.reach)
     return found
 
@@ -219,23 +232,45 @@ cdef void add_all(
         add(out, scales.centre, times * scales.reach, 1e-4 / (times * times * times))
 
 
+cdef order_of(const double[:, ::1] values):
+    """As `np.argsort`, which takes three times as long as sorting values that carry their places.
+
+    Those displace a value's last bits, so the order is checked.
+    """
+    cdef Py_ssize_t u, i, size = values.shape[1]
+    cdef uint64_t mask = (<uint64_t>1 << int(size).bit_length()) - 1
+    keys = np.empty((values.shape[0], size))
+    cdef double[:, ::1] view = keys
+    cdef uint64_t place
+    cdef double last
+    for u in range(values.shape[0]):
+        for i in range(size):
+            view[u, i] = from_bits(to_bits(values[u, i] + 1e-300) & ~mask | <uint64_t>i)
+    keys.sort()
+    for u in range(values.shape[0]):
+        last = -INFINITY
+        for i in range(size):
+            place = to_bits(view[u, i]) & mask
+            if not (place < <uint64_t>size and values[u, place] >= last):
+                return np.argsort(values)
+            view[u, i], last = from_bits(place), values[u, place]
+    return keys.view(np.intp)
+
+
 def survey(
     const double[:, ::1] z, const double[:, ::1] s, const double[:, ::1] counts, double null
 ):
     """Each sequence's `Scales`, as a row. They lie about `null` if that is finite."""
-    cdef const Py_ssize_t[:, ::1] by_z = np.argsort(z), by_s = np.argsort(s)
+    cdef const Py_ssize_t[:, ::1] by_z = order_of(z), by_s = order_of(s)
     cdef Py_ssize_t u, size = z.shape[1]
-    cdef double[:, ::1] scratch = np.empty((2, size))
-    cdef Py_ssize_t[::1] order = np.empty(size, np.intp)
+    cdef double[::1] weights = np.empty(size)
     scales = np.empty((z.shape[0], sizeof(Scales) // sizeof(double)))
     cdef double[:, ::1] view = scales
     cdef Rough rows
     with nogil:
         for u in range(z.shape[0]):
             rows = Rough(&z[u, 0], &s[u, 0], &counts[u, 0], &by_z[u, 0], &by_s[u, 0], size)
-            (<Scales*>&view[u, 0])[0] = scales_of(
-                rows, null, &scratch[0, 0], &scratch[1, 0], &order[0]
-            )
+            (<Scales*>&view[u, 0])[0] = scales_of(rows, null, &weights[0])
     return scales
 
 
