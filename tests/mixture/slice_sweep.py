@@ -6,6 +6,7 @@ import numpy as np
 from scipy import stats
 
 import cmix
+from cmix._decision.averaging import Members
 from cmix._plan import Thresholds, planning
 
 TOL = 1e-4
@@ -83,9 +84,8 @@ def case(seed):
 def errors(seed):
     """Each result's distance from the general integrator's, at a thirtieth of `tol`."""
     family, y, data = case(seed)
-    null = "sparsity" in family.priors  # its kernel serves only the fitted rows, all together
+    null = "sparsity" in family.priors
     some = np.unique([0, y.argmax(), y.argmin(), *(column.argmin() for column in data.values())])
-    some = np.s_[:] if null else some
     few = {name: column[some] for name, column in data.items()}
     with warnings.catch_warnings(action="ignore", category=cmix.MisfitWarning):
         fit = cmix.fit(y, family, **data)
@@ -101,13 +101,18 @@ def errors(seed):
         "sd": ours.std() / sds - 1,
         "quantile": (cdfs - LEVELS[:, None]) * inside,
         "cdf": law.cdf(quantiles) - cdfs,
+        "predictive": fit.predictive(y[some], **few) / exact.predictive(y[some], **few) - 1,
     }
     if null:
         found["null"] = ours.null_probability() - theirs.null_probability()
         found["lfsr"] = ours.lfsr() - theirs.lfsr()
+        found["new"] = (law.mean() - truth.mean()) / truth.std()
         found["atom"] = (cdfs - LEVELS[:, None]).clip(None, 0) * ~inside
         found["below"] = (cdfs - truth.null_probability() - LEVELS[:, None]).clip(0) * ~inside
-    for name in family.priors.keys() - {"sparsity"}:
+    members = Members(fit.family, {n: v[None] for n, v in fit.members.items()}, fit.weights[None])
+    rows = {name: np.array([column], float) for name, column in {"y": y[some], **few}.items()}
+    found["members"] = (members.evaluate(lambda law: law.mean(), rows) - truth.mean()) / truth.std()
+    for name in family.priors:
         at = fit.parameter(name).ppf(LEVELS)
         found[f"quantile of {name}"] = exact.parameter(name).cdf(at) - LEVELS
         found[f"cdf of {name}"] = fit.parameter(name).cdf(at) - LEVELS

@@ -127,6 +127,44 @@ def test_what_the_kernel_cannot_do_goes_to_the_general_integrator():
     assert fit.predictive(y, se=1)[3] == pytest.approx(exact.predictive(y, se=1)[3], rel=TOL)
 
 
+def test_rows_of_no_frequency_are_new_readings():
+    y, se = np.array([[0.3, 9, -1, 2], [0.1, 4, 0.5, -3]]), np.array([1, 0.6, 2, 0.8])
+    family = cmix.NormalMeans(noise=1, mean=0, sparsity=cmix.UNKNOWN)
+    law = cmix.infer(y, family, axis=1, se=se, frequency=[1, 0, 0, 0])
+    with planning(GENERAL):
+        exact = cmix.fit(y[:, :1], family, axis=1, se=se[:1], tol=1e-6).posterior(y, se=se)
+    assert (abs(law.mean() - exact.mean()) <= TOL * exact.std()).all()
+    assert law.null_probability() == pytest.approx(exact.null_probability(), abs=TOL)
+    assert not law.fit._mixtures[0][1]._general
+
+
+def test_the_mean_of_one_reading_against_a_dense_grid():
+    fit = cmix.fit([2.0], cmix.NormalMeans(noise=1, scale=50), se=1)
+    mean = np.linspace(-400, 400, 40_001)
+    masses = stats.norm.pdf(2, mean, np.hypot(50, 1)) * np.exp(fit.family.mean.logpdf(mean))
+    cdf, some = (masses.cumsum() - masses / 2) / masses.sum(), np.s_[15_000:25_000:200]
+    assert fit.parameter("mean").cdf(mean[some]) == pytest.approx(cdf[some], abs=TOL / 10)
+    assert not fit._mixtures[0][1]._general
+
+
+@pytest.mark.parametrize("pair", [*PAIRS, slice_sweep.sparse])
+def test_any_loss_and_draws_come_from_the_kernels_members(pair):
+    family, y, data = ordinary(slice_sweep.normal if pair is slice_sweep.sparse else pair, (2, 3))
+    if pair is slice_sweep.sparse:
+        family = cmix.NormalMeans(noise=1, mean=0, sparsity=cmix.UNKNOWN)
+    law = cmix.infer(y, family, axis=1, **data)
+    with planning(GENERAL):
+        exact = cmix.fit(y, family, axis=1, **data)
+    loss, sds = cmix.TruncatedAbsolute(law.std().mean()), law.std()
+    gaps = law.fit.denoise(y, loss, **data) - exact.denoise(y, loss, **data)
+    assert (abs(gaps) <= 30 * TOL * sds).all()  # the risk is flat at its least
+    squared = law.fit.denoise(y, lambda estimate, x: (estimate - x) ** 2, **data)
+    assert (abs(squared - law.mean()) <= 10 * TOL * sds).all()
+    at = law.mean() + 0.1 * sds
+    assert (law.sample(20_000, rng=0) <= at).mean(axis=0) == pytest.approx(law.cdf(at), abs=0.015)
+    assert not law.fit._mixtures[0][1]._general
+
+
 @pytest.mark.parametrize("spread", [0, 0.5, 2])
 def test_many_exposures_are_interpolated(spread):
     rng = np.random.default_rng(1)

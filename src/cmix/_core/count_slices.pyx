@@ -16,8 +16,9 @@ from cmix._core.parallel cimport run, team_size
 from cmix._core.slice_rule cimport (
     CLEAN, DISPERSION, EVIDENCE, LANES, LOCATION, MEAN, MOST_ROOT_STEPS, QUANTILE, ROOM, SF, STD,
     Job, LinkTable, Moments, Root, Rule, Weights, advance, answer_dispersion, begin, clearance,
-    describe, dot, entry, error_from, halve, is_beyond, look_up, mass_below, moments, padded,
-    report, report_evidence, root_near, rough_probit, roughness, weigh, weights_of, worse,
+    describe, dot, entry, error_from, export, halve, is_beyond, look_up, mass_below, moments,
+    padded, repeats, report, report_evidence, root_near, rough_probit, roughness, weigh, weights_of,
+    worse,
 )
 from cmix._core.tails cimport lower_tails
 from cmix._core.vector_math cimport vector_exp, vector_log
@@ -276,7 +277,7 @@ cdef inline bint survey(const Job* job, Work* w, Py_ssize_t index) noexcept nogi
     high = max(c.most_events, exp(link) * c.most_size) if c.gamma else c.most_size
     high = log(max(high * sqrt(c.positions), w.prior_dispersion)) + 1
     w.rule.lever_down = 0.5
-    w.rule.lever_up = 2 * (job.subject == DISPERSION and job.question <= STD)
+    w.rule.lever_up = 2 * (job.members != NULL or job.subject == DISPERSION and job.question <= STD)
     begin(&w.rule, job, -1 - log(c.positions), high, 1, 1)
     for slot in range(w.rule.count):
         rest = w.rule.dispersion[slot] * (1 if c.gamma else exp(-fabs(link)))
@@ -517,6 +518,17 @@ cdef inline double tail(
     return error
 
 
+cdef inline bint export_members(const Job* job, const Work* w, Py_ssize_t index) noexcept nogil:
+    cdef Py_ssize_t k, n = 0
+    cdef double mean, dispersion
+    for k in range(w.size):
+        dispersion = w.a[k] if w.counts.gamma else w.a[k] + w.b[k]
+        mean = w.a[k] / w.b[k] if w.counts.gamma else min(w.a[k] / dispersion, 1 - 1e-16)
+        if not export(job, index, &n, w.fine[k], mean, dispersion, 0):
+            return False
+    return True
+
+
 cdef inline double answer(const Job* job, Work* w, Py_ssize_t index) noexcept nogil:
     """Writes what is asked, and returns its greatest error."""
     cdef double* out = job.out + index * job.asked.length
@@ -535,12 +547,17 @@ cdef inline double answer(const Job* job, Work* w, Py_ssize_t index) noexcept no
         left = sharpen(job, w, index)
         if not left <= job.tol:
             return INFINITY
-    weights = gather(w, job.tol / 300 if job.question > STD else 0)
+    weights = gather(w, job.tol / 300 if job.question > STD and not job.members else 0)
+    if job.members and not export_members(job, w, index):
+        return INFINITY
     if job.question == MEAN and w.counts.gamma and job.asked.length > 4:
         span = span_of(&job.asked, index, job.tol / 1e5, False)
         if span.terms < min(job.asked.length // 2, <Py_ssize_t>MOST_TERMS - LANES):
             return interpolate_means(job, w, index, weights, span)
     for row in range(job.asked.length):
+        if repeats(job, index, row):
+            out[row] = out[row - 1]
+            continue
         y, size = entry(job.asked.y, index, row), entry(job.asked.size, index, row)
         argument = entry(job.asked.extra, index, row)
         if job.question <= STD:

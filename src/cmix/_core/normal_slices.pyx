@@ -1,20 +1,21 @@
 """Whole fits of slices of normal means, whose mean is known, or has a Cauchy or normal prior.
 
 Given the scale, the likelihood of the mean is normal, so under a Cauchy prior each line is a Voigt
-integral. X's law on it is taken as the normal one with its moments; the rest counts as error.
+integral. X's law on it is taken as the normal one with its moments. Where that would show in a cdf,
+the Cauchy law is summed as a mixture of normal ones.
 """
 
 import numpy as np
 
-from libc.math cimport INFINITY, M_PI, cos, exp, fabs, log, sqrt, tan
+from libc.math cimport INFINITY, M_PI, NAN, cos, exp, fabs, log, sqrt, tan
 
 from cmix._core.normal_cdf cimport cdf_of
 from cmix._core.parallel cimport run, team_size
 from cmix._core.slice_rule cimport (
     CLEAN, DISPERSION, EVIDENCE, LANES, LOCATION, MAXIMUM, MEAN, MOST_ROOT_STEPS, QUANTILE, ROOM,
     SF, STD, Job, Moments, Root, Rule, Weights, advance, answer_dispersion, begin, describe, dot,
-    entry, error_from, halve, moments, padded, place_fresh, report, report_evidence, root_near,
-    rough_probit, weigh, weights_of, worse,
+    entry, error_from, export, halve, moments, padded, place_fresh, repeats, report,
+    report_evidence, root_near, rough_probit, weigh, weights_of, worse,
 )
 from cmix._core.vector_math cimport vector_exp, vector_log
 
@@ -49,6 +50,7 @@ cdef struct Work:
     double mean[ROOM]
     double variance[ROOM]
     double misshape[ROOM]
+    double precision[ROOM]  # of the likelihood, about the rule's `centre`
     # The same for the live lines, and then X's law on them.
     double scales[ROOM]
     double means[ROOM]
@@ -57,6 +59,7 @@ cdef struct Work:
     double centres[ROOM]
     double spreads[ROOM]
     double terms[3][ROOM]
+    double y, se  # the row that those are given; for the source's mean, se is NaN
 
 
 cdef void tabulate() noexcept:
@@ -155,7 +158,7 @@ cdef inline void fill_lines(const Job* job, Work* w, Py_ssize_t index) noexcept 
             w.rule.centre[first + k], product[k] = 0, 1
     else:
         for k in range(n):
-            w.rule.centre[first + k] = linear[k] / total[k]
+            w.rule.centre[first + k], w.precision[first + k] = linear[k] / total[k], total[k]
             logs[k] += 0.5 * linear[k] * w.rule.centre[first + k]
         if w.normal_prior:
             update_means(w, total, n)
@@ -222,6 +225,7 @@ cdef inline void condition(Work* w, int subject, double y, double se) noexcept n
     """On each live line, the mean and the variance of X at a reading, or of the source's mean."""
     cdef double own, pooled
     cdef Py_ssize_t k
+    w.y, w.se = y, NAN if subject == LOCATION else se
     if subject == LOCATION:
         for k in range(padded(w.rule.live)):
             w.centres[k], w.spreads[k], w.terms[0][k] = w.means[k], w.variances[k], w.variances[k]
@@ -249,6 +253,47 @@ cdef inline void tails_at(Work* w, double x, double sign) noexcept nogil:
         w.terms[2][k] = -z * w.spreads[k] * w.terms[1][k]
 
 
+cdef inline void exact_tails_at(Work* w, double x, double sign) noexcept nogil:
+    """`tails_at`, as a sum over normal priors whose precision is χ²(1), by steps in its log."""
+    cdef double[ROOM] gaps, variances, owns, pooled, total
+    cdef double square = w.prior_width * w.prior_width, se = min(w.se * w.se, 1e200), reach = 1
+    cdef double precision, prior, mass, pull, inverse, z, bell, place = 3.5
+    cdef Py_ssize_t k, n = padded(w.rule.live)
+    for k in range(n):
+        gaps[k] = w.prior_centre - w.rule.centre[w.rule.slot[k]]
+        variances[k], owns[k], pooled[k] = 1 / w.precision[w.rule.slot[k]], 0, 1
+        if w.se == w.se:
+            owns[k], pooled[k] = w.scales[k] / (se + w.scales[k]), se / (se + w.scales[k])
+        total[k] = w.terms[0][k] = w.terms[1][k] = w.terms[2][k] = 0
+        if w.rule.fine[k] > 1e-9:
+            reach = max(reach, (gaps[k] * gaps[k] + variances[k]) / square)
+    se = se if w.se == w.se else 0
+    while place > -15 - log(reach):
+        precision = exp(place)
+        prior, place = square / precision, place - 0.7
+        for k in range(n):
+            inverse = 1 / (variances[k] + prior)
+            mass = vector_exp(-0.5 * (precision + gaps[k] * gaps[k] * inverse))
+            mass, pull = mass * sqrt(precision * inverse), prior * inverse
+            z = x - owns[k] * w.y - pooled[k] * (w.prior_centre - pull * gaps[k])
+            inverse = 1 / sqrt(owns[k] * se + pooled[k] * pooled[k] * pull * variances[k])
+            z *= inverse
+            bell = vector_exp(-0.5 * z * z)
+            total[k] += mass
+            w.terms[0][k] += mass * cdf_of(sign * z, bell)
+            w.terms[1][k] += mass * 0.3989422804014327 * bell * inverse
+    for k in range(n):
+        inverse = 1 / max(total[k], 1e-300)
+        w.terms[0][k], w.terms[1][k] = w.terms[0][k] * inverse, w.terms[1][k] * inverse
+
+
+cdef inline void survey_at(Work* w, double x, double sign, bint exact) noexcept nogil:
+    if exact:
+        exact_tails_at(w, x, sign)
+    else:
+        tails_at(w, x, sign)
+
+
 cdef inline double search(const Job* job, Work* w, double argument, double* out) noexcept nogil:
     """Writes a tail's mass or a quantile of the laws from `condition`, and returns its error."""
     cdef Weights weights = weights_of(&w.rule)
@@ -261,12 +306,14 @@ cdef inline double search(const Job* job, Work* w, double argument, double* out)
         share = sqrt(w.terms[0][k]) * w.spreads[k]
         w.terms[0][k] = w.misshapes[k] * share * share * share
     misshape = dot(weights.fine, w.terms[0], n)
+    cdef bint exact = misshape > job.tol / 2 and job.members == NULL
+    misshape = 3e-6 if exact else misshape
     if job.question == QUANTILE:
         found = moments(weights, w.centres, w.terms[1])
         found.sd = min(found.sd, 10 / dot(weights.fine, w.spreads, n))  # there may be no variance
         root = root_near(found.mean + found.sd * rough_probit(argument), found.sd)
         for _ in range(MOST_ROOT_STEPS):
-            tails_at(w, root.at, 1)
+            survey_at(w, root.at, 1, exact)
             cdf, density = dot(weights.fine, w.terms[0], n), dot(weights.fine, w.terms[1], n)
             slope = dot(weights.fine, w.terms[2], n)
             if advance(&root, argument, cdf, density, slope, job.tol):
@@ -276,7 +323,7 @@ cdef inline double search(const Job* job, Work* w, double argument, double* out)
         out[0] = w.origin + w.unit * root.at
     else:
         argument = min(max((argument - w.origin) / w.unit, -1e100), 1e100)
-        tails_at(w, argument, -1 if job.question == SF else 1)
+        survey_at(w, argument, -1 if job.question == SF else 1, exact)
         cdf = dot(weights.fine, w.terms[0], n)
         out[0] = min(cdf, 1.0)
     return misshape + error_from(fabs(dot(weights.coarse, w.terms[0], n) - cdf))
@@ -299,6 +346,9 @@ cdef inline double answer(const Job* job, Work* w, Py_ssize_t index) noexcept no
         w.scales[k], w.misshapes[k] = w.rule.dispersion[slot] ** 2, w.misshape[slot]
         w.means[k], w.variances[k] = w.mean[slot], w.variance[slot]
     for row in range(job.asked.length):
+        if repeats(job, index, row):
+            out[row] = out[row - 1]
+            continue
         y = (entry(job.asked.y, index, row) - w.origin) / w.unit
         se = entry(job.asked.size, index, row) / w.unit
         condition(w, job.subject, y, se)
@@ -310,7 +360,11 @@ cdef inline double answer(const Job* job, Work* w, Py_ssize_t index) noexcept no
             y = search(job, w, entry(job.asked.extra, index, row), out + row)
         error = worse(error, y)
         if error > job.tol:
-            break
+            return error
+    row = 0
+    for k in range(w.rule.live if job.members else 0):
+        y, se = w.origin + w.unit * w.means[k], w.unit * sqrt(w.variances[k])
+        export(job, index, &row, w.rule.fine[k], y, w.unit * sqrt(w.scales[k]), se)
     return error
 
 

@@ -45,6 +45,8 @@ cdef struct Job:
     int question, subject
     double* out
     double* errors
+    double* members  # NULL, or for each slice room for `most_members` of four numbers
+    Py_ssize_t most_members
     char* scratch
     Py_ssize_t scratch_size
 
@@ -101,6 +103,7 @@ cdef inline int describe(Job* job, task) except -1:
     cdef const double[:, ::1] priors = task.priors
     cdef double[:, ::1] out = task.out
     cdef double[::1] errors = task.errors
+    cdef double[:, :, ::1] members = task.members
     cdef Rows* rows
     for side, columns in enumerate((task.fitted, task.asked)):
         rows = &job.asked if side else &job.fitted
@@ -110,12 +113,40 @@ cdef inline int describe(Job* job, task) except -1:
     job.priors, job.out, job.errors = &priors[0, 0], &out[0, 0], &errors[0]
     job.location, job.dispersion, job.tol = task.known[0], task.known[1], task.tol
     job.location_prior, job.dispersion_prior = table_of(task.tables[0]), table_of(task.tables[1])
+    job.members = NULL
+    if members is not None:
+        job.members, job.most_members = &members[0, 0, 0], members.shape[1]
     job.question, job.subject = task.question, task.subject
     return 0
 
 
 cdef inline double entry(Column column, Py_ssize_t index, Py_ssize_t row) noexcept nogil:
     return (<const double*>(column.data + index * column.across + row * column.along))[0]
+
+
+cdef inline bint repeats(const Job* job, Py_ssize_t index, Py_ssize_t row) noexcept nogil:
+    """Whether a row that is asked about is the one before it again, as padding is."""
+    return (
+        row > 0
+        and entry(job.asked.y, index, row) == entry(job.asked.y, index, row - 1)
+        and entry(job.asked.size, index, row) == entry(job.asked.size, index, row - 1)
+        and entry(job.asked.extra, index, row) == entry(job.asked.extra, index, row - 1)
+    )
+
+
+cdef inline bint export(
+    const Job* job, Py_ssize_t index, Py_ssize_t* n, double weight, double first, double dispersion,
+    double spread
+) noexcept nogil:
+    """Writes a slice's next member, and a weight of 0 after it. False if there is no room."""
+    if not weight > 1e-100:
+        return True
+    if n[0] + 2 > job.most_members:
+        return False
+    cdef double* at = job.members + 4 * (index * job.most_members + n[0])
+    at[0], at[1], at[2], at[3], at[4] = weight, first, dispersion, spread, 0
+    n[0] += 1
+    return True
 
 
 cdef inline Py_ssize_t padded(Py_ssize_t n) noexcept nogil:

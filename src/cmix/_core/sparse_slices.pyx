@@ -1,7 +1,7 @@
 """Whole fits of slices of sparse normal means about a known null, under the default sparsity.
 
 Given the scale, the likelihood is a polynomial in the sparsity, and so is its product with a fitted
-row's null probability. One Gauss rule integrates both on every line. It cannot serve other rows.
+row's null probability. One rule integrates both on every line; other rows need a finer one.
 """
 
 import numpy as np
@@ -11,9 +11,10 @@ from libc.math cimport INFINITY, M_PI, fabs, log, sqrt
 from cmix._core.normal_cdf cimport cdf_of
 from cmix._core.parallel cimport run, team_size
 from cmix._core.slice_rule cimport (
-    CDF, DISPERSION, EVIDENCE, MEAN, MOST_ROOT_STEPS, PMF, QUANTILE, ROOM, SF, STD, Job, Root, Rule,
-    Weights, advance, answer_dispersion, begin, describe, dot, entry, error_from, halve, moments,
-    padded, report, report_evidence, root_near, weigh, weights_of, worse,
+    CDF, DISPERSION, EVIDENCE, LOCATION, MEAN, MOST_ROOT_STEPS, PMF, QUANTILE, ROOM, SF, STD, Job,
+    Root, Rule, Weights, advance, answer_dispersion, begin, describe, dot, entry, error_from,
+    export, halve, moments, padded, repeats, report, report_evidence, root_near, weigh, weights_of,
+    worse,
 )
 from cmix._core.vector_math cimport vector_exp, vector_log
 
@@ -25,7 +26,7 @@ cdef extern from *:
     void slice_task_vectorised(void*, Py_ssize_t, int) noexcept nogil
 
 cdef enum:
-    MOST_NODES = 128
+    MOST_NODES = 256
     FACTORS = 32  # likelihoods that can be multiplied without underflow
 
 cdef const double EXTREME = 1e15  # in units of the scale's prior
@@ -146,6 +147,7 @@ cdef inline void fill_lines(const Call* call, Work* w, Py_ssize_t index) noexcep
 cdef inline void condition(const Call* call, Work* w, double y, double se) noexcept nogil:
     cdef Py_ssize_t k, node, n = padded(w.rule.live)
     cdef double sparsity, share
+    se = min(se, 1e100)
     compare(w, y, se, n)
     for k in range(n):
         share = w.squares[k] / (w.squares[k] + se * se)
@@ -191,7 +193,9 @@ cdef inline double quantile(Work* w, double level, double tol, double* error) no
         sign, level = -1, 1 - level
     for k in range(n):
         w.terms[0][k], w.terms[1][k] = w.rests[k] * w.centres[k], w.rests[k] * w.variances[k]
+        w.terms[2][k] = w.rests[k] / sqrt(w.variances[k])
     cdef double sd = sqrt(dot(weights.fine, w.terms[1], n) / rest)
+    sd = min(sd, 10 * rest / dot(weights.fine, w.terms[2], n))  # there may be no variance
     cdef Root root = root_near(min(sign * dot(weights.fine, w.terms[0], n) / rest, 0.0) - sd, sd)
     root.high = 0
     for _ in range(MOST_ROOT_STEPS):
@@ -205,7 +209,9 @@ cdef inline double quantile(Work* w, double level, double tol, double* error) no
     return 0
 
 
-cdef inline double answer_row(const Job* job, Work* w, double argument, double* out) noexcept nogil:
+cdef inline double answer_row(
+    const Job* job, Work* w, double argument, bint read, double* out
+) noexcept nogil:
     """Writes what is asked of the law from `condition`, and returns its error."""
     cdef Weights weights = weights_of(&w.rule)
     cdef double error = 0
@@ -214,7 +220,7 @@ cdef inline double answer_row(const Job* job, Work* w, double argument, double* 
         for k in range(weights.size):
             w.variances[k] = w.rests[k] * (w.variances[k] + w.atoms[k] * w.centres[k] ** 2)
             w.centres[k] *= w.rests[k]
-        error = report(job, moments(weights, w.centres, w.variances), True, out)
+        error = report(job, moments(weights, w.centres, w.variances), read, out)
         out[0] = w.unit * out[0] + (job.location if job.question == MEAN else 0)
     elif job.question == QUANTILE:
         out[0] = job.location + w.unit * quantile(w, argument, job.tol, &error)
@@ -233,7 +239,7 @@ cdef inline double answer(const Call* call, Work* w, Py_ssize_t index) noexcept 
     """Writes what is asked, and returns its greatest error."""
     cdef const Job* job = &call.job
     cdef double* out = job.out + index * job.asked.length
-    cdef double error = 0, y
+    cdef double error = 0, y, se
     cdef Py_ssize_t k, row, node
     if job.question == EVIDENCE:
         report_evidence(&w.rule, out)
@@ -245,12 +251,30 @@ cdef inline double answer(const Call* call, Work* w, Py_ssize_t index) noexcept 
         w.squares[k] = w.rule.dispersion[w.rule.slot[k]] ** 2
         for node in range(call.nodes):
             w.live_shares[node][k] = w.shares[node][w.rule.slot[k]]
+    if job.subject == LOCATION:  # the sparsity's posterior, on the nodes
+        for node in range(call.nodes):
+            out[node] = average(weights_of(&w.rule), w.live_shares[node], &error)
+        return error
     for row in range(job.asked.length):
+        if repeats(job, index, row):
+            out[row] = out[row - 1]
+            continue
         y = (entry(job.asked.y, index, row) - job.location) / w.unit
-        condition(call, w, y, entry(job.asked.size, index, row) / w.unit)
-        error = worse(error, answer_row(job, w, entry(job.asked.extra, index, row), out + row))
+        se = entry(job.asked.size, index, row) / w.unit
+        if not (se > 1 / EXTREME and fabs(y) < EXTREME):
+            return INFINITY
+        condition(call, w, y, se)
+        y = answer_row(job, w, entry(job.asked.extra, index, row), se < INFINITY, out + row)
+        error = worse(error, y)
         if error > job.tol:
-            break
+            return error
+    row = 0
+    for k in range(w.rule.live if job.members else 0):
+        se = w.unit * sqrt(w.squares[k])
+        for node in range(call.nodes):
+            y = w.rule.fine[k] * w.live_shares[node][k]
+            if y > 1e-16 and not export(job, index, &row, y, call.sparsities[node], se, 0):
+                return INFINITY
     return error
 
 
@@ -269,7 +293,7 @@ cdef void slice_task "slice_task"(void* data, Py_ssize_t index, int thread) noex
 
 
 def solve(task, const double[::1] sparsities, const double[::1] masses):
-    """Answers a `cmix._mixture.conjugate.Task`, given a Gauss rule for the sparsity's prior.
+    """Answers a `cmix._mixture.conjugate.Task`, given a rule for the sparsity's prior.
 
     The last of its priors is the scale's width. Sizes are the noise's sds.
     """

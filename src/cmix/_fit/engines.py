@@ -140,8 +140,7 @@ def of_members(inference: Inference) -> Mixture | None:
 def singles(groups: Iterable[tuple[slice, Some]]) -> Iterator[Some]:
     """Each slice's own inference."""
     for slices, inference in groups:
-        each = range(slices.stop - slices.start)
         if isinstance(inference, Slices):  # their members are quicker to find together
-            yield from cast(list[Some], inference.general(each))
+            yield from cast(list[Some], inference.each)
         else:
-            yield from map(inference.single, each)
+            yield from map(inference.single, range(slices.stop - slices.start))

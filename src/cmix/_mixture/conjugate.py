@@ -6,12 +6,15 @@ Those priors restate, for all slices at once, what the channels' anchors and the
 
 import enum
 import math
-from functools import cache
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from cmix._data.summaries import Summary
+from cmix import pieces
+from cmix._data.summaries import CLEAN, Summary
+from cmix._decision.averaging import Members, Statistic
+from cmix._decision.laws import Blend
+from cmix._mixture import sparsity
 from cmix._priors import Continuous, Prior, continuous
 from cmix._typing import Array, Named
 from cmix.families.base import Family
@@ -33,6 +36,8 @@ class Task(NamedTuple):
         tables: Their priors' `link_table`s, if they are not the defaults.
         out: (B, rows asked), for the results.
         errors: (B,), for their greatest errors. Above `tol`, a slice's results mean nothing.
+        members: (B, room, 4), if the members behind the results are wanted: see `Lines`. A weight
+            of 0 ends each slice's.
     """
 
     fitted: Columns
@@ -45,6 +50,16 @@ class Task(NamedTuple):
     subject: Subject
     out: Array
     errors: Array
+    members: Array | None = None
+
+
+class Lines(NamedTuple):
+    """One slice's posterior, as K members. About each, the first parameter has a normal law."""
+
+    weights: Array
+    first: Array
+    dispersions: Array
+    spreads: Array
 
 
 class Conjugate:
@@ -94,10 +109,6 @@ class Conjugate:
             return self.tables[0] is not None
         return not (self.location < 1e-50 or self.location >= self.family.parameters["mean"].high)
 
-    def serves(self, summary: Summary, rows: Named) -> bool:
-        """Whether the kernel gives X's law at these rows."""
-        return True
-
     def most_fitted(self, limit: float, slices: int) -> float:
         """The most rows of a slice at which the kernel is faster than bins."""
         return limit
@@ -122,6 +133,19 @@ class Conjugate:
 
     def solve(self, task: Task) -> None:
         raise NotImplementedError
+
+    def named(self, first: Array, dispersions: Array) -> dict[str, Array]:
+        """Those of the two parameters that are not known."""
+        both = {self.along_lines: first, self.dispersion: dispersions}
+        return {name: both[name] for name in self.family.priors}
+
+    def members(self, lines: Lines) -> Members:
+        values = self.named(lines.first[None], lines.dispersions[None])
+        return Members(self.family, values, lines.weights[None])
+
+    def evaluate(self, lines: Lines, statistic: Statistic, rows: Named) -> Array:
+        """As `Members.evaluate`."""
+        return self.members(lines).evaluate(statistic, rows)
 
 
 class _NormalNormal(Conjugate):
@@ -174,6 +198,28 @@ class _NormalNormal(Conjugate):
         prior = self.own.get("mean")
         normal_slices.solve(task, not (prior is None or isinstance(prior, continuous.Cauchy)))
 
+    def members(self, lines: Lines) -> Members:
+        if not lines.spreads.any():
+            return super().members(lines)
+        # Lines are staggered, so that the narrow ones' steps in a cdf do not add up.
+        offsets = np.arange(lines.weights.size)[:, None] * 0.6180339887498949 % 1
+        z = 0.5 * (np.arange(-12, 12) + offsets)
+        bells = np.exp(-0.5 * z * z)
+        weights = (bells * (lines.weights / bells.sum(axis=1))[:, None]).ravel()
+        means = (lines.first[:, None] + lines.spreads[:, None] * z).ravel()
+        return super().members(Lines(weights, means, lines.dispersions.repeat(24), lines.spreads))
+
+    def evaluate(self, lines: Lines, statistic: Statistic, rows: Named) -> Array:
+        if not lines.spreads.any():
+            return super().evaluate(lines, statistic, rows)
+        _, means, scales, spreads = (column[None, :, None] for column in lines)
+        y, sds = (column[:, None] for column in self.columns(rows, lines.weights)[:2])
+        own, pooled = 1 / np.hypot(1, sds / scales), 1 / np.hypot(1, scales / sds)
+        centres = own**2 * y + pooled**2 * means
+        piece = pieces.Normal(centres, pooled * np.hypot(scales, pooled * spreads))
+        law = Blend([piece], lines.weights[None], max(c.shape[1] for c in rows.values()))
+        return statistic(law, rows[CLEAN]) if CLEAN in rows else statistic(law)
+
 
 class _SparseNormal(_NormalNormal):
     along_lines, maximises = "sparsity", False
@@ -184,28 +230,28 @@ class _SparseNormal(_NormalNormal):
     def most_fitted(self, limit: float, slices: int) -> float:
         return limit / 8
 
-    def serves(self, summary: Summary, rows: Named) -> bool:
-        fitted = summary.rows
-        return rows["y"].shape[1] == fitted["y"].shape[1] and all(
-            rows[name] is column or (rows[name] == column).all() for name, column in fitted.items()
-        )
-
     def laws(self, first: float, second: float, third: float) -> dict[str, Prior]:
         return {"sparsity": continuous.Beta(0.5, 1), "scale": continuous.HalfCauchy(third)}
 
     def solve(self, task: Task) -> None:
         from cmix._core import sparse_slices
 
-        # The first is exact. The second resolves any product of powers of s and 1 − s to 1e-9.
-        rows = task.fitted[3].shape[1]
-        sparse_slices.solve(task, *_gauss_rule(min(rows // 2 + 1, 8 + 4 * math.isqrt(rows))))
+        fitted, rows = task.fitted, task.fitted[3].shape[1]
+        if task.subject == Subject.LOCATION:
+            rule = sparsity.gauss_rule(task.out.shape[1])
+        elif task.question == Question.EVIDENCE or (
+            task.subject == Subject.DISPERSION or _are_fitted(task.asked, fitted)
+        ):
+            rule = sparsity.gauss_rule(sparsity.nodes_for(rows))
+        else:
+            rule = sparsity.graded_rule(rows)
+        sparse_slices.solve(task, *rule)
 
 
-@cache
-def _gauss_rule(size: int) -> tuple[Array, Array]:
-    """For Beta(0.5, 1), the law of a uniform variable's square."""
-    nodes, masses = np.polynomial.legendre.leggauss(2 * size)
-    return nodes[size:] ** 2, masses[size:]
+def _are_fitted(asked: Columns, fitted: Columns) -> bool:
+    pairs = zip(asked[:2], fitted[:2], strict=True)
+    same = asked[0].shape[1] == fitted[0].shape[1] and all((a == b).all() for a, b in pairs)
+    return same and bool(fitted[3].all())
 
 
 class _GammaPoisson(Conjugate):

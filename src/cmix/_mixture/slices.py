@@ -11,15 +11,17 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from cmix._binning.coordinates import BinCoordinates
-from cmix._data.summaries import CLEAN, Summary, pick
-from cmix._decision.averaging import Members, Statistic
-from cmix._decision.laws import Law
+from cmix._data.summaries import Summary, pick
+from cmix._decision.averaging import Members
 from cmix._inference.members import QUADRATURE_TOL, Weights, certain
 from cmix._lazy import once
-from cmix._mixture.conjugate import Columns, Conjugate, Question, Subject, Task, conjugate_of
+from cmix._mixture import sparsity
+from cmix._mixture.conjugate import Columns, Conjugate, Lines, Question, Subject, Task, conjugate_of
 from cmix._mixture.interface import Laws, Query
 from cmix._mixture.likelihood import SummaryLikelihood, total_log_likelihood
 from cmix._mixture.mixture import Mixture, mixtures, separate_mixtures
+from cmix._mixture.refinement.test_functions import ranked_rows
+from cmix._mixture.slice_laws import SliceLaws
 from cmix._plan import Plan, thresholds
 from cmix._stored import Fields
 from cmix._typing import Array, Named, Real
@@ -27,7 +29,8 @@ from cmix.families.base import Family
 
 _GROUP_ROWS, _GROUP_SLICES = 2**20, 2**14
 _LEAST_TOL = 1e-7
-_EXTREME_LEVEL = 1e-7  # beyond it, the members that the kernel drops would matter
+_EXPORTED, _MOST_MEMBERS = 32, 2**13  # slices at a time, and the members of each
+_MEDIAN = np.array([0.5])
 _NOTHING = np.zeros((1, 1))
 
 
@@ -105,9 +108,7 @@ class Slices(Mixture):
     @property
     def likeliest(self) -> dict[str, Array]:
         """Each slice's likeliest member, (B, 1)."""
-        model = self.model
-        both = {model.along_lines: self.found[:, :1], model.dispersion: self.found[:, 1:2]}
-        return {name: both[name] for name in model.family.priors}
+        return self.model.named(self.found[:, :1], self.found[:, 1:2])
 
     @property
     def has_null(self) -> bool:
@@ -137,6 +138,40 @@ class Slices(Mixture):
         model.solve(Task(*setting, self.accuracy, question, subject, out, errors))
         return out, errors
 
+    def lines(self, rows: Named, levels: Array, tol: float) -> Iterator[Lines | None]:
+        """Each slice's members, which give the quantiles at these rows to `tol`; or None."""
+        model, length = self.model, max(column.shape[1] for column in rows.values())
+        rows = {n: np.tile(c, levels.size) if c.shape[1] > 1 else c for n, c in rows.items()}
+        room = np.empty((min(self.summary.batch, _EXPORTED), _MOST_MEMBERS, 4))
+        for start in range(0, self.summary.batch, _EXPORTED):
+            some = slice(start, start + _EXPORTED)
+            fitted = Summary(pick(self.summary.rows, some), self.summary.counts[some])
+            asked = model.columns(pick(rows, some), levels.repeat(length)[None])
+            out, errors = np.empty((fitted.batch, length * levels.size)), np.empty(fitted.batch)
+            setting = model.fitted(fitted), asked, self.priors[some], model.known, model.tables
+            model.solve(Task(*setting, tol, Question.QUANTILE, Subject.CLEAN, out, errors, room))
+            for members, error in zip(room, errors.tolist(), strict=False):
+                size = (members[:, 0] == 0).argmax()
+                yield Lines(*members[:size].T.copy()) if error <= tol else None
+
+    @once
+    def each(self) -> list[Mixture]:
+        """The slices as weighted members, for what needs those, such as draws."""
+        found: dict[int, Mixture] = {}
+        rows, evidences = ranked_rows(self.model.family, self.summary), self.log_evidence
+        rows = {name: column.T for name, column in rows.items()}
+        for b, lines in enumerate(self.lines(rows, _MEDIAN, self.accuracy)):
+            if lines is not None:
+                family, one = self._family_of(b), self.summary.take(slice(b, b + 1))
+                members = self.model.members(lines)
+                logs = total_log_likelihood(family, one, members.values) - evidences[b]
+                posterior = dict(members.values), members.weights, np.log(members.weights) - logs
+                weights = Weights(*posterior, 0.0, self.errors[b])
+                found[b] = Mixture(family, one, self.method, self.tol, weights)
+        rest = [b for b in range(self.summary.batch) if b not in found]
+        found.update(zip(rest, self.general(rest), strict=True))
+        return [found[b] for b in range(self.summary.batch)]
+
     def answers(
         self,
         function: Callable[[Laws, Named], Array],
@@ -144,7 +179,7 @@ class Slices(Mixture):
         by_members: Callable[[Mixture, dict[str, Array]], Array],
     ) -> Array:
         """A function of each slice's laws at its rows, (B, R)."""
-        laws = _Laws(self, max(column.shape[1] for column in rows.values()))
+        laws = SliceLaws(self, max(column.shape[1] for column in rows.values()))
         try:
             results = function(laws, rows)  # type: ignore[arg-type]
         except NotImplementedError:
@@ -167,18 +202,28 @@ class Slices(Mixture):
             known = Weights({}, np.ones((1, 1)), _NOTHING)
             answer = by_members(Mixture(self._family_of(0), self.summary, "mixture", None, known))
             return np.full((self.summary.batch, arguments.size), answer)
-        laws = _Laws(self, arguments.size)
+        laws = SliceLaws(self, arguments.size)
         subject = Subject.LOCATION if name == "mean" else Subject.DISPERSION
         try:
             if name == "sparsity":
-                raise NotImplementedError
-            results = laws.ask(question, subject, (*(_NOTHING,) * 3, arguments[None]))
+                results = self._of_sparsity(laws, question, arguments)
+            else:
+                results = laws.ask(question, subject, (*(_NOTHING,) * 3, arguments[None]))
         except NotImplementedError:
             results, laws.failed[:] = np.empty((self.summary.batch, laws.length)), True
         failed = np.flatnonzero(laws.failed).tolist()
         for b, mixture in zip(failed, self.general(failed), strict=True):
             results[b] = by_members(mixture)
         return results
+
+    def _of_sparsity(self, laws: SliceLaws, question: Question, arguments: Array) -> Array:
+        nodes = sparsity.nodes_for_law(self.summary.counts.shape[1])
+        masses, errors = self.solve(Question.PMF, Subject.LOCATION, (_NOTHING,) * 4, nodes)
+        laws.failed |= ~(errors <= self.accuracy)
+        law = sparsity.Posteriors(masses)
+        if question <= Question.STD:
+            return law.mean() if question == Question.MEAN else law.std()
+        return law.cdf(arguments) if question == Question.CDF else law.ppf(arguments)
 
     # By the general integrator.
 
@@ -198,7 +243,7 @@ class Slices(Mixture):
 
     @property
     def posterior(self) -> Weights:  # type: ignore[override]
-        each = [mixture.posterior for mixture in self.general(range(self.summary.batch))]
+        each = [mixture.posterior for mixture in self.each]
         if len(each) == 1:
             return each[0]
         sizes = np.array([own.weights.size for own in each])[:, None]
@@ -235,6 +280,10 @@ class Maxima(Slices):
     def posterior(self) -> Weights:  # type: ignore[override]
         return certain(self.likeliest, self.summary.batch)
 
+    @once
+    def each(self) -> list[Mixture]:
+        return self.general(range(self.summary.batch))
+
     def refine(self, query: Query) -> Members:
         return Members.of(self.family, self.posterior)
 
@@ -267,65 +316,6 @@ class Maxima(Slices):
 
 
 _GROUPS: dict[str, type[Slices]] = {"mixture": Slices, "plugin": Maxima}
-
-
-class _Laws(Law):
-    """X's laws at some rows, as far as the kernel gives them. It notes the slices that it fails."""
-
-    rows: Named
-
-    def __init__(self, group: Slices, length: int) -> None:
-        self.group, self.length = group, length
-        self.failed = np.zeros(group.summary.batch, bool)
-
-    def evaluate(self, statistic: Statistic, rows: Named) -> Array:
-        if not self.group.model.serves(self.group.summary, rows):
-            raise NotImplementedError
-        self.rows = rows
-        return statistic(self, rows[CLEAN]) if CLEAN in rows else statistic(self)
-
-    def predictive(self, rows: Named) -> Array:
-        raise NotImplementedError
-
-    def ask(self, question: Question, subject: Subject, asked: Columns) -> Array:
-        group, levels = self.group, asked[3]
-        if not 0 < self.length <= group.model.most_asked(question):
-            raise NotImplementedError
-        if question == Question.QUANTILE and (abs(levels - 0.5) > 0.5 - _EXTREME_LEVEL).any():
-            raise NotImplementedError
-        results, errors = group.solve(question, subject, asked, self.length)
-        self.failed |= ~(errors <= group.accuracy)
-        return results
-
-    def _of_clean(self, question: Question, argument: Real = 0.0) -> Array:
-        arguments = np.atleast_2d(np.asarray(argument, float))
-        return self.ask(question, Subject.CLEAN, self.group.model.columns(self.rows, arguments))
-
-    def mean(self) -> Array:
-        return self._of_clean(Question.MEAN)
-
-    def std(self) -> Array:
-        return self._of_clean(Question.STD)
-
-    def cdf(self, x: Real) -> Array:
-        return self._of_clean(Question.CDF, x)
-
-    def sf(self, x: Real) -> Array:
-        return self._of_clean(Question.SF, x)
-
-    def quantile(self, q: Real) -> Array:
-        return self._of_clean(Question.QUANTILE, q)
-
-    def pmf(self, x: Real) -> Array:
-        if self.group.has_null:
-            return self._of_clean(Question.PMF, x)
-        return 0 * self.std()  # which fails where X is exact
-
-    def null_probability(self) -> Array:
-        return self.pmf(self.group.model.location)
-
-    def lfsr(self) -> Array:
-        return self.lesser_side(self.group.model.location)
 
 
 def weighed_groups(
