@@ -170,7 +170,7 @@ class Mixture:
         """The members to average over for this query."""
         if self.exact:
             return Members.of(self.family, self.posterior)
-        return self._refinement(query.rows, query.need)
+        return self._refinement(*query)
 
     @once
     def _refinement(self) -> Refinement:
