@@ -4,9 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from cmix._extremes import greatest, least
 from cmix._typing import Array
 
 _SAMPLE = 4096
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def counted(rows: Mapping[str, Array], counts: Array) -> tuple[dict[str, Array], Array]:
@@ -43,30 +45,42 @@ def counted(rows: Mapping[str, Array], counts: Array) -> tuple[dict[str, Array],
 
 def _repeats(columns: Mapping[str, Array], counts: Array) -> bool:
     """Whether a sample from the fullest sequence has a row twice, or shared rows do."""
-    fullest = np.count_nonzero(counts, axis=1).argmax() if len(counts) > 1 else 0
     shared = all(len(column) == 1 for column in columns.values())
+    fullest = 0 if shared else np.count_nonzero(counts, axis=1).argmax()
     some = np.arange(counts.shape[1]) if shared else np.flatnonzero(counts[fullest])
     if some.size > _SAMPLE:
-        some = np.random.default_rng(0).choice(some, _SAMPLE, replace=False)
-    sample = np.stack([np.broadcast_to(c, counts.shape)[fullest, some] for c in columns.values()])
-    sample = sample[:, np.lexsort(sample)]
-    return bool((sample[:, 1:] == sample[:, :-1]).all(axis=0).any())
+        some = np.random.default_rng(0).choice(some, _SAMPLE, replace=False, shuffle=False)
+    hashes = np.zeros(some.size, np.uint64)  # a collision costs only time
+    for column in columns.values():
+        values = column[fullest % len(column)].take(some, mode="clip")
+        hashes ^= np.add(values, 0.0, dtype=float).view(np.uint64)
+        hashes ^= hashes >> 32
+        hashes *= _MIXER
+    hashes.sort()
+    return bool((hashes[1:] == hashes[:-1]).any())
 
 
 def _groups(columns: list[Array]) -> tuple[Array, Array]:
     """A small code for each entry, in the columns' order; and an entry that has each code."""
     codes = _ranks(columns[0])
+    examples = _examples(codes)
     for column in columns[1:]:
-        ranks = _ranks(column)
-        codes = _ranks(codes * (ranks.max() + 1) + ranks)
-    examples = np.zeros(codes.max() + 1, np.intp)
-    examples[codes] = np.arange(codes.size)
+        if (column[examples[codes]] != column).any():  # else it parts no group
+            ranks = _ranks(column)
+            codes = _ranks(codes * (greatest(ranks) + 1) + ranks)
+            examples = _examples(codes)
     return codes, examples
+
+
+def _examples(codes: Array) -> Array:
+    examples = np.zeros(greatest(codes) + 1, np.intp)
+    examples[codes] = np.arange(codes.size)
+    return examples
 
 
 def _ranks(values: Array) -> Array:
     """Small whole numbers, in the order of `values`."""
-    low, high = values.min().item(), values.max().item()
+    low, high = least(values), greatest(values)
     if high - low <= 2 * values.size and (
         values.dtype.kind != "f" or (np.rint(values) == values).all()
     ):

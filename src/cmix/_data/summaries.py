@@ -114,18 +114,17 @@ class Summary:
 
     def merged(self, other: "Summary") -> "Summary":
         """The summary of both pieces of each sequence."""
-        both = (self, other)
+        counts, seam = np.concatenate([self.counts, other.counts], axis=1), self.counts.shape[1]
         rows, constants = {}, {}
         for name, mine in self.rows.items():
             theirs = other.rows[name]
             if name != "y" and mine.size == theirs.size == 1 and mine == theirs:
                 constants[name] = mine
                 continue
-            sets = max(len(mine), len(theirs))
-            rows[name] = np.hstack(
-                [np.broadcast_to(part.rows[name], (sets, part.counts.shape[1])) for part in both]
-            )
-        return Summary(rows | constants, np.hstack([self.counts, other.counts])).counted()
+            shape = max(len(mine), len(theirs)), counts.shape[1]
+            rows[name] = joined = np.empty(shape, np.result_type(mine, theirs))
+            joined[:, :seam], joined[:, seam:] = mine, theirs
+        return Summary(rows | constants, counts).counted()
 
     def counted(self) -> "Summary":
         """The same sequences with each repeated row held once, unless repeats are rare."""
