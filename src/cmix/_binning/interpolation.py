@@ -52,13 +52,12 @@ def interpolated(
     crowded = rough[rough > 16 * values[0].size].sum()  # rows that finer cells may serve
     if crowded > size / 4 and level == 0:  # then those of all rows cost less than picking them out
         return interpolated(coordinates, rows, function, unit, tol, few, density, 1)
-    results, rest = mesh.interpolate(polynomials, trusted)
+    rounding = 0.0 if unit is None else _rounding_at_zero(values[trusted])
+    results, rest = mesh.interpolate(polynomials, trusted, rounding)
     if unit is None:
         # A probability next to 1 must not overshoot it.
         ceiling = 1 if values.max() <= 1e-12 else np.inf
         np.minimum(np.exp(results, out=results), ceiling, out=results)
-    elif rounding := _rounding_at_zero(values[trusted]):
-        results[abs(results) <= rounding] = 0
     if rest.size:
         rest, blind = coordinates.split_blind(rows, rest)
         finer = level + 1 + (level > 0) if crowded > rest.size / 2 else _FINEST + 1

@@ -116,11 +116,13 @@ class Mesh:
             sizes[1] = self.v_open * terms[..., -2:, :].sum(axis=(-1, -2))
         return sizes
 
-    def interpolate(self, polynomials: Array, trusted: Array) -> tuple[Array, Array]:
-        """The polynomials at the rows of the trusted cells; and the other rows, to be filled in."""
+    def interpolate(
+        self, polynomials: Array, trusted: Array, rounding: float = 0.0
+    ) -> tuple[Array, Array]:
+        """The polynomials at the trusted cells' rows, 0 within `rounding`; and the other rows."""
         out, aligned = np.empty(self.size), self._tables(1)[0]
         aligned[:-1] = polynomials
-        return out, kernels.interpolate(self, self._slots(trusted), aligned, out)
+        return out, kernels.interpolate(self, self._slots(trusted), aligned, out, rounding)
 
     def rows_outside(self, chosen: Array) -> Array:
         """The indices of the rows that are in none of the chosen cells."""

@@ -35,6 +35,7 @@ cdef struct Job:
     double* table
     uint8_t* marks
     double* out
+    double rounding
 
 # Where a block's rows lie: their slivers, and their coordinates within a cell, from −1 to 1.
 cdef struct Places:

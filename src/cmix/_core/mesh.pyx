@@ -3,6 +3,7 @@
 Each pass finds a row's coordinates and cell anew, which is quicker than storing them.
 """
 
+from libc.math cimport fabs
 from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
 
 from cmix._core.cells cimport (
@@ -126,7 +127,7 @@ cdef inline void interpolate_stretch(
     cdef Places places
     cdef double in_u[BLOCK * ORDER]  # each row's polynomial, at its v
     cdef double c[ORDER]
-    cdef double value
+    cdef double value, rounding = job.rounding
     cdef const double* polynomial
     cdef Py_ssize_t start = index * job.stretch, stop = min(start + job.stretch, job.rows), n, t, j
     while start < stop:
@@ -142,7 +143,7 @@ cdef inline void interpolate_stretch(
             value = in_u[t * ORDER + ORDER - 1]
             for j in range(ORDER - 2, -1, -1):
                 value = value * places.u[t] + in_u[t * ORDER + j]
-            job.out[start + t] = value
+            job.out[start + t] = 0 if fabs(value) <= rounding else value
         start += n
 
 
@@ -202,9 +203,12 @@ def spread(mesh, slots, counts, double[:, :, :, ::1] moments):
     return marked_rows(spread_task_vectorised, &job, slots, 3)
 
 
-def interpolate(mesh, slots, double[:, :, ::1] polynomials, double[::1] out):
-    """Evaluates polynomials[slot, j, i] at each row. Returns the rows `outside`, left at 0."""
+def interpolate(mesh, slots, double[:, :, ::1] polynomials, double[::1] out, double rounding=0):
+    """Evaluates polynomials[slot, j, i] at each row. Returns the rows `outside`, left at 0.
+
+    Results within `rounding` of 0 become 0.
+    """
     cdef Job job = job_on(mesh)
     job.table, job.slot_count, job.out = &polynomials[0, 0, 0], polynomials.shape[0], &out[0]
-    job.across = polynomials.shape[1]
+    job.across, job.rounding = polynomials.shape[1], rounding
     return marked_rows(interpolate_task_vectorised, &job, slots, 3)
