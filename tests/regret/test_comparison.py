@@ -148,6 +148,25 @@ def test_the_log_loss_of_real_values_equals_the_normal_closed_form():
     assert_allclose(found["mixture"].mean, found["by_hand"].mean, atol=1e-4)
 
 
+def test_the_log_loss_under_an_unknown_scale_equals_a_dense_grid():
+    scales = np.linspace(0, 1, 2001)[1::2, None] ** 2 * 20
+
+    class Grid:
+        def __init__(self, y):
+            self.y = y
+            weights = stats.norm.pdf(y, 0, np.hypot(scales, 1)).prod(axis=1)
+            self.weights = weights * (stats.expon.pdf(scales) * np.sqrt(scales))[:, 0]
+
+        def logpdf(self, x):
+            share = scales**2 / (1 + scales**2)
+            densities = stats.norm.pdf(x, share * self.y, np.sqrt(share))
+            return np.log(self.weights @ densities / self.weights.sum())
+
+    family = cmix.NormalMeans(mean=0, scale=stats.expon(), noise=1)
+    found = regret.simulate(family, NORMAL, 10, "log_loss", ["mixture", Grid], runs=20)
+    assert_allclose(found["mixture"].mean, found["Grid"].mean, atol=1e-3)
+
+
 def test_a_callable_gets_the_data_that_it_names():
     def oracle(y, se):
         return y / (1 + se**2)

@@ -43,7 +43,8 @@ def _densest(mixture: Mixture) -> Mapping[str, Array]:
         return maximise(_Penalised(mixture), mixture.family.priors)
     except ValueError as error:
         raise ValueError(
-            f'method="map" found no mode of the likelihood times the prior: {error}'
+            'method="map" needs a posterior with a bounded density; with the prior multiplied in, '
+            f"{error}"
         ) from None
 
 
