@@ -14,6 +14,9 @@ __all__ = ["bayes_actions", "posterior_weights"]
 def posterior_weights(log_likelihood: ArrayLike, log_prior: ArrayLike) -> tuple[Array, Array]:
     """Bayes' rule over finitely many members, without underflow.
 
+    A matrix of float32, float64, integers or booleans is read in place, whatever its strides, if it
+    is aligned and in native byte order.
+
     Args:
         log_likelihood: Shape (..., members). −inf rules a member out.
         log_prior: Shape (members,), or any that broadcasts against `log_likelihood`. It is used
@@ -58,7 +61,8 @@ def bayes_actions(weights: ArrayLike, conditionals: ArrayLike, loss: ArrayLike) 
     """At each position, the estimate of least risk under a mixture of members.
 
     The risk of `e` at `t` is Σ_k Σ_x weights[k] · conditionals[k, t, x] · loss[e, x]. Risks within
-    a relative 1e-12 tie, and ties go to the first estimate.
+    a relative 1e-12 tie, and ties go to the first estimate. C-contiguous float32 and float64
+    conditionals are read in place, and neither their mixture nor the risks are held.
 
     Args:
         weights: Shape (members,). They need not sum to 1. A member of weight 0 is ignored,

@@ -130,7 +130,9 @@ class Curve(Stored):
         return Curve(
             self.lengths[rows],
             sign * self.mean[rows] + 0.0,
-            *(array[rows] for array in (self.stderr, self.envelope, self.runs)),
+            self.stderr[rows],
+            self.envelope[rows],
+            self.runs[rows],
             {**self.description, **labels},
             self.seeds,
             self._moments and self._moments.part(rows, sign),

@@ -38,14 +38,16 @@ class Bayes(Code):
     """−ln ∫ P(sequence | mean) · prior(mean): the default code.
 
     Args:
-        prior: A law on the mean of the model's statistic: a scipy distribution, `cmix.Choice`, or
-            a number for a known mean. Conjugate priors have closed forms, and others are
-            integrated. For `Binomial`, a density on exactly [0, 1] is on the probability of
-            success. For `Geometric` and `NegativeBinomial`, a plain `stats.beta` is on
-            mean / (mean + r). For `Categorical`, give `stats.dirichlet`. The default is Jeffreys'
-            prior. Where that is improper, the first outcome makes it proper, and is itself coded
-            by a heavy-tailed law that all models share.
-        asymptotic: Replace the integral by Laplace's approximation.
+        prior: A law on the mean of the model's statistic: a scipy distribution, `cmix.Choice`, or a
+            number for a known mean. Conjugate priors have closed forms, and others are integrated
+            to about 1e-8 nats; data very far out in their tail raise `cmix.ConvergenceError`. For
+            `Binomial`, a density on exactly [0, 1] is on the probability of success. For
+            `Geometric` and `NegativeBinomial`, a plain `stats.beta` is on mean / (mean + r). For
+            `Categorical`, give `stats.dirichlet`. The default is Jeffreys' prior. Where that is
+            improper, the first outcome makes it proper, and is itself coded by a heavy-tailed law
+            that all models share.
+        asymptotic: Replace the integral by Laplace's approximation. With a prior of your own, the
+            average must lie inside the prior's support and the model's range.
     """
 
     prior: Any = None

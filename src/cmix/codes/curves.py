@@ -37,7 +37,9 @@ def slope(model: Model, source: object) -> float:
     """The c in the prequential code's redundancy ½·c·ln n + O(1).
 
     It is the statistic's variance under the source, over that under the member with the same mean.
-    For `Categorical` it is the number of letters that the source can produce, less 1.
+    For `Categorical` it is the number of letters that the source can produce, less 1. Moments are
+    judged by the power at which the source's density falls far out, and not at all for a statistic
+    of your own.
 
     Args:
         model: An exponential family.
@@ -88,6 +90,14 @@ def redundancy(
     both sides, so that the result does not depend on the unit. For the same reason the default
     `x0` of real outcomes is the mean of the source's statistic.
 
+    An exact sum needs the law of the statistics' total. That is known for a source of whole numbers
+    if the statistic is the outcome, or under `Categorical`; for a gamma source of shape ≥ 0.05
+    under `Exponential`, `Gamma` and `NormalMean`; for the members of `NormalMean`, `NormalVariance`
+    and `Pareto`; and for any source with a variance under `NormalMean`, with the built-in plug-in,
+    `BIC`, or Jeffreys' or a normal prior. Sums are good to about a relative 1e-9 up to n = 10^6 and
+    1e-6 at 10^9. The Bayes risk is a difference of two, and keeps six digits at n = 10^6. Heavy
+    tails, or n beyond about 5·10^10 / variance, need `runs`.
+
     Args:
         model: An exponential family.
         code: A code for it.
@@ -95,7 +105,8 @@ def redundancy(
         lengths: The numbers of outcomes, n.
         kind: "redundancy" compares with the member nearest to the source, and "regret" with the
             one that is best in hindsight; both are the curve's `total`. "risk" is the redundancy
-            of outcome n + 1 alone, the extended Kullback–Leibler risk; it is the curve's `mean`.
+            of outcome n + 1 alone, the extended Kullback–Leibler risk; it is the curve's `mean`,
+            and needs `Prequential` or exact `Bayes`.
         runs: How many sequences to simulate. None asks for the exact sum.
         rng: A seed or a generator.
         unit: `"nats"` or `"bits"`.
@@ -224,7 +235,8 @@ class _Study:
                 totals.expect(size, functools.partial(term, size)) if size else float(term(0, 0.0))
             )
 
-        plugin = risk = functools.partial(at, self._plugin_risk)
+        risk = functools.partial(at, self._plugin_risk)
+        plugin: Callable[[int], Real] = risk
         if self.kind != "risk" and not code.ignores_order(model):
             risk(longest := int(self.lengths.max()))  # refuses at once what is too wide
             if self.estimator:  # it need not vary smoothly with n

@@ -135,7 +135,7 @@ class ExponentialFamily(OneParameter):
         low, high = self.means
         if math.isinf(low) and math.isinf(high):
             return mean
-        above = np.log(mean - low) if math.isfinite(low) else 0
+        above = np.log(mean - low) if math.isfinite(low) else np.zeros_like(mean)
         return above - (np.log(high - mean) if math.isfinite(high) else 0)
 
     def _from_line(self, place: Array) -> tuple[Array, Array]:

@@ -19,10 +19,13 @@ _ENDS = Domain(-math.inf, math.inf, "a number")
 class NML(Code):
     """Normalised maximum likelihood: the code whose worst regret is least.
 
+    The exact normaliser takes time logarithmic in n, and for `Categorical` linear in `size`.
+
     Args:
         mean_range: The least and greatest mean of the members that compete. Data whose average
             lies outside are coded by the nearer end. Only `Bernoulli`, `Binomial` and
-            `Categorical` can do without it.
+            `Categorical` can do without it. Its ends are finite, and above 0 for `Exponential`,
+            `Gamma`, `NormalVariance` and `Pareto`.
         asymptotic: Replace the normaliser by √(n / 2π) · ∫ √(Fisher information).
     """
 
@@ -86,9 +89,10 @@ class NML(Code):
 class TwoPart(Code):
     """Names the octave that holds the average, then codes by asymptotic NML within that octave.
 
-    Octave b ends at 2^b. For counts b ≥ 0, and octave 0 is [0, 1]. For `NormalMean` the octaves
-    are those of |mean| / standard deviation, with a sign. The k-th simplest octave has probability
-    1 / (k·(k + 1)). A bounded model needs no octave, and gets exact NML.
+    The k-th octave has probability 1 / (k·(k + 1)). For counts they are [0, 1], (1, 2], (2, 4], …
+    For a positive mean of real outcomes they are (½, 1], (1, 2], (¼, ½], (2, 4], … For `NormalMean`
+    they are [−1, 1], (1, 2], [−2, −1), (2, 4], … in standard deviations. A bounded model needs no
+    octave, and gets exact NML.
     """
 
     def among_peers(self) -> Code:

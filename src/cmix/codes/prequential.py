@@ -27,7 +27,8 @@ class Prequential(Code):
         x0: The statistic of a fake first outcome, strictly inside the model's range of means.
             For `Categorical` it is a vector of probabilities. Each model of counts documents its
             default. For real outcomes no number suits every unit, so the default is the first
-            outcome's statistic, and that outcome is coded by a law that all models share.
+            outcome's statistic (where means are positive, the first that is not 0), and that
+            outcome is coded by a law that all models share. If it may be tiny, give an `x0`.
         n0: How many outcomes the fake one counts for.
         skip: How many first outcomes only train the mean, and add nothing to the length.
         estimator: Your own estimate of the mean, in place of `x0` and `n0`. Either

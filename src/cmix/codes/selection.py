@@ -46,7 +46,12 @@ def length(
     """The code length of `x`: −log of the probability, or density, that a code gives it.
 
     Lengths under different models and codes compare, since each covers every outcome. A code that
-    needs the first outcome to start codes it by one heavy-tailed law, the same for all models.
+    needs the first outcome to start codes it by one heavy-tailed law, the same for all models:
+    1 / ((z + 1)·(z + 2)) for counts, 1 / (1 + z)² for z ≥ 0, and ½ / (1 + |z|)² for real z.
+
+    Under `Exponential`, `NormalVariance` and `Pareto`, `Bayes()` refuses a first statistic of 0.
+    If all are 0 the likelihood is unbounded, and only `Prequential`, `NML` and a conjugate prior
+    give a length. Plain arrays are read in place if their slices can be viewed as rows.
 
     Args:
         x: The outcomes. NaN and masked ones are left out. No outcomes have length 0.
@@ -78,6 +83,8 @@ def _converted(batch: Batch, nats: float) -> Array:
 @dataclass(frozen=True, eq=False, repr=False)
 class Selection(Stored):
     """The result of `select`. It prints as a table.
+
+    Its arrays are plain, whatever labels the data have.
 
     Attributes:
         models: The models that competed.
@@ -136,7 +143,8 @@ def select(
     All lengths are of the same outcomes: if one code needs the first outcome to start, and all are
     `Bayes` or `Prequential`, all are given it. If it leaves Jeffreys' prior improper, as 0 does for
     `Exponential`, all are given the first that does not. A model whose support lacks an outcome has
-    infinite length.
+    infinite length. When all codes are `TwoPart`, real outcomes' octaves cost nothing to name, so
+    that the choice does not depend on the unit of measurement.
 
     Args:
         x: The outcomes, as in `length`.

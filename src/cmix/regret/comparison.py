@@ -134,6 +134,9 @@ def merge(curves: Iterable[Comparison]) -> Comparison: ...
 def merge(curves: Iterable[Curve] | Iterable[Comparison]) -> Curve | Comparison:
     """Pool the runs of one study, or one comparison, that was simulated with several seeds.
 
+    Each study also makes a few runs on a seed that all share, on which they must agree. Curves from
+    0.1.0 lack those, and are pooled with later ones only if they rest on no changed default.
+
     Raises:
         ValueError: If the curves differ in what they study, in their estimators or in their
             lengths, share a seed, or are exact.

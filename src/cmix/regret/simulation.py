@@ -83,7 +83,18 @@ def simulate(
     """A denoiser's expected loss less the oracle's, per component, by Monte Carlo.
 
     Where the readings are counts or letters with one law, a run draws only their histogram or
-    their sum, and its cost does not grow with the length.
+    their sum, and its cost does not grow with the length. Otherwise it takes about 100 bytes for
+    each position, on each thread. An estimate is scored by its excess risk given the readings,
+    which has the regret's mean and less variance than the loss.
+
+    Under the two losses in nats, a continuous X is scored by its density, except at atoms. The
+    regret is inf if a method gives probability 0 to what happened, as plug-ins often do. It is an
+    error if the truth's draws round to an end of X's range, as a beta law's do when a parameter is
+    under about 0.3. Under an array loss, family and truth must list X's values in one order.
+
+    A finished checkpoint that runs none of your code is returned as it is, even if cmix's default
+    priors have changed. Otherwise its first block is run again, and must give the same numbers.
+    Your functions also count by their bytecode and by the values that they read.
 
     Args:
         family: The laws that the denoiser considers.
@@ -93,11 +104,14 @@ def simulate(
             `"self_information"`, −ln Q(x | y) of the whole sequence.
         method: `"mixture"`, `"plugin"` (maximum likelihood), `"map"` (the plug-in at the posterior
             mode), or a function from one sequence of readings to its estimates. The function also
-            gets the per-position data that its signature names, and several threads may call it
-            at once. Under `"log_loss"` it returns a `cmix.Posterior` or a scipy.stats distribution.
-            A list of methods, or a dict that names them, runs all on the same draws.
+            gets the per-position data that its signature names (all, if it takes `**keywords` and
+            no `*args`), and several threads may call it at once. For `"map"`, a vector of
+            probabilities has its mode in its stick-breaking shares. Under `"log_loss"` it returns a
+            `cmix.Posterior` or a scipy.stats distribution. A list of methods, or a dict that names
+            them, runs all on the same draws.
         runs: The number of sequences of each length.
-        rng: A seed or a generator. One seed gives the same bits with any executor.
+        rng: A seed or a generator. One seed gives the same bits with any executor. None takes a
+            fresh seed, or the checkpoint's.
         executor: A `concurrent.futures.Executor` or a Dask `Client`; by default, threads.
         checkpoint: A file that keeps the progress. If it exists, the study resumes from it.
         progress: Whether to show a tqdm bar. By default it shows on terminals and in notebooks.

@@ -62,7 +62,8 @@ def exact(
     Outcomes less likely than 2e-22 are left out, but if the result is under 1e-10 and the sum is
     short, it goes on to 1e-300. For k letters the outcomes number about (10·√T)^(k−1), and
     self-information counts pairs of letters. An outcome counts for several terms if the family is
-    large, and for 1,000 if it needs an integral.
+    large, and for 1,000 if it needs an integral, whose accuracy is that of `cmix.fit`. A sum near
+    the limit takes minutes. A total self-information regret under 1e-14 is reported as 0.
 
     Raises:
         ValueError: If the readings have no such statistic, or the sum has more than 1e8 terms.

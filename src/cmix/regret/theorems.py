@@ -71,6 +71,13 @@ def bounds(
 
     The arguments are those of `simulate`. The loss must be bounded, or `"self_information"`.
 
+    Where Δ, δ or π₀'s mean would take a long sum, an upper bound stands in: δ ≤ Δ ≤ E ln(1/π₀),
+    which is at most ln(1/w₀) and at most "bound_b_sum". Where there is none, `simulate` with
+    `"self_information"` estimates Δ. In "bound_b_sum", the far tail of an infinite prior adds its
+    weight over w₀, and of per-position data only the commonest kinds count: 64, or up to 1,024 if
+    there are few rivals. `theorem2_from` also ensures exp(√T) ≥ 2/w₀ + 4k·(ln(1/w₀) + T·ln(1/p)),
+    for k letters of which the rarest has probability p.
+
     Returns:
         A dict of the bounds that apply. Those that hold at every length are "theorem1",
         "theorem2", "bound_a", "bound_b", "bound_b_sum" and "largest_loss". With continuous
