@@ -27,7 +27,7 @@ cdef extern from *:
 cdef enum:
     ORDER = 8  # nodes of a panel
     ROWS = 32  # that advance in step
-    SHARING = 512  # rows of one task
+    SHARING = 1024  # rows of one task
     PANELS = 64  # at most
 
 ctypedef float[ROWS] Lanes
@@ -149,12 +149,12 @@ cdef inline Py_ssize_t march(
     cdef bint tail = CDF <= job.statistic <= LFSR
     cdef double x = panels.middle, last = rows.high if side > 0 else rows.low, width = INFINITY
     cdef double left = mass_beyond(job, x, side, panels.spare), before, seen = 0, height, distance
-    cdef double cut = job.x if tail else 0, negligible = job.tol / 100, following
+    cdef double cut = job.x if tail else 0, negligible = job.tol / 25, following
     cdef Py_ssize_t count
     if job.statistic == QUANTILE:
         negligible *= 4 * min(job.x, 1 - job.x)
     elif job.statistic == STD:  # which may be far below the noise's width
-        negligible /= 1000
+        negligible /= 4000
     for count in range(room):
         distance = max(side * (x - last), 0.0)
         width = min(4 * width, job.reach * (0.6 * rows.narrowest + 0.3 * distance))
