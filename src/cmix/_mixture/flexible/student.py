@@ -21,7 +21,7 @@ def evaluate(
     rows: Named,
     fitted: Array,
     x: Array,
-    tol: float | None,
+    tol: float,
 ) -> Array:
     """As `student_components.evaluate`. `components` are the centres, widths and totals."""
     width, tails = channel.errors(SimpleNamespace(**channel.known), SimpleNamespace(**rows))
@@ -29,7 +29,7 @@ def evaluate(
     def by_rows(y: Array, width: Array, tails: Array) -> Array:
         return student_components.evaluate(statistic, *components, y, width, tails, fitted, x)
 
-    y, tol, (centres, widths, totals) = rows["y"], tol or _FINEST, components
+    y, (centres, widths, totals) = rows["y"], components
     alike = len(centres) == fitted.size == x.size == 1 and np.isfinite(x.item())
     if not (statistic and alike and y.size > thresholds().reduced and tol >= _FINEST):
         return by_rows(y, width, tails)
