@@ -54,8 +54,10 @@ class Column(NamedTuple):
         default: The value when the user gives none; None makes the column required.
         ceiling: Maps this column's values to the greatest reading that they allow. It must not
             fall as they grow.
+        describes: A column beside whose missing values this one may hold anything.
     """
 
     domain: Domain
     default: float | None = None
     ceiling: Callable[[Array], Array] | None = None
+    describes: str | None = None

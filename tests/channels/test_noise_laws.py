@@ -471,3 +471,11 @@ def test_a_far_reading_has_the_interval_of_its_noise():
     y, channel = np.r_[1e8, Y[1:]], channels.Normal(variance_df=4, variance_scale=0.16)
     ends = cmix.infer(y, Compound(sources.Flexible(), channel), se=SE, df=4).interval(0.95)
     assert_allclose(np.array(ends)[:, 0] - 1e8, stats.t(8, scale=0.4).interval(0.95), rtol=1e-3)
+
+
+def test_df_is_not_read_where_se_is_missing():
+    """Groups of one reading, or of none, give such rows."""
+    y, se, df = np.r_[Y, 2, np.nan], np.r_[SE, np.nan, np.nan], np.r_[DF, 0, -1]
+    found = cmix.denoise(y, se=se, df=df)
+    assert_allclose(found, np.r_[cmix.denoise(Y, se=SE, df=DF), np.nan, np.nan])
+    assert df[-1] == -1

@@ -12,6 +12,14 @@ from cmix.domains import Column, Domain
 
 _KEYWORDS = "by", "group", "covariates", "offset", "frequency", "method", "loss", "axis"
 _SYNONYMS = {"weights": ["frequency"], "sample_weight": ["frequency"], "X": ["covariates"]}
+_ADVICE = {
+    **dict.fromkeys(
+        ("time", "sequence"), "For readings in order, use the source cmix.sources.Walk or Chain"
+    ),
+    "df": "It needs normal noise, and a fit takes it only if it was made with it",
+    "replicates": "Give the family cmix.NormalMeans(noise=cmix.UNKNOWN, replicates=r); or give "
+    "their means as y, those means' standard errors as se=, and df=r - 1",
+}
 
 
 def complete_columns(columns: Mapping[str, Column], given: Mapping[str, object]) -> dict[str, Any]:
@@ -25,8 +33,8 @@ def complete_columns(columns: Mapping[str, Column], given: Mapping[str, object])
             meant = get_close_matches(name, [*names, *_KEYWORDS], 1) or _SYNONYMS.get(name)
             if meant and meant[0] != name:
                 takes += f". Did you mean {meant[0]}=?"
-            elif name in ("time", "sequence"):
-                takes += ". For readings in order, use the source cmix.sources.Walk or Chain"
+            elif name in _ADVICE:
+                takes += f". {_ADVICE[name]}"
             raise TypeError(f"{name}= is unknown; as per-position data this family takes {takes}")
     complete: dict[str, Any] = {}
     for name in names:
@@ -55,6 +63,10 @@ def checked_extents(
     """Checks shapes and values, and returns what that showed of each column."""
     for name, column in columns.items():
         check_broadcasts(name, column, shape)
+    for name, column in columns.items():
+        other = columns.get(schema[name].describes or "")
+        if other is not None and column.size > 1 and extent(other).gaps:
+            columns = columns | {name: np.where(np.isnan(other), np.nan, column)}
     extents = {n: check_column(n, c, schema[n].domain, locate) for n, c in columns.items()}
     for name, column in columns.items():
         ceiling = schema[name].ceiling

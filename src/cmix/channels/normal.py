@@ -46,7 +46,7 @@ class Normal(Additive):
             self.noise_law = tuple(law)
             own = {"variance_df": _variances.DEGREES, "variance_scale": POSITIVE}
             self.parameters = {**self.parameters, **own}
-            self.columns = {**self.columns, "df": Column(_variances.DEGREES)}
+            self.columns = {**self.columns, "df": Column(_variances.DEGREES, describes="se")}
         super().__init__(noise=noise, **law)
 
     def for_data(self, names: Collection[str]) -> "Normal":

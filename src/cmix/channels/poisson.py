@@ -18,6 +18,7 @@ from cmix.channels._variances import DEGREES
 from cmix.domains import COUNTS, NON_NEGATIVE, Column
 from cmix.special import log_poisson
 
+_OFF = COUNTS._replace(noun=f"{COUNTS.noun} (a scaled background goes in background_counts=)")
 _TWO_KINDS = (
     "background_counts= is for a known background and off= for a measured one; give one of them, "
     "and any constant rate beside it as the channel's background="
@@ -58,7 +59,7 @@ class Poisson(Counting):
         if law:
             self.noise_law = tuple(law)
             self.parameters = {**self.parameters, "off_shape": DEGREES, "off_mean": NON_NEGATIVE}
-            self.columns = uncapped | {"off": Column(COUNTS), "alpha": Column(NON_NEGATIVE)}
+            self.columns = uncapped | {"off": Column(_OFF), "alpha": Column(NON_NEGATIVE)}
         elif background_counts:
             self.background_counts, self.settings = True, ("background_counts",)
             self.columns = uncapped | {"background_counts": Column(NON_NEGATIVE)}
