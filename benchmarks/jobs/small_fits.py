@@ -4,6 +4,7 @@ import math
 from functools import partial
 
 import numpy as np
+from scipy import sparse
 
 import cmix
 from benchmarks import peers
@@ -61,14 +62,19 @@ def jobs():
 
     level, depth = rng.lognormal(0, 1, (2000, 1)), rng.lognormal(0, 0.5, 3000)
     counts = rng.poisson(depth * rng.gamma(2, level / 2, (level.size, depth.size)))
-    yield Job(
-        "2,000 genes × 3,000 cells, gamma-Poisson with exposures",
-        partial(cmix.denoise, counts, cmix.GammaPoisson(), axis=1, exposure=depth),
-        unit,
-        within(40),
-        lambda ours, oracle: close(0.06)(ours / level, oracle / level),
-        lambda: (counts + 2) / (depth + 2 / level),
-    )
+    for name, matrix in (
+        ("2,000 genes × 3,000 cells, gamma-Poisson with exposures", counts),
+        ("the same, as a sparse matrix", sparse.csr_array(counts)),
+    ):
+        yield Job(
+            name,
+            partial(cmix.denoise, matrix, cmix.GammaPoisson(), axis=1, exposure=depth),
+            unit,
+            within(40),
+            lambda ours, oracle: close(0.06)(ours / level, oracle / level),
+            lambda: (counts + 2) / (depth + 2 / level),
+            inputs=[counts],
+        )
 
     truth = normal.given(mean=0, scale=1)
     yield Job(
@@ -78,6 +84,19 @@ def jobs():
         within(5),
         same_regret,
         partial(regrets_of_peer, rng, 20),
+    )
+
+    lengths = rng.integers(2, 19, GROUPS)
+    by = rng.permutation(np.repeat(np.arange(GROUPS), lengths))
+    errors = rng.uniform(0.5, 2, by.size)
+    effects = rng.normal(rng.normal(size=by.size), errors)
+    yield Job(
+        "5,000 groups of 2 to 18 normal means, shuffled, with `by`",
+        partial(cmix.denoise, effects, normal, by=by, se=errors),
+        unit,
+        within(3),
+        lambda ours, alone: close(1e-4)(ours[by == 7], alone),
+        lambda: cmix.denoise(effects[by == 7], normal, se=errors[by == 7]),
     )
 
     schools = cmix.datasets.eight_schools()

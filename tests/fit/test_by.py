@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import cmix
 from cmix import channels, sources
+from cmix._data import ragged
 
 NORMAL = cmix.NormalMeans(noise=1)
 SPARSE = cmix.NormalMeans(noise=1, mean=0, scale=3, sparsity=cmix.Choice([0.2, 0.9]))
@@ -95,6 +96,22 @@ def test_unequal_slices_are_not_padded_to_the_longest():
     updated = fit.update(y[:4], by=[2, 2, 500, 5000])
     whole = cmix.fit(np.r_[y, y[:4]], SPARSE, by=np.r_[by, 2, 2, 500, 5000])
     assert_allclose(updated.log_evidence, whole.log_evidence)
+
+
+def test_a_long_table_is_copied_one_run_at_a_time(monkeypatch):
+    monkeypatch.setattr(ragged, "_MOST_CELLS", 2**10)
+    rng = np.random.default_rng(0)
+    by = rng.permutation(np.repeat(np.arange(600), rng.zipf(1.6, 600).clip(0, 1500)))
+    y, frequency = rng.normal(0, 2, by.size), rng.integers(3, size=by.size)
+    y[::7] = np.nan
+    data = {"by": by, "frequency": frequency}
+    law, fit = cmix.infer(y, NORMAL, **data), cmix.fit(y, NORMAL, **data)
+    wanted, first = y.copy(), by == by[1]
+    y[:] = 0
+    assert f"{frequency[wanted == wanted].sum():,} positions" in repr(law.fit)
+    assert_array_equal(law.mean(), fit.denoise(wanted, **data))
+    alone = cmix.denoise(wanted[first], NORMAL, frequency=frequency[first])
+    assert_allclose(pickle.loads(pickle.dumps(law)).mean()[first], alone, atol=1e-4)
 
 
 @pytest.fixture

@@ -1,7 +1,8 @@
 """Sequences of unequal lengths. They go in runs, each padded to its own longest."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,10 @@ from cmix._lazy import once
 from cmix._typing import Array
 
 _SLACK = 2**12  # padding that costs less than another run would
+_MOST_CELLS, _MOST_SEQUENCES = 2**17, 2**14  # of a run, which is copied whole
 
 
-def is_compact(sequences: int, longest: int, total: int) -> bool:
+def is_compact(sequences: Array | int, longest: Array, total: Array) -> Array:
     """Whether padding these sequences to one length at most about doubles them."""
     return sequences * longest <= 2 * total + _SLACK
 
@@ -50,6 +52,36 @@ class Ragged(Summary):
         return Ragged([part.detached() for part in self.parts])
 
 
+class Deferred(Summary):
+    """Some sequences, whose table is made whenever it is needed. `make` keeps the last one.
+
+    If it `owns` what that is made from, it shares no memory with the user's arrays.
+    """
+
+    def __init__(
+        self, make: Callable[[range], Summary], some: range, size: Array, owns: bool
+    ) -> None:
+        self._make, self._some, self._owns = make, some, owns
+        self.batch, self.size = len(some), size
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("rows", "counts"):
+            raise AttributeError(name)
+        return getattr(self._make(self._some), name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Summary, (self.rows, self.counts)
+
+    def take(self, slices: Any) -> Summary:
+        some = self._some[slices] if self._owns and isinstance(slices, slice) else range(0)
+        if some and some.step == 1:
+            return Deferred(self._make, some, self.size[slices], True)
+        return super().take(slices)
+
+    def detached(self) -> Summary:
+        return self if self._owns else super().detached()
+
+
 def joined(parts: Sequence[Summary]) -> Summary:
     """One summary of the parts' sequences."""
     return parts[0] if len(parts) == 1 else Ragged(parts)
@@ -80,7 +112,7 @@ def merged(first: Summary, second: Summary, alone: bool) -> Summary:
             rows[name] = column[:, :1]
     readings = Readings(rows, rows["y"].shape, None, np.concatenate(counts)[None])
     summary = Long(readings, np.concatenate(codes), second.batch, alone).summary()
-    return joined([part.counted() for _, part in parts_of(summary)])
+    return joined([part.detached().counted() for _, part in parts_of(summary)])
 
 
 class Long(Readings):
@@ -102,20 +134,24 @@ class Long(Readings):
 
     def runs(self) -> Iterator[slice]:
         """Consecutive sequences that may share a table."""
-        if not self.count or (not self.alone and self.is_compact(slice(0, self.count))):
-            yield slice(0, self.count)
-            return
-        start = longest = total = 0
-        for b, length in enumerate(self.lengths.tolist()):
-            longest, total = max(longest, length), total + length
-            if b > start and (self.alone or not is_compact(b + 1 - start, longest, total)):
-                yield slice(start, b)
-                start, longest, total = b, length, length
-        yield slice(start, self.count)
+        start, window = 0, 64
+        while start < self.count:
+            lengths = self.lengths[start : start + (1 if self.alone else window)]
+            numbers, longest = np.arange(1, lengths.size + 1), np.maximum.accumulate(lengths)
+            fits = is_compact(numbers, longest, lengths.cumsum()) & (numbers <= _MOST_SEQUENCES)
+            fits &= numbers * longest <= _MOST_CELLS
+            if fits.all() and lengths.size == window:
+                window *= 4
+                continue
+            stop = start + (lengths.size if fits.all() else max(int(fits.argmin()), 1))
+            yield slice(start, stop)
+            start = stop
+        if not self.count:
+            yield slice(0, 0)
 
     def is_compact(self, slices: slice) -> bool:
         lengths = self.lengths[slices]
-        return is_compact(lengths.size, lengths.max(initial=0), lengths.sum())
+        return bool(is_compact(lengths.size, lengths.max(initial=0), lengths.sum()))
 
     def places(self, slices: slice) -> tuple[Array, Array]:
         """The positions of some sequences, (b, longest); and where those only pad."""
@@ -136,7 +172,15 @@ class Long(Readings):
         return Readings(columns, places.shape, missing if missing.any() else None, frequency)
 
     def summary(self) -> Summary:
-        return joined([self.part(run).summary() for run in self.runs()])
+        runs = list(self.runs())
+        if self.alone or len(runs) == 1:
+            return joined([self.part(run).summary() for run in runs])
+        weights = None if self.frequency is None else self.frequency[0]
+        if self.missing is not None:
+            weights = ~self.missing[0] * (1.0 if weights is None else weights)
+        sizes = np.bincount(self.codes + 1, weights, self.count + 1)[1:, None].astype(float)
+        make = lru_cache(maxsize=1)(lambda some: self.part(slice(some.start, some.stop)).summary())
+        return Ragged([Deferred(make, range(self.count)[run], sizes[run], False) for run in runs])
 
     def sequence(self, number: int) -> tuple[dict[str, Array], tuple[int, Array | slice]]:
         one = slice(number, number + 1)

@@ -1,7 +1,7 @@
 """The positions of a scipy.sparse matrix, which is made dense one block at a time."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache, reduce
 from typing import Any
 
@@ -12,7 +12,7 @@ from cmix._data.containers import PLAIN, as_numbers
 from cmix._data.containers.base import Axis, Chunk, Opened
 from cmix._data.layout import AxisLike, Layout
 from cmix._data.positions import FREQUENCY, Positions, Schema, Vet
-from cmix._data.ragged import joined
+from cmix._data.ragged import Deferred, joined
 from cmix._data.readings import Readings, Rule, Summarised
 from cmix._data.summaries import Summary
 from cmix._typing import Array
@@ -108,12 +108,14 @@ class _Matrix:
             parts = (self.block(some).readings.summary().counted() for some in self.blocks)
             return reduce(Summary.merged, parts)
         summaries: list[Summary] = []
+        dense = lru_cache(maxsize=1)(lambda some: self.block(some).readings.summary())
         for some in self.blocks:
             stored = self.y.indptr[some.stop] - self.y.indptr[some.start]
-            part = self.block(some).readings.summary().counted()
+            part = dense(some).counted()
             small = part.counts.size <= 4 * stored + 64 * len(some)
             small = small and part.counts.shape[1] < self.layout.length
-            summaries.append(part.detached() if small else _Packed(self.block, some, part.size))
+            # Otherwise its zeros all differ in their other data.
+            summaries.append(part.detached() if small else Deferred(dense, some, part.size, True))
         return joined(summaries)
 
 
@@ -134,26 +136,3 @@ class _Cells(Summarised):
 
     def by_position(self) -> Readings:
         return self._matrix.whole().readings.by_position()
-
-
-class _Packed(Summary):
-    """Sequences whose zeros all differ in their other data. They are dense only while in use."""
-
-    def __init__(self, block: Callable[[range], Positions], some: range, size: Array) -> None:
-        self._block, self._some, self.batch, self.size = block, some, len(some), size
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in ("rows", "counts"):
-            raise AttributeError(name)
-        return getattr(self._block(self._some).readings.summary(), name)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Summary, (self.rows, self.counts)
-
-    def take(self, slices: Any) -> Summary:
-        if isinstance(slices, slice) and (some := self._some[slices]).step == 1 and some:
-            return _Packed(self._block, some, self.size[slices])
-        return super().take(slices)
-
-    def detached(self) -> Summary:
-        return self
