@@ -131,9 +131,8 @@ def scores(sample, null):
     x, raw, best, extremity, data = sample
     law = cmix.infer(family=cmix.sources.Flexible(null), axis=1, **data)
     errors = [np.mean((estimate - x) ** 2) ** 0.5 for estimate in (law.mean(), best, raw)]
-    below = law.cdf(x)
-    atom = 0 if null is None else law.null_probability() * (x == null)
-    held = np.minimum(below, 1 - below + atom) >= 0.025
+    low, high = law.interval(0.95)
+    held = (low <= x) & (x <= high)
     extreme = extremity >= np.quantile(extremity, 0.95, axis=1, keepdims=True)
     false = np.nan
     if null is not None and (x == null).any():
@@ -145,11 +144,11 @@ def scores(sample, null):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tuning", action="store_true", help="use the truths that were tuned on")
-    parser.add_argument("--readings", type=int, default=40_000, help="for each truth and T")
+    parser.add_argument("--readings", type=int, default=100_000, help="for each truth and T")
     parser.add_argument("--sizes", type=int, nargs="+", default=SIZES)
     parser.add_argument("--channels", nargs="+", default=CHANNELS, choices=CHANNELS)
     options = parser.parse_args()
-    truths, rng = (TUNING, 1) if options.tuning else (HELD_OUT, 5)
+    truths, rng = (TUNING, 1) if options.tuning else (HELD_OUT, 6)
     rng = np.random.default_rng(rng)
     print(
         "| readings | null | T | error ÷ oracle's: mean, worst | ÷ raw, worst | coverage, worst "
@@ -170,7 +169,7 @@ def main():
                 print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
-def quiet_share(size, rng, runs=100):
+def quiet_share(size, rng, runs=400):
     """The share of runs on pure noise that make no discovery."""
     data = normal(mixture(1, 0, 0), (runs, size), rng)[-1]
     law = cmix.infer(family=cmix.sources.Flexible(0), axis=1, **data)

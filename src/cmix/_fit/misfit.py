@@ -22,6 +22,11 @@ from cmix._typing import Array, Named
 from cmix.families.base import Family
 
 _ROWS = 2**16
+_CIRCULAR = (
+    "se seems to be computed from y, so large readings are drawn down too far. For counts, use "
+    "cmix.denoise(counts, exposure=...); for a constant relative error, use "
+    "cmix.denoise(np.log(y), se=se / y)"
+)
 _watching = ContextVar("watching", default=True)
 
 
@@ -59,6 +64,9 @@ class Watch:
                     checked = part if some.stop - some.start == part.batch else part.take(some)
                     self._check(mixture.family, members, checked, first)
                     members, first = [], slices.stop
+            elif self.watching and getattr(inference, "circular", False):
+                self.watching = False
+                warnings.warn(_CIRCULAR, MisfitWarning, stacklevel=_callers_level())
             yield slices, inference
 
     def _check(self, family: Family, members: list[Named], part: Summary, start: int) -> None:

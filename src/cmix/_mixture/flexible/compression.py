@@ -17,6 +17,7 @@ from cmix._mixture.flexible.links import Link
 from cmix._mixture.flexible.noise import by_degrees
 from cmix._typing import Array
 
+BAND_EDGE = 0.97  # of a precise reading's error, so that equal errors lie off the cells' edges
 _PILOT = 512  # rows that size the cells
 _SURVEYED = 2**15  # readings, beyond which the scales come from the cells' points
 
@@ -109,7 +110,7 @@ def _points(model: Model, plane: Plane, counts: Array, found: Array, tol: float 
         counted=plane.counted,
         kink=plane.kink,
         noise=plane.noise,
-        unit=1 if plane.counted else 0.97 * scales.fine,  # equal errors lie off the cells' edges
+        unit=1 if plane.counted else BAND_EDGE * scales.fine,
     )
     points[1] = points[1].clip(0)  # which rounding may have passed
     return points if points.size else np.array([[1.0], [1], [0]])

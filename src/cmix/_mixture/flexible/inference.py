@@ -14,13 +14,14 @@ from cmix._decision.averaging import Need
 from cmix._errors import ConvergenceError
 from cmix._lazy import once
 from cmix._mixture.first_stage import learn_noise
-from cmix._mixture.flexible import student
-from cmix._mixture.flexible.components import TOL, Components, Model
-from cmix._mixture.flexible.compression import Sequences
+from cmix._mixture.flexible import strata, student
+from cmix._mixture.flexible.components import TOL, Components, Model, Scales
+from cmix._mixture.flexible.compression import BAND_EDGE, Sequences
 from cmix._mixture.flexible.gap import likelihood_gap
 from cmix._mixture.flexible.laws import FlexibleLaws
 from cmix._mixture.flexible.membership import Membership
 from cmix._mixture.flexible.noise import coarsened
+from cmix._mixture.flexible.strata import Strata, StratifiedLaws
 from cmix._mixture.interface import Query
 from cmix._mixture.mixture import Mixture
 from cmix._mixture.pseudo_observations import coordinates_near
@@ -45,9 +46,13 @@ class FlexibleInference:
         totals: (B, K). Each component's prior mass plus the readings that it holds; under the
             plug-in, the second alone.
         binned: Whether the rows were compressed to find those.
+        strata: For one sequence whose X goes with `se`, the sources that judge its readings.
+        circular: Whether its `se` was computed from its readings instead, which no strata mend.
     """
 
     which = None
+    strata: Strata | None = None
+    circular = False
 
     def __init__(
         self,
@@ -67,6 +72,7 @@ class FlexibleInference:
     def plan(self) -> Plan:
         engine = "nonparametric maximum likelihood"
         engine = engine if self.method == "plugin" else "collapsed variational Bayes"
+        engine += " in strata of se" * bool(self.strata)
         batched = self.summary.batch > 1
         compression: Compression = "bins" if self.binned else "none"
         return _Plan(engine, self._limits, not batched, compression, batched)
@@ -79,22 +85,24 @@ class FlexibleInference:
     def _membership(self) -> Membership:
         return Membership(self.summary)
 
-    def _laws(self, rows: Named | None) -> FlexibleLaws:
+    def _laws(self, rows: Named | None) -> FlexibleLaws | StratifiedLaws:
         """Laws for these rows; for no rows, those of new readings."""
         if rows is None or self.method == "plugin":
             fitted = np.zeros((1, 1), bool)
         elif (fitted := self._membership(rows)).size and fitted.all() == fitted.any():
             fitted = fitted[:1, :1].copy()  # then it holds between the rows too
-        return FlexibleLaws(self.components, self.totals, fitted)
+        laws = FlexibleLaws(self.components, self.totals, fitted)
+        return StratifiedLaws(laws, self.strata) if self.strata else laws
 
-    def refine(self, query: Query) -> FlexibleLaws:
+    def refine(self, query: Query) -> FlexibleLaws | StratifiedLaws:
         return self._laws(None if query.need is Need.PREDICTIONS else query.rows)
 
     def bin_coordinates(self, query: Query) -> BinCoordinates | None:
         cheap = self.components.model.kind is channels.Normal and query.need is Need.MEANS
         if (cheap or query.need is Need.CDFS) and query.rows["y"].size < _MANY:
             return None
-        if self.refine(query).fitted.size > 1:  # fitted rows and new ones follow two formulas
+        laws = self.refine(query)
+        if isinstance(laws, StratifiedLaws) or laws.fitted.size > 1:  # several formulas hold
             return None
         model, centre = self.components.model, self.components.centres[0, 0].item()
         if model.estimated:
@@ -169,7 +177,8 @@ class FlexibleInference:
                 "a Flexible fit has no log_evidence, since its components are placed by the "
                 "readings; compare fits by their predictive on held-out readings"
             )
-        counts, terms = self.summary.counts, self._laws(None).log_predictive(self.summary.rows)
+        laws = FlexibleLaws(self.components, self.totals, np.zeros((1, 1), bool))
+        counts, terms = self.summary.counts, laws.log_predictive(self.summary.rows)
         return np.where(counts > 0, counts * terms, 0).sum(axis=1)
 
     @once
@@ -185,7 +194,7 @@ class FlexibleInference:
         _, centres, widths = self.components
         law = {name: getattr(self.family, name) for name in self.family.noise_law}
         own = {"centres": centres, "widths": widths, "totals": self.totals, "binned": self.binned}
-        return own | law
+        return own | law | (self.strata.stored() if self.strata else {})
 
 
 def _gap(fit: FlexibleInference) -> float:
@@ -200,9 +209,11 @@ def restored(
     if family.noise_law:
         family = family._with({name: fields[name] for name in family.noise_law})
     components = Components(Model(family, tol), centres, widths)
-    return FlexibleInference(
-        family, summary, method, tol, components, totals, bool(fields["binned"])
-    )
+    binned = bool(fields["binned"])
+    inference = FlexibleInference(family, summary, method, tol, components, totals, binned)
+    if "strata" in fields:
+        inference.strata = Strata.restored(components, fields)
+    return inference
 
 
 def inferences(
@@ -215,24 +226,56 @@ def inferences(
         return
     family = learn_noise(family, summary, method, Mixture, averaged=True)
     model, length = Model(family, tol), summary.counts.shape[1]
-    limit = thresholds().compressed
-    step = 1 if length > min(limit, _HELD) else max(_HELD // max(length, 1), 1)
+    step = 1 if length > min(thresholds().compressed, _HELD) else max(_HELD // max(length, 1), 1)
     for first in range(0, summary.batch, step):
         part = summary if summary.batch <= step else summary.take(slice(first, first + step))
-        rows = part
-        if not part.counts.shape[1]:
-            rows = Summary({name: np.ones((1, 1)) for name in part.rows}, np.zeros((part.batch, 1)))
-        elif length > limit and getattr(model.channel, "has_counts", False):
-            rows = coarsened(part, tol or TOL)
-        sequences = Sequences(model, rows)
-        components, masses = model.components(sequences.scales)
-        rough = 0
-        if binned := rows.counts.shape[1] > limit:
-            rows, rough = sequences.compressed(tol or TOL)
-        del sequences
-        totals = _totals(components, masses, rows, rough, method == "plugin", tol or TOL)
-        inference = FlexibleInference(family, part, method, tol, components, totals, binned)
-        yield slice(start + first, start + first + part.batch), inference
+        inference, overdrawn = _fitted(model, family, part, method, tol)
+        if overdrawn is None or not overdrawn.any():
+            yield slice(start + first, start + first + part.batch), inference
+            continue
+        for b, unit in enumerate(overdrawn.tolist()):
+            one = inference.single(b)
+            if unit:
+                _stratify(one, unit)
+            yield slice(start + first + b, start + first + b + 1), one
+
+
+def _fitted(
+    model: Model, family: Family, part: Summary, method: str, tol: float | None
+) -> tuple[FlexibleInference, Array | None]:
+    """One source for each sequence; and for those that need strata, an edge of their `se`."""
+    rows, limit = part, thresholds().compressed
+    if not part.counts.shape[1]:
+        rows = Summary({name: np.ones((1, 1)) for name in part.rows}, np.zeros((part.batch, 1)))
+    elif part.counts.shape[1] > limit and getattr(model.channel, "has_counts", False):
+        rows = coarsened(part, model.tol)
+    sequences = Sequences(model, rows)
+    scales, rough = sequences.scales, 0
+    components, masses = model.components(scales)
+    if binned := rows.counts.shape[1] > limit:
+        rows, rough = sequences.compressed(model.tol)
+    del sequences
+    totals = _totals(components, masses, rows, rough, method == "plugin", model.tol)
+    inference = FlexibleInference(family, part, method, tol, components, totals, binned)
+    if model.kind is not channels.Normal or method == "plugin" or part.rows["se"].shape[1] < 2:
+        return inference, None
+    enough = scales[:, Scales._fields.index("readings")] >= strata.FEWEST
+    if not enough.any():
+        return inference, None
+    if rough:
+        rows = Summary(pick(rows.rows, slice(1), slice(rough)), rows.counts[:, :rough])
+    unit = BAND_EDGE * scales[:, Scales._fields.index("fine")]
+    enough &= strata.are_overdrawn(components, totals, rows, unit)
+    return inference, enough * unit / (model.channel.known["noise"] or 1)
+
+
+def _stratify(one: FlexibleInference, unit: float) -> None:
+    edges, parts = strata.split(one.summary, unit)
+    if edges.size and strata.follow_the_readings(parts):
+        one.circular = True
+    elif edges.size:
+        fits = (_fitted(one.components.model, one.family, p, one.method, one.tol)[0] for p in parts)
+        one.strata = Strata(edges, [(fit.components, fit.totals) for fit in fits])
 
 
 def _totals(
@@ -242,9 +285,8 @@ def _totals(
     if likelihood.shape[1] != counts.shape[1]:  # every column is constant
         counts = counts.sum(axis=1, keepdims=True)
     if plugin:  # a barrier costs at most its mass in log-likelihood
-        masses = np.where(masses > 0, masses.clip(1e-6), 0) * (
-            tol / masses.sum(axis=1, keepdims=True)
-        )
+        masses = np.where(masses > 0, masses.clip(1e-6), 0)
+        masses *= tol / masses.sum(axis=1, keepdims=True)
     settings = masses, min(max(tol, 1e-8), 1e-2), not plugin
     totals, attempts = collapsed.solve(likelihood, counts, *settings, rough)
     if rough and attempts.max() == collapsed.UNSOLVED:

@@ -146,7 +146,7 @@ class CompiledLaw(Law):
         return self._blended(lambda law, x: law.sf(x), x)
 
     def quantile(self, q: Real) -> Array:
-        usual = self.laws.components.model.single and np.all(abs(q - 0.5) < 0.5 - _FAR_TAIL)
+        usual = self.laws.components.model.single and np.all(np.minimum(q, 1 - q) > _FAR_TAIL)
         if self.has_tails or usual:
             return self._compiled(Compiled.QUANTILE, q)
         return self._blended(lambda law, q: law.quantile(q), q)
