@@ -12,6 +12,7 @@ from cmix._fit.engines import Fitted, Groups, Weighed, inferences, of_members
 from cmix._mixture.rule import Rule
 from cmix._mixture.slices import Slices
 from cmix._typing import Array
+from cmix.families.base import Family
 
 _NOTHING = 1e-4  # a share of nulls, or a spread beside X's size, that an optimiser leaves for 0
 _ROWS = 256  # on which a plug-in is examined
@@ -41,8 +42,21 @@ def sign_rules(weighed: Groups) -> list[tuple[slice, Rule]]:
     ]
 
 
-def qvalues(null: Array, frequency: Array | None = None) -> Array:
+def bounded(family: Family, null: Array) -> Array:
+    """The null probabilities, (B, n), by which discoveries are made.
+
+    A flexible source has weak effects that pass for nulls, so the readings bound the nulls' share
+    only from above. As Storey (2002) does, this takes that bound: the share at which the dullest
+    reading is surely null. Few readings may have no dull one, so the share grows by half at most.
+    """
+    if getattr(family, "compound", family).engine != "flexible":
+        return null
+    return null / np.fmax.reduce(null, axis=1, keepdims=True, initial=2 / 3)
+
+
+def qvalues(family: Family, null: Array, frequency: Array | None = None) -> Array:
     """The least `fdr` at which each position is a discovery, from null probabilities, (B, n)."""
+    null = bounded(family, null if frequency is None else np.where(frequency > 0, null, np.nan))
     order = np.argsort(null, axis=1)
     ranked = np.take_along_axis(null, order, axis=1)
     counts = (

@@ -17,7 +17,7 @@ from cmix._decision.laws import Kind, Law, moments
 from cmix._decision.losses import check_level
 from cmix._fit import rankings, record
 from cmix._fit.engines import Fitted, Weighed, of_members, singles
-from cmix._fit.error_rates import null_rules, qvalues, sign_rules
+from cmix._fit.error_rates import bounded, null_rules, qvalues, sign_rules
 from cmix._fit.rankings import Ranks
 from cmix._fit.result_types import Result_co
 from cmix._inference.members import Weights
@@ -126,13 +126,14 @@ class Posterior(Generic[Result_co]):
         """A mask of the most positions in each sequence whose mean null probability is ≤ `fdr`.
 
         Positions with equal null probabilities are taken together or not at all. The family needs
-        a null.
+        a null. Under `sources.Flexible` the probabilities are first raised, by up to a half, to
+        those under the greatest share of nulls that the readings allow.
         """
         fdr = check_level("fdr", fdr)
         null = self._positions.flat(null_rules(self._mixtures, fdr), _FLOAT)
         if self._positions.readings.frequency is not None or self._fit._is_by:
             return self._positions.wrap(self._qvalues(null) <= fdr, np.dtype(bool))
-        ranked = np.sort(null, axis=1)
+        ranked = np.sort(null := bounded(self._family, null), axis=1)
         threshold = last_discovery(ranked, ranked, np.arange(1, ranked.shape[1] + 1), fdr)
         return self._positions.wrap(null <= threshold, np.dtype(bool))
 
@@ -196,7 +197,7 @@ class Posterior(Generic[Result_co]):
     def _qvalues(self, null: Array) -> Array:
         readings = self._positions.readings
         frequency = [] if readings.frequency is None else [readings.frequency]
-        return readings.within_sequences(qvalues, null, *frequency)
+        return readings.within_sequences(partial(qvalues, self._family), null, *frequency)
 
     @property
     def _size(self) -> int:

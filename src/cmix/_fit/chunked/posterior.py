@@ -12,7 +12,7 @@ from cmix._decision.losses import check_level
 from cmix._fit.chunked.blocks import Rulebook
 from cmix._fit.chunked.positions import ChunkedPositions
 from cmix._fit.engines import singles
-from cmix._fit.error_rates import null_rules
+from cmix._fit.error_rates import bounded, null_rules
 from cmix._fit.posterior import Posterior, Seed, Size, draw_sequences, last_discovery, sampler_of
 from cmix._fit.result_types import Result_co
 from cmix._typing import Array
@@ -37,7 +37,8 @@ class ChunkedPosterior(Posterior[Result_co]):
         values = np.where(summary.counts > 0, summary.rows["y"], np.nan)
         order = values.argsort(axis=1)
         ranked, counts = (np.take_along_axis(a, order, axis=1) for a in (values, summary.counts))
-        threshold = last_discovery(ranked, ranked * counts, counts.cumsum(axis=1), fdr)
+        masses = bounded(self._family, ranked) * counts
+        threshold = last_discovery(ranked, masses, counts.cumsum(axis=1), fdr)
         batch_axes = positions.layout.batch_axes
         shape = [size if dim in batch_axes else 1 for dim, size in enumerate(null.shape)]
         return positions.container.wrap(null <= threshold.reshape(shape), np.dtype(bool))
