@@ -81,6 +81,12 @@ def _together(labels: Any) -> Any:
 
 
 def _factorised(values: Array) -> tuple[Array, Array]:
+    if values.dtype.kind == "i" and values.size:
+        low = int(values.min())
+        if int(values.max()) - low <= values.size:  # a tally takes half the memory of a sort
+            offsets = np.subtract(values, low, dtype=np.intp)
+            seen = np.bincount(offsets) > 0
+            return (seen.cumsum() - 1)[offsets], (np.flatnonzero(seen) + low).astype(values.dtype)
     codes = np.full(values.size, -1)
     if values.dtype.kind not in "OT":
         present = values == values
