@@ -113,7 +113,7 @@ class Fitted:
 
     def marginal(self, name: Hashable) -> marginals.Marginal:
         """The posterior of a parameter, or of a column's coefficient."""
-        return marginals.marginal(self.model, self.weighed, name)
+        return marginals.marginal(self.model, self.weighed, name, self.accuracy)
 
     def refine(self, query: Query) -> Laws:
         """A posterior asks about the same rows again and again, so their laws are kept."""

@@ -17,7 +17,7 @@ from cmix._regression.posterior import BLOCK, Weighed
 from cmix._regression.predictors import Levels
 from cmix._regression.rules import average, smoothed
 from cmix._regression.tabulated import tabulated
-from cmix._regression.terms import Terms, conditional, fewest, law_of
+from cmix._regression.terms import Terms, conditional, fewest, law_of, reduced
 from cmix._typing import Array, Generator, Named
 
 _FEW_TERMS = 2**15  # cost less than the search for fewer
@@ -129,7 +129,7 @@ class Laws:
         return fitted.joined(extra, np.full(extra.size, float(learn)))
 
     def _levels(self, asked: Sample, data: Sample) -> Levels:
-        return Levels(asked, data, self.weighed.points, self.weighed.nodes, self.tol)
+        return Levels(asked, data, self.weighed, self.tol)
 
     def _blocks(self, terms: int, data: Sample) -> Iterator[tuple[slice, Levels]]:
         """Runs of rows. They end with a group if they can, so that none is solved twice."""
@@ -146,11 +146,14 @@ class Laws:
     @once
     def _terms(self) -> Terms:
         members, points = self.weighed.members, len(self.weighed.points)
-        whole = Terms(members, 1 if self.model.gaussian else 27 if self.tol < 1e-3 else 9)
+        size = 27 if self.tol < 1e-3 or points > 64 else 9  # such a rule shows a skewed law
+        whole = Terms(members, 1 if self.model.gaussian else size)
         each = max(whole.size, points // 4) * (1 if self.model.conjugate else 10)
         if self.asked.size * members.weights.size * each <= _FEW_TERMS:
             return whole
         levels = self._levels(self.asked.take(self._probes()), self._data())
+        if self.asked.size <= 3 * levels.asked.size:  # a search would cost more than it saved
+            return whole._replace(members=reduced(whole, levels, self.need))
         return fewest(whole, levels, self.need)
 
     def _probes(self) -> Array:

@@ -12,7 +12,14 @@ from cmix._regression.grid import value_at
 from cmix._regression.links import IDENTITY, Link
 from cmix._regression.model import Model
 from cmix._regression.posterior import Weighed
-from cmix._regression.rules import gauss, hermite, smoothed, standardised
+from cmix._regression.rules import (
+    PRODUCT_DIMENSIONS,
+    gauss,
+    gauss_of_sample,
+    hermite,
+    smoothed,
+    standardised,
+)
 from cmix._typing import Array
 
 _FINE = 64  # points in each step of the grid
@@ -72,15 +79,21 @@ class OnGrid(Marginal):
 class Linear(Marginal):
     """That of link⁻¹(origin + direction · coefficients): a mixture of normal laws, mapped."""
 
-    def __init__(self, weighed: Weighed, direction: Array, origin: float, link: Link) -> None:
+    def __init__(
+        self, weighed: Weighed, direction: Array, origin: float, link: Link, tol: float
+    ) -> None:
         members, self.link = weighed.members, link
         loadings, weights = members.root @ direction, members.weights[:, None]
         centres = (origin + members.coefficients @ direction)[:, None]
         sds = np.hypot.reduce(loadings, axis=1, initial=0)[:, None]
         if len(weighed.points) > 1:
             shares = members.shares[..., None]
-            mean, sd, nodes = standardised((loadings @ weighed.points.T)[..., None], shares)
-            nodes, shares = gauss(nodes, shares, 19)
+            shifts = (loadings @ weighed.points.T)[..., None]
+            mean, sd, nodes = standardised(shifts, shares)
+            if weighed.points.shape[1] > PRODUCT_DIMENSIONS:
+                nodes, shares = gauss_of_sample(nodes, shares, shifts / sd, weighed.masses, 41, tol)
+            else:
+                nodes, shares = gauss(nodes, shares, 19)
             nodes, shares, added = smoothed(nodes, shares, 0.0, 0.0, 1e-4)
             centres, sds = centres + (mean + sd * nodes)[..., 0], (sd * added)[..., 0]
             weights = weights * shares[..., 0]
@@ -104,7 +117,7 @@ class Linear(Marginal):
         return Blend([piece], np.ones((1, np.size(self.piece.weight))), rows)
 
 
-def marginal(model: Model, weighed: Weighed, name: Hashable) -> Marginal:
+def marginal(model: Model, weighed: Weighed, name: Hashable, tol: float) -> Marginal:
     """That of a parameter, or of a column's coefficient, in the user's units."""
     family, scaling, members = model.family, model.scaling, weighed.members
     if name in family.known:
@@ -116,10 +129,10 @@ def marginal(model: Model, weighed: Weighed, name: Hashable) -> Marginal:
         return Marginal(members.values[name], members.weights)
     at_zero = model.design(dict.fromkeys(family.keys, np.zeros(1)), 1)[:, 0]
     if name == family.centre:
-        return Linear(weighed, at_zero, scaling.origin, model.link)
+        return Linear(weighed, at_zero, scaling.origin, model.link, tol)
     place = family.coefficients.index(name)
     if place not in model.used:  # a constant column, which stands for the intercept
         size = scaling.means[place]
-        return Linear(weighed, at_zero / size, scaling.origin / size, IDENTITY)
+        return Linear(weighed, at_zero / size, scaling.origin / size, IDENTITY, tol)
     direction = np.r_[[0] * model.intercept, model.used == place] / scaling.spans[place]
-    return Linear(weighed, direction, 0.0, IDENTITY)
+    return Linear(weighed, direction, 0.0, IDENTITY, tol)

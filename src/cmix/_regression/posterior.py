@@ -1,6 +1,5 @@
 """Step 2 of a regression: weighted members, each with a posterior of the coefficients."""
 
-import itertools
 import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -15,7 +14,7 @@ from cmix._priors import Continuous
 from cmix._regression.grid import Coordinates, Grid, climb, explore
 from cmix._regression.laplace import Laplace, approximate
 from cmix._regression.model import Model, Sample
-from cmix._regression.rules import hermite, normal_rule, normalised
+from cmix._regression.rules import PRODUCT_DIMENSIONS, Rule, hermite, normal_rule, normalised
 from cmix._typing import Array, Named
 
 BLOCK = 2**17  # terms at a time
@@ -24,6 +23,9 @@ PARAMETER_TOL = 1e-2  # of coefficients' means and standard deviations
 _LEVEL_NODES = (5, 7, 11, 17, 27, 45, 75, 125)
 _HERMITE_POINTS = (1, 3, 5, 9, 15, 25, 45, 75)
 _SOBOL_POINTS = (16, 64, 256, 1024, 4096, 2**14, 2**16, 2**18)
+_WIDENED = 256  # points, from which a Sobol rule can spare some for the tails
+_BUDGET = 0.75  # the share of `tol` that a rule may spend
+_CHECKED = 200  # rows, at which rules are compared
 _MANY_GROUPS = 200  # with more, small biases may add up to move the coefficients
 _LARGE = 2**13  # rows; a sixteenth of more shows where to start
 _MOST_CELLS = 256
@@ -32,10 +34,10 @@ _RUNAWAY = 25.0  # a coefficient, for 2 sd of its column, on the scale of logs o
 
 
 class Sizes(NamedTuple):
-    """Of the rules for each level and for the coefficients. One point means a normal law."""
+    """How many nodes each level's rule has, and the coefficients' rule: one point, if normal."""
 
     nodes: int
-    points: int
+    rule: Rule
 
 
 class Members(NamedTuple):
@@ -71,13 +73,15 @@ class Weighed(NamedTuple):
 
     Attributes:
         nodes: How many each level's rule needs.
-        points: The coefficients' rule, (N, p).
+        points: The coefficients' rule, (N, p), and
+        masses: (N,), its weights under a normal law.
         grids: For each value of the discrete parameters, the grid and its members' indices.
     """
 
     members: Members
     nodes: int
     points: Array
+    masses: Array
     grids: list[tuple[Grid, Array]]
     log_evidence: float
     error: float
@@ -115,11 +119,13 @@ class _Solver:
         self.coefficients = coefficients
         self.start: Laplace | None = None
         self.grouped, self.best = self.model.family.grouped, -math.inf
-        self.sizes = Sizes(_LEVEL_NODES[0] if self.grouped and not self.model.gaussian else 1, 1)
+        nodes = _LEVEL_NODES[0] if self.grouped and not self.model.gaussian else 1
+        self.sizes = Sizes(nodes, normal_rule(1, coefficients.size))
 
     def __call__(self, values: Named, count: int) -> Members:
         """Members whose `weights` are the logs of their evidence."""
-        cost = self.sample.size * max(math.prod(self.sizes), self.coefficients.size, 3)
+        terms = self.sizes.nodes * len(self.sizes.rule.points)
+        cost = self.sample.size * max(terms, self.coefficients.size, 3)
         step, parts = max(1, BLOCK // cost), []
         for start in range(0, count, step):
             some = {name: column[start : start + step] for name, column in values.items()}
@@ -142,9 +148,9 @@ class _Solver:
         """Also, with `moments`, the first three of each level's, given each point."""
         count, dimension = laplace.coefficients.shape
         members = Members(values, laplace.log_evidence, *laplace[:2], np.ones((count, 1)))
-        if sizes == (1, 1) and not moments:
+        points, log_weights = sizes.rule
+        if sizes.nodes == len(points) == 1 and not moments:
             return members, []
-        points, log_weights = normal_rule(sizes.points, dimension)
         if self.plugin and self.grouped:  # these show the slope of the likelihood
             points = np.vstack([np.zeros(dimension), np.eye(dimension), -np.eye(dimension)]) / 20
         precisions = self.model.precisions * (not self.plugin)
@@ -179,45 +185,80 @@ class _Solver:
         return members, [laplace.levels, *map(np.hstack, zip(*found, strict=True))]
 
     def choose_sizes(self, values: Named, weights: Array, tol: float) -> float:
-        """Takes the smallest rules that the next ones confirm, and returns the difference."""
+        """Takes the smallest rules that larger ones confirm, and returns the difference."""
         if self.model.gaussian:
             return 0.0
         laplace, error = self.approximated(values, weights.size), 0.0
         dimension = self.coefficients.size
-        for field, sizes in (("nodes", _LEVEL_NODES * self.grouped), ("points", self._ladder())):
-            if len(sizes) < 2 or (self.plugin and field == "points"):
-                continue
-            rules = [self.sizes._replace(**{field: size}) for size in sizes]
-            results = (self._moments(values, laplace, rule) for rule in rules)
-            for rule, (coarse, fine) in zip(rules, itertools.pairwise(results), strict=False):
-                errors = (_differences(coarse, fine) * weights[:, None]).max(axis=0)
-                errors[:dimension] *= min(tol / PARAMETER_TOL, 1)
-                self.sizes = rule
-                if errors.max() <= tol:
-                    break
-            else:
-                self.sizes, errors = rules[-1], errors / 3
-            if not errors.max() <= tol:
-                raise ConvergenceError(self._unsettled(field, errors, tol))
-            error = max(error, float(errors.max()))
+        shares = np.ones((weights.size, dimension + min(self.sample.size, _CHECKED)))
+        shares[:, :dimension] *= min(tol / PARAMETER_TOL, 1)
+        shares *= weights[:, None]
+        if self.grouped:
+            results = self._by_nodes(values, laplace)
+            error = self._take_confirmed(results, shares, tol, "nodes")
+        if dimension and not self.plugin:
+            results = self._by_points(values, laplace)
+            error = max(error, self._take_confirmed(results, shares, tol, "points"))
         return error
 
     def normal_error(self, values: Named) -> float:
         """How far the moments of a normal law of the coefficients are from a small rule's."""
-        laplace, rules = self.approximated(values, 1), self._ladder()[:2]
-        if self.model.gaussian or self.plugin or len(rules) < 2:
+        if self.model.gaussian or self.plugin or not self.coefficients.size:
             return 0.0
-        return _differences(*(self._moments(values, laplace, Sizes(1, n)) for n in rules)).max()
+        results = self._by_points(values, self.approximated(values, 1))
+        return float(_differences(next(results)[1], next(results)[1]).max())
+
+    def _by_nodes(self, values: Named, laplace: Laplace) -> Iterator[tuple[Sizes, Array]]:
+        for nodes in _LEVEL_NODES:
+            sizes = self.sizes._replace(nodes=nodes)
+            yield sizes, self._moments(values, laplace, sizes)[0]
+
+    def _by_points(self, values: Named, laplace: Laplace) -> Iterator[tuple[Sizes, Array]]:
+        """Each Sobol rule is as wide as the last one found the posterior."""
+        dimension = self.coefficients.size
+        products = np.eye(dimension)
+        for size in self._ladder():
+            widens = dimension > PRODUCT_DIMENSIONS and size >= _WIDENED
+            for _ in range(4):
+                rule, before = normal_rule(size, dimension), products
+                sizes = self.sizes._replace(rule=rule.widened(before) if widens else rule)
+                moments, products = self._moments(values, laplace, sizes)
+                if not widens or np.linalg.norm(products, 2) < 1.25 * np.linalg.norm(before, 2):
+                    break
+            yield sizes, moments
+
+    def _take_confirmed(
+        self, results: Iterator[tuple[Sizes, Array]], shares: Array, tol: float, field: str
+    ) -> float:
+        """A small Sobol rule may be worse than a normal law, so each rule tries all before it."""
+        earlier, linear = [next(results)], self.model.link.name == "identity"
+        for finest, fine in results:
+            for sizes, coarse in earlier:
+                # X bends over a unit of a wide predictor, and so depends on its tails.
+                bending = 1.0 if linear else fine[1].clip(1, 3)
+                errors = (_differences(coarse, fine) * shares * bending).max(axis=0)
+                if errors.max() <= _BUDGET * tol:
+                    self.sizes = sizes
+                    return float(errors.max())
+            earlier.append((finest, fine))
+        self.sizes, errors = finest, errors / 3
+        if not errors.max() <= tol:
+            raise ConvergenceError(self._unsettled(field, errors, tol))
+        return float(errors.max())
 
     def _ladder(self) -> tuple[int, ...]:
         """The sizes of the coefficients' rules."""
-        if (dimension := self.coefficients.size) < 2:
-            return _HERMITE_POINTS if dimension else (1,)
-        return (1, *(size for size in _SOBOL_POINTS if size > 2 * dimension + 2))
+        if (dimension := self.coefficients.size) <= PRODUCT_DIMENSIONS:
+            return tuple(size**dimension for size in _HERMITE_POINTS)
+        cheap = min(2 * BLOCK // (self.sample.size * self.sizes.nodes), _WIDENED)
+        return (1, *(size for size in _SOBOL_POINTS if size >= max(cheap, 2 * dimension + 3)))
 
-    def _moments(self, values: Named, laplace: Laplace, sizes: Sizes) -> Array:
-        """The mean, sd and skewness of each coefficient, then of some predictors: (3, K, ·)."""
-        sample, dimension = self.sample, self.coefficients.size
+    def _moments(self, values: Named, laplace: Laplace, sizes: Sizes) -> tuple[Array, Array]:
+        """The mean, sd and skewness of each coefficient, then of some predictors: (3, K, ·).
+
+        Also the second moments of the rule's points under the posterior, less their noise.
+        """
+        sample, dimension, points = self.sample, self.coefficients.size, sizes.rule.points
         if self.grouped:
             members, (centres, *powers) = self.integrated(values, laplace, sizes, True)
         else:
@@ -226,26 +267,29 @@ class _Solver:
                 laplace.levels,
                 [],
             )
-        rows = np.arange(sample.size)[scattered(sample.size, 200)]
+        rows = np.arange(sample.size)[scattered(sample.size, _CHECKED)]
         group = sample.starts.searchsorted(rows, "right") - 1
         design, scale = sample.design[:, rows], self.model.group_scale(values)[..., None]
         design = np.hstack([np.eye(dimension), design])
-        shifts = normal_rule(sizes.points, dimension)[0] @ members.root @ design
+        shifts = points @ members.root @ design
         origin, (one, two, three) = members.coefficients @ design, np.zeros((3, *shifts.shape))
         if self.grouped:
             origin[:, dimension:] += scale[:, 0] * centres[:, group]
             for r, (moment, power) in enumerate(zip((one, two, three), powers, strict=True), 1):
-                moment[..., dimension:] = scale**r * power[:, : sizes.points, group]
+                moment[..., dimension:] = scale**r * power[:, : len(points), group]
         shares = members.shares[:, None]
         mean = shares @ (shifts + one)
         shifts -= mean
         variance = (shares @ (shifts**2 + 2 * shifts * one + two))[:, 0]
         third = (shares @ (shifts**3 + 3 * shifts * (shifts * one + two) + three))[:, 0]
-        if sizes.points == 1:
+        if len(points) == 1:
             slopes = np.pad(scale * laplace.slopes[..., group], [(0, 0), (0, 0), (dimension, 0)])
             variance += np.square(members.root @ (design + slopes)).sum(axis=1)
         sd = np.sqrt(variance).clip(1e-9 * self.model.scaling.unit)
-        return np.array([origin + mean[:, 0], sd, third / sd**3])
+        shares = members.shares.mean(axis=0)
+        noise = np.sqrt(4 * max(dimension - 5, 0) * abs(shares @ shares - 1 / shares.size))
+        products = (points.T * shares) @ points - noise * np.eye(dimension)
+        return np.array([origin + mean[:, 0], sd, third / sd**3]), products
 
     def _unsettled(self, field: str, errors: Array, tol: float) -> str:
         what, mend = "the groups' levels", "give group_scale a narrower prior"
@@ -284,19 +328,19 @@ def weigh(sample: Sample, guess: Mapping[str, float], tol: float, plugin: bool) 
     if not error <= tol:
         error = lead.solver.choose_sizes(lead.values(points), _SHARES[: len(points)], tol)
     sizes = lead.solver.sizes
-    rule = normal_rule(sizes.points, len(sample.design))[0]
+    rule = sizes.rule.points, normalised(sizes.rule.log_weights, 0)[0]
     for cell in cells:
         cell.solver.sizes = sizes
     if plugin:
         members = max((cell.most_likely() for cell in cells), key=lambda m: m.weights[0])
         _refuse_runaway(model, members.coefficients[0])
         certain = members._replace(weights=np.ones(1), root=0 * members.root)
-        return Weighed(certain, sizes.nodes, rule, [], float(members.weights[0]), error)
+        return Weighed(certain, sizes.nodes, *rule, [], float(members.weights[0]), error)
     parts, grids, errors = zip(*(cell.integrated(tol) for cell in cells), strict=True)
     members = Members.joined([*parts])
     weights, log_evidence = normalised(members.weights, 0)
     members = members._replace(weights=weights)
-    return Weighed(members, sizes.nodes, rule, [*grids], float(log_evidence), max(error, *errors))
+    return Weighed(members, sizes.nodes, *rule, [*grids], float(log_evidence), max(error, *errors))
 
 
 class _Cell:

@@ -9,8 +9,8 @@ import numpy as np
 
 from cmix._regression.laplace import Laplace, approximate
 from cmix._regression.model import Sample
-from cmix._regression.posterior import BLOCK, Members, level_rule
-from cmix._regression.rules import gauss, hermite, standardised
+from cmix._regression.posterior import BLOCK, Members, Weighed, level_rule
+from cmix._regression.rules import PRODUCT_DIMENSIONS, gauss, gauss_of_sample, hermite, standardised
 from cmix._regression.tabulated import accelerated
 from cmix._typing import Array, Generator
 
@@ -34,11 +34,12 @@ class Levels:
 
     Args:
         data: Has the rows of those groups, and perhaps others.
-        points, nodes: The fit's rule for the coefficients, and the size of that for each level.
+        weighed: Gives the rules for the coefficients and for each level.
     """
 
-    def __init__(self, asked: Sample, data: Sample, points: Array, nodes: int, tol: float) -> None:
-        self.asked, self.points, self.nodes, self.model = asked, points, nodes, asked.model
+    def __init__(self, asked: Sample, data: Sample, weighed: Weighed, tol: float) -> None:
+        self.asked, self.model = asked, asked.model
+        self.points, self.masses, self.nodes = weighed.points, weighed.masses, weighed.nodes
         self.tol, self.data = tol, None
         if self.model.family.grouped:
             self.data = accelerated(data.of_groups(asked.codes[asked.starts]), tol)
@@ -81,8 +82,10 @@ class Levels:
         each = asked.each if self.model.used.size else np.asarray
         design = asked.design if self.model.used.size else np.ones((1, 1))
         shifts, weights = moves @ design, members.shares[..., None]
+        normal, sampled = shifts, self.points.shape[1] > PRODUCT_DIMENSIONS
         if laplace is not None and self.data is not None:
-            each_level = size if len(self.points) < 256 else self.nodes  # many points fill the gaps
+            normal = shifts + each(scale * (moves @ laplace.slopes))
+            each_level = size if len(self.points) < 64 else self.nodes  # many points fill the gaps
             parts = zip(
                 *level_rule(self.data, members.values, laplace, moves, each_level), strict=True
             )
@@ -91,7 +94,12 @@ class Levels:
             weights = each(weights[..., None] * given)
             shifts, weights = (a.reshape(len(a), -1, a.shape[-1]) for a in (shifts, weights))
         mean, sd, nodes = standardised(shifts, weights)
-        found = mean, sd, *gauss(nodes, weights, min(size, 31))
+        if sampled:
+            normal = normal / np.where(sd > 0, sd, 1)
+            rule = gauss_of_sample(nodes, weights, normal, self.masses, min(size, 31), self.tol)
+        else:
+            rule = gauss(nodes, weights, min(size, 31))
+        found = mean, sd, *rule
         mean, *others = found if self.model.used.size else map(asked.each, found)
         return Predictors(fixed + mean, *others)
 
@@ -109,7 +117,7 @@ class Levels:
         """Small rules stand for nearly normal laws, which are drawn with the rules' moments."""
         points, shares = self.points, member.shares[0]
         standard = rng.standard_normal((count, points.shape[1]))
-        if len(points) > 1024:
+        if len(points) >= 1024:
             standard = points[rng.choice(len(points), count, p=shares)]
         elif len(points) > 1:
             mean = shares @ points

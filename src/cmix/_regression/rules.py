@@ -2,13 +2,37 @@
 
 import math
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from cmix._lazy import scipy_special
 from cmix._typing import Array
 
-_LIGHT_TAILS = 1024  # points; larger rules serve posteriors that may have heavier tails
+PRODUCT_DIMENSIONS = 2  # up to which a product rule needs fewer points than a Sobol rule
+_WIDENING = 1.25  # a rule's sd is the posterior's variance to this power, to reach long tails
+
+
+class Rule(NamedTuple):
+    """Points, (N, p), and the logs of their weights under the standard normal law."""
+
+    points: Array
+    log_weights: Array
+
+    def widened(self, covariance: Array) -> "Rule":
+        """A rule for a law that is wider along some axes, which get its best coordinates."""
+        values, vectors = np.linalg.eigh(covariance)
+        least = 1 + min(4 / len(values) ** 2, 0.3)  # in many dimensions it would waste the points
+        points, log_weights = self._stretched(np.full(len(values), least))
+        weights, total = normalised(log_weights, 0)
+        rule = Rule(_whitened(points, weights), log_weights - total)
+        sds = values[::-1].clip(1, 3) ** _WIDENING
+        points, log_weights = rule._stretched(np.fmax(sds / least**0.5, 1))
+        return Rule(points @ vectors.T[::-1], log_weights)
+
+    def _stretched(self, sds: Array) -> "Rule":
+        change = self.points**2 @ (1 - sds**2) / 2 + np.log(sds).sum()
+        return Rule(self.points * sds, self.log_weights + change)
 
 
 @cache
@@ -19,30 +43,24 @@ def hermite(size: int) -> tuple[Array, Array]:
 
 
 @cache
-def normal_rule(size: int, dimension: int) -> tuple[Array, Array]:
-    """Points, (size, dimension), and the logs of their weights under the standard normal law.
-
-    In several dimensions they are a fixed Sobol sequence and its mirror image.
-    """
+def normal_rule(size: int, dimension: int) -> Rule:
+    """A product of Gauss's rules, or in more dimensions a Sobol sequence and its mirror image."""
     if size == 1:
-        return np.zeros((1, dimension)), np.zeros(1)
-    if dimension == 1:
-        return hermite(size)[0][:, None], np.log(hermite(size)[1])
+        return Rule(np.zeros((1, dimension)), np.zeros(1))
+    if dimension <= PRODUCT_DIMENSIONS:
+        nodes, weights = hermite(round(size ** (1 / dimension)))
+        index = np.indices((nodes.size,) * dimension).reshape(dimension, -1).T
+        return Rule(nodes[index], np.log(weights)[index].sum(axis=1))
     from scipy.stats import qmc
 
-    cube = qmc.Sobol(dimension + 1, seed=0).random(size // 2).clip(1e-12)
-    points, log_weights = scipy_special.ndtri(cube[:, :-1]), np.zeros(size // 2)
-    if size <= _LIGHT_TAILS:  # the covariance is made exact
-        values, vectors = np.linalg.eigh(points.T @ points / len(points))
-        points = points @ (vectors / np.sqrt(values)) @ vectors.T
-    else:
-        tails = 4 + dimension / 2
-        points *= np.sqrt(tails / scipy_special.chdtri(tails, cube[:, -1:]))
-        squares = (points**2).sum(axis=1)
-        log_weights = (tails + dimension) / 2 * np.log1p(squares / tails) - squares / 2
-        log_weights += math.lgamma(tails / 2) - math.lgamma((tails + dimension) / 2)
-        log_weights += dimension / 2 * math.log(tails / 2)
-    return np.vstack([points, -points]), np.tile(log_weights, 2) - math.log(size)
+    points = scipy_special.ndtri(qmc.Sobol(dimension, seed=0).random(size // 2).clip(1e-12))
+    weights = np.full(size, 1 / size)
+    return Rule(_whitened(np.vstack([points, -points]), weights), np.log(weights))
+
+
+def _whitened(points: Array, weights: Array) -> Array:
+    """With an exact covariance, a rule's error vanishes as the posterior nears a normal law."""
+    return points @ np.linalg.inv(np.linalg.cholesky((points.T * weights) @ points)).T
 
 
 def normalised(log_masses: Array, axis: int) -> tuple[Array, Array]:
@@ -85,6 +103,33 @@ def gauss(values: Array, weights: Array, size: int) -> tuple[Array, Array]:
             last, vector = norm * vector, following / np.where(norm > 0, norm, math.inf)
     nodes, vectors = np.linalg.eigh(np.nan_to_num(matrix))
     return nodes.mT, vectors[..., 0, :].mT ** 2
+
+
+def gauss_of_sample(
+    values: Array, weights: Array, normal: Array, masses: Array, size: int, tol: float
+) -> tuple[Array, Array]:
+    """As `gauss`, for values at the points of a Sobol rule, whose high moments are mostly noise.
+
+    A law that is nearly normal is taken as a cubic in a normal variable, with its own first four
+    moments. `normal` and `masses` are the values and weights under a normal law, whose kurtosis
+    is the noise.
+    """
+    squares, others = values * values, normal * normal
+    skewness = average(squares * values, weights)
+    noise = (masses @ (others * others) - 3 * (masses @ others) ** 2)[:, None]
+    kurtosis = average(squares * squares, weights) - 3
+    mild = (12 * tol) ** (1 / 3)  # a skewness, at which the cubic's cdf is off by about tol / 4
+    members, _, rows = np.nonzero((abs(skewness) > mild) | (kurtosis - noise > 2 * mild))
+    second = skewness / 6
+    third = ((kurtosis - noise) / 24 - 2 * second**2).clip(-0.03, 0.05)
+    z, shares = (column[None, :, None] for column in hermite(size))
+    nodes = standardised(z + second * (z**2 - 1) + third * z * (z**2 - 3), shares)[2]
+    shares = shares + 0 * nodes
+    if rows.size:
+        far = (np.broadcast_to(a, values.shape)[members, :, rows, None] for a in (values, weights))
+        found = gauss(next(far), next(far), size)
+        nodes[members, :, rows], shares[members, :, rows] = (a[..., 0] for a in found)
+    return nodes, shares
 
 
 def smoothed(

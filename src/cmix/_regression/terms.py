@@ -87,7 +87,7 @@ def law_of(terms: Terms, levels: Levels, need: Need) -> Blend:
 
 def fewest(whole: Terms, levels: Levels, need: Need) -> Terms:
     """The fewest terms that give the whole's results, to within `tol`, at some telling rows."""
-    members, tol = _reduced(whole, levels, need), levels.tol
+    members, tol = reduced(whole, levels, need), levels.tol
     law = law_of(largest := whole._replace(members=members), levels, need)
     mean, sd = law.mean(), np.fmax(law.std(), 1e-9 * abs(law.mean()) + 1e-300)
 
@@ -108,7 +108,7 @@ def fewest(whole: Terms, levels: Levels, need: Need) -> Terms:
     return next(filter(holds, options), terms)
 
 
-def _reduced(whole: Terms, levels: Levels, need: Need) -> Members:
+def reduced(whole: Terms, levels: Levels, need: Need) -> Members:
     """A few of the members, reweighted. Rough laws vary among them as the accurate ones do."""
     members, count = whole.members, whole.members.weights.size
     if count <= 8:
