@@ -54,6 +54,10 @@ def run_page(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=name)
 def test_page_runs(page, scratch):
+    for package in re.findall(
+        r"^(?:import|from) (astropy|numba|polars)", page.read_text("utf-8"), re.M
+    ):
+        pytest.importorskip(package)
     run_page(page)
 
 

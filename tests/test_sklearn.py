@@ -99,7 +99,7 @@ def test_cross_validation_with_per_position_data(family, name, way):
     for train, test in folds.split(y):
         estimates = cmix.fit(y[train], family, **{name: data[train]}).denoise(y, **{name: data})
         wanted[test] = np.polyval(np.polyfit(estimates[train], target[train], 1), estimates[test])
-    table, options = pd.DataFrame({"other": data, "y": y}), {"cv": folds}
+    table, options = pd.DataFrame({"other": data, "y": y}), {"cv": folds, "params": {}}
     with sklearn.config_context(enable_metadata_routing=True):
         if way == "routed constant":
             asked = {name: True}

@@ -9,6 +9,8 @@ unset DIST_EXTRA_CONFIG # each build below starts from an archive or a clone
 
 # The tests that compile code skip themselves without Cython.
 python .ci/requirements.py test | grep -vE '^(Cython|setuptools)' > "$work/test-tools.txt"
+# These get their wheels for a new Python late, and their tests skip themselves too.
+grep -vE '^(anndata|astropy|netCDF4|numba|polars)' "$work/test-tools.txt" > "$work/early-tools.txt"
 small_test_tools=(hypothesis mpmath pytest threadpoolctl)
 
 # fresh PYTHON PIP_ARGUMENT ...: installs into a new environment, whose interpreter is $python.
@@ -27,9 +29,9 @@ kernel_tests() {
     "$@" -m pytest -q @.ci/kernel-tests.txt
 }
 
-# without_compiler PYTHON REQUIREMENT ...: the wheel and the whole suite, with a bare PATH.
+# without_compiler PYTHON PIP_ARGUMENT ...: the wheel and the whole suite, with a bare PATH.
 without_compiler() {
-    fresh "$1" --only-binary :all: wheels/cmix-*x86_64.whl -r "$work/test-tools.txt" "${@:2}"
+    fresh "$1" --only-binary :all: wheels/cmix-*x86_64.whl "${@:2}"
     whole_suite
 }
 
@@ -51,17 +53,18 @@ expect() {
 check_oldest() {
     from_conda oldest python=3.11
     # shellcheck disable=SC2046
-    without_compiler "$work/oldest/bin/python" $(python .ci/requirements.py floors)
+    without_compiler "$work/oldest/bin/python" -r "$work/test-tools.txt" \
+        $(python .ci/requirements.py floors)
 }
 
 check_newest() {
     from_conda newest python
-    without_compiler "$work/newest/bin/python"
+    without_compiler "$work/newest/bin/python" -r "$work/early-tools.txt"
 }
 
 check_free_threaded() {
     from_conda free-threaded python-freethreading
-    fresh "$work/free-threaded/bin/python" wheels/cmix-*.tar.gz -r "$work/test-tools.txt"
+    fresh "$work/free-threaded/bin/python" wheels/cmix-*.tar.gz -r "$work/early-tools.txt"
     whole_suite
 }
 

@@ -1,23 +1,24 @@
 """Every library's way to mark a gap means missing, at every entry point."""
 
 import dask.array as da
-import netCDF4
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 import xarray as xr
-from astropy import units as u
-from astropy.nddata import NDDataArray
-from astropy.table import MaskedColumn
-from astropy.utils.masked import Masked
 from numpy.testing import assert_allclose
 
 import cmix
 from cmix._data.containers import as_numbers
 from cmix.sklearn import Denoiser
+
+netCDF4 = pytest.importorskip("netCDF4")
+pl = pytest.importorskip("polars")
+u = pytest.importorskip("astropy.units")
+NDDataArray = pytest.importorskip("astropy.nddata").NDDataArray
+MaskedColumn = pytest.importorskip("astropy.table").MaskedColumn
+Masked = pytest.importorskip("astropy.utils.masked").Masked
 
 FILLED = np.array([3, 9, 1, 4, 9, 2])
 GAPS = FILLED == 9
@@ -45,7 +46,7 @@ FORMS = {
     "Masked": lambda _: Masked(FILLED, GAPS),
     "Masked quantity": lambda _: Masked(FILLED * u.one, GAPS),
     "Masked items": lambda _: list(Masked(FILLED, GAPS)),
-    "Masked in xarray": lambda _: xr.DataArray(Masked(FILLED, GAPS)),
+    "Masked in xarray": lambda _: in_xarray(Masked(FILLED, GAPS)),
     "MaskedColumn": lambda _: MaskedColumn(FILLED, mask=GAPS),
     "NDDataArray": lambda _: NDDataArray(FILLED, mask=GAPS),
     "masked items": lambda _: list(np.ma.array(FILLED, mask=GAPS)),
@@ -67,6 +68,13 @@ FORMS = {
 @pytest.fixture(params=FORMS)
 def gappy(request, variable):
     return FORMS[request.param](variable)
+
+
+def in_xarray(masked):
+    array = xr.DataArray(masked)
+    if not isinstance(array.data, Masked):
+        pytest.skip("this version of xarray drops the mask itself")
+    return array
 
 
 def same(found, wanted):

@@ -2,16 +2,17 @@
 
 import pickle
 
-import anndata
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 
 import cmix
 from cmix.sklearn import Denoiser
+
+anndata = pytest.importorskip("anndata")
+pl = pytest.importorskip("polars")
 
 NORMAL = cmix.NormalMeans(noise=1, mean=0, scale=cmix.Choice([1.0, 3.0]))
 Y = {"a": [1.0, -2, 3], "b": [4.0, 0, 1]}

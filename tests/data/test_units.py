@@ -5,16 +5,18 @@ import pickle
 import dask.array as da
 import numpy as np
 import pandas as pd
-import pint
 import pytest
 import xarray as xr
-from astropy import units as u
-from astropy.table import Column, MaskedColumn
-from astropy.utils.masked import Masked
 from numpy.testing import assert_allclose
 
 import cmix
 from cmix.sklearn import Denoiser
+
+pint = pytest.importorskip("pint")
+u = pytest.importorskip("astropy.units")
+Column = pytest.importorskip("astropy.table").Column
+MaskedColumn = pytest.importorskip("astropy.table").MaskedColumn
+Masked = pytest.importorskip("astropy.utils.masked").Masked
 
 PINT = pint.UnitRegistry().Quantity
 Y, SE = np.array([5.0, 10, -20, 30]), np.array([4.0, 8, 6, 10])
@@ -40,6 +42,8 @@ def objects(quantity):
     "held", [lambda a: a, list, objects, xr.DataArray, lambda a: pd.Series(objects(a))]
 )
 def test_se_is_converted_to_the_unit_of_y(q, held):
+    if held is xr.DataArray and type(held(q(Y, "m")).data) is np.ndarray:
+        pytest.skip("this version of xarray drops the unit itself")
     assert_allclose(cmix.denoise(held(q(Y, "m")), NORMAL, se=held(q(SE / 1000, "km"))), WANTED)
 
 

@@ -24,6 +24,11 @@ OLD = pickle.loads(lzma.decompress((DATA / "format_0.pickle.xz").read_bytes()))
 FITS = OLD["fits"]
 
 
+def needs_new_style_laws(needed=True):
+    if needed and not hasattr(stats, "Normal"):
+        pytest.skip("SciPy has these laws from 1.15 on")
+
+
 def names_in(pickled):
     """The names of cmix and of SciPy that a pickle holds."""
     names = set()
@@ -51,6 +56,7 @@ def answers_of(fit, law, data, x):
 
 @pytest.mark.parametrize("name", FITS)
 def test_an_old_fit_gives_its_answers_and_is_stored_again_as_a_record(name):
+    needs_new_style_laws("new-style" in name)
     fit, law, data, x = pickle.loads(FITS[name]["pickle"])
     assert isinstance(fit, cmix.Fit) and isinstance(law, cmix.Posterior)
     if not name.startswith("own"):  # which are pickled with all their attributes
@@ -105,12 +111,14 @@ def test_every_other_old_object_opens(name):
 def test_an_old_function_of_readings_gives_its_result(kind, name):
     if kind == "by value" and sys.version_info[:2] != (3, 11):
         pytest.skip("cloudpickle stored bytecode of Python 3.11")
+    needs_new_style_laws("new-style" in name or name == "closure")
     pickled, wanted = OLD[kind][name]
     function, readings = pickle.loads(pickled)
     assert_allclose(function(readings), wanted, rtol=0, atol=2e-4)
 
 
 def test_old_files_open_in_a_process_that_has_imported_nothing():
+    needs_new_style_laws()
     code = (
         "import pickle, sys; fit, law, data, x = pickle.loads(sys.stdin.buffer.read()); "
         "sys.stdout.buffer.write(pickle.dumps([law.mean(), fit.denoise(**data)]))"
@@ -178,6 +186,7 @@ def test_labels_of_every_kind_are_stored():
 
 
 def test_a_users_family_keeps_its_attributes_and_may_refer_to_itself():
+    needs_new_style_laws()
     family = users_code.Biased(2.0, mean=stats.Normal(mu=100, sigma=1), scale=1)
     vars(family)["formula"] = family.log_likelihood
     for other in again(family), copy.deepcopy(family):
