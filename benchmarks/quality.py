@@ -148,7 +148,7 @@ def main():
     parser.add_argument("--sizes", type=int, nargs="+", default=SIZES)
     parser.add_argument("--channels", nargs="+", default=CHANNELS, choices=CHANNELS)
     options = parser.parse_args()
-    truths, rng = (TUNING, 1) if options.tuning else (HELD_OUT, 6)
+    truths, rng = (TUNING, 1) if options.tuning else (HELD_OUT, 7)
     rng = np.random.default_rng(rng)
     print(
         "| readings | null | T | error ÷ oracle's: mean, worst | ÷ raw, worst | coverage, worst "

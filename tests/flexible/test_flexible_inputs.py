@@ -270,3 +270,67 @@ def test_pure_noise_gives_no_discovery_in_19_runs_of_20():
     se = rng.uniform(0.5, 2, (200, 100))
     law = cmix.infer(rng.normal(0, se), sources.Flexible(0), se=se, axis=1)
     assert law.discoveries(0.05).any(axis=1).mean() <= 0.05
+
+
+@pytest.mark.parametrize("size", [100, 1000])
+def test_false_discoveries_average_about_their_level(size):
+    rng = np.random.default_rng(4)
+    shape = (30000 // size, size)
+    laws = rng.choice([-1.5, 1.5], shape), rng.normal(0, 3, shape), rng.laplace(0, 1.5, shape)
+    x = np.vstack([law * (rng.random(shape) < 0.4) for law in laws])
+    se = rng.uniform(0.5, 2, x.shape)
+    found = cmix.infer(rng.normal(x, se), sources.Flexible(0), se=se, axis=1).discoveries(0.05)
+    assert found.mean() > 0.01
+    assert np.mean((found & (x == 0)).sum(axis=1) / found.sum(axis=1).clip(1)) < 0.055
+
+
+def test_a_few_zeros_beside_a_large_count():
+    exposure = [58.71618194382006, 0.826089558577477, 0.196458169226, 9.46425569654563, 24.04, 10]
+    law = cmix.infer([0, 0, 0, 0, 138, 0], exposure=exposure)
+    assert law.mean()[4] == pytest.approx(138 / 24, rel=0.02) and law.ppf(0.975)[2] > 5
+
+
+@pytest.mark.parametrize("size", [30, 1500])
+def test_intervals_reach_the_ends_where_x_often_lies_there(size):
+    rng = np.random.default_rng(5)
+    x = rng.gamma(4, 1, (1500 // size, size)) * (rng.random((1500 // size, size)) < 0.3)
+    for truth, data in [
+        (x, {"y": rng.poisson(x), "exposure": 1}),
+        (1 / (1 + x), {"y": rng.binomial(8, 1 / (1 + x)), "trials": 8}),
+    ]:
+        low, high = cmix.infer(**data, axis=1).interval()
+        assert ((low <= truth) & (truth <= high)).mean() > 0.92
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("null", [None, 0, 0.5])
+def test_quantiles_invert_the_cdf(kind, null):
+    law = cmix.infer(family=sources.Flexible(null), **kind(70))
+    slack = 1e-3 * law.std()
+    for q in (1e-3, 0.025, 0.5, 0.975):
+        assert ((law.cdf(law.ppf(q) - slack) <= q) & (q <= law.cdf(law.ppf(q) + slack))).all()
+
+
+@pytest.mark.parametrize("null", [None, 0])
+def test_single_precision_keeps_tol_even_in_far_tails(null):
+    y, se = effects(300).values()
+    y[:4], se[4:8] = [9, -14, 30, 1e5], [1e-4, 1e-2, 1e3, 1e8]
+    law, exact = (cmix.infer(y, sources.Flexible(null), se=se, tol=tol) for tol in (1e-4, 1e-8))
+    for ask in (lambda law: law.mean(), lambda law: law.std(), lambda law: law.ppf(1e-6)):
+        assert (abs(ask(law) - ask(exact)) < 3e-4 * exact.std()).all()
+    np.testing.assert_allclose(law.lfsr(), exact.lfsr(), rtol=3e-4)
+    assert law.lfsr().min() < 1e-30
+
+
+@pytest.mark.parametrize(
+    ("law", "data"), [(stats.poisson(3), {"exposure": 10}), (stats.binom(10, 0.3), {"trials": 10})]
+)
+def test_counts_of_one_rate_are_pooled(law, data):
+    y = law.rvs((3, 20000), random_state=0).astype(float)
+    y[1], y[2, 300:] = 0, math.nan
+    means = cmix.denoise(y, **data, axis=1)
+    np.testing.assert_allclose(means, [cmix.denoise(row, **data) for row in y], rtol=1e-3)
+    assert np.mean((means[0] - 0.3) ** 2) ** 0.5 < 0.05 * law.std() / 10
+    fit = cmix.fit(y[0], **data, method="plugin")
+    plain = law.dist(*law.args[:-1], y[0].mean() * law.args[-1] / 3)
+    assert fit.log_likelihood > plain.logpmf(y[0]).sum() - 0.01

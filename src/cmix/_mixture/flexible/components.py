@@ -23,7 +23,7 @@ from cmix.sources.flexible import Flexible
 
 TOL = 1e-3
 _BLOCK = 2**15  # terms at a time; larger temporaries fault in fresh pages
-_FEW = 12  # readings
+_FEW, _POOLED = 12, 512  # readings
 _FAINT = 1e-7  # more than the mass of any component in the far tail
 _SHARP = 1e100  # the shape of a component that stands for the null
 _NOWHERE, _NEW = np.zeros((1, 1)), np.zeros((1, 1), np.uint8)
@@ -130,6 +130,37 @@ class Model:
             ordinary = (events > 0) & (widths > 0) & (masses > _FAINT)
             centres, widths = np.where(ordinary, moved, (centres, widths))
         return Components(self, centres, widths), masses
+
+
+def with_pooled(
+    components: "Components", masses: Array, summary: Summary, size: Array
+) -> tuple["Components", Array]:
+    """Adds narrow components at the pooled rate of many counts, which may all have that rate.
+
+    Raw estimates of small counts are biased on the link's scale, so no other lies just there.
+    """
+    model, counts = components.model, summary.counts
+    name = "trials" if model.kind is channels.Binomial else "exposure"
+    counted = model.compiled and name in summary.rows
+    if not counted or model.atoms or model.unimodal or size.max() <= _POOLED:
+        return components, masses
+    columns = (np.broadcast_to(summary.rows[each], counts.shape) for each in ("y", name))
+    if summary.batch > 1:  # missing readings are still there
+        columns = (np.where(counts > 0, column, 0) for column in columns)
+    events, rest = (np.einsum("ij,ij->i", counts, column)[:, None] for column in columns)
+    rest = rest - events if name == "trials" else rest
+    error = np.sqrt(1 / events + (name == "trials") / rest)
+    size = size[:, None]
+    widths = error / 4 * np.sqrt(size) ** np.linspace(0, 1, 8)
+    added = np.log(events / rest), widths, 0.01 * (1 - _POOLED / size) + 2 * _FAINT
+    # Any other sequence gets copies of a component, with next to no mass.
+    apt, old = (size > _POOLED) & (error < 0.3), (*components[1:], masses)
+    others = components.centres[:, :1], components.widths[:, :1], 2 * _FAINT
+    centres, widths, masses = (
+        np.hstack([own[:, :2], np.where(apt, new, other) + np.zeros(8), own[:, 2:]])
+        for own, new, other in zip(old, added, others, strict=True)
+    )
+    return Components(model, centres, widths), masses
 
 
 def _built_in(channel: channels.Channel) -> type[channels.Channel] | None:

@@ -15,7 +15,7 @@ from cmix._errors import ConvergenceError
 from cmix._lazy import once
 from cmix._mixture.first_stage import learn_noise
 from cmix._mixture.flexible import strata, student
-from cmix._mixture.flexible.components import TOL, Components, Model, Scales
+from cmix._mixture.flexible.components import TOL, Components, Model, Scales, with_pooled
 from cmix._mixture.flexible.compression import BAND_EDGE, Sequences
 from cmix._mixture.flexible.gap import likelihood_gap
 from cmix._mixture.flexible.laws import FlexibleLaws
@@ -251,7 +251,8 @@ def _fitted(
         rows = coarsened(part, model.tol)
     sequences = Sequences(model, rows)
     scales, rough = sequences.scales, 0
-    components, masses = model.components(scales)
+    size = scales[:, Scales._fields.index("readings")]
+    components, masses = with_pooled(*model.components(scales), part, size)
     if binned := rows.counts.shape[1] > limit:
         rows, rough = sequences.compressed(model.tol)
     del sequences
@@ -259,8 +260,7 @@ def _fitted(
     inference = FlexibleInference(family, part, method, tol, components, totals, binned)
     if model.kind is not channels.Normal or method == "plugin" or part.rows["se"].shape[1] < 2:
         return inference, None
-    enough = scales[:, Scales._fields.index("readings")] >= strata.FEWEST
-    if not enough.any():
+    if not (enough := size >= strata.FEWEST).any():
         return inference, None
     if rough:
         rows = Summary(pick(rows.rows, slice(1), slice(rough)), rows.counts[:, :rough])
