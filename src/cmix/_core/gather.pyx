@@ -131,7 +131,7 @@ cdef inline Py_ssize_t shuffle_tile(const Job* job, const Tile* tile, Sums* sums
     cdef const uint8_t* counts
     cdef Extent extent = Extent(0, 0)
     cdef Py_ssize_t span = min(job.rules.length, 256), start = tile.start, done, b
-    cdef Py_ssize_t block = BYTE_BLOCK if job.sums else tile.stop
+    cdef Py_ssize_t block = BYTE_BLOCK if job.sums else tile.stop + 1
     memset(rule, 0, 256)
     for b in range(tile.first_slice, tile.end_slice):
         memcpy(rule, rule_for(job, b), span)
