@@ -86,7 +86,8 @@ class Posterior(Generic[Result_co]):
         if levels.ndim == 0:
             level = check_level("q", np.asarray(levels).item())
             dtype = self._family.clean_dtype(self._positions.dtype)
-            return self._each(lambda law: law.quantile(level), "root", dtype)
+            rules = [(part, Rule.of_quantile(one, level)) for part, one in self._mixtures]
+            return self._applied(rules, dtype)
         shape = _broadcast("q", levels, self._positions.layout)
         distinct = np.asarray(np.unique(levels))
         if distinct.size > _FEW_LEVELS:  # a pass for each would cost more than one by position
