@@ -24,6 +24,7 @@ class Thresholds(NamedTuple):
         paired: From so many, counts and one column of whole numbers are tallied as pairs.
         compiled: Slices of up to so many rows are fitted whole by a conjugate pair's kernel.
         batched: Slices of up to so many rows share each call of a formula.
+        lines: Up to so many rows under two unknowns get their cdfs from rules on lines.
         scanned: Up to so many sufficient statistics are themselves searched for modes.
         compressed: More rows are weighed by sufficient statistics, or in bins along one axis.
         binned: More rows are binned whatever their columns, to weigh and to interpolate.
@@ -37,6 +38,7 @@ class Thresholds(NamedTuple):
     paired: float = 2**12
     compiled: float = 4096
     batched: float = 512
+    lines: float = 64
     scanned: float = 256
     compressed: float = 512
     binned: float = 4096
@@ -45,7 +47,9 @@ class Thresholds(NamedTuple):
     reduced: float = 256
 
 
-PLAIN = Thresholds(*[math.inf] * len(Thresholds._fields))._replace(table=0, compiled=0, batched=0)
+PLAIN = Thresholds(*[math.inf] * len(Thresholds._fields))._replace(
+    table=0, compiled=0, batched=0, lines=0
+)
 _CHOSEN = Thresholds()
 _thresholds = ContextVar("thresholds", default=_CHOSEN)
 thresholds = _thresholds.get

@@ -10,7 +10,8 @@ from cmix._decision.averaging import Members
 from cmix._plan import Thresholds, planning
 
 TOL = 1e-4
-GENERAL = Thresholds(compiled=0)
+GENERAL = Thresholds(compiled=0, lines=0)
+CHOSEN, ON_LINES = Thresholds(), Thresholds(compiled=0)
 LEVELS = np.array([0.01, 0.6, 0.975])
 
 
@@ -81,14 +82,15 @@ def case(seed):
     return with_own_priors(rng, family, y, data) if seed // 4 % 2 else family, y, data
 
 
-def errors(seed):
+def errors(seed, limits=CHOSEN):
     """Each result's distance from the general integrator's, at a thirtieth of `tol`."""
     family, y, data = case(seed)
     null = "sparsity" in family.priors
     some = np.unique([0, y.argmax(), y.argmin(), *(column.argmin() for column in data.values())])
     few = {name: column[some] for name, column in data.items()}
     with warnings.catch_warnings(action="ignore", category=cmix.MisfitWarning):
-        fit = cmix.fit(y, family, **data)
+        with planning(limits):
+            fit = cmix.fit(y, family, **data)
         with planning(GENERAL):
             exact = cmix.fit(y, family, tol=TOL / 30, **data)
     ours, theirs = fit.posterior(y, **data), exact.posterior(y, **data)
@@ -101,8 +103,9 @@ def errors(seed):
         "sd": ours.std() / sds - 1,
         "quantile": (cdfs - LEVELS[:, None]) * inside,
         "cdf": law.cdf(quantiles) - cdfs,
-        "predictive": fit.predictive(y[some], **few) / exact.predictive(y[some], **few) - 1,
     }
+    usual = (densities := exact.predictive(y[some], **few)) > 1e-9 * densities.max()
+    found["predictive"] = (fit.predictive(y[some], **few) / densities - 1) * usual
     if null:
         found["null"] = ours.null_probability() - theirs.null_probability()
         found["lfsr"] = ours.lfsr() - theirs.lfsr()

@@ -148,6 +148,9 @@ class OfMembers:
             if mixture is None:
                 found.append(self._average(column[:, None] <= x).clip(0, 1))
                 continue
+            if table := self._on_lines(mixture, name, 0.5):
+                found.append(np.interp(x, *table, 0, 1))
+                continue
             priors = mixture.family.priors
             marginal = integrator().Marginal(mixture.likelihood, priors, mixture.posterior, name)
             knots, (cdf,) = marginal.cumulative(self.tol)
@@ -161,9 +164,16 @@ class OfMembers:
                 law = Table(np.ascontiguousarray(self.weights[None, None]), column, rising=False)
                 found.append(np.array([law.quantile(level).item() for level in q]))
                 continue
+            if table := self._on_lines(mixture, name, np.minimum(q, 1 - q).min(initial=1)):
+                found.append(np.interp(q, *table[::-1]))
+                continue
             fitted = mixture.likelihood, mixture.family.priors, mixture.posterior
             found.append(integrator().marginal_quantiles(*fitted, name, q, self.tol))
         return np.reshape(found, (*self.values.shape[1:], q.size))
+
+    def _on_lines(self, mixture: Mixture, name: str, tail: float) -> tuple[Array, Array] | None:
+        plain = type(mixture) is Mixture and self.tol >= mixture.accuracy
+        return mixture.lines.cumulative(name, tail) if plain and mixture.lines else None
 
     def _average(self, values: Array) -> Array:
         return (values.T * self.weights).sum(axis=-1)

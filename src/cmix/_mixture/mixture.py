@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cmix._binning.coordinates import BinCoordinates
-from cmix._data.summaries import Summary, pick
-from cmix._decision.averaging import Members
+from cmix._data.summaries import CLEAN, Summary, pick
+from cmix._decision.averaging import Members, Need
 from cmix._errors import Crowded, Impossible
 from cmix._inference import maximise, weigh
 from cmix._inference.members import DROPPED_MASS, QUADRATURE_TOL, Weights, certain
@@ -19,10 +20,13 @@ from cmix._mixture.interface import Query
 from cmix._mixture.likelihood import SummaryLikelihood, total_log_likelihood
 from cmix._mixture.pseudo_observations import PseudoObservations, coordinates_near
 from cmix._mixture.refinement.members import Refinement
-from cmix._mixture.refinement.test_functions import among, heaviest
+from cmix._mixture.refinement.test_functions import among, heaviest, row_count
 from cmix._plan import Plan, choose, thresholds
 from cmix._typing import Array, Real
 from cmix.families.base import Family
+
+if TYPE_CHECKING:
+    from cmix._mixture.lines import Lines
 
 
 class Mixture:
@@ -35,6 +39,7 @@ class Mixture:
     """
 
     _coordinates: BinCoordinates | None = None
+    _last: tuple[object, Members | None] | None = None
 
     def __init__(
         self,
@@ -170,7 +175,27 @@ class Mixture:
         """The members to average over for this query."""
         if self.exact:
             return Members.of(self.family, self.posterior)
+        if query.need is Need.CDFS and self.family.alphabet is None:
+            few = row_count(query.rows) <= self._limits.lines
+            if few and self.lines and (members := self._on_lines(self.lines, query)):
+                return members
         return self._refinement(*query)
+
+    @once
+    def lines(self) -> "Lines | None":
+        """A quicker way to cdfs, for a short sequence."""
+        if self.exact or not 0 < self.summary.counts.size <= self._limits.lines:
+            return None
+        from cmix._mixture.lines import Lines
+
+        return Lines.of(self)
+
+    def _on_lines(self, lines: "Lines", query: Query) -> Members | None:
+        key = query.tail, *((n, c.tobytes()) for n, c in query.rows.items() if n != CLEAN)
+        last = self._last
+        if last is None or last[0] != key:  # an interval, for one, asks twice
+            last = self._last = key, lines.members(query)
+        return last[1]
 
     @once
     def _refinement(self) -> Refinement:
