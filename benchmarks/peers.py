@@ -335,6 +335,6 @@ def _copy_into(y, out):
 
 
 def threaded_copy(y):
-    out = np.empty_like(y)
+    out = np.empty(y.shape, float if y.dtype.kind == "f" else y.dtype)
     _copy_into(y, out)
     return out

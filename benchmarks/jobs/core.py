@@ -42,6 +42,10 @@ def counts(rng):
         ("int64, strided", y[:20_000_000:2], numpy),
     ]:
         yield race(f"Poisson, 1e7 {name}", median, form, 2, NumPy=plain, Numba=numba)
+        if form.itemsize > 2:  # half of Numba's time may be less than memory allows
+            copy = {"Numba copy": partial(peers.threaded_copy, form)}
+            ours, label = partial(median, form), f"Poisson, 1e7 {name}, beside a copy"
+            yield Job(label, ours, copy, within(1.25), reference=partial(numba, form))
     yield race(
         "Poisson, 10 columns of 1e6",
         partial(median, axis=0),
