@@ -62,8 +62,8 @@ def holds(law, x):
 
 
 def discoveries(options, rng):
-    print("| replicates | variances | clean runs of pure noise | false share | found | t-test |")
-    print("|--:|---|--:|--:|--:|--:|")
+    heads = "clean runs of pure noise | false share | the t-test's | found | by the t-test"
+    print(f"| replicates | variances | {heads} |\n|--:|---|--:|--:|--:|--:|--:|")
     size = options.sizes[-1]
     for count, variances in itertools.product(options.replicates, VARIANCES):
         runs = []
@@ -74,10 +74,9 @@ def discoveries(options, rng):
             readings = readings_of(x, variances, count, rng)
             found = posterior(options.model, readings, True).discoveries(FDR)
             theirs = moderated_test(*summarised(readings))
-            false = found[x == 0].sum() / max(found.sum(), 1)
-            runs.append([clean, false, found[x != 0].sum(), theirs[x != 0].sum()])
-        clean, false, ours, theirs = np.mean(runs, axis=0)
-        cells = f"{clean:.0%} | {false:.1%} | {ours:.1f} | {theirs:.1f}"
+            false = [each[x == 0].sum() / max(each.sum(), 1) for each in (found, theirs)]
+            runs.append([clean, *false, found[x != 0].sum(), theirs[x != 0].sum()])
+        cells = "{:.0%} | {:.1%} | {:.1%} | {:.1f} | {:.1f}".format(*np.mean(runs, axis=0))
         print(f"| {count} | {variances} | {cells} |", flush=True)
 
 

@@ -21,7 +21,7 @@ TOL = 1e-3
 # Up to so many positions, the Gauss nodes along the law's shape and along its size.
 _NODES = {1000: (3, 3), 5000: (2, 2), math.inf: (1, 1)}
 _AVERAGED_NODES = {500: (4, 4), math.inf: (1, 1)}
-_DEAR = {500: (2, 2), math.inf: (1, 1)}  # beside more unknowns than the next
+_SHAPE_NODES = {500: (2, 2), math.inf: (1, 1)}  # of replicates, whose law's size is `noise`
 _FEW_OTHERS = 2  # unknowns; with more, an integral over them at each node takes seconds
 _NEGLIGIBLE = 1e-12
 _LARGE_SHAPE = 4.0  # beyond this, a law's spread matters more than its shape's logarithm
@@ -60,7 +60,7 @@ def learn_noise(
         weights = np.ones(1)
     else:
         weighed = weigh(family, stage.readings, method, TOL)
-        rules = _AVERAGED_NODES if averaged else _NODES if len(others) <= _FEW_OTHERS else _DEAR
+        rules = _SHAPE_NODES if stage.counted_again else _AVERAGED_NODES if averaged else _NODES
         nodes, weights = _nodes(weighed, stage, rules)
         if stage.counted_again and method == "mixture" and nodes:
             weights = _as_prior(weighed, stage, nodes, weights, weigh)
