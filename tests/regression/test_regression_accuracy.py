@@ -1,5 +1,7 @@
 """Regressions against brute force, published fits and their own promises."""
 
+import pickle
+
 import dense_regressions as dense
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ from scipy import special, stats
 
 import cmix
 from cmix import sources
+from cmix._core.count_regressions import beta_binomial, negative_binomial
 from cmix._core.series import chebyshev_sums
 
 
@@ -171,6 +174,53 @@ def test_flexible_spares_the_outliers_that_a_normal_source_shrinks():
     assert abs(errors[far].mean()) < 1 and errors[~far].std() < 0.35
 
 
+@pytest.mark.parametrize("name", ["se", "exposure"])
+def test_one_wild_reading_barely_moves_the_others(name):
+    rng, group = np.random.default_rng(9), np.arange(400) % 50
+    column = rng.normal(size=400)
+    x = 0.7 * column + rng.normal(0, 0.5, 50)[group] + rng.normal(0, 0.2, 400)
+    y = rng.normal(x) if name == "se" else rng.poisson(np.exp(x))
+    data = {name: 1, "covariates": column, "group": group}
+    wanted = cmix.infer(y[1:], **data | {"covariates": column[1:], "group": group[1:]})
+    y[0] = 9999
+    found = pickle.loads(pickle.dumps(cmix.infer(y, **data))).mean()
+    assert np.mean(((found[1:] - wanted.mean()) / wanted.std()) ** 2) < 0.1**2
+    assert found[0] == pytest.approx(9999, rel=0.02)
+
+
+def test_a_long_flexible_fit_agrees_with_its_distinct_rows():
+    rng = np.random.default_rng(10)
+    offset, times = rng.normal(size=4000), rng.integers(1, 20, 4000)
+    y = rng.poisson(np.exp(offset) * rng.gamma(2, size=4000))
+    wanted = cmix.infer(y, exposure=1, offset=offset, frequency=times)
+    apart = offset.repeat(times) + rng.normal(0, 1e-9, times.sum())
+    found = cmix.denoise(y.repeat(times), exposure=1, offset=apart)[times.cumsum() - 1]
+    assert (abs(found - wanted.mean()) < 0.02 * wanted.std()).all()
+
+
+def test_intervals_of_a_logistic_regression_match_importance_sampling():
+    rng = np.random.default_rng(11)
+    table = 1.0 * (rng.random((150, 5)) < 0.3)
+    y = rng.binomial(1, special.expit(table.sum(axis=1) / 2 - 1.5))
+    law = cmix.infer(y, trials=1, covariates=table)
+    design = np.column_stack([np.ones(150), table - table.mean(axis=0)])
+    origin, mode = special.logit((y.sum() + 0.5) / 151), np.zeros(6)
+    for _ in range(10):
+        shares = special.expit(origin + design @ mode)
+        covariance = np.linalg.inv(design.T * shares * (1 - shares) @ design + np.eye(6) / 25)
+        mode += covariance @ (design.T @ (y - shares) - mode / 25)
+    proposal = stats.multivariate_t(mode, covariance, 10, seed=rng)
+    draws = proposal.rvs(40_000)
+    predictors = origin + draws @ design.T
+    logs = predictors @ y - np.log1p(np.exp(predictors)).sum(axis=1) - (draws**2).sum(axis=1) / 50
+    weights = dense.normalised(logs - proposal.logpdf(draws))
+    for level in (0.025, 0.2, 0.975):
+        ends = [law.fit.parameter(j).ppf(level) for j in range(5)]
+        np.testing.assert_allclose(weights @ (draws[:, 1:] < ends), level, atol=0.01)
+        below = predictors < special.logit(law.ppf(level))
+        np.testing.assert_allclose(weights @ below, level, atol=0.01)
+
+
 def test_draws_share_their_group_s_level():
     family, data = sources.Normal(0, 0.5), {"se": 1, "group": [0, 0, 1], "group_scale": 2}
     draws = cmix.infer([1.0, 2, 3], family, **data).sample(20_000, rng=0)
@@ -178,6 +228,19 @@ def test_draws_share_their_group_s_level():
     wanted = np.linalg.inv(np.linalg.inv(prior) + np.eye(3))
     np.testing.assert_allclose(np.cov(draws.T), wanted, atol=0.03)
     np.testing.assert_allclose(draws.mean(axis=0), wanted @ [1, 2, 3], atol=0.03)
+
+
+@pytest.mark.parametrize("size", [1e-3, 0.7, 500, np.inf])
+def test_the_compiled_likelihoods_of_counts(size):
+    rng = np.random.default_rng(12)
+    n, predictor = rng.integers(0, 40, 300) ** 2, rng.normal(-2, 2, (3, 300))
+    y, share, mean = rng.binomial(n, 0.1), special.expit(predictor), n * np.exp(predictor)
+    laws = stats.binom(n, share), stats.poisson(mean)
+    if size < np.inf:
+        a, b = size * share, size * (1 - share)
+        laws = stats.betabinom(n, a, b), stats.nbinom(size, size / (size + mean))
+    for kernel, law in zip((beta_binomial, negative_binomial), laws, strict=True):
+        np.testing.assert_allclose(kernel(size, y, n, predictor), law.logpmf(y), atol=1e-9)
 
 
 def test_chebyshev_sums():

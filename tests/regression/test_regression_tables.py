@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import sparse, stats
 
 import cmix
 from cmix import sources
@@ -58,6 +58,22 @@ def test_a_missing_value_makes_its_position_missing(name, kind):
     assert np.isnan(found[2])
     wanted = cmix.denoise(Y[rest], NORMAL, se=SE[rest], **{name: column[rest]})
     np.testing.assert_allclose(np.delete(found, 2), wanted)
+
+
+def test_several_columns_of_labels_and_sparse_covariates():
+    table = TRIALS[["site"]].assign(late=TRIALS.year > 1965)
+    wanted = means(group=table.site + table.late.astype(str))
+    for group in (table[::-1], pd.MultiIndex.from_frame(table)):
+        np.testing.assert_allclose(means(group=group), wanted)
+    dense = pd.get_dummies(TRIALS.site, drop_first=True).to_numpy(float)
+    np.testing.assert_allclose(means(covariates=sparse.csr_array(dense)), means(covariates=dense))
+
+
+def test_a_slice_may_lack_the_first_category():
+    part = TRIALS.site != "x"
+    found = means(covariates=TRIALS[["site"]], by=part)[part]
+    wanted = cmix.denoise(Y[part], NORMAL, se=SE[part], covariates=TRIALS.site[part])
+    np.testing.assert_allclose(found, wanted, atol=1e-3)
 
 
 def test_a_column_of_ones_is_the_intercept():
@@ -127,7 +143,8 @@ def test_pickles_and_updates(source, noise):
         (NORMAL, {"covariates": np.ones((13, 51))}, "limit is 50"),
         (NORMAL, {"covariates": LATITUDE[1:]}, "lacks y's label 'a'"),
         (NORMAL, {"group": "site"}, "is a name"),
-        (NORMAL, {"group": TRIALS[["site", "year"]]}, "one column"),
+        (NORMAL, {"covariates": ["site", "year"]}, "is a name"),
+        (NORMAL, {"covariates": LATITUDE.assign(dose=np.nan)}, "'dose'.*missing at every"),
         (NORMAL, {"group": TRIALS.site, "axis": 0}, "axis="),
         (NORMAL, {"group_scale": 1}, "give group="),
         (sources.Sparse(NORMAL), {"group": TRIALS.site}, "null cannot go with group"),

@@ -30,7 +30,7 @@ def columns_of(table: Any, dimensions: int) -> dict[Hashable, Any]:
     elif hasattr(table, "name") and len(table.shape) <= max(dimensions, 1):
         return {0 if table.name in (None, "") else table.name: table}
     else:
-        array = _as_array(table)
+        array = table.toarray() if hasattr(table, "toarray") else _as_array(table)
         if array.ndim <= dimensions:
             return {0: array}
         return {place: array[..., place] for place in range(array.shape[-1])}
@@ -42,6 +42,10 @@ def columns_of(table: Any, dimensions: int) -> dict[Hashable, Any]:
 
 def terms_of(columns: Mapping[Hashable, Any]) -> tuple[Term, ...]:
     """How each column enters: as it is, or as an indicator for each category but the first."""
+    for name, column in columns.items():
+        values = _as_array(column)
+        if values.size and all(map(_is_missing, values.flat)):
+            raise ValueError(f"covariates[{name!r}] is missing at every position; drop it")
     terms = tuple((name, _categories(name, column)) for name, column in columns.items())
     names = coefficient_names(terms)
     if len(names) > MAX_COLUMNS:
@@ -98,8 +102,13 @@ def encoded(terms: Sequence[Term], columns: Mapping[Hashable, Any]) -> list[Any]
 
 def group_codes(group: Any) -> Any:
     """A number for each label, which is the same in every call; NaN for a missing one."""
-    if hasattr(group, "columns"):
-        raise TypeError("group must be one column of labels; join several into one first")
+    if hasattr(group, "columns"):  # each combination of labels is a group
+        columns = [*columns_of(group, 1).values()]
+        parts = zip(*(np.asarray(group_codes(column)).tolist() for column in columns), strict=True)
+        codes = [math.nan if any(map(math.isnan, each)) else _code(each) for each in parts]
+        return labelled_like(columns[0], np.array(codes))
+    if is_instance(group, "pandas", "MultiIndex"):
+        return group_codes(group.to_frame(index=False)).to_numpy()
     values = _as_array(group)
     if values.dtype.kind in "biuf":
         numbers = values.astype(float)

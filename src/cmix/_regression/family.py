@@ -152,11 +152,11 @@ class Regression(WithNoiseLaw, Family):
         """A call's per-position data, with numbers in place of tables and labels."""
         if axis is not None:
             raise ValueError(
-                "axis= cannot go with covariates or groups; fit each slice in a call of its own, "
-                "or leave axis out and give the slices' labels as group="
+                f"axis= cannot go with {self.shifts} under this source; "
+                "give the slices' labels as by= to fit each alone, or as group= to pool them"
             )
         if is_chunked(y):
-            raise TypeError("covariates and groups need the readings in memory; give y.compute()")
+            raise TypeError(f"{self.shifts} need the readings in memory; give y.compute()")
         found, shape = dict(given), measured("y", y).opened.values.shape
         shape = shape[:-1] if self.replicates else shape
         if self.terms and (table := found.pop("covariates", None)) is not None:
@@ -238,7 +238,7 @@ def regressed(family: Family, y: object, per_position: dict[str, Any]) -> Family
     if "group_scale" in given and "group" not in given:
         raise TypeError("group_scale is the sd of the groups' shifts, so give group= too")
     for name, data in given.items():
-        if isinstance(data, str):
+        if isinstance(data, str) or (name == "covariates" and _are_names(data, y)):
             raise TypeError(f"{name}={data!r} is a name; give the data, as in table[{data!r}]")
     word = next(iter(given))
     if not (isinstance(family, Compound) and _can_shift(family)):
@@ -266,6 +266,12 @@ def has_null(family: Compound) -> bool:
     """Whether X may be exactly some value."""
     null = getattr(family.source, "null", None)
     return null is not None and family.known.get("sparsity") != 0
+
+
+def _are_names(data: object, y: object) -> bool:
+    if not (isinstance(data, list) and data and all(isinstance(each, str) for each in data)):
+        return False
+    return (len(data),) != measured("y", y).opened.values.shape[-1:]
 
 
 def _can_shift(family: Compound) -> bool:

@@ -1,7 +1,8 @@
 """A flexible source whose components move from position to position.
 
-The conjugate named source is fitted first, as a guide. Each position's shift, as the other
-positions see it, moves the components' centres, and its variance widens them.
+The conjugate named source is fitted first, as a guide, without any readings that are far beyond the
+rest. Each position's shift, as the other positions see it, moves the components' centres, and its
+variance widens them.
 """
 
 import math
@@ -12,7 +13,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from cmix._core import dictionary
-from cmix._data.summaries import Summary, pick, scattered
+from cmix._data.summaries import CLEAN, Summary, pick, scattered
 from cmix._decision.averaging import Need, Statistic
 from cmix._lazy import once
 from cmix._mixture.flexible import components
@@ -31,8 +32,12 @@ from cmix._stored import Fields
 from cmix._typing import Array, Generator, Named, Rows, Theta
 
 _SHIFT, _SD = "shift of the components", "sd of that shift"
-_SAMPLED, _EXTREME = 2**13, 2**9  # rows from which the components' weights are learnt
+_FITTED = "whether the totals include the row"
+_SAMPLED, _EXTREME = 2**15, 2**9  # rows from which the components' weights are learnt
 _COUPLED = 32  # draws, at least
+_ROWS = 2**11  # at a time, each with components of its own
+_FAR = 4.5  # robust standard deviations, beyond which a reading is left out of the guide
+_ROUNDS = 4  # of leaving readings out
 
 
 class Shifted(components.Components):
@@ -40,6 +45,32 @@ class Shifted(components.Components):
 
     def take(self, sets: Array | slice) -> "Shifted":
         return self
+
+    def compiled(
+        self,
+        wanted: components.Compiled,
+        rows: Named,
+        totals: Array,
+        fitted: Array,
+        x: Array,
+        exact: bool = False,
+    ) -> Array:
+        """The kernels take each row as a sequence of its own."""
+        size, own = components.length_of({**rows, CLEAN: x}), np.s_[:, self.model.atoms :]
+        found = np.empty((size, self.centres.size if wanted == wanted.LIKELIHOODS else 1))
+        columns = {**rows, CLEAN: x, _FITTED: fitted}
+        columns = {name: np.broadcast_to(c, (1, size)).T for name, c in columns.items()}
+        for start in range(0, size, _ROWS):
+            part = {name: c[start : start + _ROWS].copy() for name, c in columns.items()}
+            centres, widths, weights = (
+                a.repeat(len(part["y"]), axis=0) for a in (self.centres, self.widths, totals)
+            )
+            centres[own] += part[_SHIFT]
+            widths[own] = np.sqrt(widths[own] ** 2 + part[_SD] ** 2)
+            each = components.Components(self.model, centres, widths)
+            results = each.compiled(wanted, part, weights, part[_FITTED], part[CLEAN], exact)
+            found[start : start + _ROWS] = results.reshape(len(centres), -1)
+        return found[None] if wanted == wanted.LIKELIHOODS else found.T
 
     def _arguments(self, rows: Named) -> tuple[Theta, Rows]:
         model, own = self.model, np.s_[:, self.model.atoms :, None]
@@ -85,24 +116,25 @@ class Flexibly:
         fields: Fields | None = None,
     ) -> None:
         self.family, self.summary, self.method, self.tol = family, summary, method, tol
-        self.model = model = components.Model(family.compound)
-        model.compiled, self.null = range(0), model.null  # the kernels know no shifts
+        self.model = model = components.Model(family.compound, tol)
+        self.null, self._declared = model.null, family
+        if model.estimated:  # its kernel prepares too much for each set of components
+            model.compiled = range(0)
         self.guide: Fitted | None = None
-        if family.keys or family.grouped:
-            named = guide_of(family)
-            self.guide = Fitted(named, summary, method, PARAMETER_TOL, fields and fields["guide"])
-            if family.grouped:
-                self.family = family._with({"group_scale": self.guide.family.group_scale})
         self._last: tuple[Named, ShiftedLaws] | None = None
+        self._lead(fields["kept"] if fields else np.ones(summary.counts.size, bool), fields)
         if fields:
             self.origin, self.totals = fields["origin"], fields["totals"]
             self.components = Shifted(model, fields["centres"], fields["widths"])
             return
-        self.origin, counts = 0.0, summary.counts
-        shifts = self._shifts(asked_rows(Query(summary.rows, Need.MEANS)), np.True_, Need.MEANS)
-        self.origin = summary.mean(shifts[_SHIFT][0])
-        rows = {**summary.rows, **shifts, _SHIFT: shifts[_SHIFT] - self.origin}
-        z, error, counts = self._residuals(rows, counts)
+        for left in range(_ROUNDS * bool(self.guide), -1, -1):
+            rows = self._shifted_rows()
+            z, error, counts = self._residuals(rows, summary.counts)
+            # A guide that was led astray finds ordinary readings far too, so each is judged anew.
+            kept = ~_is_far(z[0], error[0], counts[0]) if left else self.kept
+            if (kept != self.kept).sum() <= (~self.kept).sum() // 10:
+                break
+            self._lead(kept, None)
         found, masses = model.components(dictionary.survey(z, error, counts, model.null_place))
         self.components = Shifted(*found)
         index, counts = _sampled(z[0], error[0], counts[0])
@@ -112,7 +144,8 @@ class Flexibly:
     def stored(self) -> Fields:
         _, centres, widths = self.components
         found = {"origin": self.origin, "centres": centres, "widths": widths, "totals": self.totals}
-        return found | {"noise": self.family.learnt, "guide": self.guide and self.guide.stored()}
+        guide = {"guide": self.guide and self.guide.stored(), "kept": self.kept}
+        return found | guide | {"noise": self.family.learnt}
 
     @property
     def accuracy(self) -> float:
@@ -151,7 +184,8 @@ class Flexibly:
         if last and all(np.array_equal(last[0][name], column) for name, column in rows.items()):
             return last[1]
         fitted = np.zeros((1, 1), bool) if predicts else self._membership(rows)
-        shifts = self._shifts(rows, fitted, Need.PREDICTIONS if predicts else Need.MEANS)
+        in_guide = fitted if predicts or self.kept.all() else self._in_guide(rows)
+        shifts = self._shifts(rows, in_guide, Need.PREDICTIONS if predicts else Need.MEANS)
         laws = FlexibleLaws(self.components, self.totals, fitted & (self.method != "plugin"))
         found = ShiftedLaws(laws, shifts)
         if not predicts:
@@ -175,18 +209,40 @@ class Flexibly:
     def single(self, sequence: int) -> Self:
         return self
 
+    def _lead(self, kept: Array, fields: Fields | None) -> None:
+        """Fits the guide to the rows that are `kept`."""
+        family, self.kept = self._declared, kept
+        if family.keys or family.grouped:
+            named, summary = guide_of(family), self.summary.where(kept)
+            stored = fields and fields["guide"]
+            self.guide = Fitted(named, summary, self.method, PARAMETER_TOL, stored)
+            if family.grouped:
+                self.family = family._with({"group_scale": self.guide.family.group_scale})
+
     @once
     def _membership(self) -> Membership:
-        rows = {name: column for name, column in self.summary.rows.items() if name != POSITION}
-        return Membership(Summary(rows, self.summary.counts))
+        return _membership_of(self.summary)
 
-    def _shifts(self, rows: Named, fitted: Array | np.bool_, need: Need) -> dict[str, Array]:
+    @once
+    def _in_guide(self) -> Membership:
+        return _membership_of(self.summary.where(self.kept))
+
+    def _shifted_rows(self) -> dict[str, Array]:
+        """The fitted rows with their shifts, whose mean becomes the origin."""
+        summary, self.origin = self.summary, 0.0
+        rows = asked_rows(Query(summary.rows, Need.MEANS))
+        shifts = self._shifts(rows, self.kept[None], Need.MEANS)
+        self.origin = summary.mean(shifts[_SHIFT][0])
+        shifts[_SHIFT] = shifts[_SHIFT] - self.origin
+        return {**summary.rows, **shifts}
+
+    def _shifts(self, rows: Named, in_guide: Array, need: Need) -> dict[str, Array]:
         if self.guide is None:
             shift = np.broadcast_to(rows["offset"], rows["y"].shape)
             return {_SHIFT: shift - self.origin, _SD: np.zeros((1, 1))}
-        mean, variance = self.guide.refine(Query(rows, need)).cavities(fitted)
+        mean, variance = self.guide.refine(Query(rows, need)).cavities(in_guide)
         # The components' means are set on X's scale, where widening would otherwise lower them.
-        mean += self.family.link.bend(mean) * np.minimum(variance, 1) / 2
+        mean = mean + self.family.link.bend(mean) * np.minimum(variance, 1) / 2
         return {_SHIFT: mean - self.origin, _SD: np.sqrt(variance)}
 
     def _residuals(self, rows: Named, counts: Array) -> tuple[Array, Array, Array]:
@@ -220,15 +276,40 @@ def guide_of(family: Regression) -> Regression:
     )
 
 
+def _membership_of(summary: Summary) -> Membership:
+    rows = {name: column for name, column in summary.rows.items() if name != POSITION}
+    return Membership(Summary(rows, summary.counts))
+
+
+def _is_far(z: Array, error: Array, counts: Array) -> Array:
+    """Whether each residual is far beyond the bulk, whose spread a few readings show poorly."""
+    if not counts.any():
+        return counts > 0
+    some = scattered(z.size, _SAMPLED // 8)
+
+    def quantile(values: Array, level: float) -> float:
+        weights = counts[some] + 1e-300
+        return float(np.quantile(values[some], level, weights=weights, method="inverted_cdf"))
+
+    distances = abs(z - quantile(z, 0.5))
+    total = quantile(distances, 0.8) / 1.28
+    spread = max(total**2 - quantile(error, 0.5) ** 2, total**2 / 4) ** 0.5  # without the noise
+    return (distances > (_FAR + 30 / counts.sum()) * np.hypot(error, spread)) & (counts > 0)
+
+
 def _sampled(z: Array, error: Array, counts: Array) -> tuple[Array, Array]:
-    """Some rows and their counts, which stand for all. The most extreme stand for themselves."""
+    """Some rows and their counts, which stand for all. The most extreme stand for themselves.
+
+    The others are sorted by their errors, roughly, and then by z. Each run of equal count is
+    replaced by the row in its middle.
+    """
     if z.size <= _SAMPLED + _EXTREME:
         return np.arange(z.size), counts
     order = np.argsort((z - np.median(z)) / error, kind="stable")
-    ends, bulk = (
-        np.r_[order[: _EXTREME // 2], order[-_EXTREME // 2 :]],
-        order[_EXTREME // 2 : -_EXTREME // 2],
-    )
-    chosen = bulk[scattered(bulk.size, _SAMPLED)]
-    shares = counts[chosen] * counts[bulk].sum() / max(counts[chosen].sum(), 1)
-    return np.r_[ends, chosen], np.r_[counts[ends], shares]
+    ends, bulk = np.split(np.roll(order, _EXTREME // 2), [_EXTREME])
+    bulk = bulk[np.argsort(np.round(8 * np.log(error[bulk])), kind="stable")]
+    totals = counts[bulk].cumsum()
+    step = totals[-1] / _SAMPLED
+    middles = totals.searchsorted((np.arange(_SAMPLED) + 0.5) * step)
+    chosen, runs = np.unique(middles, return_counts=True)
+    return np.r_[ends, bulk[chosen]], np.r_[counts[ends], runs * step]

@@ -18,6 +18,8 @@ _STENCIL = math.sqrt(3) * np.array([[-1.0], [0.0], [1.0]])
 _MOST_STEPS = 200
 _REACH = 2.0  # of one step, in the predictor's units
 _SMALL = 0.3  # a spread over which the third derivative gives the average of the first
+_STEADY = 0.05  # a spread so small that its changes from member to member do not matter
+_COLUMNS = 2**12  # of the design at a time, which stay in the cache
 _FLAT = 1e-9  # the share of the priors' precision that a plug-in keeps
 
 
@@ -66,6 +68,7 @@ def approximate(
     spreads = np.full((1, 1), unit / 10) if start is None else start.spreads
     root = np.zeros((count, len(design), len(design)))
     damping, level_damping = _Damping(), _Damping()
+    steady = start is not None and not grouped and spreads.max() < _STEADY * unit
     for _ in range(_MOST_STEPS):
         predictor = sample.fixed(members, coefficients[:, None])
         if grouped:
@@ -85,7 +88,7 @@ def approximate(
         variances = sample.each(scale**2 / stiffness)
         if not frozen:
             within = design - sample.each(means) if grouped else design[None]
-            curvature = (within * weights[:, None]) @ within.mT + np.diag(precisions)
+            curvature = _products(within, weights) + np.diag(precisions)
             curvature += (means * (total / stiffness)[:, None]) @ means.mT
             gradient = within @ first[..., None]
             gradient += means @ ((pull + scale * total * levels) / stiffness)[..., None]
@@ -100,22 +103,23 @@ def approximate(
             )
             break
 
-        moves = np.zeros(count)
+        moves, wanted = np.zeros(count), spreads
         if not frozen:
             if grouped:  # the levels' response is included
                 within += sample.each(means / stiffness[:, None])
             moves = abs(step[:, None] @ within).max(axis=(1, 2)) / unit
-            if not plugin:
-                loadings = root @ within
-                variances = variances + np.einsum("kpt,kpt->kt", loadings, loadings)
-        least = 1e-4 / np.fmax(weights.mean(axis=1, keepdims=True), unit**-2.0)
-        wanted = np.sqrt(np.clip(variances, least, np.fmax(unit**2, least)))
+        if not steady:
+            if not (frozen or plugin):
+                variances = variances + leverages(root, within)
+            least = 1e-4 / np.fmax(weights.mean(axis=1, keepdims=True), unit**-2.0)
+            wanted = np.sqrt(np.clip(variances, least, np.fmax(unit**2, least)))
         # A step's error is about its size in standard deviations times its size in the predictor.
         settled = (gain < 1e-3) | ((gain < 50) & (gain * moves < 3e-3))
         level_gain = own**2 * stiffness
         settled &= level_gain.max(axis=1) < 0.05
-        ratios = wanted / spreads
-        settled &= abs((ratios**2 - 1) * spreads**2).max(axis=1) < 0.02 * unit**2
+        ratios = np.ones(1) if steady else wanted / spreads
+        if not steady:
+            settled &= abs(wanted**2 - spreads**2).max(axis=1) < 0.02 * unit**2
         step *= (damping(step, axis=1) / np.fmax(moves / _REACH, 1)[:, None]) if step.size else 0
         own *= level_damping(own) / np.fmax(abs(scale * own) / (_REACH * unit), 1)
         coefficients, levels = coefficients + step, levels + own + (step[:, None] @ slopes)[:, 0]
@@ -181,6 +185,24 @@ def derivatives(
     below, middle, above = terms.swapaxes(0, 1)
     first = (above - below) / (2 * math.sqrt(3) * spreads)
     return middle.sum(axis=1), first, np.fmax((2 * middle - above - below) / (3 * spreads**2), 0)
+
+
+def _products(design: Array, weights: Array) -> Array:
+    """Xᵀ W X for each member."""
+    total = np.zeros((len(weights), design.shape[1], design.shape[1]))
+    for start in range(0, design.shape[2], _COLUMNS):
+        some = np.s_[..., start : start + _COLUMNS]
+        total += (design[some] * weights[:, None][some]) @ design[some].mT
+    return total
+
+
+def leverages(root: Array, design: Array) -> Array:
+    """The variance of each row's predictor, for coefficients with this root of their covariance."""
+    variances = np.empty((len(root), design.shape[-1]))
+    for start in range(0, design.shape[-1], _COLUMNS):
+        loadings = root @ design[..., start : start + _COLUMNS]
+        variances[:, start : start + _COLUMNS] = np.einsum("kpt,kpt->kt", loadings, loadings)
+    return variances
 
 
 def _inverse_root(curvature: Array, precisions: Array) -> tuple[Array, Array]:

@@ -38,6 +38,7 @@ class Laws:
         size = max(column.size for column in rows.values())
         self.asked, self.order = Sample.of(self.model, rows, np.ones(size))
         self._kept: list[tuple[slice, Blend]] = []
+        self._cavities: list[Array] = []
         self._samplers: dict[int, Callable[[int, Generator], Array]] = {}
 
     def take(self, sets: Array | slice) -> Self:
@@ -68,14 +69,18 @@ class Laws:
                 results[0, self.order[part]] += some.weights @ average(terms, weights)[:, 0]
         return results
 
-    def cavities(self, fitted: Array | np.bool_) -> tuple[Array, Array]:
+    def cavities(self, fitted: Array) -> tuple[Array, Array]:
         """The mean and variance of each predictor, (1, R), as the other rows see it.
 
         A row's own likelihood is divided out, if it was `fitted` or has formed a new group.
         """
         learn, asked = self.need is not Need.PREDICTIONS, self.asked
         own = np.broadcast_to(fitted, (1, asked.size))[0, self.order] | (self._new & learn)
-        members, results = self._terms.members, np.empty((2, 1, asked.size))
+        if self._cavities and np.array_equal(own, self._cavities[0]):
+            return self._cavities[1], self._cavities[2]
+        members, results = self.weighed.members, np.empty((2, 1, asked.size))
+        if asked.size * members.weights.size * len(self.weighed.points) > _FEW_TERMS:
+            members = self._terms.members
         least = 1e-8 if self.model.gaussian else 0.05  # of the precision, that the others keep
         for part, levels in self._blocks(5 * members.weights.size, self._data(learn)):
             mean, sd, *_ = levels.predictors(members, 1 if self.model.gaussian else 5)
@@ -88,6 +93,7 @@ class Laws:
                 centre,
                 members.weights @ (variance + (means - centre) ** 2),
             )
+        self._cavities = [own, *results]
         return results[0], results[1]
 
     def draw(self, out: Array, rng: Generator) -> None:

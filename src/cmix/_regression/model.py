@@ -77,7 +77,16 @@ class Model:
             origin -= summary.mean_of("offset")
         columns = np.array([summary.column(key) for key in family.keys])
         columns = columns.reshape(len(family.keys), summary.counts.size)
-        means, spans = _standardising(columns, summary.counts[0], intercept, family.coefficients)
+        means, spans, products = _standardising(columns, summary.counts[0], intercept)
+        # Where no row has a column's first category, the priors set the level of the others.
+        start = 0
+        for _, categories in family.terms:
+            own = columns[start : start + (1 if categories is None else len(categories) - 1)]
+            if categories and own.size and own.any(axis=0).all():
+                place = start + own.any(axis=1).argmax()
+                products[place, place] = 0
+            start += len(own)
+        _refuse_collinear(products, family.coefficients, intercept)
         return cls(
             family, Scaling(means, spans, origin, anchor.spread if link is IDENTITY else 1.0)
         )
@@ -212,10 +221,8 @@ def _taken(rows: Named, index: Array | slice) -> dict[str, Array]:
     return {name: column[index] if column.size > 1 else column for name, column in rows.items()}
 
 
-def _standardising(
-    columns: Array, counts: Array, intercept: bool, names: list[Hashable]
-) -> tuple[Array, Array]:
-    """Each column's mean, and its span: twice its sd, or its range if it has two values."""
+def _standardising(columns: Array, counts: Array, intercept: bool) -> tuple[Array, Array, Array]:
+    """Each column's mean; its span (twice its sd, or the range of two values); their products."""
     shares = counts / max(counts.sum(), 1)
     low, high = columns.min(axis=1, initial=math.inf), columns.max(axis=1, initial=-math.inf)
     constant = ~(low < high)
@@ -229,9 +236,8 @@ def _standardising(
         spans = np.where(two, high - low, spans)
     else:  # a constant column is then the intercept, and may have far to go
         spans = np.where(constant, sizes / 4, spans)
-    _refuse_collinear(products, names, intercept)
     # A column of zeros keeps a coefficient, of which the readings say nothing.
-    return means, np.where(spans > 0, spans, np.where(means == 0, 1.0, math.inf))
+    return means, np.where(spans > 0, spans, np.where(means == 0, 1.0, math.inf)), products
 
 
 def _refuse_collinear(products: Array, names: list[Hashable], intercept: bool) -> None:

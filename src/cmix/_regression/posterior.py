@@ -231,17 +231,21 @@ class _Solver:
         self, results: Iterator[tuple[Sizes, Array]], shares: Array, tol: float, field: str
     ) -> float:
         """A small Sobol rule may be worse than a normal law, so each rule tries all before it."""
-        earlier, linear = [next(results)], self.model.link.name == "identity"
+        earlier = [next(results)]
+        bends = self.model.link.name != "identity" and self.coefficients.size <= PRODUCT_DIMENSIONS
         for finest, fine in results:
             for sizes, coarse in earlier:
                 # X bends over a unit of a wide predictor, and so depends on its tails.
-                bending = 1.0 if linear else fine[1].clip(1, 3)
+                bending = fine[1].clip(1, 3) if bends else 1.0
                 errors = (_differences(coarse, fine) * shares * bending).max(axis=0)
                 if errors.max() <= _BUDGET * tol:
                     self.sizes = sizes
                     return float(errors.max())
             earlier.append((finest, fine))
-        self.sizes, errors = finest, errors / 3
+            errors = errors / 2  # four times the points at least halve a Sobol rule's error
+            if len(finest.rule.points) > 1024 and errors.max() <= _BUDGET * tol:
+                break
+        self.sizes = finest
         if not errors.max() <= tol:
             raise ConvergenceError(self._unsettled(field, errors, tol))
         return float(errors.max())
@@ -299,7 +303,7 @@ class _Solver:
             what, mend = f"the coefficient of {name!r}", "drop it if it separates the readings"
         return (
             f"the posterior of {what} is too far from normal to integrate within tol={tol:g}; "
-            f"{mend}, or give tol={2 * errors.max():.1g}"
+            f"{mend}, or give tol={3 * errors.max():.1g}"
         )
 
 

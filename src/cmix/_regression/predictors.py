@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cmix._regression.laplace import Laplace, approximate
+from cmix._regression.laplace import Laplace, approximate, leverages
 from cmix._regression.model import Sample
 from cmix._regression.posterior import BLOCK, Members, Weighed, level_rule
 from cmix._regression.rules import PRODUCT_DIMENSIONS, gauss, gauss_of_sample, hermite, standardised
@@ -73,7 +73,7 @@ class Levels:
             design = asked.design
             if laplace is not None:
                 design = design + scale * asked.each(laplace.slopes)
-            variance = np.square(members.root @ design).sum(axis=1, keepdims=True)
+            variance = leverages(members.root, design)[:, None]
             sd = np.sqrt(variance + asked.each(scale * width) ** 2)
             return Predictors(
                 fixed + asked.each(scale * centre), sd, *map(asked.each, (nodes, weights))

@@ -144,6 +144,8 @@ def smoothed(
     size = math.pi / 2 / weights.max(axis=1, keepdims=True) ** 2  # of a Gauss–Hermite rule like it
     needed = (0.03 / min(tol, 0.003)) ** (1 / size) - 1
     added = np.clip((needed - own) / (1 + needed), 0, 0.8)
+    if not added.any():
+        return nodes, weights, added
     excess = np.where(added > 0, skew * added * (added + 2 * own), 0)
     kept = np.fmax(1 - added - skew * excess, 0.1)
     third = average(nodes**3, weights)
@@ -152,7 +154,7 @@ def smoothed(
     # To first order the variance is unmoved, and the third moment gains 3 · size · room.
     size = np.clip(((third - excess) / kept**1.5 - third) / (3 * np.fmax(room, 0.1)), -0.25, 0.25)
     moved = (nodes + size * bend) * np.sqrt(kept / (1 + size**2 * room))
-    if nodes.shape[1] > 9 and added.any():
+    if nodes.shape[1] > 9:
         fourth = average(nodes**4, weights) - 3 + 3 * kept**2 - 2 * skew**2 * added**3
         tilted = _tilted(moved, weights, [1.0, 0.0, kept, third - excess, fourth])
         weights = np.where(added > 0, tilted, weights)

@@ -5,6 +5,7 @@ level's. With no covariates, one series serves a whole group.
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -116,25 +117,34 @@ def _fitted(
     coefficients, left = np.zeros((_DEGREES[-1] + 1, rows.size)), np.arange(rows.size)
     values = None
     for degree in _DEGREES:
-        nodes, known = chebyshev.chebpts2(degree + 1), values
+        (nodes, transform), known = _chebyshev(degree), values
         new = slice(None) if known is None else slice(1, None, 2)
         values = np.empty((degree + 1, left.size))
         values[new] = formula(rows[left], centre[left] + reach[left] * nodes[new, None])
         if known is not None:
             values[::2] = known
-        coefficients[: degree + 1, left] = found = (
-            np.linalg.inv(chebyshev.chebvander(nodes, degree)) @ values
-        )
+        coefficients[: degree + 1, left] = found = transform @ values
         rough = ~(abs(found[-2:]).max(axis=0) < error)
         left, values = left[rough], values[:, rough]
         if not left.size:
             break
     coefficients[:, left] = 0
     needed = np.flatnonzero(abs(coefficients[: degree + 1]).max(axis=1) > error / 2).max(initial=0)
-    return Series(centre, reach, coefficients[: needed + 1], ~np.isin(np.arange(rows.size), left))
+    holds = np.ones(rows.size, bool)
+    holds[left] = False
+    return Series(centre, reach, coefficients[: needed + 1].copy(), holds)
+
+
+@cache
+def _chebyshev(degree: int) -> tuple[Array, Array]:
+    """The nodes, and the matrix that turns values there into coefficients."""
+    nodes = chebyshev.chebpts2(degree + 1)
+    return nodes, np.linalg.inv(chebyshev.chebvander(nodes, degree))
 
 
 def _replaced(old: Series, rows: Array, new: Series) -> Series:
+    if rows.size == old.centre.size:
+        return new
     terms = max(len(old.coefficients), len(new.coefficients))
     old, new = (
         each._replace(coefficients=np.pad(each.coefficients, [(0, terms - len(each[2])), (0, 0)]))

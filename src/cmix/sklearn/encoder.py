@@ -23,7 +23,7 @@ _validation = require("sklearn.utils.validation", "sklearn")
 
 TargetType = Literal["auto", "binary", "multiclass", "count", "continuous"]
 
-_POISSON_LIKE = 1.25  # the most variance within categories, over the mean
+_POISSON_LIKE = 1.25  # the factor by which the variance within categories may miss the mean
 
 
 class ShrinkageEncoder(_base.TransformerMixin, _base.BaseEstimator):  # type: ignore[name-defined]
@@ -35,9 +35,9 @@ class ShrinkageEncoder(_base.TransformerMixin, _base.BaseEstimator):  # type: ig
 
     Args:
         categories: `"auto"`, or each column's categories.
-        target_type: With `"auto"`, two values are `"binary"`, other text is `"multiclass"`, whole
-            numbers from 0 are a `"count"`, and the rest are `"continuous"`. Classes that are
-            numbers need `"multiclass"`, which gives a column for each.
+        target_type: With `"auto"`, two values are `"binary"`, other text or categories are
+            `"multiclass"`, whole numbers from 0 are a `"count"`, and the rest are `"continuous"`.
+            Classes that are plain numbers need `"multiclass"`, which gives a column for each.
         cv: The number of folds, or a splitter whose test sets part the rows.
         shuffle: Whether rows are shuffled before they are cut into folds.
         random_state: The seed of that shuffle.
@@ -127,6 +127,7 @@ class ShrinkageEncoder(_base.TransformerMixin, _base.BaseEstimator):  # type: ig
         kind = self.target_type
         if kind not in get_args(TargetType):
             raise ValueError(f"target_type={kind!r} is unknown; use one of {get_args(TargetType)}")
+        declared = getattr(getattr(y, "dtype", None), "categories", None) is not None
         values = _validation.column_or_1d(y, warn=True)
         if values.dtype.kind == "O":
             values = np.array(values.tolist())
@@ -136,16 +137,11 @@ class ShrinkageEncoder(_base.TransformerMixin, _base.BaseEstimator):  # type: ig
         two = bool(((values == ends[0]) | (values == ends[1])).all())
         counts = not text and ends[0] >= 0 and not (values % 1).any()
         if kind == "auto":
-            classes = two and (text or not (ends % 1).any()) and ends[0] != ends[1]
-            kind = (
-                "binary"
-                if classes
-                else "multiclass"
-                if text
-                else "count"
-                if counts
-                else "continuous"
-            )
+            labels = text or declared
+            if two and (labels or not (ends % 1).any()) and ends[0] != ends[1]:
+                kind = "binary"
+            else:
+                kind = "multiclass" if labels else "count" if counts else "continuous"
         if not {"binary": two, "count": counts, "continuous": not text}.get(kind, True):
             raise ValueError(f'y is no target of the type {kind!r}; use target_type="auto"')
         self.target_type_, self.classes_ = kind, None
@@ -206,7 +202,8 @@ def _like_poisson(sizes: Array, totals: Array, scatters: Array) -> bool:
     """Whether Pearson's statistic within the categories is about what Poisson counts give."""
     some = totals > 0
     spare = (sizes[some] - 1).sum()
-    return bool(0 < (scatters * sizes / np.maximum(totals, 1)).sum() <= _POISSON_LIKE * spare)
+    pearson = (scatters * sizes / np.maximum(totals, 1)).sum()
+    return bool(spare and 1 / _POISSON_LIKE <= pearson / spare <= _POISSON_LIKE)
 
 
 def _sums(codes: Array, categories: int, target: Array, folds: Array | int) -> Array:
