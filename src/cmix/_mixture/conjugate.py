@@ -36,7 +36,7 @@ class Task(NamedTuple):
         tables: Their priors' `link_table`s, if they are not the defaults.
         out: (B, rows asked), for the results.
         errors: (B,), for their greatest errors. Above `tol`, a slice's results mean nothing.
-        members: (B, room, 4), if the members behind the results are wanted: see `Lines`. A weight
+        members: (B, room, 4), if the members behind the results are wanted: see `Exported`. A weight
             of 0 ends each slice's.
     """
 
@@ -53,7 +53,7 @@ class Task(NamedTuple):
     members: Array | None = None
 
 
-class Lines(NamedTuple):
+class Exported(NamedTuple):
     """One slice's posterior, as K members. About each, the first parameter has a normal law."""
 
     weights: Array
@@ -139,11 +139,11 @@ class Conjugate:
         both = {self.along_lines: first, self.dispersion: dispersions}
         return {name: both[name] for name in self.family.priors}
 
-    def members(self, lines: Lines) -> Members:
+    def members(self, lines: Exported) -> Members:
         values = self.named(lines.first[None], lines.dispersions[None])
         return Members(self.family, values, lines.weights[None])
 
-    def evaluate(self, lines: Lines, statistic: Statistic, rows: Named) -> Array:
+    def evaluate(self, lines: Exported, statistic: Statistic, rows: Named) -> Array:
         """As `Members.evaluate`."""
         return self.members(lines).evaluate(statistic, rows)
 
@@ -198,18 +198,20 @@ class _NormalNormal(Conjugate):
         prior = self.own.get("mean")
         normal_slices.solve(task, not (prior is None or isinstance(prior, continuous.Cauchy)))
 
-    def members(self, lines: Lines) -> Members:
+    def members(self, lines: Exported) -> Members:
         if not lines.spreads.any():
             return super().members(lines)
-        # Lines are staggered, so that the narrow ones' steps in a cdf do not add up.
+        # Exported are staggered, so that the narrow ones' steps in a cdf do not add up.
         offsets = np.arange(lines.weights.size)[:, None] * 0.6180339887498949 % 1
         z = 0.5 * (np.arange(-12, 12) + offsets)
         bells = np.exp(-0.5 * z * z)
         weights = (bells * (lines.weights / bells.sum(axis=1))[:, None]).ravel()
         means = (lines.first[:, None] + lines.spreads[:, None] * z).ravel()
-        return super().members(Lines(weights, means, lines.dispersions.repeat(24), lines.spreads))
+        return super().members(
+            Exported(weights, means, lines.dispersions.repeat(24), lines.spreads)
+        )
 
-    def evaluate(self, lines: Lines, statistic: Statistic, rows: Named) -> Array:
+    def evaluate(self, lines: Exported, statistic: Statistic, rows: Named) -> Array:
         if not lines.spreads.any():
             return super().evaluate(lines, statistic, rows)
         _, means, scales, spreads = (column[None, :, None] for column in lines)
@@ -249,9 +251,13 @@ class _SparseNormal(_NormalNormal):
 
 
 def _are_fitted(asked: Columns, fitted: Columns) -> bool:
-    pairs = zip(asked[:2], fitted[:2], strict=True)
-    same = asked[0].shape[1] == fitted[0].shape[1] and all((a == b).all() for a, b in pairs)
-    return same and bool(fitted[3].all())
+    """Whether the rows are the fitted ones, and each has been counted or repeats the one before."""
+    y, sds, _, counts = fitted
+    if any(a.shape != b.shape or (a != b).any() for a, b in ((asked[0], y), (asked[1], sds))):
+        return False
+    y, sds = (np.broadcast_to(column, counts.shape) for column in (y, sds))
+    repeats = (y[:, 1:] == y[:, :-1]) & (sds[:, 1:] == sds[:, :-1])
+    return bool(counts[:, 0].all() and (repeats | (counts[:, 1:] > 0)).all())
 
 
 class _GammaPoisson(Conjugate):

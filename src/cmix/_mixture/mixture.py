@@ -38,6 +38,9 @@ class Mixture:
         posterior: The members, weights and errors of the U different sequences.
     """
 
+    family: Family
+    summary: Summary
+    posterior: Weights
     _coordinates: BinCoordinates | None = None
     _last: tuple[object, Members | None] | None = None
 

@@ -30,7 +30,7 @@ class SliceLaws(Law):
 
     def __init__(self, group: "Slices", length: int) -> None:
         self.group, self.length = group, length
-        self.failed = np.zeros(group.summary.batch, bool)
+        self.failed: Array = np.zeros(group.summary.batch, bool)
 
     def evaluate(self, statistic: Statistic, rows: Named) -> Array:
         self.rows = rows
@@ -117,7 +117,7 @@ class SliceLaws(Law):
             raise NotImplementedError
         rows = {name: column for name, column in self.rows.items() if name != CLEAN}
         results = np.zeros((len(self.failed), self.length))
-        each = self.group.lines(rows, _LEVELS, self.group.accuracy)
+        each = self.group.exported(rows, _LEVELS, self.group.accuracy)
         rows |= {} if x is None else {CLEAN: np.atleast_2d(np.asarray(x, float))}
         for b, lines in enumerate(each):
             if lines is None:

@@ -16,7 +16,15 @@ from cmix._decision.averaging import Members
 from cmix._inference.members import QUADRATURE_TOL, Weights, certain
 from cmix._lazy import once
 from cmix._mixture import sparsity
-from cmix._mixture.conjugate import Columns, Conjugate, Lines, Question, Subject, Task, conjugate_of
+from cmix._mixture.conjugate import (
+    Columns,
+    Conjugate,
+    Exported,
+    Question,
+    Subject,
+    Task,
+    conjugate_of,
+)
 from cmix._mixture.interface import Laws, Query
 from cmix._mixture.likelihood import SummaryLikelihood, total_log_likelihood
 from cmix._mixture.mixture import Mixture, mixtures, separate_mixtures
@@ -138,7 +146,7 @@ class Slices(Mixture):
         model.solve(Task(*setting, self.accuracy, question, subject, out, errors))
         return out, errors
 
-    def lines(self, rows: Named, levels: Array, tol: float) -> Iterator[Lines | None]:
+    def exported(self, rows: Named, levels: Array, tol: float) -> Iterator[Exported | None]:
         """Each slice's members, which give the quantiles at these rows to `tol`; or None."""
         model, length = self.model, max(column.shape[1] for column in rows.values())
         rows = {n: np.tile(c, levels.size) if c.shape[1] > 1 else c for n, c in rows.items()}
@@ -152,7 +160,7 @@ class Slices(Mixture):
             model.solve(Task(*setting, tol, Question.QUANTILE, Subject.CLEAN, out, errors, room))
             for members, error in zip(room, errors.tolist(), strict=False):
                 size = (members[:, 0] == 0).argmax()
-                yield Lines(*members[:size].T.copy()) if error <= tol else None
+                yield Exported(*members[:size].T.copy()) if error <= tol else None
 
     @once
     def each(self) -> list[Mixture]:
@@ -160,7 +168,7 @@ class Slices(Mixture):
         found: dict[int, Mixture] = {}
         rows, evidences = ranked_rows(self.model.family, self.summary), self.log_evidence
         rows = {name: column.T for name, column in rows.items()}
-        for b, lines in enumerate(self.lines(rows, _MEDIAN, self.accuracy)):
+        for b, lines in enumerate(self.exported(rows, _MEDIAN, self.accuracy)):
             if lines is not None:
                 family, one = self._family_of(b), self.summary.take(slice(b, b + 1))
                 members = self.model.members(lines)
