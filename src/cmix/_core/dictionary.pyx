@@ -223,7 +223,8 @@ cdef void add_all(
     cdef double central = scales.central / USUAL if on_null else 1, times
     more *= pow(max(size, 1.0), 0.15)
     if atom:
-        add(out, scales.centre, 0, NULL_MASS * min(pow(size, 0.2), 2 * pow(size, 0.7)) * central)
+        times = min(pow(size, 0.2), 2 * pow(size, 0.7), 1.5)
+        add(out, scales.centre, 0, NULL_MASS * times * central)
     add_centred(out, scales, on_null, CENTRED_MASS * more * central)
     if not unimodal:
         add_shifted(out, scales, on_null, SHIFTED_MASS * more / sqrt(central))
