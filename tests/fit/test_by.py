@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from cases import CASES, at
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 
 import cmix
 from cmix import channels, sources
@@ -189,6 +190,17 @@ def test_polars_columns_give_polars_results(tests):
 def test_a_bar_counts_the_slices(call, tests, capsys):
     call(tests.y, NORMAL, by=tests.test, progress=True)
     assert "2/2" in capsys.readouterr().err
+
+
+def test_a_slice_whose_estimates_do_not_converge_is_named(monkeypatch):
+    def refine(self, query):
+        raise cmix.ConvergenceError("too rough")
+
+    family = cmix.NormalMeans(noise=1, mean=stats.uniform(0, 10), scale=1)
+    fit = cmix.fit([1, 2, 8, 9], family, by=list("aabb"))
+    monkeypatch.setattr(type(fit._mixtures[1][1]), "refine", refine)
+    with pytest.raises(cmix.ConvergenceError, match="in the slice labelled 'b': too rough"):
+        fit.denoise([8.5], by=["b"])
 
 
 def test_what_is_wrong_is_named(tests):

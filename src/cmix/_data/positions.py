@@ -24,6 +24,7 @@ from cmix._data.masked import MaskedCounts
 from cmix._data.pairs import PairedCounts
 from cmix._data.readings import Counts, Readings, Rule
 from cmix._data.summaries import CLEAN
+from cmix._errors import ConvergenceError
 from cmix._extremes import extent, least
 from cmix._typing import Array
 from cmix.domains import COUNTS, REALS, Column
@@ -223,8 +224,20 @@ class Positions:
             if slices.stop - slices.start == layout.slices:
                 return readings.apply(rule, working, Vet(self, slices, out))
             flat = np.empty(readings.shape, working) if flat is None else flat
-            flat[slices] = readings.part(slices).apply(rule, working, Vet(self, slices, None))
+            flat[slices] = self._on_part(slices, rule, working)
         return np.empty(readings.shape, working) if flat is None else flat
+
+    def _on_part(self, slices: slice, rule: Rule, dtype: np.dtype[Any]) -> Array:
+        """A rule's results on some of the slices. One that it fails on is named."""
+        part = self.readings.part(slices)
+        if type(part) is Readings and part.missing is not None and part.missing.all():
+            return np.full(part.shape, math.nan, dtype)  # the priors alone are dear to average
+        try:
+            return part.apply(rule, dtype, Vet(self, slices, None))
+        except ConvergenceError as error:
+            if part.shape[0] > 1:
+                raise
+            raise ConvergenceError(f"in {self.slice_name(slices.start)}: {error}") from None
 
     def apply(
         self, rules: Iterable[tuple[slice, Rule]], dtype: np.dtype[Any], out: Array | None = None

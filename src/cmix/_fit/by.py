@@ -16,7 +16,7 @@ from cmix._data.containers.base import Axis, Opened
 from cmix._data.containers.tables import Table
 from cmix._data.containers.units import is_instance
 from cmix._data.labels import Coded, coded, places_among
-from cmix._data.positions import Positions, Vet
+from cmix._data.positions import Positions
 from cmix._data.ragged import Long
 from cmix._data.readings import Readings
 from cmix._data.times import GAP, as_codes, as_days, days_in
@@ -98,7 +98,7 @@ class LongPositions(Positions):
         for slices, rule in self._compact(rules):
             places, padding = readings.places(slices)
             if places.size:
-                found = readings.part(slices).apply(rule, np.dtype(float), Vet(self, slices, None))
+                found = self._on_part(slices, rule, np.dtype(float))
                 flat[0, places[~padding]] = found[~padding]
         return flat
 
