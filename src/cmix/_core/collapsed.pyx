@@ -304,7 +304,7 @@ cdef inline bint from_rough(System exact, System* rough) noexcept nogil:
     cdef double largest = 1, earlier, left
     cdef Py_ssize_t _step
     exact.shares = NULL
-    if not follow_path(rough, 0.3, False):
+    if not follow_path(rough, 1, False):
         return False
     for _step in range(50):
         sum_rows(&exact, NULL, exact.leave_out, 1e-2 * exact.tol, exact.claimed)

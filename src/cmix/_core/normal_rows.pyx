@@ -111,7 +111,8 @@ cdef inline void weigh(Source source, Strip* strip, real* terms) noexcept nogil:
     cdef real* row
     cdef real centre, variance, n, zero = 0, one = 1, offset, precision, term, inverse, weight
     cdef Py_ssize_t i, k, last = source.size - 1, _attempt
-    cdef bint settled
+    cdef int[STRIP] going
+    cdef int unsettled
     for i in range(STRIP):
         y[i], noise[i], own[i] = strip.y[i], strip.se[i] * strip.se[i], strip.fitted[i]
         gain[i], most[i], square[i], falls[i] = strip.se[i], 0, 0, 0.1
@@ -125,8 +126,7 @@ cdef inline void weigh(Source source, Strip* strip, real* terms) noexcept nogil:
             precision, offset = one / (variance + noise[i]), y[i] - centre
             inverse = root(precision)
             if real is float:
-                term = single_bell(min(max(offset * inverse, -9 * one), 9 * one))
-                term *= inverse * gain[i]
+                term = single_bell(min(fabsf(offset) * inverse, 9 * one)) * (inverse * gain[i])
                 term = term if term > <float>1e-15 else zero
             else:
                 term = shift[i] - 0.5 * min((offset * inverse) * (offset * inverse), 1e300)
@@ -150,15 +150,17 @@ cdef inline void weigh(Source source, Strip* strip, real* terms) noexcept nogil:
                 total[i] += weight
                 slope[i] += weight * (z[i] * inverse)
                 mean[i] += weight * given(y[i], noise[i], centre, variance, row[SHARP + i])
-        settled = True
-        for i in range(strip.size):
-            if total[i] > 0 and not is_settled(
-                Sums(total[i], slope[i]), 1e-7, 3e-6 if real is float else 4e-16
-            ):
-                z[i] = min(z[i] * next_root(Sums(total[i], slope[i]), &falls[i]), most[i])
-                settled = False
-        if settled:
+        unsettled = 0
+        for i in range(STRIP):
+            going[i] = (total[i] > 0) & (i < strip.size) & (
+                1 - is_settled(Sums(total[i], slope[i]), 1e-7, 3e-6 if real is float else 4e-16)
+            )
+            unsettled += going[i]
+        if not unsettled:
             break
+        for i in range(STRIP):
+            if going[i]:
+                z[i] = min(z[i] * next_root(Sums(total[i], slope[i]), &falls[i]), most[i])
     for i in range(STRIP):
         strip.gain[i] = 1 / <double>total[i]
         strip.mean[i] = mean[i] * strip.gain[i]
@@ -312,7 +314,7 @@ cdef inline void find(Source source, Strip* strip, real* terms, Statistic statis
 
 
 cdef inline bint suits_single(double y, double se) noexcept nogil:
-    return max(fabs(y) / 128, 1e-3) < se < 1e6
+    return (fabs(y) < 128 * se) & (se > 1e-3) & (se < 1e6)
 
 
 cdef inline bint single_holds(const Strip* strip, Py_ssize_t i, Statistic statistic) noexcept nogil:
@@ -356,9 +358,9 @@ cdef inline Source source_of(const Job* job, Py_ssize_t u, double* scratch) noex
 cdef inline void scale_row(
     const Job* job, Source source, Py_ssize_t u, Py_ssize_t t, double* y, double* se
 ) noexcept nogil:
-    y[0] = (number(job.y, u, t) - source.origin) / source.unit
-    se[0] = job.noise * number(job.se, u, t)
-    y[0], se[0] = y[0] if se[0] < INFINITY else 0, min(se[0] / source.unit, 1e140)
+    cdef double error = job.noise * number(job.se, u, t), gain = 1 / source.unit
+    y[0] = (number(job.y, u, t) - source.origin) * gain if error < INFINITY else 0
+    se[0] = min(error * gain, 1e140)
 
 
 cdef inline void arrange(
@@ -398,7 +400,11 @@ cdef void laws_task "laws_task"(void* data, Py_ssize_t index, int thread) noexce
         source.size -= 1
     for k in range(source.size):
         source.total += source.totals[k]
-    arrange(&job, source, u, first, count, waiting)
+    if job.statistic == QUANTILE and count > STRIP:
+        arrange(&job, source, u, first, count, waiting)
+    else:
+        for k in range(count):
+            waiting[k] = first + k
     for single in range(job.single, -1, -1):
         left = strip.size = 0
         if single:

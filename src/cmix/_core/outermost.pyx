@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from libc.math cimport INFINITY
+from libc.math cimport INFINITY, sqrt
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
@@ -45,32 +45,43 @@ def outermost(
     return found
 
 
-def greatest_deviation(const double[:, :] x, const double[:, :] error, const double[:, :] counts):
+def greatest_deviation(
+    const double[:, :] x, const double[:, :] error, const double[:, :] counts, bint roots
+):
     """The greatest squared z-score of one sequence's values, each against the others.
 
     Their mean and their variance beyond the errors are DerSimonian and Laird's. `error` may be one
-    number. The result is inf if an error is 0.
+    number. The result is inf if an error is 0. With `roots`, the values' square roots are compared,
+    and the result is inf if one is ten times their mean, since its error then says little.
     """
-    cdef Py_ssize_t r, step = error.shape[1] > 1
+    cdef Py_ssize_t r, size = counts.shape[1], step = error.shape[1] > 1
     cdef double n = 0, total = 0, squares = 0, first = 0, second = 0, worst = 0
-    cdef double w, d, rest, mean, excess, variance, score
-    for r in range(counts.shape[1]):
-        w, d = 1 / (error[0, r * step] * error[0, r * step]), x[0, r] - x[0, 0]
+    cdef double w, d, rest, offset, excess, room, above, below
+    cdef double origin = sqrt(x[0, 0]) if roots else x[0, 0]
+    cdef double[:, ::1] terms = np.empty((2, size))
+    for r in range(size):
+        terms[0, r] = w = (4 * x[0, r] if roots else 1) / (error[0, r * step] * error[0, r * step])
+        terms[1, r] = d = (sqrt(x[0, r]) if roots else x[0, r]) - origin
         if counts[0, r] > 0 and w > 0:
             n += counts[0, r]
             total += counts[0, r] * w
             squares += counts[0, r] * w * w
             first += counts[0, r] * w * d
             second += counts[0, r] * w * d * d
-    for r in range(counts.shape[1]):
-        w, d = 1 / (error[0, r * step] * error[0, r * step]), x[0, r] - x[0, 0]
+    for r in range(size):
+        w, d = terms[0, r], terms[1, r]
         if counts[0, r] > 0 and w > 0:
-            rest = total - w
-            mean = (first - w * d) / rest
-            excess = second - w * d * d - rest * mean * mean - (n - 2)
-            variance = excess / (rest - (squares - w * w) / rest) if n > 2 and excess > 0 else 0
-            score = (d - mean) * (d - mean) / (1 / w + variance + 1 / rest)
-            if not (score >= 0 and rest > 1e-8 * total):
+            rest = 1 / (total - w)
+            offset = (first - w * d) * rest
+            excess = max(second - w * d * d - (first - w * d) * offset - (n - 2), 0.0) * (n > 2)
+            room = total - w - (squares - w * w) * rest if excess > 0 else 1
+            # The variance is 1 / w + excess / room + rest.
+            above = (d - offset) * (d - offset) * w * room
+            below = room + w * (excess + rest * room)
+            if not (above >= 0 and below > 0 and total - w > 1e-8 * total):
                 return INFINITY
-            worst = max(worst, score)
+            if roots and d + origin > 10 * (offset + origin):
+                return INFINITY
+            if above > worst * below:
+                worst = above / below
     return worst

@@ -28,7 +28,8 @@ from cmix.families.protocol import is_built_in
 LOG_ODDS = math.log(1e4)  # 1 / α
 _ALL_ROWS = 256  # up to so many of a sequence are all scored
 _CAN_HIDE = 1024  # rows; among more, one reading cannot stretch the fit enough
-_AGREEMENT = 4  # standard deviations
+_COMPARED = 8192  # rows; beside the fit of more, the search costs little
+_AGREEMENT = 4, 5  # standard deviations, among up to `_ALL_ROWS` and among more
 _FEW = 6  # readings
 _SUSPECTS = 3
 _DRAWS = 32
@@ -67,13 +68,18 @@ def agree(family: Family, summary: Summary) -> bool:
     if summary.batch > 1 or not source or family.countable or not is_built_in(family):
         return False
     counts, follows = summary.counts, source.parameters.keys() - {"sparsity"} <= {*family.unknown}
-    if not (follows and summary.rows["y"].shape == counts.shape and counts.size <= _ALL_ROWS):
+    if not (follows and summary.rows["y"].shape == counts.shape and counts.size <= _COMPARED):
         return False
     rough = family._channel.rough(SimpleNamespace(**summary.rows))
     if not rough or "noise" in family.priors or {*map(np.ndim, rough)} != {2}:
         return False
     x, error = (np.asarray(column, float) for column in rough)
-    return x.shape == counts.shape and greatest_deviation(x, error, counts) < _AGREEMENT**2
+    many = counts.size > _ALL_ROWS
+    roots = many and "exposure" in summary.rows  # many rates show their skew
+    return (
+        x.shape == counts.shape
+        and greatest_deviation(x, error, counts, roots) < _AGREEMENT[many] ** 2
+    )
 
 
 def find(

@@ -83,7 +83,9 @@ class Model:
         self.unimodal, self.kind = source.unimodal, _built_in(channel)
         self.compiled = range(0)
         self.estimated = channel if type(channel) is channels.Normal and channel.noise_law else None
-        if self.kind is channels.Normal or self.estimated:
+        # With heavier tails, an sd feels outliers that the kernel's nodes do not reach.
+        light = self.kind is channels.StudentT and np.all(channel.known["tails"] >= 2)
+        if self.kind is channels.Normal or self.estimated or light:
             self.compiled = range(len(Compiled))
         elif self.kind in (channels.Poisson, channels.Binomial) and not any(channel.known.values()):
             self.compiled = range(Compiled.CDF)
@@ -224,9 +226,9 @@ class Components(NamedTuple):
         y, null = rows["y"], model.null
         if not (y.size and x.size):
             return np.empty((len(centres), 0))
-        if model.estimated:
+        if model.estimated or model.kind is channels.StudentT:
             own = centres, widths, totals
-            return student.evaluate(wanted, model.estimated, own, rows, fitted, x, model.tol)
+            return student.evaluate(wanted, model.channel, own, rows, fitted, x, model.tol)
         if model.kind is channels.Normal:
             noise, single = model.channel.known["noise"], model.single and not exact
             return normal_rows.evaluate(

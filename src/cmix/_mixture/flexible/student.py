@@ -1,4 +1,4 @@
-"""Normal components where each `se` is an estimate, so that the noise has Student's law."""
+"""Normal components in noise with Student's law, as where each `se` is an estimate."""
 
 from types import SimpleNamespace
 
@@ -16,7 +16,7 @@ _FINEST = 1e-3  # the `tol` that panels can hold
 
 def evaluate(
     statistic: int,
-    channel: channels.Normal,
+    channel: channels.Channel,
     components: tuple[Array, Array, Array],
     rows: Named,
     fitted: Array,
@@ -24,7 +24,11 @@ def evaluate(
     tol: float,
 ) -> Array:
     """As `student_components.evaluate`. `components` are the centres, widths and totals."""
-    width, tails = channel.errors(SimpleNamespace(**channel.known), SimpleNamespace(**rows))
+    known = SimpleNamespace(**channel.known)
+    if isinstance(channel, channels.Normal):
+        width, tails = channel.errors(known, SimpleNamespace(**rows))
+    else:
+        width, tails = known.noise * rows["se"], np.full((1, 1), float(known.tails))
 
     def by_rows(y: Array, width: Array, tails: Array) -> Array:
         return student_components.evaluate(statistic, *components, y, width, tails, fitted, x)
