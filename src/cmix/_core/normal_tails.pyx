@@ -1,19 +1,23 @@
 """The normal cdf, alone or summed over the members of a mixture."""
 
-from cmix._core.elementwise cimport Block, evaluate
+from libc.math cimport fabs
+
+from cmix._core.elementwise cimport BLOCK, Block, evaluate
 from cmix._core.normal_cdf cimport cdf_of
 from cmix._core.parallel cimport run
-from cmix._core.vector_math cimport vector_exp
+from cmix._core.vector_math cimport vector_exp, vector_log
 
 
 cdef extern from *:
     """
     CMIX_VECTORISE(normal_block)
     CMIX_VECTORISE(mills_block)
+    CMIX_VECTORISE(laplace_block)
     CMIX_VECTORISE(survey_task)
     """
     void normal_block_vectorised(void*, Py_ssize_t, int) noexcept nogil
     void mills_block_vectorised(void*, Py_ssize_t, int) noexcept nogil
+    void laplace_block_vectorised(void*, Py_ssize_t, int) noexcept nogil
     void survey_task_vectorised(void*, Py_ssize_t, int) noexcept nogil
 
 cdef enum:
@@ -40,21 +44,48 @@ cdef void normal_block "normal_block"(void* data, Py_ssize_t n, int _thread) noe
         b.out[i] = cdf_of(b.arguments[0][i], b.out[i])
 
 
+cdef inline void scale_tails(const double* cuts, Py_ssize_t n, double* out) noexcept nogil:
+    """Turns exp(−min(a, 0)²/2) into `scaled_tail`, in place."""
+    cdef Py_ssize_t i
+    cdef double r, far
+    for i in range(n):
+        out[i] = cdf_of(-cuts[i], out[i])
+    for i in range(n):
+        r = 1 / max(cuts[i], 1.0)
+        far, r = PEAK * r, r * r
+        far *= 1 + r * (-1 + r * (3 + r * (-15 + r * (105 + r * (-945 + r * 10395)))))
+        out[i] = far if cuts[i] > 38 else out[i]
+
+
 cdef void mills_block "mills_block"(void* data, Py_ssize_t n, int _thread) noexcept nogil:
     cdef Block b = (<Block*>data)[0]
     cdef Py_ssize_t i
-    cdef double a, r, far
+    cdef double a
     for i in range(n):
         a = min(b.arguments[0][i], 0.0)
         b.out[i] = vector_exp(-0.5 * a * a)
+    scale_tails(b.arguments[0], n, b.out)
+
+
+cdef void laplace_block "laplace_block"(void* data, Py_ssize_t n, int _thread) noexcept nogil:
+    cdef Block b = (<Block*>data)[0]
+    cdef double[BLOCK] near_cuts, far_cuts, near, far, bells, exponents
+    cdef Py_ssize_t i
+    cdef double rate, distance, inner
     for i in range(n):
-        b.out[i] = cdf_of(-b.arguments[0][i], b.out[i])
+        rate = b.arguments[2][i] / b.arguments[3][i]
+        distance = fabs(b.arguments[0][i] - b.arguments[1][i]) / b.arguments[2][i]
+        near_cuts[i], far_cuts[i], inner = rate - distance, rate + distance, min(rate, distance)
+        exponents[i] = inner * (inner / 2 - distance)
     for i in range(n):
-        a = b.arguments[0][i]
-        r = 1 / max(a, 1.0)
-        far, r = PEAK * r, r * r
-        far *= 1 + r * (-1 + r * (3 + r * (-15 + r * (105 + r * (-945 + r * 10395)))))
-        b.out[i] = far if a > 38 else b.out[i]
+        inner = min(near_cuts[i], 0.0)
+        near[i] = bells[i] = vector_exp(-0.5 * inner * inner)
+        far[i] = 1
+    scale_tails(near_cuts, n, near)
+    scale_tails(far_cuts, n, far)
+    for i in range(n):
+        inner = (near[i] + far[i] * bells[i]) / (2 * b.arguments[3][i])
+        b.out[i] = vector_log(inner) + exponents[i]
 
 
 cdef void survey_task "survey_task"(void* data, Py_ssize_t index, int _thread) noexcept nogil:
@@ -96,6 +127,11 @@ def normal_cdf(z):
 def scaled_tail(a):
     """Φ(−a), times exp(a²/2) where a is positive."""
     return evaluate(mills_block_vectorised, (a,), 1.5)
+
+
+def log_laplace_normal(y, mean, sd, scale):
+    """The log-density of the sum of a Laplace variable and a normal error."""
+    return evaluate(laplace_block_vectorised, (y, mean, sd, scale), 5.0)
 
 
 def add_surveys(

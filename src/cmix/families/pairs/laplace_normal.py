@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cmix._core.normal_tails import scaled_tail
+from cmix._core.normal_tails import log_laplace_normal, scaled_tail
 from cmix._extremes import greatest, least
 from cmix._lazy import scipy_special
 from cmix._typing import Array, Generator, Real, Rows, Shape, Theta
@@ -23,18 +23,21 @@ _WIDEST = 1e140  # a ratio of lengths whose square does not overflow
 class LaplaceNormal(Numerical):
     """Readings that are exact, or say nothing, are left to the integral."""
 
+    @property
+    def term_cost(self) -> float:
+        return 8
+
     @np.errstate(all="ignore")
     def log_likelihood(self, theta: Theta, rows: Rows) -> Array:
         if not _is_regular(theta, rows):
             return super().log_likelihood(theta, rows)
-        return _Sides(theta, rows).log_likelihood
+        return log_laplace_normal(rows.y, theta.mean, theta.noise * rows.se, theta.scale)
 
     @np.errstate(all="ignore")
     def both(self, theta: Theta, rows: Rows) -> tuple[Array, list[Piece]]:
         if not _is_regular(theta, rows):
             return super().both(theta, rows)
-        sides = _Sides(theta, rows)
-        return sides.log_likelihood, [sides.law()]
+        return self.log_likelihood(theta, rows), [_law(theta, rows)]
 
 
 def _is_regular(theta: Theta, rows: Rows) -> bool:
@@ -47,33 +50,22 @@ def _is_regular(theta: Theta, rows: Rows) -> bool:
     )
 
 
-class _Sides:
+def _law(theta: Theta, rows: Rows) -> "_Kinked":
     """The reading's own side of the source's mean is the near one."""
-
-    def __init__(self, theta: Theta, rows: Rows) -> None:
-        self.y, self.edge, self.sd = rows.y, theta.mean, theta.noise * rows.se
-        self.rate, distance = self.sd / theta.scale, np.abs(rows.y - theta.mean) / self.sd
-        self.cuts = self.rate - distance, self.rate + distance
-        self.tails = scaled_tail(self.cuts[0]), scaled_tail(self.cuts[1])
-        self.masses = self.tails[0], self.tails[1] * np.exp(np.minimum(self.cuts[0], 0) ** 2 / -2)
-        inner = np.minimum(self.rate, distance)
-        self.total = self.masses[0] + self.masses[1]
-        self.log_likelihood = np.log(self.total / (2 * theta.scale)) + inner * (
-            inner / 2 - distance
-        )
-
-    def law(self) -> "_Kinked":
-        near, far = (mass / self.total for mass in self.masses)
-        (inside, first), (outside, second) = map(_moments, self.cuts, self.tails)
-        gap = inside + outside
-        sign, cut = np.where(self.y < self.edge, -1.0, 1.0), self.cuts[0]
-        # Measured from the nearer of the reading and the edge, so that it keeps its digits.
-        origin = np.where(cut < 0, self.y, self.edge)
-        shift = np.where(cut < 0, _PEAK * np.exp(cut**2 / -2) / self.tails[0] - self.rate, inside)
-        mean = origin + sign * self.sd * (shift - far * gap)
-        std = self.sd * np.sqrt(near * first + far * second + near * far * gap * gap)
-        heights = near / self.tails[0], far / self.tails[1]
-        return _Kinked(self.y, self.edge, self.sd, self.rate, far, *heights, mean, std)
+    y, edge, sd = rows.y, theta.mean, theta.noise * rows.se
+    rate, distance = sd / theta.scale, np.abs(y - edge) / sd
+    cut, far_cut = rate - distance, rate + distance
+    tail, far_tail = scaled_tail(cut), scaled_tail(far_cut)
+    bell = np.exp(np.minimum(cut, 0) ** 2 / -2)
+    height = 1 / (tail + far_tail * bell)
+    near, far = tail * height, far_tail * bell * height
+    (inside, first), (outside, second) = _moments(cut, tail), _moments(far_cut, far_tail)
+    gap = inside + outside
+    # Measured from the nearer of the reading and the edge, so that it keeps its digits.
+    shift = np.where(cut < 0, _PEAK * bell / tail - rate, inside) - far * gap
+    mean = np.where(cut < 0, y, edge) + np.where(y < edge, -sd, sd) * shift
+    std = sd * np.sqrt(near * first + far * second + near * far * gap * gap)
+    return _Kinked(y, edge, sd, rate, far, height, bell * height, mean, std)
 
 
 def _moments(cut: Array, tail: Array) -> tuple[Array, Array]:
