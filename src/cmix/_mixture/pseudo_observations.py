@@ -13,6 +13,7 @@ from cmix._binning.strata import Stratified, strata
 from cmix._data.summaries import CLEAN, Summary, scattered
 from cmix._decision.averaging import Members
 from cmix._errors import ConvergenceError
+from cmix._inference import integrator
 from cmix._inference.members import Guesses, Weights
 from cmix._lazy import once
 from cmix._mixture.interface import columns_read
@@ -20,6 +21,7 @@ from cmix._mixture.likelihood import SummaryLikelihood, total_log_likelihood
 from cmix._mixture.mode_search import find_modes
 from cmix._mixture.refinement.error_scales import least_unit
 from cmix._mixture.refinement.test_functions import heaviest, row_count
+from cmix._mixture.row_terms import FEWEST, VariedRows
 from cmix._plan import Plan
 from cmix._priors import typical_value
 from cmix._typing import Array, Named
@@ -51,6 +53,11 @@ class _Watched(SummaryLikelihood):
     astray: Callable[[Values], bool] | None = None
     best: Values
     _top, _work, patience = -math.inf, 0, _PATIENCE
+
+    @once
+    def row_terms(self) -> VariedRows | None:
+        many = self.reduced.counts.size > FEWEST and self.reduced.formula is None
+        return VariedRows(self.family, self.reduced) if many else None
 
     def __call__(self, members: Named) -> Array:
         result = super().__call__(members)
@@ -159,7 +166,7 @@ class PseudoObservations:
                 bins = self._bins(members)
             if bins and posterior and error <= _ASTRAY and posterior.weights.size > 1:
                 better = self._likelihood(bins.summary())
-                if corrected := _reweighed(posterior, better):
+                if corrected := _reweighed(posterior, better, self.tol):
                     return better, corrected
         return None
 
@@ -205,13 +212,16 @@ class PseudoObservations:
         return np.vstack([first, rivals, first + 3 * self.tol * (terms[count:] - first)])
 
 
-def _reweighed(posterior: Weights, likelihood: SummaryLikelihood) -> Weights | None:
+def _reweighed(posterior: Weights, likelihood: SummaryLikelihood, tol: float) -> Weights | None:
     """The same members under a better likelihood, unless that moves the posterior off them."""
     old = posterior.weights
     used = old[0] > 0
     members = {name: values[0, used] for name, values in posterior.members.items()}
     log_masses = np.full(old.shape, -np.inf)
-    log_masses[:, used] = posterior.log_prior[:, used] + likelihood(members)
+    log_prior = posterior.log_prior[0, used]
+    log_masses[:, used] = log_prior + integrator().log_likelihoods(
+        likelihood, members, log_prior, tol
+    )
     weights = np.exp(log_masses - log_masses.max())
     weights /= weights.sum()
     if not ((weights - old)[0, used] ** 2 / old[0, used]).sum() <= _TILT**2:

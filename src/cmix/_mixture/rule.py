@@ -74,7 +74,8 @@ class Rule:
         std: Callable[[Named], Array] = partial(laws.evaluate, lambda law: law.std())
         if isinstance(laws, Members):
             # All sets of few members would miss a kink that only light members have near a row.
-            analytic = coordinates is not None and coordinates.analytic
+            analytic = bool(coordinates and coordinates.analytic)
+            analytic |= getattr(inference.family, "_analytic", False)
             function = Reduced(laws, self.function, self.kind, query, tol, plan, analytic)
             std = function.std
         density = self.need is Need.PREDICTIONS

@@ -4,8 +4,9 @@ from cmix._inference.continuous.accuracy import resample
 from cmix._inference.continuous.lattices import without_long_tails
 from cmix._inference.continuous.marginals import Marginal, marginal_quantiles
 from cmix._inference.continuous.mixture import integrate, integrate_each
-from cmix._inference.continuous.node_reduction import reduce_nodes, skeleton, wide_sample
+from cmix._inference.continuous.node_reduction import reduce_nodes, skeleton, spanning, wide_sample
 from cmix._inference.continuous.plugin import maximise, maximise_each
+from cmix._inference.continuous.row_reduction import log_likelihoods
 from cmix._inference.continuous.search import locate
 
 
@@ -16,6 +17,7 @@ class Integrator:
     integrate = staticmethod(integrate)
     integrate_each = staticmethod(integrate_each)
     locate = staticmethod(locate)
+    log_likelihoods = staticmethod(log_likelihoods)
     without_long_tails = staticmethod(without_long_tails)
     marginal_quantiles = staticmethod(marginal_quantiles)
     maximise = staticmethod(maximise)
@@ -23,4 +25,5 @@ class Integrator:
     reduce_nodes = staticmethod(reduce_nodes)
     resample = staticmethod(resample)
     skeleton = staticmethod(skeleton)
+    spanning = staticmethod(spanning)
     wide_sample = staticmethod(wide_sample)

@@ -30,7 +30,8 @@ from cmix._typing import Array
 _FIRST_LEVEL = {1: 7, 2: 8, 3: 10, 4: 12}
 _ITERATED_LEVELS = range(10, 17)
 _UNTRIED = 1.0  # the error, with its handicap, at which lattices give way to iterated rules
-_BEFORE_BOXES = {2: 1, 3: 4}  # lattices that fail first
+_BEFORE_BOXES = {2: (1, 4), 3: (4, 6)}  # the fewest and the most lattices that fail first
+_HOPELESS = 150  # times tol: an error at which the fewest do
 _BOXES_LEVEL = {2: 14, 3: 17}  # boxes' errors fall late and fast, so they get a long turn
 _NEARLY = 10  # times tol: an error at which lattices go on instead
 _PILOTS = 5  # further lattices of the first size, while the map is poor
@@ -66,6 +67,7 @@ def integrate_lattices(target: Target, modes: Modes, tol: float) -> QuadratureRu
     queue, least = [(0.0, 0, 0)], math.inf
     if axes == 2 and (len(modes.cells) == 1 or stretched is target):
         queue.append((_UNTRIED, -1, 0))  # the iterated rules, which are dear to set up
+    boxes, (first, last) = axes in _BEFORE_BOXES, _BEFORE_BOXES.get(axes, (0, 0))
     while queue:
         priority, place, turns = heapq.heappop(queue)
         if place < 0:
@@ -77,8 +79,9 @@ def integrate_lattices(target: Target, modes: Modes, tol: float) -> QuadratureRu
             if nodes:
                 return nodes, error
             least = min(least, error)
-            if place == 0 and turns + 1 == _BEFORE_BOXES.get(axes):
-                level = _BOXES_LEVEL[axes]
+            hopeless = error > _HOPELESS * tol and turns + 1 >= first
+            if place == 0 and boxes and (hopeless or turns + 1 == last):
+                level, boxes = _BOXES_LEVEL[axes], False
                 entry = _NEARLY * tol * _HANDICAP**turns, len(entrants), level - levels[0] - 1
                 heapq.heappush(queue, entry)
                 entrants.append(box_rules(stretched, bumps, tol, seen, 2**level))

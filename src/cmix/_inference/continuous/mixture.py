@@ -1,5 +1,6 @@
 """The posterior on finitely many nodes, where some priors are continuous."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from functools import partial
 
@@ -12,6 +13,7 @@ from cmix._inference.continuous.lattices import integrate_lattices
 from cmix._inference.continuous.modes import Modes
 from cmix._inference.continuous.partition import divide
 from cmix._inference.continuous.remote import remote_modes
+from cmix._inference.continuous.row_reduction import RowReduction
 from cmix._inference.continuous.search import search, search_each
 from cmix._inference.continuous.target import Target
 from cmix._inference.countable import truncate
@@ -20,6 +22,7 @@ from cmix._priors import Continuous, Prior
 from cmix._priors.discrete import Window
 from cmix._typing import Array
 
+_SPIKY = 12  # modes: more rest on single rows, for which no others can stand in
 _NEGLIGIBLE = 1e-4  # times tol²: a share of the posterior, by Laplace's approximation
 
 
@@ -78,7 +81,18 @@ def _integrate_windows(
         none = np.zeros((1, len(modes.cells)))
         return Weights(modes.members(target), none, none), np.array([-np.inf])
     target.member_probe = probe or target.member_probe
-    return _posteriors(target, modes, np.zeros(target.cells, np.intp), tol, lattices=True)[0]
+    owners = np.zeros(target.cells, np.intp)
+    if len(modes.cells) <= _SPIKY * target.cells and (
+        reduction := RowReduction.of(likelihood, tol)
+    ):
+        reduced = copy.copy(target)
+        reduced.reduction = reduction
+        posterior, evidence = found = _posteriors(reduced, modes, owners, tol, lattices=True)[0]
+        members = {name: row[0] for name, row in posterior.members.items()}
+        weights = posterior.weights[0]
+        if reduction.held(members, weights, np.log(weights) - posterior.log_prior[0] + evidence):
+            return found
+    return _posteriors(target, modes, owners, tol, lattices=True)[0]
 
 
 def _posteriors(

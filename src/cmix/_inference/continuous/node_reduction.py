@@ -90,6 +90,13 @@ def skeleton(sample: Array, root: Array, tol: float) -> tuple[list[int], list[in
     return rows.pivots, columns.pivots
 
 
+def spanning(terms: Array) -> Array:
+    """Rows of a table that span all its rows."""
+    span = Span(terms)
+    span.extend(True, 0.0, terms.shape[1] - 1)
+    return np.array(span.pivots or [0])
+
+
 def averages(terms: Terms, members: Mapping[str, Array], mass: Array) -> tuple[Array, Array]:
     """Σ mass · terms, a block of members at a time; and each node's mass · its largest term²."""
     total, influence = np.zeros(1), mass.copy()

@@ -39,6 +39,7 @@ class Target:
 
     discrete: dict[str, Array]
     cuts: dict[int, list[Cut]]
+    reduction: Callable[[Named, Array], Array] | None = None  # the likelihood, given the log prior
 
     def __init__(
         self, likelihood: Likelihood, transforms: Sequence[Transform], windows: Mapping[str, Window]
@@ -147,6 +148,8 @@ class Target:
             runs[barred] = -math.inf
         if self.cuts:
             self._share(values.reshape(-1, *runs.shape), runs, cells)
+        if self.reduction:
+            return log_prior + self.reduction(self.members(values, cells), log_prior)
         return log_prior + self.log_likelihood(values, cells)
 
     def _share(self, values: Array, log_priors: Array, cells: Array) -> None:

@@ -22,6 +22,7 @@ from cmix._typing import Array, Named, Real
 Function = Callable[[Members, Named], Array]
 
 _TELLING = {Need.MEANS: 64, Need.CDFS: 48, Need.PREDICTIONS: 256}  # rows, of 4, 12 or 1 terms each
+_CLOSER = 8  # times, that a second set of rules matches
 _REACH = 4.0  # standard deviations: far enough to notice rows that hang on light members
 
 
@@ -45,6 +46,7 @@ class Reduced:
         self.need, self.tail = query.need, query.tail
         self.tol, self.plan, self.analytic = tol, plan, analytic
         self.rules: list[Members] | None = None  # the finest first; empty if they failed
+        self._missed: Named | None = None  # rows at which the first rules failed
         self._searches = kind == "root" and members.family.alphabet is None
 
     def __call__(self, rows: Named) -> Array:
@@ -60,7 +62,10 @@ class Reduced:
         # Two rules that are far apart at some rows will agree by chance at others. Three seldom do.
         failed = np.flatnonzero(~(np.max([gaps, *map(gap, others)], axis=0)[0] <= self.tol / 6))
         if failed.size > max(results.size / 8, 16):  # then all may err alike at the other rows
-            self.rules = []
+            self.rules, self._missed = (
+                None if self._missed is None else [],
+                pick(rows, slice(1), failed),
+            )
             return self(rows)
         results[:, failed] = self.function(self.members, pick(rows, slice(1), failed))
         return results
@@ -75,7 +80,7 @@ class Reduced:
         reduction = self.plan.reduction(members.weights.size, count, self._searches)
         if reduction == "none":
             return None
-        if central := _central(members):
+        if self._missed is None and (central := _central(members)):
             self.rules, some = central, pick(rows, slice(1), slice(None, None, 1 + count // 64))
             if self._agree(central, some):
                 return central
@@ -92,19 +97,23 @@ class Reduced:
         members, rows = self.members, {name: row for name, row in rows.items() if name != CLEAN}
         budget = members.weights.size * row_count(rows) * (2 if self._searches else 1)
         some = telling_rows(members.family, [rows], _TELLING[self.need] * (2 if self.tail else 1))
+        tol = self.tol
+        if self._missed is not None:
+            missed = telling_rows(members.family, [self._missed], _TELLING[self.need])
+            some, tol = {n: np.append(row, missed[n]) for n, row in some.items()}, tol / _CLOSER
         odd = len(some["y"]) % 2  # the odd terms are held back, and must be whole rows
         some = {name: np.append(row, row[:odd]) for name, row in some.items()}
         key = self.kind, self.need, self.tail, budget, *(row.tobytes() for row in some.values())
-        known_key, rules = members.thinned.get(0, (None, []))
+        known_key, rules = members.thinned.get(slot := int(tol < self.tol), (None, []))
         if known_key != key:
             # A small standard deviation hangs on light members, which matter to nothing else.
             least = least_unit(members.family) / (100 if self.kind == "spread" else 1)
             terms = ErrorScale(members, some, least).terms(self.need, self.tail)
             values = {name: column[0] for name, column in members.values.items()}
-            found = integrator().reduce_nodes(terms, values, members.weights[0], self.tol, budget)
+            found = integrator().reduce_nodes(terms, values, members.weights[0], tol, budget)
             take = partial(pick, members.values, slice(1))
             rules = [Members(members.family, take(k), w[None], members.atom) for k, w in found]
-            members.thinned[0] = key, rules
+            members.thinned[slot] = key, rules
         return rules
 
     def _gap(self, fine: Members, rows: Named, results: Array) -> Callable[[Members], Array]:

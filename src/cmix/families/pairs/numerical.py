@@ -25,6 +25,13 @@ _WORTH_GROUPING = 0.7  # the most distinct channels per member
 class Numerical(Pair):
     _checked = False
 
+    @property
+    def term_cost(self) -> float:
+        shared = not any(
+            name.removeprefix("channel_") in self.channel.parameters for name in self.priors
+        )
+        return 200 if shared else 1500
+
     @np.errstate(all="ignore")
     def log_likelihood(self, theta: Theta, rows: Rows) -> Array:
         if not math.prod(shape := _shape(theta, rows)):

@@ -32,6 +32,10 @@ class WithNull(Pair):
         self._dense = copy(slab)
         self._dense.known = slab.known | {"sparsity": 0}
 
+    @property
+    def term_cost(self) -> float:
+        return self.slab.term_cost + 5
+
     def log_likelihood(self, theta: Theta, rows: Rows) -> Array:
         dense = self._dense.log_likelihood(_without_null(theta), rows)
         return log_add(*self._log_parts(theta, rows, dense))
