@@ -26,6 +26,7 @@ from cmix._typing import Array
 
 _DEGREE = 10
 _MOST_PANELS = 2000
+_STRICTEST = 256
 _DEPTH = 30  # in nats: a lower mode needs no panel's edge
 # Next to both ends, so that a spike on an edge is seen, but not the far side of a prior's jump.
 _NODES = chebyshev.chebpts2(_DEGREE + 1) * (1 - 1e-9)
@@ -149,7 +150,9 @@ class Marginal:
         near = abs(skew) < _BELL_SKEW and abs(excess) < _BELL_EXCESS
         return (centre, math.sqrt(variance)) if near else None
 
-    def _by_panels(self, tol: float, terms: Terms | None, least_tail: float) -> tuple[Array, Array]:
+    def _by_panels(
+        self, tol: float, terms: Terms | None, least_tail: float, strictness: int = 1
+    ) -> tuple[Array, Array]:
         edges = self._edges()
         first, last = edges[0] - 1, edges[-1] + 1
         pending = list(pairwise([first, *edges, last]))
@@ -159,7 +162,7 @@ class Marginal:
             half, middle = (high - low) / 2, (high + low) / 2
             densities = half * self._densities(middle + half * _NODES, tol, terms)
             unresolved = abs(np.einsum("fj,cj->fc", densities, _COEFFICIENTS[-2:])).max()
-            if unresolved > tol and half > 1e-13 * abs(middle):
+            if unresolved > tol / strictness and half > 1e-13 * abs(middle):
                 # A spike on an edge is approached in longer strides.
                 on_edges = densities[0, [0, -1]] > 0.7 * densities[0].sum()
                 cut = middle + half * 0.8 * (int(on_edges[1]) - int(on_edges[0]))
@@ -176,6 +179,8 @@ class Marginal:
             sums.append(sums[-1][:, -1:] + done[low, high])
         total = sums[-1][0, -1]
         if pending or not self._is_whole(total, tol):
+            if not pending and strictness < _STRICTEST:  # a narrow peak may lie between the nodes
+                return self._by_panels(tol, terms, least_tail, 16 * strictness)
             raise ConvergenceError(
                 f"the posterior cdf of {self.name} is too rough to reach an error of {tol:.1g}; "
                 f"raise tol, or fix {self.name}"
