@@ -54,17 +54,22 @@ cdef inline void keep(Job* job, Py_ssize_t row, uint32_t key) noexcept nogil:
 
 cdef void sample_task "sample_task"(void* data, Py_ssize_t _index, int _thread) noexcept nogil:
     cdef Job* job = <Job*>data
-    cdef uint32_t keys[BLOCK]
+    cdef uint32_t keys[BLOCK + 4]
+    cdef uint32_t key, soon, later, latest, last
     cdef Py_ssize_t start = 0, n, k
     while start < job.size:
         n = min(<Py_ssize_t>BLOCK, job.size - start)
         memset(keys, 0, sizeof(keys))
         for k in range(job.width):
             add_column(keys, job.columns[k] + start, n, job.centres[k], job.floors[k])
+        # Some processors start no load until they know where all earlier stores go, so keys are
+        # read a few turns before they are needed.
+        soon, later, latest, last = keys[0], keys[1], keys[2], keys[3]
         for k in range(n):
-            job.left[keys[k]] -= 1
-            if job.left[keys[k]] == 0:
-                keep(job, start + k, keys[k])
+            key, soon, later, latest, last = soon, later, latest, last, keys[k + 4]
+            job.left[key] -= 1
+            if job.left[key] == 0:
+                keep(job, start + k, key)
         start += n
 
 
