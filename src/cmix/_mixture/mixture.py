@@ -209,7 +209,9 @@ class Mixture:
         fitted = self._coordinates  # if they were derived, that took several calls of the formulas
         if fitted and not fitted.analytic and among(query.rows, self.summary.rows, False):
             return fitted
-        return coordinates_near(self.family, self.summary, heaviest(self.posterior), query.rows)
+        limits, members = self.plan.limits, heaviest(self.posterior)
+        many = row_count(query.rows) > min(limits.interpolated, limits.binned)
+        return coordinates_near(self.family, self.summary, members, query.rows, derive=many)
 
 
 def separate_mixtures(

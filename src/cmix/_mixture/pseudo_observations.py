@@ -246,10 +246,10 @@ def _own_coordinates(family: Family, readings: Summary, members: Values) -> BinC
 
 
 def coordinates_near(
-    family: Family, readings: Summary, members: Values, rows: Named
+    family: Family, readings: Summary, members: Values, rows: Named, derive: bool = True
 ) -> BinCoordinates | None:
     """Coordinates for some rows, near the first of these members: the family's own, or derived."""
     own = _own_coordinates(family, readings, members)
     if CLEAN in rows or (own and own.covers(columns_read(family, rows))):
         return own  # X's atoms may lie anywhere, so none are derived for its values
-    return derived(family.columns, rows, partial(_formulas, family, members))
+    return derived(family.columns, rows, partial(_formulas, family, members)) if derive else None
