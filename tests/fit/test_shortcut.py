@@ -3,7 +3,6 @@
 from functools import partial
 
 import numpy as np
-import pandas as pd
 import pytest
 
 import cmix
@@ -126,6 +125,7 @@ def test_one_pass_gives_way_to_a_reading_that_is_not_a_small_count(dtype, odd, p
 
 @pytest.mark.usefixtures("one_pass")
 def test_one_pass_keeps_a_containers_gaps():
+    pd = pytest.importorskip("pandas")
     family, y = cmix.paper.example3(), long_counts(float)
     gaps = np.arange(y.size) % 9 == 0
     series = pd.Series(y).mask(gaps)
