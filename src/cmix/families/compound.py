@@ -15,6 +15,7 @@ from cmix._typing import Array, Generator, Rows, Shape, Theta
 from cmix.channels import Channel, Flip
 from cmix.families.measured import Measured
 from cmix.families.pairs import Pair, pair_of, summation
+from cmix.families.protocol import is_built_in
 from cmix.pieces import Piece
 from cmix.sources import Source, Sparse
 from cmix.sources._ordered import OrderedSource
@@ -64,6 +65,16 @@ class Compound(Measured):
     def channel(self) -> Channel:
         """The laws of the reading, given X."""
         return self._channel._with(self._of_part("channel", self._values))
+
+    @property
+    def _analytic(self) -> bool:
+        """Whether the formulas are known to have no kinks in the parameters."""
+        slab = getattr(self._source, "_slab", self._source)
+        return all(map(is_built_in, (self, self._source, slab, self._channel)))
+
+    @property
+    def _term_cost(self) -> float:
+        return self._pair.term_cost
 
     def log_likelihood(self, theta: Theta, rows: Rows) -> Array:
         return self._pair.log_likelihood(theta, rows)

@@ -35,6 +35,11 @@ class Pair:
         self.known = ({} if "sparsity" in family.parameters else {"sparsity": 0}) | family.known
         self._shared = source.parameters.keys() & channel.parameters.keys()
 
+    @property
+    def term_cost(self) -> float:
+        """About the nanoseconds of one row's `log_likelihood` under one member."""
+        return 4 if self.known.get("background", 0) == 0 else 60
+
     def split(self, theta: Theta) -> tuple[Theta, Theta]:
         """θ under the source's own names, and under the channel's."""
         if not self._shared:

@@ -1,6 +1,7 @@
 """A gamma source through Poisson counts."""
 
 from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -14,12 +15,24 @@ from cmix.channels.negative_binomial import log_negative_binomial
 from cmix.families.pairs.base import Pair
 from cmix.pieces import Piece
 
+_LANES = 64
+
 
 class GammaPoisson(Pair):
     def log_likelihood(self, theta: Theta, rows: Rows) -> Array:
         if self.known.get("background") == 0:
             return log_negative_binomial(rows.y, _shape(theta), theta.mean * rows.exposure)
-        return _splits(theta, rows).log_probability
+        if np.shape(rows.y)[-1:] <= (_LANES,) or any(
+            np.shape(v)[-1:] > (1,) for v in vars(theta).values()
+        ):
+            return _splits(theta, rows).log_probability
+        # Neighbours' sums advance in step, so like counts should be neighbours.
+        order = np.argsort(np.reshape(rows.y, (-1, rows.y.shape[-1]))[0], kind="stable")
+        y, exposure = (
+            a.take(order, -1, mode="clip") for a in (rows.y, np.atleast_1d(rows.exposure))
+        )
+        found = _splits(theta, SimpleNamespace(y=y, exposure=exposure)).log_probability
+        return found.take(order.argsort(), -1)
 
     def conditional(self, theta: Theta, rows: Rows) -> list[Piece]:
         shape = _shape(theta)
