@@ -1,13 +1,14 @@
 """The slowest of many awkward calls: python -m benchmarks.slow_tail [--seeds 0:500] [--limit 10]
 
 Each seed makes a family with up to three unknowns, and readings that it may well not have made. A
-case is a fit, the means, the intervals of X and one parameter's interval, in CPU seconds.
+case is a fit, the means and the intervals of X, in CPU seconds.
 """
 
 import argparse
 import signal
 import time
 import warnings
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -19,10 +20,10 @@ SIZES = [1, 2, 3, 5, 10, 30, 100, 200, 1000, 3000, 10_000, 100_000]
 SHAPES = ["plain", "no signal", "heavy tails", "outlier", "clusters", "few effects", "rounded"]
 SPREADS = ["equal", "alike", "decades", "two groups"]  # of se, exposure or trials
 STAGES = ["fit", "means", "intervals", "parameter"]
-USUAL, LONGEST = 0.26, 2.6  # seconds: the aims for 99% of the cases, and for all
+USUAL, LONGEST = 20, 200  # units: the aims for 99% of the cases, and for all
 
-# By the column that says how precise each reading is. Pairs that are integrated over X come last.
-CONJUGATE = {
+# By the column that says how precise each reading is.
+NAMED = {
     "se": [
         cmix.NormalMeans(noise=1),
         cmix.NormalMeans(noise=1, mean=0, sparsity=UNKNOWN),
@@ -36,7 +37,7 @@ CONJUGATE = {
     ],
     "trials": [cmix.BetaBinomial()],
 }
-NUMERICAL = {
+COMPOUND = {
     "se": [
         Compound(sources.Laplace(), channels.Normal()),
         Compound(sources.StudentT(tails=3), channels.Normal()),
@@ -80,7 +81,7 @@ def precisions(rng, spread, size):
 
 def case(seed):
     rng = np.random.default_rng(seed)
-    families = NUMERICAL if seed % 5 == 4 else CONJUGATE
+    families = COMPOUND if seed % 5 == 4 else NAMED
     choices = [(column, family) for column, some in families.items() for family in some]
     column, family = choices[rng.integers(len(choices))]
     size, shape, spread = (rng.choice(options).item() for options in (SIZES, SHAPES, SPREADS))
@@ -112,12 +113,12 @@ def stages(seed):
     yield
 
 
-def timed(seed, limit):
+def timed(seed, limit, count):
     """The seconds of each stage that began, and what went wrong."""
     marks, fault = [time.process_time()], ""
     signal.setitimer(signal.ITIMER_PROF, limit)
     try:
-        marks.extend(time.process_time() for _ in stages(seed))
+        marks.extend(time.process_time() for _ in islice(stages(seed), count))
     except (OutOfTime, ValueError, cmix.ConvergenceError) as error:
         marks.append(time.process_time())
         fault = repr(error)
@@ -134,25 +135,28 @@ def main():
     parser.add_argument("--seeds", default="0:500", help="start:stop[:step]")
     parser.add_argument("--limit", type=float, default=10, help="seconds for each case")
     parser.add_argument("--show", type=int, default=25, help="how many of the slowest to list")
-    parser.add_argument("--conjugate", action="store_true", help="only closed forms over X")
+    parser.add_argument("--named", action="store_true", help="only the named families")
+    parser.add_argument("--parameter", action="store_true", help="and one parameter's interval")
+    parser.add_argument("--unit", type=float, default=0.0063, help="in seconds")
     options = parser.parse_args()
     seeds = range(*map(int, options.seeds.split(":")))
-    seeds = [seed for seed in seeds if not (options.conjugate and seed % 5 == 4)]
+    seeds = [seed for seed in seeds if not (options.named and seed % 5 == 4)]
     warnings.simplefilter("ignore", cmix.MisfitWarning)
     signal.signal(signal.SIGPROF, interrupt)
+    count = len(STAGES) - (not options.parameter)
     for seed in seeds[:3]:  # for the imports
-        timed(seed, options.limit)
-    results = {seed: timed(seed, options.limit) for seed in seeds}
+        timed(seed, options.limit, count)
+    results = {seed: timed(seed, options.limit, count) for seed in seeds}
     totals = {seed: seconds.sum() for seed, (seconds, _) in results.items()}
-    print("seed", *STAGES)
+    print("seed", *STAGES[:count])
     for rank, seed in enumerate(sorted(seeds, key=totals.get, reverse=True)):
         seconds, fault = results[seed]
         if rank < options.show or fault:
             print(seed, *(f"{part:.2f}" for part in seconds), case(seed).label, fault)
-    times = np.array([*totals.values()])
+    times = np.array([*totals.values()]) / options.unit
     print(
-        f"{times.size} cases: median {np.median(times):.3f} s; {np.mean(times <= USUAL):.1%} "
-        f"within {USUAL} s, {np.mean(times <= LONGEST):.1%} within {LONGEST} s; "
+        f"{times.size} cases: median {np.median(times):.1f} units; {np.mean(times <= USUAL):.1%} "
+        f"within {USUAL}, {np.mean(times <= LONGEST):.1%} within {LONGEST}; "
         f"{sum(bool(fault) for _, fault in results.values())} refused or out of time"
     )
 
