@@ -18,42 +18,46 @@ from cmix._inference.continuous.transport import Transport
 from cmix._typing import Array
 
 _POWERS = (1, 1), (2, 2), (-1, 1), (1, -1)
-_WORTHWHILE = 0.3  # in nats of entropy
+_WORTHWHILE = 0.6  # in nats of entropy
+_GATES, _SHUTTING = np.array([0.05, 0.15, 0.3, 0.5, 0.7]), -4  # quantiles to try; and the slope
+_FINALISTS = 6
 _TRIALS, _ZOOMS = np.linspace(-1, 1, 9), 7
 
 
 class Sum(NamedTuple):
-    """a = p · y_first + offset and b = q · y_second, less ln(1 + e^(y_share + odds)) if it has one.
+    """a = p · y_first and b = q · y_second + offset − ln(1 + exp(slope · (y_gate − place))).
 
-    A `share` is a probability, such as a sparsity, whose complement is a factor of the second term.
+    A `gate` is a third parameter that can switch the second term off, as a sparsity near 1 does,
+    or a gamma shape near 0.
     """
 
     first: int
     second: int
     p: int
     q: int
-    share: int | None = None
-    odds: float = 0.0
+    gate: int | None = None
+    slope: float = 1.0
+    place: float = 0.0
     offset: float = 0.0
 
-    def terms(self, points: Array) -> tuple[Array, Array]:
-        second = self.q * points[self.second] - self._discount(points)
-        return self.p * points[self.first] + self.offset, second
-
     def forward(self, points: Array) -> Array:
-        (a, b), images = self.terms(points), points.copy()
-        images[self.first], images[self.second] = log_add(a, b) / self.p, (b - a) / self.q
+        images = points.copy()
+        images[self.second] -= self.p / self.q * points[self.first]
+        images[self.first] += log_add(0.0, self.gap(images)) / self.p
         return images
 
     def backward(self, images: Array) -> Array:
-        gap, points = self.q * images[self.second], images.copy()
-        a = self.p * images[self.first] - log_add(0.0, gap)
-        points[self.first] = (a - self.offset) / self.p
-        points[self.second] = (a + gap + self._discount(images)) / self.q
+        points = images.copy()
+        points[self.first] -= log_add(0.0, self.gap(images)) / self.p
+        points[self.second] += self.p / self.q * points[self.first]
         return points
 
-    def _discount(self, points: Array) -> Array | float:
-        return 0.0 if self.share is None else log_add(0.0, points[self.share] + self.odds)
+    def gap(self, images: Array) -> Array:
+        """b − a."""
+        gap: Array = self.q * images[self.second] + self.offset
+        if self.gate is not None:
+            gap -= log_add(0.0, self.slope * (images[self.gate] - self.place))
+        return gap
 
 
 class Straightened(NamedTuple):
@@ -72,41 +76,44 @@ class Straightened(NamedTuple):
 
 def best_sum(transform: Transform, points: Array, weights: Array) -> Sum | None:
     """The sum in whose coordinates a normal law fits the weighted points best, if far better."""
-    sums = list(_candidates(transform))
+    sums = list(_candidates(transform, points))
     if not sums:
         return None
-    root = np.sqrt(weights)
-    a, b = np.array([one.terms(points) for one in sums]).swapaxes(0, 1)
-    others = np.array([np.delete(one.forward(points), one.first, axis=0) for one in sums])
-    bases, factors = np.linalg.qr(_with_constant(others, root))
-    offsets, reach = np.einsum("sk,k->s", b - a, weights), np.ptp(b - a, axis=1) / 2 + 2
-    for _ in range(_ZOOMS):
-        trials = offsets[:, None] + reach[:, None] * _TRIALS
-        totals = log_add(a[:, None] + trials[..., None], b[:, None]) * root
-        fitted = np.einsum("stj,skj->stk", np.einsum("stk,skj->stj", totals, bases), bases)
-        spreads = np.linalg.norm(totals - fitted, axis=2)
-        offsets, reach = trials[range(len(sums)), spreads.argmin(axis=1)], reach / 4
-    entropies = np.log(spreads.min(axis=1) / [abs(one.p) for one in sums]) + _log_volume(factors)
-    best = int(np.nan_to_num(entropies, nan=np.inf).argmin())
+    root, images = np.sqrt(weights), [one.forward(points) for one in sums]
+    firsts = np.array([one.p * points[one.first] for one in sums])[:, None]
+    gaps = np.array([one.gap(own) for one, own in zip(sums, images, strict=True)])
+    others = [np.delete(own, one.first, axis=0) for one, own in zip(sums, images, strict=True)]
+    bases, factors = np.linalg.qr(_with_constant(np.array(others), root))
+    rests = _log_volume(factors) - np.log([abs(one.p) for one in sums])
+    offsets, reach = -gaps.max(axis=1) / 2 - np.median(gaps, axis=1) / 2, 2 * gaps.std(axis=1) + 3
+    left = np.arange(len(sums))
+    for zoom in range(_ZOOMS):
+        trials = offsets[left, None] + reach[left, None] / 4**zoom * _TRIALS
+        totals = (firsts[left] + log_add(0.0, gaps[left, None] + trials[..., None])) * root
+        spreads = np.linalg.norm(totals - totals @ bases[left] @ bases[left].mT, axis=2)
+        offsets[left] = trials[range(len(left)), spreads.argmin(axis=1)]
+        entropies = np.log(spreads.min(axis=1)) + rests[left]
+        left = left[entropies.argsort(kind="stable")[: _FINALISTS if zoom >= 1 else None]]
     plain = _log_volume(np.linalg.qr(_with_constant(points, root), "r"))
-    if not entropies[best] < plain - _WORTHWHILE:
+    if not np.fmin.reduce(entropies) < plain - _WORTHWHILE:
         return None
-    return sums[best]._replace(offset=float(offsets[best]))
+    return sums[left[0]]._replace(offset=float(offsets[left[0]]))
 
 
-def _candidates(transform: Transform) -> Iterator[Sum]:
+def _candidates(transform: Transform, points: Array) -> Iterator[Sum]:
     axes = [(k, axis) for k, axis in enumerate(transform.axes) if k != transform.stretched]
     positive = [k for k, axis in axes if axis.low > -math.inf and axis.high == math.inf]
-    shares = [
-        (k, math.log((axis.anchor - axis.low) / (axis.high - axis.anchor)))
-        for k, axis in axes
-        if axis.high - axis.low < math.inf
-    ]
     for first, second in itertools.combinations(positive, 2):
         yield from (Sum(first, second, *powers) for powers in _POWERS)
-        for share, power in itertools.product(shares, (1, 2)):
-            yield Sum(first, second, power, power, *share)
-            yield Sum(second, first, power, power, *share)
+    for first, second in itertools.permutations(positive, 2):
+        for gate, axis in axes:
+            if axis.high - axis.low < math.inf:
+                even = math.log((axis.high - axis.anchor) / (axis.anchor - axis.low))
+                yield from (Sum(first, second, power, power, gate, 1, even) for power in (1, 2))
+            elif gate in positive and gate not in (first, second):
+                ordered = np.sort(points[gate])
+                for place in ordered[(_GATES * len(ordered)).astype(int)].tolist():
+                    yield Sum(first, second, 1, 1, gate, _SHUTTING, place)
 
 
 def _with_constant(rows: Array, root: Array) -> Array:
