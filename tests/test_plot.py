@@ -257,3 +257,44 @@ def close_figures():
     yield
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         pyplot.close("all")
+
+
+def test_a_frequency_counts_as_repeated_readings():
+    y, times, trials = np.arange(5), [70, 20, 0, 3, 1], np.array([5, 9, 7, 20, 8])
+    fit = cmix.fit(y, cmix.BetaBinomial(), trials=trials, frequency=times)
+    short = plot.predictive(fit, y, trials=trials, frequency=times)
+    long = plot.predictive(fit, y.repeat(times), trials=trials.repeat(times))
+    assert_allclose(short.patches[0].get_data().values, long.patches[0].get_data().values)
+    assert_allclose(short.lines[0].get_ydata(), long.lines[0].get_ydata())
+
+
+def test_a_forest_of_slices_has_no_pooled_rows():
+    y, family = np.array([1.0, 2, 3, 5]), cmix.NormalMeans(noise=1)
+    by = plot.forest(cmix.infer(y, family, by=list("abab")))
+    assert rows_of(by) == ["a, 0", "b, 1", "a, 2", "b, 3"]
+    along = cmix.infer(y.reshape(2, 2), family, axis=0)
+    assert_allclose(plot.forest(along).lines[1].get_xdata(), along.mean().ravel())
+
+
+def test_long_labels_and_titles_leave_room():
+    ax = plot.forest(cmix.infer(pd.Series([1.0, 2], ["x" * 150 + "end", "b"]), KNOWN))
+    title = ax.set_title("a title")
+    ax.figure.canvas.draw()
+    assert ax.get_position().width > 0.5 and rows_of(ax)[0].endswith("end")
+    box = ax.get_legend().get_window_extent()
+    assert ax.bbox.y1 - 1e-6 <= box.y0 and box.y1 <= title.get_window_extent().y0
+
+
+def test_rates_that_span_decades_get_logarithmic_axes():
+    family = cmix.GammaPoisson(shape=0.2, mean=300)
+    y = family.sample(500, rng=0)[1]
+    fit = cmix.fit(y, family)
+    ax = plot.source(fit)
+    x, density = ax.lines[0].get_data()
+    assert ax.get_xscale() == "log" and density.max() < ax.get_ylim()[1]
+    assert_allclose(density, stats.gamma.pdf(x, 0.2, scale=1500) * x * np.log(10), rtol=1e-6)
+    assert plot.forest(fit.posterior(y)).get_xscale() == "log"
+    ax = plot.predictive(fit, y)
+    edges, law = ax.patches[0].get_data().edges, stats.nbinom(0.2, 1 / 1501)
+    assert ax.get_xscale() == "symlog"
+    assert_allclose(ax.lines[0].get_ydata(), np.diff(law.cdf(edges)) / np.diff(edges), rtol=0.02)

@@ -15,9 +15,23 @@ def rounded(value: float, spread: float = 0.0) -> str:
     figures = size - math.floor(math.log10(spread)) + 2 if 0 < spread < math.inf else 4
     figures = min(max(figures, 2), 15)
     if -4 <= size < max(figures, 7):
-        text = f"{value:.{max(figures - size - 1, 0)}f}"
+        decimals = figures - size - 1
+        value = round(value, decimals) if spread and size > 2 else value
+        text = f"{value:.{max(decimals, 0)}f}"
         return text if spread or "." not in text else text.rstrip("0").rstrip(".")
-    return f"{value:.{figures}g}"
+    return f"{value:.{figures - 1}e}" if spread else f"{value:.{figures}g}"
+
+
+def with_interval(low: float, median: float, high: float) -> tuple[str, str]:
+    """A median, and its interval if that has any width.
+
+    The shorter arm sets the figures; an end far beyond that is known to fewer.
+    """
+    spread = min(median - low, high - median) or high - low
+    if not spread:
+        return rounded(median), ""
+    ends = (rounded(end, max(spread, abs(end - median) / 10)) for end in (low, high))
+    return rounded(median, spread), " to ".join(ends)
 
 
 def counted(number: float, noun: str) -> str:

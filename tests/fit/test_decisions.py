@@ -140,3 +140,31 @@ def test_a_posterior_keeps_its_fit_through_a_pickle():
         clone.table(), cmix.fit(Y, NORMAL, se=2).posterior(Y, se=2).table()
     )
     assert clone.fit.log_evidence == law.fit.log_evidence
+
+
+def test_a_columns_name_is_no_label():
+    with pytest.raises(TypeError, match="within='test' is a name"):
+        cmix.infer([1, 2, 3], trials=10).probability_best(within="test")
+
+
+def test_a_posteriors_density_is_that_of_its_conjugate_law():
+    y, x = np.array([0, 3, 9]), np.array([[0.5], [4]])
+    law = cmix.infer(y, cmix.GammaPoisson(shape=2, mean=4))
+    np.testing.assert_allclose(law.pdf(x), stats.gamma.pdf(x, y + 2, scale=1 / 1.5))
+
+
+@pytest.mark.parametrize("source", [cmix.sources.Normal(), cmix.sources.Flexible(null=0)])
+def test_a_posteriors_density_is_the_slope_of_its_cdf(source):
+    y, se = cmix.datasets.eight_schools()
+    law = cmix.infer(y, source, se=se)
+    np.testing.assert_allclose(law.pdf(12), (law.cdf(12.2) - law.cdf(11.8)) / 0.4, rtol=0.01)
+
+
+@pytest.mark.parametrize("method", ["mixture", "plugin"])
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_slices_that_are_drawn_together_are_ranked_as_alone(case, method):
+    _, y, data = case.draw((2, 15))
+    family = case.continuous or case.family
+    law = cmix.infer(y, family, axis=1, method=method, **data)
+    alone = stats.rankdata(-law.sample(4000, rng=1).astype(float), axis=-1).mean(axis=0)
+    np.testing.assert_allclose(law.ranks(draws=4000).mean, alone, atol=0.45)  # over 4 se

@@ -1,12 +1,14 @@
 """How results read."""
 
+import html
+
 import numpy as np
 import pandas as pd
 import pytest
 from cases import CASES
 
 import cmix
-from cmix._display import rounded
+from cmix._display import rounded, with_interval
 
 LABEL = "<script>$1 & $2</script>"
 
@@ -62,3 +64,47 @@ def test_curves_and_diagnoses_have_html_and_curves_a_frame():
     assert f"<td>{curve.mean[1]:.6g}</td>" in curve._repr_html_()
     y = np.random.default_rng(0).negative_binomial(1, 0.1, 3000)
     assert "p &lt; 1e-10" in cmix.fit(y, family).diagnose()._repr_html_()
+
+
+def test_an_interval_over_decades_has_few_figures():
+    assert with_interval(2.5e-12, 4.8e-7, 0.00257754) == ("4.8e-07", "2.5e-12 to 0.00258")
+    assert with_interval(6948, 117320, 2091501) == ("120000", "6900 to 2090000")
+
+
+@pytest.mark.parametrize("options", [{}, {"axis": 0}, {"by": np.arange(60).reshape(4, 15) % 3}])
+def test_the_rows_that_print_are_those_of_the_table(options):
+    y = np.asfortranarray(np.random.default_rng(0).normal(0, 2, (4, 15)))
+    y[0, 1] = np.nan
+    law = cmix.infer(y, cmix.sources.Normal(), se=np.linspace(0.5, 2, 15), **options)
+    lines = repr(law).splitlines()
+    assert lines[1].split() == list(law.table())[:5]
+    printed = np.array([line.split()[-5:] for line in lines[2:7] + lines[8:]], float)
+    np.testing.assert_allclose(printed, law.table().iloc[np.r_[:5, 55:60], :5], atol=0.051)
+
+
+def test_a_flexible_fit_shows_its_share_of_nulls_and_a_new_x():
+    y = np.random.default_rng(0).normal(0, np.repeat([1, 5], 100))
+    for given in ({}, {"offset": 0.0}):
+        fit = cmix.fit(y, cmix.sources.Flexible(null=0), se=1, **given)
+        assert f"share of nulls = {fit.source(**given).null_probability():.2f}" in repr(fit)
+        assert "a new X" in repr(fit)
+
+
+def test_an_offset_is_named_in_words():
+    law = cmix.infer([1.0, 2], cmix.NormalMeans(noise=1), offset=[0, 1])
+    assert "NormalMeans with offsets" in repr(law) and "NormalMeans with offsets" in repr(law.fit)
+
+
+def test_slices_are_shown_and_diagnosed_under_their_labels():
+    y = np.random.default_rng(0).binomial(100, 0.2, 20)
+    fit = cmix.fit(y, cmix.sources.Beta(), trials=100, by=["a", LABEL] * 10)
+    row = next(line for line in repr(fit).splitlines() if line.split()[0] == "a")
+    assert float(row.split()[2]) == pytest.approx(fit["a"].parameter("mean").ppf(0.5), abs=1e-3)
+    assert "&lt;script" in fit._repr_html_() and "<script" not in fit._repr_html_()
+    diagnosis = fit.diagnose()
+    assert f"slice '{fit.labels[diagnosis.regret_bound.argmax()]}'" in html.unescape(
+        diagnosis._repr_html_()
+    )
+    assert diagnosis["a"].regret_bound == pytest.approx(fit["a"].diagnose().regret_bound)
+    with pytest.raises(ValueError, match=r"slices have \(2,\).* shape \(3, 1\)"):
+        fit.source().cdf([0.1, 0.2, 0.3])

@@ -11,16 +11,19 @@ from cmix import pieces
 from cmix._data.containers import PLAIN
 from cmix._data.layout import Layout, sample_shape
 from cmix._data.positions import Positions
+from cmix._data.ragged import Long
+from cmix._data.readings import Readings
 from cmix._data.summaries import CLEAN, pick
 from cmix._decision.averaging import Members, Need, Statistic
-from cmix._decision.laws import Kind, Law, moments
+from cmix._decision.laws import Blend, Kind, Law, moments
 from cmix._decision.losses import check_level
 from cmix._fit import rankings, record
-from cmix._fit.engines import Fitted, Weighed, of_members, singles
+from cmix._fit.engines import Fitted, Groups, Weighed, of_members, singles
 from cmix._fit.error_rates import bounded, null_rules, qvalues, sign_rules
 from cmix._fit.rankings import Ranks
 from cmix._fit.result_types import Result_co
 from cmix._inference.members import Weights
+from cmix._mixture.mixture import Mixture
 from cmix._mixture.rule import Rule
 from cmix._stored import record as stored_record
 from cmix._typing import Array, Generator, Named, Real
@@ -72,6 +75,19 @@ class Posterior(Generic[Result_co]):
         """P(X = x). `x` broadcasts against the positions."""
         return self._at(lambda law, x: law.pmf(x), x)
 
+    def pdf(self, x: "ArrayLike") -> Result_co:
+        """The density of X's continuous part, which leaves out any value that has a `pmf`.
+
+        `x` broadcasts against the positions.
+        """
+        family = self._family
+        integrated = self._fit.method == "mixture" and family.priors and not family.countable
+
+        def density(law: Law, x: Real) -> Array:
+            return law.pdf_of_nodes(x) if integrated and isinstance(law, Blend) else law.pdf(x)
+
+        return self._at(density, x)
+
     def cdf(self, x: "ArrayLike") -> Result_co:
         """P(X ≤ x). `x` broadcasts against the positions."""
         return self._at(lambda law, x: law.cdf(x), x)
@@ -118,7 +134,8 @@ class Posterior(Generic[Result_co]):
     def lfsr(self) -> Result_co:
         """The local false sign rate: the lesser of P(X ≤ c) and P(X ≥ c).
 
-        Here c is the null value if the family has one, and otherwise 0.
+        Here c is the null value if the family has one, and otherwise 0. So it is 0 for
+        rates and shares that have no null: compare those with a value by `cdf`.
         """
         return self._applied(sign_rules(self._mixtures))
 
@@ -218,9 +235,12 @@ class Posterior(Generic[Result_co]):
         if positions.readings.frequency is not None:
             raise ValueError("ranks compare single positions; repeat the rows, without frequency=")
         self.mean()  # refuses readings that no member allows
+        sizes = [min(step, draws - start) for start in range(0, draws, step)]
+        if self._fit._batch_shape and all(of_members(group) for _, group in self._mixtures):
+            yield from _draw_slices(positions.readings.by_position(), self._mixtures, sizes, rng)
+            return
         samplers = [(sampler_of(one), rng) for one in singles(self._mixtures)]
-        for start in range(0, draws, step):
-            size = min(step, draws - start)
+        for size in sizes:
             block = draw_sequences(positions, samplers, (size,), _FLOAT, rng)
             block = block.transpose(0, *(1 + dim for dim in layout.order or range(block.ndim - 1)))
             yield block.reshape(size, layout.slices, layout.length)
@@ -310,6 +330,40 @@ def draw_sequences(
     else:
         draws = draws.astype(dtype, copy=False)
     return positions.wrap(draws.reshape(*front, *readings.shape), dtype)
+
+
+def _draw_slices(
+    readings: Readings, groups: Groups, sizes: list[int], rng: Generator
+) -> Iterator[Array]:
+    """Blocks of draws, (size, *readings.shape), with each group's slices drawn together."""
+    prepared = []
+    for slices, group in groups:
+        mixture = cast(Mixture, group)
+        members, weights, *_ = mixture.posterior
+        sets = np.arange(slices.stop - slices.start) if mixture.which is None else mixture.which
+        values = {n: np.broadcast_to(v, weights.shape + v.shape[2:]) for n, v in members.items()}
+        prepared.append((slices, mixture.family, values, weights.cumsum(axis=1), sets))
+    for size in sizes:
+        block = np.full((size, *readings.shape), np.nan)
+        for slices, family, values, ends, sets in prepared:
+            length = readings.part(slices).shape[1]
+            step = max(2 * _SAMPLE_BLOCK // max(size * length, 1), 1)
+            for first in range(0, sets.size if length else 0, step):
+                some = sets[first : first + step] % len(ends)  # one set may serve all slices
+                own = slice(slices.start + first, slices.start + first + some.size)
+                part, levels = readings.part(own), rng.random((some.size, size)) * ends[some, -1:]
+                chosen = np.array(list(map(np.searchsorted, ends[some], levels)))
+                drawn = {name: v[some[:, None], chosen] for name, v in values.items()}
+                laws = family.conditional(*Members(family, drawn, chosen).arguments(part.columns))
+                x = pieces.draw(laws, (some.size, size, part.shape[1]), rng).swapaxes(0, 1)
+                if isinstance(readings, Long):
+                    places, padding = readings.places(own)
+                    block[:, 0, places[~padding]] = x[:, ~padding]
+                else:
+                    block[:, own] = x
+        if readings.missing is not None:
+            block[:, readings.missing] = np.nan
+        yield block
 
 
 def sampler_of(inference: Weighed) -> Sampler:

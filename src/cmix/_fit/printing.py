@@ -6,13 +6,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
-from cmix._display import Columns, as_html, counted, rounded, text_table
+from cmix._display import Columns, as_html, counted, rounded, text_table, with_interval
 from cmix._errors import ConvergenceError
 from cmix._fit import tables
-from cmix._fit.engines import has_memory
+from cmix._fit.engines import has_memory, kind_of
+from cmix._fit.error_rates import has_null
 from cmix._fit.parameters import marginal_of
 from cmix._priors import Choice, Multiples, continuous
 from cmix._priors.parametrised import show
+from cmix._typing import Array
 from cmix.channels._noise_law import Learnt
 from cmix.families.base import Family
 from cmix.families.compound import Compound
@@ -24,7 +26,8 @@ if TYPE_CHECKING:
 _LEVELS = np.array([0.025, 0.5, 0.975])
 _TOL = 2e-3  # of cdfs, which is about as much as two figures show
 _ENDS = 5  # rows that are shown at each end of a long table
-_MOST_POSITIONS, _MOST_GROUPS = 20_000, 10  # beyond which printing computes nothing
+_SLICES = 6  # that are shown of a fit
+_MOST_POSITIONS = 20_000  # of rows that depend on each other, beyond which none is shown
 
 
 class Line(NamedTuple):
@@ -38,13 +41,17 @@ class Line(NamedTuple):
 
 def fit_as_text(fit: "Fit") -> str:
     lines = [_headline(fit)]
-    for name, estimate, interval, prior in _lines(fit):
+    if fit._batch_shape:
+        lines += [f"  {row}" for row in text_table(_slices(fit)).splitlines()]
+    for name, estimate, interval, prior in [] if fit._batch_shape else _lines(fit):
         lines.append(f"  {name} = {estimate}" + f" (95% interval {interval})" * bool(interval))
         lines += [f"    prior: {prior}"] * bool(prior)
     return "\n".join(lines + [f"  {note}" for note in _notes(fit)])
 
 
 def fit_as_html(fit: "Fit") -> str:
+    if fit._batch_shape:
+        return as_html(_headline(fit), _slices(fit), _notes(fit))
     titles = "", "estimate", "95% interval", "prior"
     cells = zip(titles, zip(*_lines(fit), strict=True), strict=False)
     return as_html(_headline(fit), {title: c for title, c in cells if any(c)}, _notes(fit))
@@ -61,8 +68,8 @@ def posterior_as_html(law: "Posterior[Any]") -> str:
 
 def name_of(family: Family) -> str:
     """The family without its priors."""
-    if family.engine == "regression":
-        return f"{name_of(family.compound)} with {family.shifts}"
+    if shifts := getattr(family, "shifts", ""):
+        return f"{name_of(family.compound)} with {shifts}"
     if type(family) is not Compound and not has_memory(family):
         return type(family).__name__
     family = cast(Compound, family)
@@ -113,8 +120,6 @@ def _method(fit: "Fit") -> str:
 @np.errstate(all="ignore")
 def _lines(fit: "Fit") -> list[Line]:
     """Each unknown's median and interval. A source that has none shows X's instead."""
-    if fit._batch_shape:
-        return []
     declared, inference, lines = fit._declared, fit._mixtures[0][1], []
     own = getattr(inference, "priors_in_words", {})  # of a regression's coefficients
     for name in {**dict.fromkeys(declared.free), **own}:
@@ -125,24 +130,59 @@ def _lines(fit: "Fit") -> list[Line]:
         prior += " (the default)" * (name in declared.unknown or name in own)
         law = marginal_of(inference, name, max(_TOL, inference.accuracy))
         try:
-            quantiles = np.reshape(law.ppf(_LEVELS), (-1, 3))
+            cells = [with_interval(*each) for each in np.reshape(law.ppf(_LEVELS), (-1, 3))]
         except ConvergenceError:
-            quantiles = np.reshape(law.mean(), (-1, 1)).repeat(3, axis=1)
-        estimates, intervals = zip(*(_with_interval(*each) for each in quantiles), strict=True)
+            cells = [(f"about {rounded(m, m)}", "not found") for m in np.ravel(law.mean())]
+        estimates, intervals = zip(*cells, strict=True)
         estimate = estimates[0] if len(estimates) == 1 else f"[{', '.join(estimates)}]"
         interval = ", ".join(intervals) * all(intervals)
         lines.append(Line(str(name), estimate, interval, prior * (fit.method == "mixture")))
-    if declared.engine == "flexible" and fit._summary.size.item():
-        with suppress(TypeError, ValueError):  # it may need per-position data
-            lines.append(Line("a new X", *_with_interval(*np.ravel(fit.source().ppf(_LEVELS)))))
+    source = getattr(declared, "source", None)
+    if getattr(source, "engine", "") == "flexible" and fit._summary.size.item():
+        lines += _of_a_new_x(fit)
     return lines
 
 
-def _with_interval(low: float, median: float, high: float) -> tuple[str, str]:
-    spread = min(median - low, high - median) or high - low
-    if not spread:
-        return rounded(median), ""
-    return rounded(median, spread), f"{rounded(low, spread)} to {rounded(high, spread)}"
+def _of_a_new_x(fit: "Fit") -> list[Line]:
+    """What a flexible source has in place of parameters."""
+    inference, lines = fit._mixtures[0][1], []
+    if has_null(inference):  # which is the first component
+        totals = cast(Any, inference).totals[0]
+        share = totals[0] / totals.sum()
+        lines.append(Line("share of nulls", rounded(share, max(min(share, 1 - share), 1e-3))))
+    given = {"offset": 0.0} if "offset" in fit._required else {}
+    if "covariates" not in fit._required:
+        name = "a new X" + " at offset 0" * bool(given)
+        lines.append(Line(name, *with_interval(*np.ravel(fit.source(**given).ppf(_LEVELS)))))
+    return lines
+
+
+def _slices(fit: "Fit") -> Columns:
+    """The first and the last slices, each with its own medians and intervals."""
+    shape, count = fit._batch_shape, math.prod(fit._batch_shape)
+    shown, rows = _ends(count, _SLICES // 2, _SLICES), []
+    axes = fit._labels.container.axes if fit._labels else ()
+    for place, label in zip(shown.tolist(), tables.named(axes, shape, shown), strict=True):
+        if fit._is_by:
+            one = fit[fit.labels[place : place + 1].tolist()[0]]
+        else:
+            one = fit[np.unravel_index(place, shape)]
+        row = {"": label, "positions": f"{one._summary.size.item():,.0f}"}
+        for name, estimate, interval, _ in _lines(one) if one._summary.size.item() else ():
+            row[name] = estimate + f" ({interval})" * bool(interval)
+        rows.append(row)
+    titles = dict.fromkeys(title for row in rows for title in row)
+    return _with_gap({t: [row.get(t, "") for row in rows] for t in titles}, shown.size < count)
+
+
+def _ends(size: int, each: int, most: int) -> Array:
+    return np.r_[:each, size - each : size] if size > most else np.arange(size)
+
+
+def _with_gap(columns: dict[str, list[str]], cut: bool) -> Columns:
+    for column in columns.values() if cut else ():
+        column.insert(len(column) // 2, "…")
+    return columns
 
 
 def _notes(fit: "Fit") -> list[str]:
@@ -151,6 +191,8 @@ def _notes(fit: "Fit") -> list[str]:
     values = (getattr(family, name) for name in known)
     texts = (show(value) if np.ndim(value) else rounded(float(value)) for value in values)
     notes = ["known: " + ", ".join(map("{} = {}".format, known, texts))] * bool(known)
+    if fit._batch_shape and fit.method == "mixture":
+        notes.insert(0, "medians, with 95% intervals")
     if fit._is_by:
         return [*notes, "fit[label] is one label's fit, and fit.labels lists them"]
     if fit._batch_shape:
@@ -168,19 +210,19 @@ def _preview(law: "Posterior[Any]") -> tuple[str, Columns]:
     positions = law._positions
     size = law._size
     headline = f"Posterior of X at {counted(size, 'position')}, under {name_of(law._family)}"
-    if positions.lazy or not 0 < size <= _MOST_POSITIONS or len(law._mixtures) > _MOST_GROUPS:
+    if positions.lazy or not size:
         return f"{headline}; table() lists them", {}
+    shown = _ends(size, _ENDS, 4 * _ENDS)
     try:
-        found = tables.estimates(law, 0.95)
+        if kind_of(law._family).exchangeable:
+            found = tables.estimates_at(law, 0.95, shown)
+        elif size <= _MOST_POSITIONS and len(law._mixtures) <= 2 * _ENDS:
+            found = {name: column[shown] for name, column in tables.estimates(law, 0.95).items()}
+        else:
+            return f"{headline}; table() lists them", {}
     except (ValueError, ConvergenceError) as error:
         return f"{headline}: {error}", {}
-    cut = size > 4 * _ENDS
-    shown = np.r_[:_ENDS, size - _ENDS : size] if cut else np.arange(size)
     columns = {"": tables.labels(positions, shown)}
     for name, values in found.items():
-        pairs = zip(values[shown].tolist(), found["sd"][shown].tolist(), strict=True)
-        title = {"low": "2.5%", "high": "97.5%"}.get(name, name)
-        columns[title] = [rounded(value, sd) for value, sd in pairs]
-    for column in columns.values() if cut else ():
-        column.insert(_ENDS, "…")
-    return headline, columns
+        columns[name] = list(map(rounded, values.tolist(), found["sd"].tolist()))
+    return f"{headline}, with 95% intervals", _with_gap(columns, shown.size < size)

@@ -12,6 +12,9 @@ from cmix._data.ragged import Long
 from cmix._fit.result_types import Result_co
 from cmix._typing import Array
 
+_EXACT = 2**22  # positions, up to which float32 holds every half rank
+_CACHED = 2**16  # values that are ranked at a time
+
 
 class Ranks(NamedTuple, Generic[Result_co]):
     """Each X's rank in its sequence, where 1 is the largest. Equal X share their mean rank.
@@ -39,28 +42,33 @@ def draws_for(draws: object, positions: int, effort: int, least: int, most: int)
 def ranks(blocks: Iterable[Array], draws: int, level: float) -> Ranks[Array]:
     """From blocks of drawn ranks, (S, B, n), with NaN at missing positions."""
     tail = math.floor(draws * (1 - level) / 2) + 1  # only so many at each end need be kept
-    total, ends = np.zeros(()), list[Array]()
+    total, kept = np.zeros(()), list[Array]()
     for block in blocks:
-        total = total + block.sum(axis=0)
-        both = np.moveaxis(np.stack([block, -block]), 1, -1)
-        both = np.concatenate([*ends, both], axis=-1)
-        ends = [np.partition(both, tail - 1)[..., :tail] if both.shape[-1] > tail else both]
-    low, high = ends[0].max(axis=-1)
-    return Ranks(total / draws, low, -high)
+        total = total + block.sum(axis=0, dtype=float)
+        ordered = np.concatenate([*kept, np.moveaxis(block, 0, -1)], axis=-1).copy("C")
+        ordered.sort()  # which is vectorised, and so quicker than two partitions
+        kept = [ordered[..., :tail], ordered[..., -tail:]]
+        kept = kept if ordered.shape[-1] > 2 * tail else [ordered]
+    return Ranks(total / draws, *(ordered[..., end].astype(float) for end in (tail - 1, -tail)))
 
 
 def ranked(x: Array) -> Array:
     """The ranks of draws, (S, B, n), within each sequence."""
-    order = np.argsort(-x)
-    ordered = np.take_along_axis(x, order, -1)
-    places = np.arange(1.0, x.shape[-1] + 1)
-    if (tied := ordered[..., 1:] == ordered[..., :-1]).any():
-        first, last = np.broadcast_to(places, (2, *x.shape)).copy()
-        first[..., 1:][tied], last[..., :-1][tied] = 0, math.inf
-        last = np.minimum.accumulate(last[..., ::-1], axis=-1)[..., ::-1]
-        places = (np.maximum.accumulate(first, axis=-1) + last) / 2
-    found = np.empty(x.shape)
-    np.put_along_axis(found, order, places, -1)
+    length = x.shape[-1]
+    found = np.empty(x.shape, np.float32 if length <= _EXACT else float)
+    rows, out = x.reshape(-1, max(length, 1)), found.reshape(-1)
+    step = max(_CACHED // max(length, 1), 1)
+    for start in range(0, len(rows), step):
+        values = -rows[start : start + step]
+        values[np.isnan(values)] = math.inf  # NaN would turn off the vectorised sort
+        order = values.argsort()
+        order += length * np.arange(len(values))[:, None]
+        ordered, places = values.take(order), np.arange(1, length + 1, dtype=found.dtype)
+        if (tied := ordered[:, 1:] == ordered[:, :-1]).any():
+            starts = np.flatnonzero(np.c_[np.ones(len(values), bool), ~tied])
+            sizes = np.diff(starts, append=values.size)
+            places = (starts % length + (sizes + 1) / 2).repeat(sizes).reshape(values.shape)
+        out[start * length :][order] = places
     found[:, np.isnan(x[0])] = np.nan
     return found
 
@@ -71,11 +79,17 @@ def probability_best(blocks: Iterable[Array], draws: int, groups: Array) -> Arra
     order = np.argsort(keys, axis=None, kind="stable")[: np.count_nonzero(~np.isnan(keys))]
     starts = np.flatnonzero(np.diff(keys.flat[order], prepend=-1))
     sizes, wins = np.diff(starts, append=order.size), np.zeros(order.size)
+    numbers = np.arange(starts.size).repeat(sizes)
+    step = max(_CACHED // max(order.size, 1), 1)
     for block in blocks if order.size else ():
-        x = block.reshape(len(block), -1)[:, order]
-        best = x == np.fmax.reduceat(x, starts, axis=1).repeat(sizes, axis=1)
-        ties = np.add.reduceat(best, starts, axis=1, dtype=float).repeat(sizes, axis=1)
-        wins += np.where(np.isnan(x[0]), np.nan, (best / ties).sum(axis=0))
+        flat = block.reshape(len(block), -1)
+        wins[np.isnan(flat[0, order])] = np.nan
+        for start in range(0, len(flat), step):
+            x = flat[start : start + step].take(order, axis=1)
+            tops = np.fmax.reduceat(x, starts, axis=1)
+            draw, place = np.divmod(np.flatnonzero(x == tops.repeat(sizes, axis=1)), order.size)
+            contest = draw * starts.size + numbers[place]
+            wins += np.bincount(place, 1 / np.bincount(contest)[contest], order.size)
     chances = np.full(groups.shape, np.nan)
     chances.flat[order] = wins / draws
     return chances

@@ -8,8 +8,7 @@ import numpy as np
 import cmix
 from cmix._data.containers import PLAIN, as_numbers
 from cmix._data.layout import sample_shape
-from cmix._decision.laws import Blend, Law
-from cmix._display import rounded
+from cmix._display import with_interval
 from cmix._fit.engines import Fitted, Groups, has_memory, kind_of, of_members, singles
 from cmix._fit.posterior import Posterior, Seed, Size
 from cmix._fit.steps import read
@@ -75,13 +74,11 @@ class SourceLaw:
 
     def pdf(self, x: "ArrayLike") -> Real:
         """The density of X's continuous part. Values that have a probability are left to `pmf`."""
-        family = self._fit._declared
-        integrated = self._fit.method == "mixture" and family.priors and not family.countable
+        return self._result(self._law.pdf(self._beside("x", x)))
 
-        def density(law: Law, x: Real) -> Array:
-            return law.pdf_of_nodes(x) if integrated and isinstance(law, Blend) else law.pdf(x)
-
-        return self._result(self._law._at(density, self._beside("x", x)))
+    def null_probability(self) -> Real:
+        """The share of nulls, π₀: the probability that X is exactly the family's null value."""
+        return self._result(self._law.null_probability())
 
     def pmf(self, x: "ArrayLike") -> Real:
         """P(X = x)."""
@@ -110,7 +107,17 @@ class SourceLaw:
 
     def _beside(self, name: str, values: "ArrayLike") -> Array:
         numbers = as_numbers(name, values)
-        return numbers[..., None] if self._fit._batch_shape and numbers.ndim else numbers
+        if not ((shape := self._fit._batch_shape) and numbers.ndim):
+            return numbers
+        try:
+            np.broadcast_shapes(numbers.shape, shape)
+        except ValueError:
+            raise ValueError(
+                f"{name} has shape {numbers.shape}, and this fit's slices have {shape}; give one "
+                f"for each slice, or for every {name} in every slice give it the shape "
+                f"{numbers.shape + (1,) * len(shape)}"
+            ) from None
+        return numbers[..., None]
 
     def _result(self, values: Any) -> Real:
         return self._fit._labelled(values[..., 0]) if self._fit._batch_shape else values
@@ -118,9 +125,8 @@ class SourceLaw:
     def __repr__(self) -> str:
         if self._law._positions.layout.shape:
             return f"<Law of a new X, of shape {np.shape(self.mean())}>"
-        low, median, high = np.ravel(self.ppf([0.025, 0.5, 0.975])).tolist()
-        texts = (rounded(value, (high - low) / 4) for value in (median, low, high))
-        return "<Law of a new X: median {}, 95% interval {} to {}>".format(*texts)
+        median, interval = with_interval(*np.ravel(self.ppf([0.025, 0.5, 0.975])))
+        return f"<Law of a new X: median {median}, 95% interval {interval or median}>"
 
 
 def _has_silent_reading(family: Family) -> bool:

@@ -6,9 +6,12 @@ import numpy as np
 
 from cmix._data.containers.base import Axis
 from cmix._data.positions import Positions
+from cmix._data.ragged import Long
+from cmix._decision.laws import moments
 from cmix._fit.error_rates import has_null
+from cmix._mixture.rule import Rule
 from cmix._optional import require
-from cmix._typing import Array, Named
+from cmix._typing import Array, Named, Shape
 from cmix.families.base import Family
 from cmix.families.compound import Compound
 
@@ -52,6 +55,29 @@ def estimates(law: "Posterior[Any]", level: float) -> dict[str, Array]:
     return {name: np.ravel(c).astype(float) for name, c in (columns | {"high": high}).items()}
 
 
+@np.errstate(all="ignore")
+def estimates_at(law: "Posterior[Any]", level: float, places: Array) -> dict[str, Array]:
+    """Some rows of `estimates`, at their own cost. X must be independent given the fit."""
+    layout, whole = law._positions.layout, law._positions.readings.by_position()
+    flat = layout.restore(np.arange(law._size).reshape(whole.shape)).flat[places]
+    at = np.unravel_index(flat, whole.shape)
+    rows = {name: np.broadcast_to(c, whole.shape)[at] for name, c in whole.columns.items()}
+    slices = whole.codes[at[1]] if isinstance(whole, Long) else at[0]
+    present = np.ones(places.size, bool) if whole.missing is None else ~whole.missing[at]
+    found = np.full((5, places.size), np.nan)
+    found[0, present] = on_the_scale_of_x(law._family, rows)[present]
+    for b in np.unique(slices[present]).tolist():
+        one = next(m.single(b - part.start) for part, m in law._mixtures if b < part.stop)
+        rules = [Rule.of_law(one, moments.mean, "mean"), Rule.of_law(one, moments.std, "spread")]
+        rules += [Rule.of_quantile(one, (1 + side * level) / 2) for side in (-1, 1)]
+        own = present & (slices == b)
+        some = {name: column[None, own] for name, column in rows.items()}
+        found[1:, own] = [rule.on_shared(some)[0] for rule in rules]
+    if np.isnan(found[1, present]).any():
+        law.mean()  # names a reading that no member allows
+    return dict(zip(("reading", "estimate", "sd", "low", "high"), found, strict=True))
+
+
 def readings(law: "Posterior[Any]") -> Array:
     """The readings on the scale of X, as a vector."""
     positions = law._positions.in_memory()
@@ -74,8 +100,13 @@ def on_the_scale_of_x(family: Family, rows: Named) -> Array:
 
 def labels(positions: Positions, places: Array) -> list[str]:
     """Those of some positions, as text. `places` count in the order of a table's rows."""
-    axes = _axes(positions)
-    indexes = np.unravel_index(places, positions.layout.shape) if axes else ()
+    return named(positions.container.axes, positions.layout.shape, places)
+
+
+def named(axes: tuple[Axis, ...], shape: Shape, places: Array) -> list[str]:
+    """The labels at flat `places` in an array of this shape; its indices if it has no `axes`."""
+    axes = axes or tuple(Axis(None, size) for size in shape)
+    indexes = np.unravel_index(places, shape) if axes and places.size else [places] * len(axes)
     parts = [
         (index if axis.labels is None else axis.labels[index]).tolist()
         for axis, index in zip(axes, indexes, strict=True)

@@ -46,6 +46,8 @@ class Diagnosis(Stored):
         log_likelihood_ratio: Of the first rival to the second.
         readings_needed: About how many readings separate the rivals; inf if none do.
         advice: A call that would cope if the family does not fit; empty if cmix knows none.
+        labels: The slices' labels, if they have any.
+        by_label: Whether `diagnosis[…]` takes a label, as it does after `by`, or a position.
     """
 
     loss: str
@@ -59,11 +61,20 @@ class Diagnosis(Stored):
     log_likelihood_ratio: Real = math.nan
     readings_needed: Real = math.nan
     advice: str = ""
+    labels: Array | None = None
+    by_label: bool = False
 
     def __getitem__(self, index: Any) -> "Diagnosis":
         if not np.ndim(self.regret_bound):
             raise TypeError("this diagnosis is of one sequence, and has no slices")
-        return replace(self, **{name: getattr(self, name)[index] for name in _FINDINGS})
+        labels = self.labels
+        if labels is not None and self.by_label and not isinstance(index, np.ndarray | slice):
+            if index not in (listed := labels.tolist()):
+                raise KeyError(f"this diagnosis has no slice labelled {index!r}; see its labels")
+            index = listed.index(index)
+        found = {name: getattr(self, name)[index] for name in _FINDINGS}
+        kept = labels[index] if labels is not None and np.ndim(found["regret_bound"]) else None
+        return replace(self, **found, labels=kept)
 
     def __repr__(self) -> str:
         return paragraphs(*self._report())
@@ -90,20 +101,27 @@ class Diagnosis(Stored):
         if not bounds.size:
             return []
         fits = ~self._misfits()
+        failed = [self._name(place) for place in np.flatnonzero(~fits)[:5]]
+        named = f": {', '.join(failed)}{', …' * bool((~fits).sum() > 5)}" if failed else ""
         check = (
-            f"{(~fits).sum()} of {fits.size} slices fail the check of fit at {1 - self.level:.3g}. "
-            "Index this report to read one slice's."
+            f"{(~fits).sum()} of {fits.size} slices fail the check of fit at {1 - self.level:.3g}"
+            f"{named}. Index this report to read one slice's."
         )
         check += f" For those that fail, try {self.advice}." * bool(self.advice and not fits.all())
         if not fits.any() or np.isnan(bounds).any():
             return [check]
-        worst = np.unravel_index(np.where(fits, bounds, -1).argmax(), fits.shape)
+        worst = np.where(fits, bounds, -1).argmax()
         return [
             check,
             f"Among those that pass, the expected regret per position averages "
-            f"{expected[fits].mean():.3g}, and slice {list(map(int, worst))} has the "
-            f"largest bound, {bounds[worst]:.3g}.",
+            f"{expected[fits].mean():.3g}, and slice {self._name(worst)} has the "
+            f"largest bound, {bounds.flat[worst]:.3g}.",
         ]
+
+    def _name(self, place: np.intp) -> str:
+        if self.labels is None:
+            return str(list(map(int, np.unravel_index(place, np.shape(self.regret_bound)))))
+        return repr(str(self.labels.flat[place]).removesuffix(" 00:00:00"))
 
     def _on_regret(self) -> str:
         if math.isnan(self.regret_bound):
@@ -130,9 +148,8 @@ class Diagnosis(Stored):
         if math.isnan(self.fit_pvalue):
             return f"The fit was not checked: {self.symptom}."
         if not self._misfits():
-            return (
-                f"The readings show no sign that the family is wrong (p = {self.fit_pvalue:.2g})."
-            )
+            p = "p > 0.5" if self.fit_pvalue > 0.5 else f"p = {self.fit_pvalue:.2g}"
+            return f"The readings show no sign that the family is wrong ({p})."
         p = "p < 1e-10" if self.fit_pvalue < 1e-10 else f"p = {self.fit_pvalue:.2g}"
         wider = f"try {self.advice}" if self.advice else "choose a wider family"
         return (
@@ -141,7 +158,7 @@ class Diagnosis(Stored):
         )
 
 
-_FINDINGS = [field.name for field in fields(Diagnosis)[2:-1]]
+_FINDINGS = [field.name for field in fields(Diagnosis)[2:-3]]
 
 
 @np.errstate(all="ignore")

@@ -19,6 +19,7 @@ T = TypeVar("T")
 
 GREY = "0.45"
 PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
+_LONGEST = 28  # characters of a label; more would leave the axes no room
 _REACH = 1.5  # how far beyond the estimates' range a reading may stretch an axis, in such ranges
 
 
@@ -28,28 +29,43 @@ def axes_for(ax: "Axes | None", size: tuple[float, float] | None = None) -> "Axe
     return ax
 
 
-def legend(
-    ax: "Axes", entries: "Sequence[tuple[Artist | Container, object]]", above: bool = False
-) -> "Axes":
+def shortened(label: object) -> str:
+    """A label on one line, without its middle if it is long: labels often differ at the end."""
+    text = " ".join(str(label).removesuffix(" 00:00:00").splitlines())
+    return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 11]}…{text[-10:]}"
+
+
+def legend(ax: "Axes", entries: "Sequence[tuple[Artist | Container, object]]") -> "Axes":
     """Adds entries to the legend, with their names as plain text.
 
-    With `above`, the vertical axis grows to make room for it: matplotlib would cover intervals.
+    It stands above the axes, where it covers nothing whatever their scales, and below any title.
     """
+    from matplotlib.transforms import ScaledTranslation
+
     handles, names = ax.get_legend_handles_labels()
-    names = [name.replace(r"\$", "$") for name in names] + [str(name) for _, name in entries]
+    names = [name.replace(r"\$", "$") for name in names] + [shortened(name) for _, name in entries]
     for handle, name in entries:
         # Escaped for a legend that the user draws later.
         handle.set_label(str(name).replace("$", r"\$"))
-    across = int(12 * ax.bbox.width / ax.figure.dpi / (sum(map(len, names)) / len(names) + 7))
-    place: dict[str, Any] = {"loc": "upper left", "ncols": max(across, 1)} if above else {}
+    across = int(14 * ax.bbox.width / ax.figure.dpi / (sum(map(len, names)) / len(names) + 6))
     # matplotlib leaves out names that start with "_", so they are written in afterwards.
-    box = ax.legend(handles + [handle for handle, _ in entries], ["-"] * len(names), **place)
+    box = ax.legend(
+        handles + [handle for handle, _ in entries],
+        ["-"] * len(names),
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        ncols=max(across, 1),
+        frameon=False,
+        borderaxespad=0,
+        handlelength=1.4,
+        columnspacing=1.2,
+    )
     for text, name in zip(box.get_texts(), names, strict=True):
         text.set(text=name, **PLAIN_TEXT)
-    if above:
-        share = min(1.5 * box.get_window_extent().height / ax.bbox.height, 0.5)
-        bottom, top = ax.get_ylim()
-        ax.set_ylim(bottom, bottom + (top - bottom) / (1 - share))
+    # Titles rise above child axes, though not above legends.
+    inches = ax.figure.dpi_scale_trans + ScaledTranslation(0, 1, ax.transAxes)
+    height = box.get_window_extent().height / ax.figure.dpi + 0.06
+    ax.inset_axes((0, 0, 0.1, height), transform=inches, navigate=False).set_axis_off()
     return ax
 
 

@@ -9,6 +9,7 @@ from cmix import channels
 from cmix._data.checks import align_replicates, checked_columns, complete_columns
 from cmix._data.containers import unwrap
 from cmix._data.containers.units import check_same
+from cmix._data.positions import columns_for
 from cmix._fit.engines import refuse_memory
 from cmix._fit.fitted import Fit
 from cmix._fit.source import SourceLaw
@@ -19,6 +20,7 @@ from cmix.families.base import Family
 _MAX_POINTS = 1000
 _MAX_BARS = 60
 _GRID = 300
+_SKEWED = 20  # a positive law's far end over its median, beyond which its axis is logarithmic
 _AVERAGED_POSITIONS = 256
 
 
@@ -29,13 +31,14 @@ def columns_of(
     family = fits[0].family
     for fit in fits:
         refuse_memory(fit.family, "this plot", "use cmix.plot.series")
-    found = unwrap(y, complete_columns(family.columns, per_position), None, False)
+    declared = columns_for(family, per_position)
+    found = unwrap(y, complete_columns(declared, per_position), None, False)
     for fit in fits:
         check_same(found.container.units, fit._units)
     columns = {"y": found.y, **found.per_position}
     if family.replicates:
         columns = align_replicates(columns, family.replicates)
-    checked_columns(columns, family.columns, found.y.shape, found.locate)
+    checked_columns(columns, declared, found.y.shape, found.locate)
     return {
         name: np.broadcast_to(column, found.y.shape).reshape(-1, family.replicates or 1)
         for name, column in columns.items()
@@ -57,9 +60,10 @@ def raw_intervals(fit: Fit, rows: Named, level: float) -> Array:
     family, y, tails = fit.family, rows["y"], np.array([[1 - level], [1 + level]]) / 2
     channel = getattr(family, "channel", None)
     if isinstance(channel, channels.Normal):
-        noise = (
-            channel.known["noise"] if "noise" in channel.known else fit.parameter("noise").mean()
-        )
+        if (noise := channel.known.get("noise")) is None:
+            if fit._batch_shape:  # each slice has its own
+                return np.full((2, y.size), np.nan)
+            noise = fit.parameter("noise").mean()
         return y + stats.t.ppf(tails, rows.get("df", np.inf)) * noise * rows["se"]
     if isinstance(channel, channels.Poisson):  # Garwood's
         counts = np.nan_to_num(stats.gamma.ppf(tails, [y, y + 1]))
@@ -73,13 +77,16 @@ def raw_intervals(fit: Fit, rows: Named, level: float) -> Array:
 
 
 class Outline(NamedTuple):
-    """A law's atoms with their masses; and any density on a grid, with the height worth showing."""
+    """A law's atoms with their masses; and any density on a grid.
+
+    If `logarithmic`, that is the density of log₁₀ X.
+    """
 
     atoms: Array
     masses: Array
     grid: Array = np.empty(0)
     density: Array = np.empty(0)
-    top: float = 0.0
+    logarithmic: bool = False
 
 
 def outline_of(law: SourceLaw, alphabet: Array | None) -> Outline:
@@ -96,10 +103,20 @@ def outline_of(law: SourceLaw, alphabet: Array | None) -> Outline:
         if not (atoms % 1).any():  # counts, some of which fell between the quantiles
             atoms = np.unique(grid.round())
         return Outline(atoms, np.ravel(law.pmf(atoms)))
-    # A pole or a narrow spike would flatten the rest, so the height is that of an average.
-    edges = np.linspace(low, high, _GRID // 2)
-    continuous = np.ravel(law.cdf(edges)) - (masses * (atoms <= edges[:, None])).sum(axis=1)
-    return Outline(atoms, masses, grid, density, (np.diff(continuous) / np.diff(edges)).max())
+    others = np.setdiff1d(quantiles[quantiles > 0], atoms)
+    if logarithmic := bool(low >= 0 and others.size and high > _SKEWED * np.median(others)):
+        low = max(low, others[0] / 10, np.median(others) * 1e-4)
+    steps = (np.geomspace if logarithmic else np.linspace)(low, high, _GRID // 2)
+    place = np.log10 if logarithmic else np.asarray
+    if logarithmic:
+        grid = np.geomspace(low, high, _GRID)
+        density = np.ravel(law.pdf(grid)) * grid * np.log(10)
+    continuous = np.ravel(law.cdf(steps)) - (masses * (atoms <= steps[:, None])).sum(axis=1)
+    averages = np.diff(continuous) / np.diff(place(steps))
+    if not density.max() <= 1.5 * averages.max():
+        # A pole or a narrow spike would flatten the rest, so each step shows its average.
+        grid, density = steps.repeat(2)[1:-1], averages.repeat(2)
+    return Outline(atoms, masses, grid, density, logarithmic)
 
 
 def spanning(readings: Array) -> Array:
@@ -124,23 +141,30 @@ def density_through(scores: Array, quantiles: Array) -> tuple[Array, Array]:
     return PchipInterpolator(scores, quantiles)(fine), density
 
 
-def bars_of_counts(readings: Array, pmf: Callable[[Array], Array]) -> tuple[Array, Array, Array]:
+def bars_of_counts(
+    readings: Array, number: float, pmf: Callable[[Array], Array]
+) -> tuple[Array, Array, Array]:
     """The edges of a histogram, the middles of its bars, and the mean of `pmf` over each."""
     low, high = readings.min(), readings.max()
-    width = np.ceil((high - low + 1) / np.clip(2 * readings.size**0.5, 20, _MAX_BARS).round())
+    bars = np.clip(2 * number**0.5, 20, _MAX_BARS).round()
+    width = np.ceil((high - low + 1) / bars)
     starts = np.arange(low, high + width + 0.5, width)
+    if low >= 0 and width > 2 * (np.median(readings) + 1):  # one bar would hold nearly all
+        starts = np.unique(np.geomspace(low + 1, high + 2, int(bars)).round()) - 1
     nodes = np.union1d(starts, np.floor(_grid(low, starts[-1], readings)))
-    heights, steps = pmf(nodes), np.diff(nodes)
+    heights, steps, widths = pmf(nodes), np.diff(nodes), np.diff(starts)
     # The sum over the counts from one node up to the next, if the pmf is linear between them.
     sums = heights[:-1] * (steps + 1) / 2 + heights[1:] * (steps - 1) / 2
-    means = np.add.reduceat(sums, nodes.searchsorted(starts[:-1])) / width
-    return starts - 0.5, starts[:-1] + (width - 1) / 2, means
+    means = np.add.reduceat(sums, nodes.searchsorted(starts[:-1])) / widths
+    return starts - 0.5, starts[:-1] + (widths - 1) / 2, means
 
 
-def bars_of_reals(readings: Array, pdf: Callable[[Array], Array]) -> tuple[Array, Array, Array]:
+def bars_of_reals(
+    readings: Array, number: float, pdf: Callable[[Array], Array]
+) -> tuple[Array, Array, Array]:
     """The edges of a histogram, and a curve of `pdf` over it."""
-    edges = np.histogram_bin_edges(readings, int(np.clip(readings.size**0.5, 5, _MAX_BARS)))
-    margin = np.ptp(edges) / readings.size**0.5  # few readings leave out much of the law
+    edges = np.histogram_bin_edges(readings, int(np.clip(number**0.5, 5, _MAX_BARS)))
+    margin = np.ptp(edges) / number**0.5  # few readings leave out much of the law
     grid = _grid(edges[0] - margin, edges[-1] + margin, readings)
     return edges, grid, pdf(grid)
 
@@ -151,13 +175,14 @@ def _grid(low: float, high: float, readings: Array) -> Array:
     return np.union1d(np.linspace(low, high, _GRID), crowded)
 
 
-def average_predictive(fit: Fit, grid: Array, columns: dict[str, Array]) -> Array:
+def average_predictive(fit: Fit, grid: Array, columns: dict[str, Array], counts: Array) -> Array:
     """The probability or density of each of `grid`, averaged over the per-position data."""
     family, weights, some = fit.family, np.ones(1, np.intp), {}
     if columns:
         order = np.lexsort(list(columns.values()))
-        size = min(order.size, _AVERAGED_POSITIONS)
-        chosen = order[((np.arange(size) + 0.5) * order.size / size).astype(int)]
+        ends = counts[order].cumsum()
+        size = min(int(ends[-1]), _AVERAGED_POSITIONS)
+        chosen = order[ends.searchsorted((np.arange(size) + 0.5) * ends[-1] / size, "right")]
         rows = np.stack([column[chosen] for column in columns.values()])
         rows, weights = np.unique(rows, axis=1, return_counts=True)
         some = dict(zip(columns, rows, strict=True))

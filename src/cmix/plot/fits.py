@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cmix._data.containers import measured
+from cmix._data.positions import FREQUENCY
 from cmix._fit import tables
 from cmix._fit.fitted import Fit
 from cmix._priors import Discrete
@@ -18,6 +19,7 @@ from cmix.plot.canvas import (
     legend,
     limits,
     mark_beyond,
+    shortened,
 )
 from cmix.plot.coordinates import (
     average_predictive,
@@ -74,6 +76,7 @@ def estimates(
         readings = tables.readings(next(iter(named.values())).posterior(y, **per_position))
     else:
         columns = columns_of(list(named.values()), y, per_position)
+        columns.pop(FREQUENCY, None)  # it has no bearing on a position's own estimate
         readings = mean_readings(family, columns)
     axes = measured("y", y).opened.container.axes
     title = axes[0].name if len(axes) == 1 + bool(family.replicates) else None
@@ -103,7 +106,7 @@ def estimates(
         if labels is None:
             ax.locator_params(axis="x", integer=True)
         else:
-            texts = [str(label).removesuffix(" 00:00:00") for label in labels]
+            texts = list(map(shortened, labels))
             crowded = len(texts) * max(map(len, texts), default=0) > 60
             ax.set_xticks(shown, texts, rotation=90 if crowded else 0, **PLAIN_TEXT)
         untitled = "position" if labels is None else ""
@@ -120,7 +123,7 @@ def estimates(
         faint: dict[str, Any] = {} if at.size < 100 else {"alpha": 0.25, "linewidth": 0.7}
         ax.vlines(at, low, high, color=points.get_color(), **faint)
         entries.append((points, f"estimate, {100 * level:g}% interval" if name is None else name))
-    return legend(ax, entries, above=True)
+    return legend(ax, entries)
 
 
 def parameter(fit: Fit, name: str, *, ax: "Axes | None" = None) -> "Axes":
@@ -157,13 +160,16 @@ def parameter(fit: Fit, name: str, *, ax: "Axes | None" = None) -> "Axes":
             (line,) = ax.plot(*density_through(scores, column))
             ax.fill_between(*line.get_data(), color=line.get_color(), alpha=0.2, linewidth=0)
         entries.append((line, f"{name}[{entry}]"))
-    ax.set_xlabel(name, **PLAIN_TEXT)
+    ax.locator_params(axis="x", nbins=5)
+    ax.set_xlabel(shortened(name), **PLAIN_TEXT)
     ax.set(ylabel="posterior probability" if stems else "posterior density", ylim=(0, None))
     return legend(ax, entries) if values.ndim > 1 else ax
 
 
 def source(fit: Fit, *, ax: "Axes | None" = None, **per_position: object) -> "Axes":
     """The law of a new X: a density over the central 99% of its continuous part, or stems.
+
+    A positive law that spans decades gets a logarithmic axis, and the density of log₁₀ X.
 
     Args:
         fit: The fit of one sequence.
@@ -182,12 +188,14 @@ def source(fit: Fit, *, ax: "Axes | None" = None, **per_position: object) -> "Ax
         return ax
     (line,) = ax.plot(outline.grid, outline.density)
     ax.fill_between(outline.grid, outline.density, color=line.get_color(), alpha=0.2, linewidth=0)
-    ax.set(xlabel="X", ylabel="density", ylim=(0, 1.08 * outline.top))
-    atoms = [
-        (ax.axvline(at, color="C1"), f"P(X = {at:.4g}) = {mass:.3g}")
-        for at, mass in zip(outline.atoms, outline.masses, strict=True)
-    ]
-    return legend(ax, [(line, "the other X"), *atoms], above=True) if atoms else ax
+    ax.set(xlabel="X", ylabel="density", ylim=(0, 1.05 * outline.density.max()))
+    if outline.logarithmic:
+        ax.set(xscale="log", ylabel="probability per decade")
+    atoms = []
+    for at, mass in zip(outline.atoms, outline.masses, strict=True):
+        marker = ax.axvline(at, color="C1", linestyle="--", linewidth=1, zorder=1)
+        atoms.append((marker, f"P(X = {at:.4g}) = {mass:.3g}"))
+    return legend(ax, [(line, "the other X"), *atoms]) if atoms else ax
 
 
 def predictive(
@@ -195,7 +203,8 @@ def predictive(
 ) -> "Axes":
     """The fit to the readings: their histogram, under the law that the fit gives a further one.
 
-    With per-position data, that law is averaged over up to 256 positions that span them.
+    With per-position data, that law is averaged over up to 256 positions that span them. Counts
+    that span decades get logarithmic axes. `frequency` counts each reading so many times.
     """
     check_one_sequence(fit)
     family = fit.family
@@ -203,17 +212,25 @@ def predictive(
         raise ValueError("each position has its own law here; draw the fit with cmix.plot.forest")
     columns = columns_of([fit], y, per_position)
     present = np.logical_and.reduce([np.isfinite(column) for column in columns.values()])
-    if not present.any():
+    counts = columns.get(FREQUENCY, np.ones(present.shape))
+    if not (present := present & (counts > 0)).any():
         raise ValueError("y has no readings to draw")
-    columns = {name: column[present] for name, column in columns.items()}
-    readings = columns.pop("y").astype(float)
+    columns = {name: column[present] for name, column in columns.items() if name != FREQUENCY}
+    readings, counts = columns.pop("y").astype(float), counts[present].astype(float)
     whole = family.columns["y"].domain.whole
     bin_law = bars_of_counts if whole else bars_of_reals
-    edges, places, law = bin_law(readings, lambda grid: average_predictive(fit, grid, columns))
+    edges, places, law = bin_law(
+        readings, counts.sum(), lambda grid: average_predictive(fit, grid, columns, counts)
+    )
 
     ax = axes_for(ax)
-    bars = ax.stairs(np.histogram(readings, edges, density=True)[0], edges, fill=True, color="0.8")
+    heights = np.histogram(readings, edges, density=True, weights=counts)[0]
+    bars = ax.stairs(heights, edges, fill=True, color="0.8")
     (line,) = ax.plot(places, law, "o-" if whole else "-", markersize=4)
-    ax.locator_params(axis="x", integer=whole)
+    if whole and np.ptp(np.diff(edges)):  # the bars widen
+        ax.set_xscale("symlog", linthresh=1, linscale=0.4)
+        ax.set(yscale="log", xlim=edges[[0, -1]], ylim=(heights[heights > 0].min() / 10, None))
+    else:
+        ax.locator_params(axis="x", integer=whole)
     ax.set(xlabel="reading", ylabel="probability" if whole else "density")
     return legend(ax, [(bars, "readings"), (line, "fit")])

@@ -1,11 +1,13 @@
 """Pictures of a posterior."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cmix._data.ragged import Long
 from cmix._fit import tables
 from cmix._fit.fitted import Fit
 from cmix._fit.posterior import Posterior
@@ -14,10 +16,10 @@ from cmix.plot.canvas import (
     GREY,
     PLAIN_TEXT,
     axes_for,
-    check_one_sequence,
     legend,
     limits,
     mark_beyond,
+    shortened,
 )
 from cmix.plot.coordinates import raw_intervals
 
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 _ALL_ROWS, _ROWS = 80, 40  # up to the first, all are drawn; beyond it, the second
+_DECADES = 300  # a ratio of positive estimates, beyond which the axis is logarithmic
 
 
 def forest(
@@ -40,10 +43,10 @@ def forest(
     """A labelled row for each position, with its raw interval and its shrunk one.
 
     Below them are the pooled value, if the source has an unknown centre, and the prediction
-    interval of a new X.
+    interval of a new X. After `by` or `axis` each slice has its own, so they are left out.
 
     Args:
-        law: From `cmix.infer` or `Fit.posterior`, of one sequence.
+        law: From `cmix.infer` or `Fit.posterior`.
         level: The probability that each interval holds.
         sort: Whether to put the highest estimates first.
         rows: The most positions to draw: those with the highest and the lowest estimates. By
@@ -52,17 +55,13 @@ def forest(
         ax: The matplotlib axes.
     """
     _check(law)
-    check_one_sequence(law.fit)
     table, positions = tables.estimates(law, level), law._positions.in_memory()
     if labels is not None and len(labels) != law._size:
         raise ValueError(f"labels has {len(labels)} entries; give one for each of {law._size}")
     shown, hidden = _chosen(table["estimate"], sort, rows)
     reading, estimate, _, low, high = (column[shown] for column in table.values())
-    names = (
-        tables.labels(positions, shown)
-        if labels is None
-        else np.array([*map(str, labels)])[shown].tolist()
-    )
+    names = _labels(law, shown) if labels is None else np.array([*map(str, labels)])[shown].tolist()
+    names = list(map(shortened, names))
     places = np.arange(shown.size, dtype=float)
     ticks = places.tolist()
     if hidden:
@@ -77,7 +76,13 @@ def forest(
     raw, overall = raw_intervals(law.fit, columns, level), _overall(law.fit, level)
 
     ax = axes_for(ax, (6.4, 1.3 + (0.3 if shown.size < 25 else 0.19) * (len(names) + len(overall))))
-    window = limits(np.concatenate([low, high, *overall.values()]), np.r_[reading, raw.ravel()])
+    ends, others = np.concatenate([low, high, *overall.values()]), np.r_[reading, raw.ravel()]
+    window = limits(ends, others)
+    if ends.min() > 0 and estimate.max() > _DECADES * estimate.min():
+        ax.set_xscale("log")
+        ends = ends.clip(estimate.min() / 100)
+        window = limits(np.log(ends), np.log(others[others > 0]))
+        window = window and (math.exp(window[0]), math.exp(window[1]))
     if window:
         ax.set_xlim(window)
         raw = raw.clip(*window)
@@ -95,11 +100,12 @@ def forest(
         if not k:
             ax.axvline(centre, color="C1", linestyle=":", linewidth=1, zorder=0)
         ticks, names = [*ticks, at], [*names, name]
-    ax.set_yticks(ticks, names, **PLAIN_TEXT, fontsize="medium" if shown.size < 25 else "small")
+    room = 72 * ax.bbox.height / ax.figure.dpi / (max(ticks) + 1.6)  # in points, for each row
+    ax.set_yticks(ticks, names, **PLAIN_TEXT, **({"fontsize": 0.8 * room} if room < 12 else {}))
     ax.set_ylim(max(ticks) + 0.8, -0.8)
     ax.tick_params(axis="y", length=0)
     ax.set_xlabel(f"value, with {100 * level:g}% intervals")
-    return legend(ax, [(crosses, "reading"), (points, "estimate")], above=True)
+    return legend(ax, [(crosses, "reading"), (points, "estimate")])
 
 
 def series(
@@ -114,32 +120,53 @@ def series(
     Args:
         law: From `cmix.infer`. Readings are divided by any `trials` or `exposure`.
         level: The probability that the band holds at each time.
-        time: Where to draw each position. By default, at its date or number in the index.
+        time: Where to draw each position. By default, at the `time` that the law was given, or at
+            its date or number in the index.
         ax: The matplotlib axes.
     """
     _check(law)
     shape, axes = law._positions.layout.shape, law._positions.container.axes
     if len(shape) != 1:
         raise ValueError(f"law has positions of shape {shape}; draw one series, with fit[i]")
+    time = getattr(law._positions, "time", None) if time is None else time
+    time = time.to_timestamp() if hasattr(time, "start_time") else time  # type: ignore[union-attr]
     if time is None:
         index: Any = axes[0].labels if axes else None
         index = index.to_timestamp() if hasattr(index, "to_timestamp") else index
         time = index if index is not None and index.dtype.kind in "iufM" else np.arange(shape[0])
+    if law.fit._is_by:
+        raise ValueError("law has a series for each label of by; draw one, with fit[label]")
     if np.shape(time) != shape:
         raise ValueError(f"time has shape {np.shape(time)}; give one for each of {shape[0]}")
     columns, ax = tables.estimates(law, level), axes_for(ax)
-    (points,) = ax.plot(time, columns["reading"], ".", color=GREY, markersize=4)
+    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+
+    dots: dict[str, Any] = {"markersize": 4} if shape[0] < 1000 else {"markersize": 1, "alpha": 0.4}
+    (points,) = ax.plot(time, columns["reading"], ".", color=GREY, zorder=0.5, **dots)
     (line,) = ax.plot(time, columns["estimate"])
     band = ax.fill_between(time, columns["low"], columns["high"], fc=line.get_color(), alpha=0.25)
-    ax.set_xlabel(str(getattr(time, "name", None) or "time"), **PLAIN_TEXT)
+    if isinstance(locator := ax.xaxis.get_major_locator(), AutoDateLocator):
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator, locator.tz))
+    ax.set_xlabel(shortened(getattr(time, "name", None) or "time"), **PLAIN_TEXT)
     ax.set_ylabel("value")
     entries = (points, "reading"), (line, "estimate"), (band, f"{100 * level:g}% interval")
-    return legend(ax, entries, above=True)
+    return legend(ax, entries)
 
 
 def _check(law: object) -> None:
     if not isinstance(law, Posterior):
         raise TypeError(f"law must come from cmix.infer, and not be a {type(law).__name__}")
+
+
+def _labels(law: Posterior[Any], shown: Array) -> list[str]:
+    """The positions' own, after that of any `by`."""
+    positions = law._positions.in_memory()
+    names = tables.labels(positions, shown)
+    if not isinstance(positions.readings, Long):
+        return names
+    codes = positions.layout.restore(positions.readings.codes[None]).flat[shown]
+    slices = tables.named(law.fit._labels.container.axes, law.fit._batch_shape, codes)  # type: ignore[union-attr]
+    return [f"{by}, {name}" for by, name in zip(slices, names, strict=True)]
 
 
 def _chosen(estimates: Array, sort: bool, rows: int | None) -> tuple[Array, int]:
@@ -161,6 +188,8 @@ def _chosen(estimates: Array, sort: bool, rows: int | None) -> tuple[Array, int]
 def _overall(fit: Fit, level: float) -> dict[str, Array]:
     """The ends and the medians of those intervals that belong to no one position."""
     family, levels, found = fit.family, [(1 - level) / 2, 0.5, (1 + level) / 2], {}
+    if fit._batch_shape:
+        return {}
     with suppress(TypeError, ValueError):  # X's law may depend on the position
         new = np.ravel(fit.source().ppf(levels))
         centre = getattr(getattr(family, "source", None), "centre", None)
