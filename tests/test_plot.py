@@ -298,3 +298,10 @@ def test_rates_that_span_decades_get_logarithmic_axes():
     edges, law = ax.patches[0].get_data().edges, stats.nbinom(0.2, 1 / 1501)
     assert ax.get_xscale() == "symlog"
     assert_allclose(ax.lines[0].get_ydata(), np.diff(law.cdf(edges)) / np.diff(edges), rtol=0.02)
+
+
+def test_a_series_stands_at_the_times_that_its_law_was_given():
+    time = np.array([0.0, 1, 10, 11])
+    law = cmix.infer([1.0, 2, 4, 3], cmix.sources.Walk(step=1), se=1, time=time)
+    time[:] = 0
+    assert_array_equal(plot.series(law).lines[0].get_xdata(), [0, 1, 10, 11])

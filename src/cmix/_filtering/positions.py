@@ -38,6 +38,7 @@ class OrderedPositions(Positions):
         stored = columns.pop(GAP, None)
         complete_columns(family.columns, columns)
         timing = {name: columns.pop(name, None) for name in TIMING}
+        self.time = copy.deepcopy(timing["time"]) if keep else None  # as given, for pictures
         schema: Any = SimpleNamespace(columns=family.channel.columns, replicates=None)
         super().__init__(y, columns, schema, axis, keep)
         readings = self.readings
