@@ -97,6 +97,23 @@ def test_classes_get_a_column_each():
     assert_allclose(encoder.transform(table)[["shop_mid", "day_mid"]], one)
 
 
+def test_whole_numbers_that_vary_less_than_poisson_counts_are_real():
+    rng = np.random.default_rng(0)
+    codes = rng.integers(0, 20, (600, 1))
+    years = np.round(2000 + rng.normal(size=20)[codes[:, 0]] + rng.normal(size=600))
+    found, wanted = (ShrinkageEncoder().fit(codes, years + c).encodings_[0] - c for c in (0, 0.5))
+    assert_allclose(found, wanted, atol=1e-3)
+    assert ShrinkageEncoder().fit(codes, pd.Categorical(years % 3)).target_type_ == "multiclass"
+
+
+def test_the_folds_are_scikit_learn_s():
+    folds, y = KFold(7, shuffle=True, random_state=1), TARGETS["continuous"]
+    found, wanted = (
+        ShrinkageEncoder(cv=cv).fit_transform(X, y) for cv in (folds, [*folds.split(X)])
+    )
+    assert_array_equal(found, wanted)
+
+
 def test_it_needs_no_routing_in_a_pipeline():
     model, y = make_pipeline(ShrinkageEncoder(), LogisticRegression()), TARGETS["binary"]
     assert cross_val_score(model, X, y, scoring="roc_auc").mean() > 0.6

@@ -19,7 +19,7 @@ _MOST_STEPS = 200
 _REACH = 2.0  # of one step, in the predictor's units
 _SMALL = 0.3  # a spread over which the third derivative gives the average of the first
 _STEADY = 0.05  # a spread so small that its changes from member to member do not matter
-_COLUMNS = 2**12  # of the design at a time, which stay in the cache
+_COLUMNS = 2**11  # of the design at a time, which stay in the cache
 _FLAT = 1e-9  # the share of the priors' precision that a plug-in keeps
 
 

@@ -61,6 +61,17 @@ class Members(NamedTuple):
         values = {name: column[index] for name, column in self.values.items()}
         return Members(values, self.weights[index], *(field[index] for field in self[2:]))
 
+    def as_normal(self, points: Array) -> "Members":
+        """With one point each, and the means and covariances that a rule's `points` found."""
+        if len(points) == 1:
+            return self
+        means = (self.shares @ points)[:, None]
+        roots = np.linalg.qr((points - means) * self.shares[..., None] ** 0.5, "r")
+        centres = self.coefficients + (means @ self.root)[:, 0]
+        return self._replace(
+            coefficients=centres, root=roots @ self.root, shares=np.ones((len(means), 1))
+        )
+
     @classmethod
     def joined(cls, parts: list["Members"]) -> "Members":
         values, *fields = zip(*parts, strict=True)

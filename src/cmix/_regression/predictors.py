@@ -40,17 +40,15 @@ class Levels:
     def __init__(self, asked: Sample, data: Sample, weighed: Weighed, tol: float) -> None:
         self.asked, self.model = asked, asked.model
         self.points, self.masses, self.nodes = weighed.points, weighed.masses, weighed.nodes
-        self.tol, self.data = tol, None
+        self.tol, self.data, self._all_points = tol, None, weighed.points
         if self.model.family.grouped:
             self.data = accelerated(data.of_groups(asked.codes[asked.starts]), tol)
         self._last: Laplace | None = None
 
-    def rough(self) -> "Levels":
-        """The same with small rules, which are far cheaper."""
+    def normal(self, nodes: int | None = None) -> "Levels":
+        """The same with normal laws of the coefficients, which is far cheaper."""
         other = copy.copy(self)
-        other.nodes = min(self.nodes, 5)
-        if len(self.points) > 3:
-            other.points = 0 * self.points[:1]
+        other.points, other.nodes = 0 * self.points[:1], min(self.nodes, nodes or self.nodes)
         return other
 
     def _batches(self, members: Members, size: int) -> Iterator[Members]:
@@ -61,6 +59,8 @@ class Levels:
 
     def predictors(self, members: Members, size: int) -> Predictors:
         """With at least `size` nodes."""
+        if len(self.points) < len(self._all_points):
+            members = members.as_normal(self._all_points)
         return _joined([self._of_batch(some, size) for some in self._batches(members, size)])
 
     def _of_batch(self, members: Members, size: int) -> Predictors:
@@ -115,14 +115,13 @@ class Levels:
         self, member: Members, levels: tuple[Array, ...] | None, count: int, rng: Generator
     ) -> Array:
         """Small rules stand for nearly normal laws, which are drawn with the rules' moments."""
-        points, shares = self.points, member.shares[0]
-        standard = rng.standard_normal((count, points.shape[1]))
+        points = self.points
         if len(points) >= 1024:
-            standard = points[rng.choice(len(points), count, p=shares)]
-        elif len(points) > 1:
-            mean = shares @ points
-            standard = mean + standard @ np.linalg.qr((points - mean) * shares[:, None] ** 0.5, "r")
-        moves = standard @ member.root
+            moves = points[rng.choice(len(points), count, p=member.shares[0])] @ member.root
+        else:
+            normal = member.as_normal(points)
+            moves = rng.standard_normal((count, points.shape[1])) @ normal.root
+            moves += normal.coefficients - member.coefficients
         predictors = self.asked.fixed(member.values, member.coefficients[:, None] + moves)
         if levels is None:
             return predictors

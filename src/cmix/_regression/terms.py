@@ -22,11 +22,16 @@ _MARKS = np.array([-1.9, -0.7, 0.0, 0.8, 2.0])  # where cdfs are compared, in st
 
 
 class Terms(NamedTuple):
-    """What a law is summed over. If `merged`, the members share one piece for each node."""
+    """What a law is summed over.
+
+    If `merged`, the members share one piece for each node. If `normal`, the coefficients have
+    normal laws.
+    """
 
     members: Members
     size: int
     merged: bool = False
+    normal: bool = False
 
 
 def conditional(members: Members, asked: Sample, predictors: Array) -> list[Piece]:
@@ -70,6 +75,7 @@ def member_laws(members: Members, levels: Levels, size: int, need: Need) -> list
 def law_of(terms: Terms, levels: Levels, need: Need) -> Blend:
     """X's law at each of the rows that `levels` was asked about."""
     members, rows = terms.members, levels.asked.size
+    levels = levels.normal() if terms.normal else levels
     laws = _weighted(member_laws(members, levels, terms.size, need), members.weights[:, None, None])
     shape = np.broadcast_shapes(
         (1, 1, rows), *(np.shape(f) for p in laws for f in (p.mean(), p.weight))
@@ -101,7 +107,9 @@ def fewest(whole: Terms, levels: Levels, need: Need) -> Terms:
         return not (abs(results(law_of(terms, levels, need)) - wanted) > tol / 2).any()
 
     sizes = [size for size in _SIZES if levels.nodes <= size < whole.size]
-    terms = next(filter(holds, (Terms(members, size) for size in sizes)), largest)
+    if len(levels.points) > 1 and holds(cheaper := largest._replace(normal=True)):
+        largest = cheaper
+    terms = next(filter(holds, (largest._replace(size=size) for size in sizes)), largest)
     heaviest = members.take(np.array([members.weights.argmax()]))._replace(weights=np.ones(1))
     options = [terms._replace(members=heaviest)]
     options += [terms._replace(merged=True)] * (need is not Need.MEANS)
@@ -113,7 +121,7 @@ def reduced(whole: Terms, levels: Levels, need: Need) -> Members:
     members, count = whole.members, whole.members.weights.size
     if count <= 8:
         return members
-    laws = member_laws(members, levels.rough(), min(whole.size, 5), need)
+    laws = member_laws(members, levels.normal(5), min(whole.size, 5), need)
     centres, variances = _moments(laws)
     weights = sum(piece.weight for piece in laws) + 0 * centres
     mean = np.tensordot(members.weights, average(centres, weights), 1)

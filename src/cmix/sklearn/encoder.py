@@ -158,7 +158,13 @@ class ShrinkageEncoder(_base.TransformerMixin, _base.BaseEstimator):  # type: ig
             kind = _selection.KFold if self.classes_ is None else _selection.StratifiedKFold
             seed = self.random_state if self.shuffle else None
             splitter = kind(splitter, shuffle=self.shuffle, random_state=seed)
-        tests = [test for _, test in _selection.check_cv(splitter).split(labels, labels)]
+        if type(splitter) is _selection.KFold and splitter.n_splits <= size:
+            # Its own folds, without the training sets that `split` would list too.
+            rng = _validation.check_random_state(splitter.random_state)
+            order = rng.permutation(size) if splitter.shuffle else np.arange(size)
+            tests = np.array_split(order, splitter.n_splits)
+        else:
+            tests = [test for _, test in _selection.check_cv(splitter).split(labels, labels)]
         if len(tests) < 2 or not (np.bincount(np.concatenate(tests), minlength=size) == 1).all():
             raise ValueError(
                 "cv must put each row in exactly one of several test sets, as KFold does"
@@ -212,6 +218,9 @@ def _sums(codes: Array, categories: int, target: Array, folds: Array | int) -> A
     Targets count from the first, so that squares do not cancel. Rows of no category come last.
     """
     width, deviations = categories + 1, target - target[0]
-    cells, size = folds * width + codes % width, (np.max(folds) + 1) * width
+    cells, size = (
+        folds * width + np.where(codes < 0, categories, codes),
+        (np.max(folds) + 1) * width,
+    )
     sums = [np.bincount(cells, weights, size) for weights in (None, deviations, deviations**2)]
     return np.reshape(sums, (3, -1, width))
