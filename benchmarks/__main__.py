@@ -8,6 +8,7 @@ import re
 import sys
 import textwrap
 import traceback
+import warnings
 from pathlib import Path
 
 import numba
@@ -38,33 +39,33 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("groups", nargs="*", help=f"any of {', '.join(GROUPS)}; all by default")
     parser.add_argument("--seconds", type=float, default=0.6, help="time spent on each contender")
-    either = parser.add_mutually_exclusive_group()
-    either.add_argument("--match", default="", help="only jobs whose name holds this text")
-    either.add_argument("--write", action="store_true", help="put the tables in docs/benchmarks.md")
+    parser.add_argument("--match", default="", help="only jobs whose name holds this text")
+    parser.add_argument("--write", action="store_true", help="put the tables in docs/benchmarks.md")
     options = parser.parse_args()
     if unknown := set(options.groups) - set(GROUPS):
         parser.error(f"no group {', '.join(sorted(unknown))}: choose from {', '.join(GROUPS)}")
+    if options.write and (options.groups or options.match):
+        parser.error("--write takes its figures from one run of all the jobs")
 
-    setup = describe_setup()
-    print(setup)
-    if options.write:
-        write("setup", setup)
-    failed = []
+    warnings.simplefilter("ignore", cmix.MisfitWarning)  # some jobs have outliers on purpose
+    print(setup := describe_setup())
+    failed, page = [], [harness.HEADER]
     for group in options.groups or GROUPS:
-        print(f"\n## {group}\n\n{harness.HEADER}")
-        lines = [harness.HEADER]
+        print(f"\n## {GROUPS[group]}\n\n{harness.HEADER}")
+        rows = []
         for job in importlib.import_module(f"benchmarks.jobs.{group}").jobs():
             if options.match not in job.name:
                 continue
             try:
-                lines.append(harness.row(job, options.seconds))
+                rows.append(harness.row(job, options.seconds))
             except Exception:  # one wrong answer should not cost the rest of the run
                 traceback.print_exc()
                 failed.append(job.name)
-                lines.append(f"| {job.name} | | | | | **failed** |")
-            print(lines[-1], flush=True)
-        if options.write:
-            write(group, "\n".join(lines))
+                rows.append(harness.Row((job.name, "", "", "", "", "**failed**")))
+            print(rows[-1], flush=True)
+        page += [f"| **{GROUPS[group]}** | | | | | |", *map(str, harness.condensed(rows))]
+    if options.write:
+        write("jobs", "\n".join([setup, "", *page]))
     if failed:
         sys.exit(f"These raised an error or gave another answer: {'; '.join(failed)}")
 

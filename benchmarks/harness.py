@@ -4,7 +4,7 @@ import math
 import tracemalloc
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -35,6 +35,7 @@ class Job:
         reference: Gives `agree` its second argument, where the peers do another job.
         inputs: If given, the call's extra memory must stay under `MEMORY_TARGET` times theirs.
         part: `cmix` does one in this many of the job's groups, and its time is scaled up.
+        kind: Of the jobs that share one, the page lists only the worst.
     """
 
     name: str
@@ -45,6 +46,19 @@ class Job:
     reference: Call | None = None
     inputs: Sequence[np.ndarray] = ()
     part: int = 1
+    kind: str = ""
+
+
+class Row(NamedTuple):
+    """A timed job's cells, and its ratio to the target."""
+
+    cells: tuple[str, ...]
+    margin: float = 0.0
+    met: bool = False
+    kind: str = ""
+
+    def __str__(self) -> str:
+        return f"| {' | '.join(self.cells)} |"
 
 
 def within(times: float) -> float:
@@ -96,8 +110,8 @@ def extra_memory(job: Job) -> float:
     return (peak - result.nbytes) / sum(array.nbytes for array in job.inputs)
 
 
-def row(job: Job, seconds: float) -> str:
-    """Checks and times the job, and gives its line of the Markdown table."""
+def row(job: Job, seconds: float) -> Row:
+    """Checks and times the job."""
     check(job)
     ours, theirs = measure(job, seconds)
     speed_up = min(theirs.values()) / ours
@@ -111,7 +125,24 @@ def row(job: Job, seconds: float) -> str:
     name = job.name + f" (timed on 1/{job.part})" * (job.part > 1)
     peers = ", ".join(f"{peer} {milliseconds(took)}" for peer, took in theirs.items())
     cells = name, peers, milliseconds(ours), ratio, target, "met" if met else "**missed**"
-    return f"| {' | '.join(cells)} |"
+    return Row(cells, speed_up / job.target, met, job.kind)
+
+
+def condensed(rows: Sequence[Row]) -> list[Row]:
+    """With the worst of each kind in place of all."""
+    kinds: dict[object, list[Row]] = {}
+    for each in rows:
+        kinds.setdefault(each.kind or each.cells, []).append(each)
+    listed = []
+    for alike in kinds.values():
+        worst = min(alike, key=lambda each: (each.met, each.margin))
+        if worst.kind:
+            name, *figures, result = worst.cells
+            missed = sum(not each.met for each in alike)
+            name = f"the worst of {len(alike)} {worst.kind}: {name}"
+            worst = worst._replace(cells=(name, *figures, result + f" by {missed}" * bool(missed)))
+        listed.append(worst)
+    return listed
 
 
 def _figure(ratio: float) -> str:

@@ -1,12 +1,13 @@
-"""A group is a module here whose `jobs()` yields `Job`s. docs/benchmarks.md has its markers."""
+"""A group is a module here whose `jobs()` yields `Job`s."""
 
-GROUPS = (
-    "core",
-    "default_call",
-    "small_fits",
-    "models",
-    "regression",
-    "encoder",
-    "noise",
-    "series",
-)
+GROUPS = {
+    "default_call": "The default call",
+    "noise": "Unknown noise",
+    "small_fits": "Many small fits",
+    "models": "Other pairs, and users' own",
+    "regression": "Covariates and groups",
+    "encoder": "The encoder",
+    "series": "Time series",
+    "slowest": "The slowest calls",
+    "core": "Finite priors, regret, codes and the back end",
+}
