@@ -54,10 +54,7 @@ class Splits:
         of_signal = log_negative_binomial(self.peak, shape, signal)
         log_peak = of_signal + of_background(y - self.peak)
         self.terms = _terms(y, shape, self.peak)
-        # A huge count in a small background splits widely only under a few unlikely members.
-        most = MAX_SPLITS if bounded and np.any(background > 1e6) else _MAX_RARE_SPLITS
-        if self.terms > most:
-            raise ConvergenceError(_TOO_MANY)
+        check_splits(self.terms, background if bounded else 0.0)
         self.log_total = log_sum_of_splits(*self._ways, self.terms)
         self.log_some = log_peak + self.log_total
         self.log_probability = log_add(self.log_none, self.log_some)
@@ -75,6 +72,12 @@ class Splits:
         sd = scale * np.sqrt(variance)
         weight = 1.0 * (none + some > 0)
         return [_Gammas(*splits, none, some, some * at_peak, signal, scale, sd, weight)]
+
+
+def check_splits(terms: float, background: Real) -> None:
+    """A huge count in a small background splits widely only under a few unlikely members."""
+    if terms > (MAX_SPLITS if np.any(background > 1e6) else _MAX_RARE_SPLITS):
+        raise ConvergenceError(_TOO_MANY)
 
 
 def _terms(y: Array, shape: Array, peak: Array) -> float:
