@@ -10,6 +10,15 @@ from cmix._core import background_components
 from cmix._typing import Array, Named
 from cmix.channels._splits import check_splits
 
+INTERPOLATED = 2**13  # rows, from which it pays to look for bin coordinates
+
+
+def channel_of(channel: channels.Channel) -> channels.Poisson | None:
+    """The same channel, if `evaluate` serves it."""
+    if type(channel) is channels.Poisson and channel.has_counts:
+        return None if channel.known["background"] else channel
+    return None
+
 
 def evaluate(
     statistic: int,
