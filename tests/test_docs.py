@@ -1,10 +1,13 @@
 """The code in the README, the manual and the examples runs."""
 
+import contextlib
+import io
 import re
 import runpy
 import sys
 import textwrap
 import types
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
@@ -12,14 +15,20 @@ import pytest
 import cmix
 
 ROOT = Path(__file__).parents[1]
-BLOCK = re.compile(r"^( *)```python\b[^\n]*\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(
+    r"^( *)```python\b[^\n]*\n(.*?)^\1```(?:\n\n```text\n(.*?)^```)?", re.MULTILINE | re.DOTALL
+)
+NUMBER = re.compile(r"(-?\d+(?:\.\d*)?(?:e[-+]?\d+)?)")
 
 
 def blocks(page):
-    """The page's Python blocks, padded so that a traceback gives the page's own line numbers."""
+    """The page's Python blocks, each with any output that follows it.
+
+    They are padded so that a traceback gives the page's own line numbers.
+    """
     text = page.read_text("utf-8")
     return [
-        "\n" * text.count("\n", 0, match.start(2)) + textwrap.dedent(match[2])
+        ("\n" * text.count("\n", 0, match.start(2)) + textwrap.dedent(match[2]), match[3])
         for match in BLOCK.finditer(text)
     ]
 
@@ -48,8 +57,23 @@ def run_page(page):
     script = types.ModuleType("__main__")
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(sys.modules, "__main__", script)
-        for block in blocks(page):
-            exec(compile(block, str(page), "exec"), vars(script))
+        for block, shown in blocks(page):
+            with contextlib.redirect_stdout(io.StringIO()) as printed:
+                exec(compile(block, str(page), "exec"), vars(script))
+            if shown and printed.getvalue():
+                assert alike(printed.getvalue(), shown), f"this prints:\n{printed.getvalue()}"
+
+
+def alike(printed, shown):
+    """The same words, and the same numbers but for rounding in their last digit."""
+    ours, theirs = (NUMBER.split(text) for text in (printed, shown))
+    if [part.split() for part in ours[::2]] != [part.split() for part in theirs[::2]]:
+        return False
+    numbers = [(Decimal(a), Decimal(b)) for a, b in zip(ours[1::2], theirs[1::2], strict=True)]
+    return all(
+        abs(a - b) <= Decimal(10) ** min(a.as_tuple().exponent, b.as_tuple().exponent)
+        for a, b in numbers
+    )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)
@@ -75,6 +99,13 @@ def test_a_broken_block_fails_at_its_line(tmp_path):
     with pytest.raises(ZeroDivisionError) as caught:
         run_page(page)
     assert caught.traceback[-1].lineno + 1 == 9
+
+
+def test_output_that_is_out_of_date_fails(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("```python\nprint('mean', 1.27)\n```\n\n```text\nmean 1.25\n```\n")
+    with pytest.raises(AssertionError, match=r"mean 1\.27"):
+        run_page(page)
 
 
 def test_the_reference_names_all_that_is_public():
