@@ -160,7 +160,7 @@ def test_a_posteriors_density_is_the_slope_of_its_cdf(source):
     np.testing.assert_allclose(law.pdf(12), (law.cdf(12.2) - law.cdf(11.8)) / 0.4, rtol=0.01)
 
 
-@pytest.mark.parametrize("method", ["mixture", "plugin"])
+@pytest.mark.parametrize("method", [pytest.param("mixture", marks=pytest.mark.slow), "plugin"])
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_slices_that_are_drawn_together_are_ranked_as_alone(case, method):
     _, y, data = case.draw((2, 15))
@@ -168,3 +168,19 @@ def test_slices_that_are_drawn_together_are_ranked_as_alone(case, method):
     law = cmix.infer(y, family, axis=1, method=method, **data)
     alone = stats.rankdata(-law.sample(4000, rng=1).astype(float), axis=-1).mean(axis=0)
     np.testing.assert_allclose(law.ranks(draws=4000).mean, alone, atol=0.45)  # over 4 se
+
+
+def test_a_mean_has_an_interval_beside_an_exact_reading():
+    y, se = np.array([1, 1.2, 0.9]), np.array([0.5, 0.5, 0])
+    fit = cmix.fit(y, cmix.sources.Normal(), se=se)
+    mean, scale = fit.family.priors["mean"], fit.family.priors["scale"]
+    means = 0.9 + 1e-6 * np.sinh(np.linspace(-19, 19, 2000))
+    scales = np.geomspace(1e-8, 1e3, 400)[:, None]
+    density = stats.cauchy.pdf(means, mean.centre, mean.scale) * np.gradient(means)
+    density = density * stats.halfcauchy.pdf(scales, 0, scale.scale) * scales
+    for reading, error in zip(y, se, strict=True):
+        density = density * stats.norm.pdf(reading, means, np.hypot(scales, error))
+    mass = density.sum(axis=0) / density.sum()
+    wanted = np.interp([0.025, 0.975], mass.cumsum() - mass / 2, means)
+    np.testing.assert_allclose(fit.parameter("mean").interval(), wanted, atol=2e-3)
+    assert "0.35 to 1.67" in repr(fit)

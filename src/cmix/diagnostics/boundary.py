@@ -1,4 +1,7 @@
-"""The worst member of a confidence set with continuous parameters, sought along its boundary."""
+"""The worst member of a confidence set with continuous parameters, sought along its boundary.
+
+Rays and ridges are followed to it. If the set has no end, the bound is merely huge.
+"""
 
 import math
 from contextlib import suppress

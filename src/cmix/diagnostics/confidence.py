@@ -1,7 +1,8 @@
 """The confidence set: the members whose likelihood is at least (1 − level) times the evidence.
 
 It holds the truth with probability `level` or more, whatever the priors. They must not steer the
-search, so the posterior's members are only its start.
+search, so the posterior's members are only its start. Of infinitely many members in the set, the
+first 4,096 are tried, then ever sparser ones.
 """
 
 import itertools

@@ -77,7 +77,25 @@ def paragraphs(headline: str, lines: list[str]) -> str:
 def check_consistency(family: Family, **per_position: Any) -> Consistency:
     """Checks that the readings' law determines the joint law of X and the reading.
 
-    That is condition (7) of the denoising paper, under which the mixture's regret vanishes.
+    That is condition (7) of the denoising paper, under which the mixture's regret vanishes. Members
+    with the same joint law are no violation.
+
+    Finitely many members are all compared, so a "yes" is exact up to rounding. Of countably many,
+    about the first 4,096 are, and the verdict is never "yes". With continuous parameters it is
+    numerical evidence: the rank of the Fisher information at three members, then a search for a
+    distant member with the same readings, such as one with switched labels. Beside those, up to 16
+    values of the discrete parameters are tried; with more, the verdict cannot be "yes". Of many
+    different `se`, `exposure` or `trials`, twelve stand for the rest, the extremes among them.
+
+    A subclass of `Family` may settle it exactly with `rivals(summary)`, where `summary.rows` holds
+    the per-position data. That returns None to say nothing; () if the readings separate all
+    members; pairs of dicts of the unknown parameters that include the hardest to separate, which
+    cmix measures; or `cmix.families.base.OnlySum("a", "b")` if the readings show a + b and no more.
+    One with `replicates` must also define `separate`, or the verdict is "undecided" and a
+    diagnosis's `fit_pvalue` is NaN.
+
+    `readings_needed` is ln 20 / B, where B = −ln Σ √(p·p′) is the Bhattacharyya distance between
+    the rivals' laws of a reading. Prior odds of w to 1 against the truth add about (½ ln w) / B.
 
     Args:
         family: The laws to compare.

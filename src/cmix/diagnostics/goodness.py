@@ -3,6 +3,10 @@
 Four are Neyman's smooth tests on the readings' places in their own laws, for location, spread, skew
 and tails. One looks for an outlier. The last is Pearson's or, where per-position data vary, one of
 the spread where they are largest. Fitting the member to the same readings makes them conservative.
+
+Where per-position data vary, each reading is ranked among seeded draws from its own law, on up to
+131,072 positions; the search for an outlier covers all. The check takes a few passes over the
+readings, however many members there are.
 """
 
 import math

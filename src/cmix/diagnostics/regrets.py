@@ -1,4 +1,10 @@
-"""What a fit's estimates would cost, beyond the oracle's, if a given member were the truth."""
+"""What a fit's estimates would cost, beyond the oracle's, if a given member were the truth.
+
+Strata of the readings stand for many rows. Past 131,072 rows that each occur once, they are cut
+from the highest and lowest 1% of the readings, and a seeded sample of the rest. Where members times
+rows are too many, which is sooner for large counts, the average is over the heaviest members and an
+even draw from the rest, and the bound starts from each parameter's extremes and closes in.
+"""
 
 import numpy as np
 

@@ -1,4 +1,8 @@
-"""Rivals in a family whose readings show only the sum of two parameters."""
+"""Rivals in a family whose readings show only the sum of two parameters.
+
+For multiples of two units, they are at the nearest fraction to the units' ratio among the members
+that hold all but 10⁻¹² of each prior.
+"""
 
 import math
 from collections.abc import Iterator

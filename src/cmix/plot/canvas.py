@@ -63,7 +63,7 @@ def legend(ax: "Axes", entries: "Sequence[tuple[Artist | Container, object]]") -
     for text, name in zip(box.get_texts(), names, strict=True):
         text.set(text=name, **PLAIN_TEXT)
     # Titles rise above child axes, though not above legends.
-    inches = ax.figure.dpi_scale_trans + ScaledTranslation(0, 1, ax.transAxes)
+    inches = ax.figure.dpi_scale_trans + ScaledTranslation(0, 1, ax.transAxes)  # type: ignore[arg-type]
     height = box.get_window_extent().height / ax.figure.dpi + 0.06
     ax.inset_axes((0, 0, 0.1, height), transform=inches, navigate=False).set_axis_off()
     return ax
