@@ -137,6 +137,15 @@ def _unwrapped(names: Sequence[str], arguments: Sequence[object]) -> tuple[Conta
     for name, each in zip(names, found, strict=True):
         values, container = aligned(name, each, container, widen=True)
         arrays.append(values)
+    if container.by_name:  # xarray's ufuncs put dimensions in the order in which they appear
+        own = [axis.name for axis in container.axes]
+        seen = [
+            axis.name for each in found if each.container.by_name for axis in each.container.axes
+        ]
+        order = [own.index(name) for name in dict.fromkeys(seen)]
+        if len(order) == len(own) >= max(a.ndim for a in arrays) and order != sorted(order):
+            arrays = [np.array(a, copy=None, ndmin=len(own)).transpose(order) for a in arrays]
+            container = container.keeping(order)
     return container, arrays
 
 

@@ -96,7 +96,10 @@ def test_pandas_labels_are_matched_and_kept(ours, theirs):
 def test_xarray_dimensions_broadcast_by_name(ours, theirs):
     xr = pytest.importorskip("xarray")
     k, p = xr.DataArray([3, 1], {"site": ["a", "b"]}), xr.DataArray([0.1, 0.5], {"day": [7, 8]})
-    xr.testing.assert_allclose(ours(k, p), xr.apply_ufunc(theirs, k, p), check_dim_order=False)
+    xr.testing.assert_allclose(ours(k, p), xr.apply_ufunc(theirs, k, p))
+    assert_allclose(ours(k, p, out=np.empty((2, 2))), xr.apply_ufunc(theirs, k, p))
+    p = p * xr.DataArray([1, 0.5], {"site": ["a", "b"]})
+    xr.testing.assert_allclose(ours(k, p), xr.apply_ufunc(theirs, k, p))
 
 
 def test_masks_are_kept():
