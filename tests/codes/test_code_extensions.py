@@ -156,7 +156,7 @@ class OwnPoisson(codes.ExponentialFamily):
 
 
 class OwnBernoulli(codes.ExponentialFamily):
-    outcomes, means = domains.letters(2), (0, 1)
+    outcomes = domains.letters(2)
 
     def logpdf(self, z, mean):
         return stats.bernoulli.logpmf(z, mean)
@@ -172,7 +172,7 @@ class OwnBernoulli(codes.ExponentialFamily):
 
 
 class OwnNormal(codes.ExponentialFamily):
-    outcomes, means = domains.REALS, (-np.inf, np.inf)
+    outcomes = domains.REALS
 
     def logpdf(self, z, mean):
         return stats.norm.logpdf(z, mean, 2)
@@ -257,6 +257,37 @@ def test_a_users_model_is_told_what_it_lacks_or_gets_wrong():
         codes.length([1.0], codes.ExponentialFamily())
     with pytest.raises(ValueError, match=r"x\[1\]"):
         codes.length([1, 2.5], OwnPoisson())
+
+
+def test_a_users_density_must_belong_to_its_statistic_and_range():
+    class Unsquared(Rayleigh):
+        statistic = codes.ExponentialFamily.statistic
+
+    class LogNormal(OwnNormal):
+        outcomes = domains.POSITIVE
+
+        def statistic(self, z):
+            return np.log(z)
+
+        def logpdf(self, z, mean):
+            return stats.lognorm.logpdf(z, 2, scale=np.exp(mean))
+
+    with pytest.raises(ValueError, match="write statistic"):
+        codes.length([1.0, 2.0], Unsquared())
+    z = np.array([0.5, 3.0, 9.0])
+    with pytest.raises(ValueError, match=r"set LogNormal\.means"):
+        codes.length(z, LogNormal())
+    LogNormal.means = -np.inf, np.inf
+    expected = codes.length(np.log(z), codes.NormalMean(4), codes.BIC()) + np.log(z).sum()
+    assert_allclose(codes.length(z, LogNormal(), codes.BIC()), expected)
+
+
+def test_slips_with_an_estimator_name_their_mend():
+    with pytest.raises(TypeError, match="estimator="):
+        codes.Prequential(np.mean)
+    code = codes.Prequential(estimator=lambda n, total: total / n if n else 1)
+    with pytest.raises(ValueError, match="as arrays"):
+        codes.length(COUNTS, codes.Poisson(), code)
 
 
 LN = mpmath.log

@@ -10,6 +10,7 @@ from cmix._typing import Array, Real
 from cmix.codes.model import OneParameter, Pair
 from cmix.codes.sequences import Sequences
 from cmix.codes.smooth_sums import gauss_panels
+from cmix.domains import COUNTS, POSITIVE
 
 _NODES = np.linspace(-1, 1, 1001)  # of the rule for Jeffreys' prior
 _REACH = 100.0  # how far it goes, in the logarithm of the distance to an end of the range
@@ -20,9 +21,9 @@ class ExponentialFamily(OneParameter):
     """The base class of a model of your own, whose members are indexed by a statistic's mean.
 
     Set `outcomes` to a `cmix.domains.Domain`, and write `logpdf`, `variance_at` and `divergence`.
-    They take arrays that broadcast. If the defaults do not hold, also give `statistic(z)`, which
-    is z, and `means`, which is (0, inf). Where an average can lie on an end of that range, `logpdf`
-    and `divergence` must give their limits there.
+    They take arrays that broadcast. If the statistic is not z, also write `statistic(z)`, and set
+    `means` to the ends of its range unless they are (0, inf). Where an average can lie on an end,
+    `logpdf` and `divergence` must give their limits there.
 
     That is enough for `Bayes`, `Prequential` and `BIC`. `TwoPart` and asymptotic `NML` also need
     `arc`, and exact `NML` needs `log_normaliser` too. Without `arc`, Jeffreys' prior counts as
@@ -57,6 +58,14 @@ class ExponentialFamily(OneParameter):
         return f"{type(self).__name__}({fields})"
 
     @property
+    def means(self) -> tuple[float, float]:
+        if self.transforms:
+            return 0.0, math.inf
+        low, high, _, _ = self.outcomes
+        low = -math.inf if low <= -COUNTS.high else 0.0 if low == POSITIVE.low else low
+        return low, math.inf if high >= COUNTS.high else high
+
+    @property
     def x0(self) -> float:
         return float(self._from_line(np.zeros(()))[0])
 
@@ -68,7 +77,7 @@ class ExponentialFamily(OneParameter):
             return math.log(np.ptp(self.arc(np.array(self.means, float))))
 
     def check(self) -> None:
-        """The divergence's slope in `other` must be (other − mean) / variance."""
+        """The slopes of D and of −logpdf in the mean must be (mean − statistic) / variance."""
         if type(self).outcomes is OneParameter.outcomes and "outcomes" not in vars(self):
             raise self._lacks("outcomes, such as cmix.domains.COUNTS", "every code")
         ends = self._from_line(np.array([-0.3, 0.4]))[0]
@@ -79,13 +88,32 @@ class ExponentialFamily(OneParameter):
                 f"{self!r} has divergence({ends[0]:.4g}, {ends[1]:.4g}) = {given:.6g}, but its "
                 f"variance_at implies {implied:.6g}; one of the two formulas is wrong"
             )
+        z = np.append([0.3, 0.8, 1, 2, 3], ends.round(2))
+        z = z[~self.outcomes.excludes(z)]
+        with np.errstate(all="ignore"):
+            gains = self.logpdf(z, ends[1]) - self.logpdf(z, ends[0])
+            scores = (np.reshape(self.statistic(z), (-1, 1)) - means) / self.variance_at(means)
+            wrong = abs(gains - scores @ weights) > 1e-4 * (abs(scores) @ weights)
+        if (wrong := wrong & np.isfinite(gains)).any():
+            raise ValueError(
+                f"at z = {z[wrong][0]:g}, the logpdf of {self!r} is not that of an exponential "
+                "family with its statistic and variance_at; index logpdf by the statistic's mean, "
+                "and write statistic(z) if that is not z"
+            )
 
     def stretch_sums(self, sequences: Sequences) -> Array:
         z = sequences.outcomes.astype(float)
         present = ~np.isnan(z)
         outside = present & self.outcomes.excludes(z)
         with np.errstate(all="ignore"):
-            total = np.sum(self.statistic(z), axis=1, where=present & ~outside)
+            statistics, (low, high) = self.statistic(z), self.means
+        if (beyond := ((statistics < low) | (statistics > high)) & ~outside).any():
+            raise ValueError(
+                f"the outcome {z[beyond][0]:g} has a statistic outside ({low:g}, {high:g}); set "
+                f"{type(self).__name__}.means to the ends of the statistic's range"
+            )
+        with np.errstate(over="ignore"):
+            total = np.sum(statistics, axis=1, where=present & ~outside)
         return np.array([present.sum(axis=1), total, outside.sum(axis=1)])[:, None]
 
     def lengths_at(self, outcomes: Array, mean: Real) -> Array:

@@ -35,8 +35,15 @@ class Estimator:
         """The estimates after `size` outcomes with this `total`."""
         shape = np.broadcast(size, total).shape
         n, total = (np.broadcast_to(a, shape).astype(float).ravel() for a in (size, total))
-        with np.errstate(all="ignore"):
-            found = np.asarray(self.function(n=n, total=total), float)
+        try:
+            with np.errstate(all="ignore"):
+                found = np.asarray(self.function(n=n, total=total), float)
+        except (TypeError, ValueError) as error:
+            error.add_note(
+                f"estimator {self.name} gets n and total as arrays; in place of if, max and math, "
+                "use np.where, np.maximum and NumPy's functions"
+            )
+            raise
         if found.shape not in ((), (n.size,)):
             raise ValueError(
                 f"estimator {self.name} returned the shape {found.shape}; n and total are arrays, "

@@ -45,6 +45,8 @@ class Prequential(Code):
     predicts = True
 
     def __post_init__(self) -> None:
+        if callable(self.x0):
+            raise TypeError("x0 must be a number; give your function as Prequential(estimator=…)")
         check_field(self, "n0", POSITIVE)
         check_field(self, "skip", COUNTS)
         if self.x0 is not None and np.ndim(self.x0):
