@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 from cmix._core.actions import least_mixed_risk
 from cmix._core.weights import normalise
 from cmix._data.containers import as_numbers
+from cmix._data.layout import first_place
 from cmix._typing import Array
 
 __all__ = ["bayes_actions", "posterior_weights"]
@@ -124,6 +125,5 @@ def _is_mass(values: Array) -> Array:
 
 def _require(valid: Array, name: str, values: Array, mend: str) -> None:
     if not valid.all():
-        first = np.unravel_index(valid.argmin(), valid.shape)
-        place = str([int(i) for i in first]) if first else ""
-        raise ValueError(f"{name}{place} is {values[first]}; {mend}")
+        place, index = first_place(name, ~valid)
+        raise ValueError(f"{place} is {values[index]}; {mend}")

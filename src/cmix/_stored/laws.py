@@ -206,7 +206,7 @@ def _parts(value: Any) -> Iterable[Any]:
         case type():
             return *vars(value).values(), *value.__bases__
         case FunctionType():
-            used = map(value.__globals__.get, _names(value.__code__))
+            used = map(value.__globals__.get, names_in(value.__code__))
             defaults = value.__defaults__, value.__kwdefaults__
             return *gc.get_referents(*value.__closure__ or ()), *used, *defaults
     return type(value), *getattr(value, "__dict__", {}).values()
@@ -216,6 +216,7 @@ def _has_a_name(value: type | FunctionType) -> bool:
     return getattr(sys.modules.get(value.__module__), value.__qualname__, None) is value
 
 
-def _names(code: CodeType) -> list[str]:
+def names_in(code: CodeType) -> list[str]:
+    """The global names and attributes that some code mentions."""
     inner = (each for each in code.co_consts if isinstance(each, CodeType))
-    return [*code.co_names, *(name for each in inner for name in _names(each))]
+    return [*code.co_names, *(name for each in inner for name in names_in(each))]

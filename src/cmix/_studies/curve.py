@@ -36,20 +36,15 @@ def check_lengths(lengths: "ArrayLike") -> Array:
     return given.astype(np.int64)
 
 
-def table(lengths: Array, columns: Mapping[str, list[str]]) -> str:
-    """Columns of text, aligned on the right, with a line for each length."""
-    return text_table({"length": [f"{length:,}" for length in lengths], **columns})
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Curve(Stored):
     """An expected value at each of several lengths. It prints as a table.
 
     Attributes:
         lengths: The lengths of the sequences.
-        mean: The value per component.
+        mean: The value per position.
         stderr: The standard error of `mean`; 0 if it is exact.
-        envelope: The reference that the value is measured from, per component, or NaN.
+        envelope: The reference that the value is measured from, per position, or NaN.
         runs: The number of runs at each length; 0 if `mean` is exact.
         description: What was studied, as a dict of strings.
         seeds: The seeds of the studies pooled here.
@@ -87,7 +82,7 @@ class Curve(Stored):
         description: Mapping[str, str],
         envelope: Real = np.nan,
     ) -> "Curve":
-        """A curve without sampling error. `mean` and `envelope` are per component."""
+        """A curve without sampling error. `mean` and `envelope` are per position."""
         zeros = np.zeros(len(lengths))
         runs = np.zeros_like(lengths)
         return cls(
@@ -204,7 +199,7 @@ class Curve(Stored):
             ax.plot(lengths, values, **style)
         quantity = self.description.get("quantity", "value")
         ax.set(xscale="log", xlabel="length")
-        ax.set_ylabel(quantity if total else f"{quantity} per component", parse_math=False)
+        ax.set_ylabel(quantity if total else f"{quantity} per position", parse_math=False)
         return ax
 
 

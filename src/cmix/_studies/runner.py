@@ -3,12 +3,10 @@
 import functools
 import numbers
 import os
-import sys
 import time
-from collections.abc import Callable, Generator, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Generator, Mapping
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -16,7 +14,7 @@ import numpy as np
 
 from cmix._errors import ConvergenceError
 from cmix._lazy import once
-from cmix._optional import require
+from cmix._progress import progress_bar
 from cmix._studies import checkpoints
 from cmix._studies.checkpoints import Progress, Study
 from cmix._studies.curve import Curve, check_lengths
@@ -57,7 +55,7 @@ def run(
     so one seed gives the same bits whatever runs them, and after a resume.
 
     Args:
-        block: A picklable `block(generator, runs)` that returns the value *per component* of each
+        block: A picklable `block(generator, runs)` that returns the value *per position* of each
             run, as an array `[length, run]`; or a pair of that and the envelope, which broadcasts
             against it. Threads may call it at the same time. A slow loop in it should go
             through `interruptible`.
@@ -146,7 +144,7 @@ class _Runner:
         done, saved_at = state.moments.runs, time.monotonic()
         try:
             with (
-                _progress_bar(self.progress, done, stop) as advance,
+                progress_bar(self.progress, done, stop, "run") as advance,
                 self._blocks(state.study, done, stop) as results,
             ):
                 for result in results:
@@ -223,14 +221,3 @@ def _run_block(block: Block, study: Study, first: int) -> Moments:
     if np.shape(values) != shape:
         raise ValueError(f"block must return [length, run], {shape}, not {np.shape(values)}")
     return Moments.of(np.asarray(values, dtype=float), np.broadcast_to(envelope, shape))
-
-
-@contextmanager
-def _progress_bar(wanted: bool | None, done: int, runs: int) -> Iterator[Callable[[int], object]]:
-    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    if wanted or (wanted is None and watched and find_spec("tqdm")):
-        tqdm = require("tqdm.auto", "plot").tqdm
-        with tqdm(total=runs, initial=done, unit="run", delay=0 if wanted else 0.5) as bar:
-            yield bar.update
-    else:
-        yield lambda runs: None

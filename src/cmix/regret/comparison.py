@@ -9,7 +9,7 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import numpy as np
 
@@ -23,6 +23,8 @@ from cmix._typing import Array
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from pandas import DataFrame
+
+T = TypeVar("T")
 
 
 class Comparison(Stored, Mapping[str, Curve]):
@@ -102,7 +104,7 @@ class Comparison(Stored, Mapping[str, Curve]):
         return ax
 
 
-def _pairs(items: Sequence[Any]) -> list[tuple[Any, Any]]:
+def _pairs(items: Sequence[T]) -> list[tuple[T, T]]:
     return [(later, earlier) for earlier, later in itertools.combinations(items, 2)]
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from cmix._fit.fitted import Fit
 from cmix._priors import Prior, Unknown
+from cmix._stored.laws import names_in
 from cmix.families.base import Family
 
 _FORMULAS = ("log_likelihood", "conditional", "draw")
@@ -56,11 +57,11 @@ def _contents(
         case partial():
             return inside([value.func, value.args, value.keywords])
         case MethodType():
-            names = _names(value.__code__) if hasattr(value, "__code__") else ()
+            names = names_in(value.__code__) if hasattr(value, "__code__") else ()
             return inside([_in_brief(value.__func__), value.__self__], named=names)
         case FunctionType():
             parts = [value.__code__, value.__defaults__, value.__kwdefaults__, _used(value)]
-            return inside(parts, named=_names(value.__code__))
+            return inside(parts, named=names_in(value.__code__))
         case CodeType():
             return value.co_code, value.co_names, inside(value.co_consts)
         case type() | ModuleType():
@@ -70,7 +71,7 @@ def _contents(
     name, call = getattr(value, "__name__", type(value).__name__), _own_method(value, "__call__")
     if named is None and not callable(value):
         return name
-    named = {*(named or ()), *(_names(call.__code__) if call else ())}
+    named = {*(named or ()), *(names_in(call.__code__) if call else ())}
     state = getattr(value, "__dict__", {}).items()
     kept = {key: entry for key, entry in state if key in named or not key.startswith("_")}
     return name, inside([call, kept], named=None)
@@ -82,10 +83,11 @@ def _own_method(value: object, name: str) -> FunctionType | None:
     return method if isinstance(method, FunctionType) else None
 
 
-def _in_brief(function: Any) -> object:
+def _in_brief(function: object) -> object:
     """cmix's own functions count by their names, so that a checkpoint outlives an upgrade."""
-    ours = isinstance(function, FunctionType) and str(function.__module__).startswith("cmix.")
-    return function.__name__ if ours else function
+    if isinstance(function, FunctionType) and str(function.__module__).startswith("cmix."):
+        return function.__name__
+    return function
 
 
 def _steps(code: CodeType) -> Iterator[dis.Instruction]:
@@ -94,11 +96,6 @@ def _steps(code: CodeType) -> Iterator[dis.Instruction]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _steps(constant)
-
-
-def _names(code: CodeType) -> set[str]:
-    """The global names and attributes that some code mentions."""
-    return {step.argval for step in _steps(code) if step.opcode in dis.hasname}
 
 
 def _used(function: FunctionType) -> dict[str, object]:

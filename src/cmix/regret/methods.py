@@ -15,7 +15,7 @@ from cmix.domains import letters
 from cmix.regret.modes import at_modes
 from cmix.regret.problem import Problem
 
-ROUNDING = 1e-12  # nats per component; a smaller regret is noise
+ROUNDING = 1e-12  # nats per position; a smaller regret is noise
 
 
 def fitted(problem: Problem, y: Array) -> Fit:
@@ -42,7 +42,7 @@ def estimates(problem: Problem, y: Array) -> Array:
 
 
 def log_loss(problem: Problem, x: Array, y: Array) -> Array:
-    """Each run's regret in −ln Q(x_t | y), and the oracle's loss, per component, as (2, runs).
+    """Each run's regret in −ln Q(x_t | y), and the oracle's loss, per position, as (2, runs).
 
     A value at which the truth has an atom is scored by its mass, and any other by its density.
     """

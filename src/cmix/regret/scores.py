@@ -54,7 +54,7 @@ def of_readings(
 
 
 def excess_risk(problem: Problem, statistic: Statistic, outcomes: Array) -> Array:
-    """The regret per component under an additive loss."""
+    """The regret per position under an additive loss."""
     oracle, regrets = problem.oracle, np.zeros(len(outcomes))
     for part, mixture in of_readings(problem, statistic, outcomes):
         some = outcomes[part]
@@ -156,7 +156,7 @@ def joint_factors(
 
 
 def envelope(problem: Problem) -> float:
-    """The oracle's loss per component, where the readings can be listed."""
+    """The oracle's loss per position, where the readings can be listed."""
     assert problem.readings is not None
     if problem.loss is not None:
         return float((problem.readings.probabilities * problem.oracle.risk).sum())

@@ -80,7 +80,7 @@ def simulate(
     progress: bool | None = None,
     **per_position: object,
 ) -> _studies.Curve | Comparison:
-    """A denoiser's expected loss less the oracle's, per component, by Monte Carlo.
+    """A denoiser's expected loss less the oracle's, per position, by Monte Carlo.
 
     Where the readings are counts or letters with one law, a run draws only their histogram or
     their sum, and its cost does not grow with the length. Otherwise it takes about 100 bytes for

@@ -54,7 +54,7 @@ def exact(
     method: Estimator | Estimators = "mixture",
     **per_position: object,
 ) -> Curve | Comparison:
-    """A denoiser's expected loss less the oracle's, per component, with no sampling error.
+    """A denoiser's expected loss less the oracle's, per position, with no sampling error.
 
     It sums over the histograms of letters, or over the sum of `PoissonBackground`'s counts. The
     arguments are those of `simulate`.
@@ -119,7 +119,7 @@ def terms_per_outcome(problem: Problem, statistic: Statistic) -> float:
 
 
 def regret(problem: Problem, length: int) -> float:
-    """The regret per component at one length."""
+    """The regret per position at one length."""
     statistic = problem.statistic(length)
     assert statistic is not None
     if problem.joint:

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from cmix._decision.losses import Matrix, TruncatedAbsolute, ZeroOne
+from cmix._display import text_table
 from cmix._errors import ConvergenceError
 from cmix._inference.members import QUADRATURE_TOL
 from cmix._information.reading_law import Design
-from cmix._studies.curve import table
 from cmix._typing import Array
 from cmix.families.base import Family
 from cmix.families.beta_binomial import BetaBinomial
@@ -32,7 +32,7 @@ _ROUNDED_UP = 1 + 1e-12
 
 
 class Bounds(dict[str, Array]):
-    """Each applicable bound's name, and its value per component at each length.
+    """Each applicable bound's name, and its value per position at each length.
 
     A name that ends in "_asymptotic" is a statement about long sequences, which the regret may
     exceed at any given length. All others hold at every length, and are inf where they say nothing.
@@ -58,7 +58,8 @@ class Bounds(dict[str, Array]):
     def __repr__(self) -> str:
         if not self:
             return "No bound applies: the loss is unbounded, or the family does not hold the truth."
-        text = table(self.lengths, {k: [f"{v:.4g}" for v in bound] for k, bound in self.items()})
+        columns = {name: [f"{value:.4g}" for value in bound] for name, bound in self.items()}
+        text = text_table({"length": [f"{length:,}" for length in self.lengths], **columns})
         start = f"\ntheorem2 holds from the length {self.theorem2_from:.4g}"
         return text + start * ("theorem2" in self)
 
@@ -67,7 +68,7 @@ class Bounds(dict[str, Array]):
 def bounds(
     family: Family, truth: Family, lengths: "ArrayLike", loss: object = None, **per_position: object
 ) -> Bounds:
-    """Upper bounds on the mixture's regret per component, from the paper's theorems as corrected.
+    """Upper bounds on the mixture's regret per position, from the paper's theorems as corrected.
 
     The arguments are those of `simulate`. The loss must be bounded, or `"self_information"`.
 
