@@ -105,8 +105,8 @@ def _elementwise(
     formula: Callable[..., Array],
     names: tuple[str, ...],
     arguments: tuple[Any, ...],
-    out: Any,
-    where: Any,
+    out: object,
+    where: ArrayLike,
 ) -> Any:
     """Formulas call these functions often, so bare arguments take the short way."""
     container = PLAIN

@@ -61,9 +61,11 @@ def information(
     return reading, pair
 
 
-def _total(at: Callable[[Design], Array], kinds: Sequence[Design], shares: Any) -> Array:
+def _total(
+    at: Callable[[Design], Array], kinds: Sequence[Design], masses: Sequence[float]
+) -> Array:
     """Σ share·at(design). Along one positive column, a polynomial in its log fills in the most."""
-    table, shares = np.array([list(kind.columns.values()) for kind in kinds]), np.array(shares)
+    table, shares = np.array([list(kind.columns.values()) for kind in kinds]), np.array(masses)
     varying = table[:, (table != table[0]).any(axis=0)]
     logs = np.log(varying[:, 0]) if varying.shape[1] == 1 else np.full(len(kinds), math.nan)
     smooth = np.flatnonzero(np.isfinite(logs))

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from cmix._core import transforms
-from cmix._lazy import once
+from cmix._lazy import once, scipy_special
 from cmix._priors.base import Prior
 from cmix._priors.breaks import smooth_intervals
 from cmix._priors.link_tables import link_table
-from cmix._priors.scipy_laws import ScipyLaw
+from cmix._priors.scipy_laws import ScipyLaw, ScipyPrior
 from cmix._typing import Array
 
 if TYPE_CHECKING:
@@ -106,10 +106,8 @@ class Continuous(Prior):
         return (self,)
 
 
-class ScipyContinuous(Continuous):
+class ScipyContinuous(ScipyPrior, Continuous):
     """A continuous scipy distribution as a prior."""
-
-    law: ScipyLaw
 
     def __init__(self, law: ScipyLaw) -> None:
         low, high = map(float, law.support())
@@ -142,15 +140,6 @@ class ScipyContinuous(Continuous):
         if intervals == [self.support()]:
             return ()
         return tuple(Part(self, low, high) for low, high in intervals)
-
-    def _identity(self) -> tuple[object, ...]:
-        return (repr(self.law),)
-
-    def fingerprint(self) -> tuple[str, ...]:
-        return self.law.fingerprint()
-
-    def __repr__(self) -> str:
-        return repr(self.law)
 
 
 class Part(Continuous):
@@ -285,14 +274,10 @@ class LogNormal(ClosedForm):
         return (2 * self.sigma + 5) ** 2 / 2
 
     def _cdf(self, x: Array) -> Array:
-        from scipy.special import ndtr
-
-        return ndtr(np.log(x / self.median) / self.sigma)
+        return scipy_special.ndtr(np.log(x / self.median) / self.sigma)
 
     def _ppf(self, q: Array) -> Array:
-        from scipy.special import ndtri
-
-        return self.median * np.exp(self.sigma * ndtri(q))
+        return self.median * np.exp(self.sigma * scipy_special.ndtri(q))
 
 
 class Beta(ClosedForm):
@@ -314,14 +299,10 @@ class Beta(ClosedForm):
         return _beta_middle(self.a, self.b)
 
     def _cdf(self, x: Array) -> Array:
-        from scipy.special import betainc
-
-        return betainc(self.a, self.b, x)
+        return scipy_special.betainc(self.a, self.b, x)
 
     def _ppf(self, q: Array) -> Array:
-        from scipy.special import betaincinv
-
-        return betaincinv(self.a, self.b, q)
+        return scipy_special.betaincinv(self.a, self.b, q)
 
 
 @lru_cache(64)

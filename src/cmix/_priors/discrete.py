@@ -8,7 +8,7 @@ import numpy as np
 
 from cmix._data.containers import as_numbers
 from cmix._priors.base import Prior
-from cmix._priors.scipy_laws import ScipyLaw
+from cmix._priors.scipy_laws import ScipyLaw, ScipyPrior
 from cmix._stored import Fields
 from cmix._typing import Array, Real
 
@@ -181,10 +181,8 @@ class Multiples(Lattice):
         return (self.unit,) if self.mean_count == 2 else (self.unit, self.mean_count)
 
 
-class ScipyDiscrete(Lattice):
+class ScipyDiscrete(ScipyPrior, Lattice):
     """A discrete scipy distribution as a prior."""
-
-    law: ScipyLaw
 
     def __init__(self, law: ScipyLaw) -> None:
         low, high = map(float, law.support())
@@ -221,12 +219,3 @@ class ScipyDiscrete(Lattice):
         if log_mass > -math.inf and log_mass >= log_nearest - 1e-6:
             return float(log_mass)
         return math.log(1e-15 if log_nearest > _LOG_TINY else 1e-290)
-
-    def _identity(self) -> tuple[object, ...]:
-        return (repr(self.law),)
-
-    def fingerprint(self) -> tuple[str, ...]:
-        return self.law.fingerprint()
-
-    def __repr__(self) -> str:
-        return repr(self.law)

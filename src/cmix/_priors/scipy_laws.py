@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from cmix._priors import densities
+from cmix._priors.base import Prior
 from cmix._stored import Stored
 from cmix._typing import Array, Generator, Real, Shape
 
@@ -80,3 +81,18 @@ class ScipyLaw(Stored):
         names = [""] * len(law.args) + [f"{name}=" for name in law.kwds]
         call = ", ".join(f"{name}{value!r}" for name, value in zip(names, arguments, strict=True))
         return f"stats.{law.dist.name}({call})"
+
+
+class ScipyPrior(Prior):
+    """What tells one scipy distribution, as a prior, from another."""
+
+    law: ScipyLaw
+
+    def _identity(self) -> tuple[object, ...]:
+        return (repr(self.law),)
+
+    def fingerprint(self) -> tuple[str, ...]:
+        return self.law.fingerprint()
+
+    def __repr__(self) -> str:
+        return repr(self.law)

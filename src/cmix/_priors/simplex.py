@@ -24,6 +24,12 @@ class Dirichlet(Stored):
             for entry in range(len(self.alpha) - 1)
         }
 
+    @staticmethod
+    def coordinates_of(name: str, masses: Array) -> dict[str, float]:
+        """The inverse of `assemble`, for one vector of relative masses."""
+        shares = masses / np.cumsum(masses[::-1])[::-1]
+        return {f"{name}_{entry}": share for entry, share in enumerate(shares[:-1].tolist())}
+
     def assemble(self, name: str, members: Mapping[str, Real]) -> Array:
         shares = [members[f"{name}_{entry}"] for entry in range(len(self.alpha) - 1)]
         vectors, left = np.empty((*np.broadcast(*shares, 0).shape, len(self.alpha))), 1.0

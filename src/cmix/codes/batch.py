@@ -1,12 +1,11 @@
 """From a user's array to the lengths of its slices, by tables or piece by piece."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from cmix._data.containers import Container, as_numbers, measured
-from cmix._data.layout import Layout
+from cmix._data.layout import AxisLike, Layout
 from cmix._typing import Array
 from cmix.codes.bayes import with_proper_start
 from cmix.codes.code import Code
@@ -28,7 +27,7 @@ class Batch:
     def __init__(
         self,
         x: object,
-        axis: Any,
+        axis: AxisLike,
         pairs: Sequence[tuple[Model, Code]],
         given: int,
         may_move_start: bool = False,
@@ -84,8 +83,7 @@ class Batch:
     @property
     def per_slice(self) -> Container:
         """The labels of the axes that are left."""
-        kept = (self.layout.order or ())[: len(self.layout.batch_shape)]
-        return self.container.keeping(kept, per_slice=True)
+        return self.container.keeping(self.layout.batch_axes, per_slice=True)
 
     def name(self, where: Array) -> str:
         """The first marked slice, as it reads in a message."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from cmix._core.tally import survey
+from cmix._lazy import scipy_special
 from cmix._typing import Array, Real
 from cmix.codes.model import Kernel, OneParameter, Pair, Summary, check_field, log_gamma_density
 from cmix.codes.scipy_names import identify
@@ -27,7 +28,7 @@ class CountModel(OneParameter):
         """ln P(`size` outcomes add up to `total`), under the member that makes it greatest."""
         raise NotImplementedError
 
-    def below(self, size: int, total: float, mean: float) -> float:
+    def below(self, size: int, total: float, mean: float) -> Real:
         """P(`size` outcomes add up to less than `total`), for a possible total ≥ 1."""
         raise NotImplementedError
 
@@ -71,10 +72,8 @@ class Poisson(CountModel):
     def log_peak(self, size: int, total: Real) -> Real:
         return _peak(total)
 
-    def below(self, size: int, total: float, mean: float) -> float:
-        from scipy.special import gammaincc
-
-        return gammaincc(total, size * mean)
+    def below(self, size: int, total: float, mean: float) -> Real:
+        return scipy_special.gammaincc(total, size * mean)
 
     def conjugate(self, name: str, parameters: dict[str, float]) -> Pair | None:
         if name == "gamma" and parameters["loc"] == 0:
@@ -131,10 +130,8 @@ class Binomial(CountModel):
         trials = float(size * self.trials)
         return _peak(total) + _peak(trials - total) - _peak(trials)
 
-    def below(self, size: int, total: float, mean: float) -> float:
-        from scipy.special import betainc
-
-        return 1 - betainc(total, size * self.trials - total + 1, mean / self.trials)
+    def below(self, size: int, total: float, mean: float) -> Real:
+        return 1 - scipy_special.betainc(total, size * self.trials - total + 1, mean / self.trials)
 
     def conjugate(self, name: str, parameters: dict[str, float]) -> Pair | None:
         if parameters.get("loc") != 0 or parameters["scale"] not in (1, self.trials):
@@ -191,12 +188,10 @@ class NegativeBinomial(CountModel):
         r = float(size * self.r)
         return _peak(total) + _peak(r) - _peak(total + r) - np.log1p(total / r)
 
-    def below(self, size: int, total: float, mean: float) -> float:
-        from scipy.special import betainc
-
+    def below(self, size: int, total: float, mean: float) -> Real:
         if mean < self.r:  # the smaller of the two probabilities has more digits
-            return 1 - betainc(total, size * self.r, mean / (mean + self.r))
-        return betainc(size * self.r, total, self.r / (mean + self.r))
+            return 1 - scipy_special.betainc(total, size * self.r, mean / (mean + self.r))
+        return scipy_special.betainc(size * self.r, total, self.r / (mean + self.r))
 
     def on_mean(self, prior: Any) -> Any:
         name, parameters = identify(prior)

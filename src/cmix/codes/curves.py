@@ -77,10 +77,10 @@ def redundancy(
     lengths: "ArrayLike",
     kind: Literal["redundancy", "regret", "risk"] = "redundancy",
     runs: int | None = None,
-    rng: Any = None,
+    rng: _studies.Seed = None,
     *,
     unit: Unit = "nats",
-    executor: Any = None,
+    executor: _studies.Workers | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
 ) -> _studies.Curve:

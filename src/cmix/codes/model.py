@@ -52,7 +52,7 @@ class Summary(NamedTuple):
 class Singular(ValueError):
     """The sequences marked in `where` have no length under a code."""
 
-    def __init__(self, reason: str, where: Any = True) -> None:
+    def __init__(self, reason: str, where: Array | bool = True) -> None:
         super().__init__(reason)
         self.where = where
 
@@ -268,6 +268,6 @@ def checked_number(name: str, value: Any, domain: Domain) -> Any:
     )
 
 
-def check_field(instance: Any, name: str, domain: Domain) -> None:
+def check_field(instance: object, name: str, domain: Domain) -> None:
     """Checks a field of a frozen dataclass, and stores it as a Python number."""
     object.__setattr__(instance, name, checked_number(name, getattr(instance, name), domain))

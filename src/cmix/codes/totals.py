@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from cmix._lazy import scipy_special
 from cmix._typing import Array
 from cmix.codes.model import OneParameter
 from cmix.codes.real_models import NormalMean, NormalVariance, Pareto
@@ -102,8 +103,6 @@ class _Smooth(Totals):
         self.source, self.shape, self.kinks = source, shape, kinks
 
     def expect(self, size: int, function: Function) -> float:
-        from scipy.special import gammainc, ndtri
-
         def weighted(scores: Array) -> Array:
             return np.exp(-0.5 * scores**2) * function(size * self._averages(size, scores))
 
@@ -114,7 +113,9 @@ class _Smooth(Totals):
             breaks = (kinks - mean) / math.sqrt(self.source.variance / size)
         else:
             shape = size * self.shape
-            breaks = ndtri(gammainc(shape, shape * kinks[kinks > 0] / mean))
+            breaks = scipy_special.ndtri(
+                scipy_special.gammainc(shape, shape * kinks[kinks > 0] / mean)
+            )
         scores, weights = gauss_panels(np.union1d(edges, breaks[abs(breaks) < 9]))
         return float(
             (weights * weighted(scores)).sum() / (weights * np.exp(-0.5 * scores**2)).sum()
@@ -122,13 +123,11 @@ class _Smooth(Totals):
 
     def _averages(self, size: int, scores: Array) -> Array:
         """The average statistic's quantiles at these normal scores."""
-        from scipy.special import gammainccinv, gammaincinv, ndtr
-
         if self.shape is None:
             return self.source.mean + math.sqrt(self.source.variance / size) * scores
         shape, left, quantiles = size * self.shape, scores < 0, np.empty(scores.shape)
-        quantiles[left] = gammaincinv(shape, ndtr(scores[left]))
-        quantiles[~left] = gammainccinv(shape, ndtr(-scores[~left]))
+        quantiles[left] = scipy_special.gammaincinv(shape, scipy_special.ndtr(scores[left]))
+        quantiles[~left] = scipy_special.gammainccinv(shape, scipy_special.ndtr(-scores[~left]))
         return np.maximum(quantiles, 1e-300) * (self.source.mean / shape)
 
 

@@ -103,16 +103,9 @@ class Levels(Family):
     def modes(self, summary: Summary) -> Sequence[Mapping[str, float]]:
         sample = informative(sample_of(summary))
         counts = np.bincount(self._nearest(sample.column("y")), minlength=self.levels.size)
-        noise = self._noise_guess(sample)
-        shares = (counts + 1) / np.cumsum(counts[::-1] + 1)[::-1]
-        guess = {f"probabilities_{entry}": share for entry, share in enumerate(shares.tolist())}
-        return [
-            {
-                name: value
-                for name, value in (guess | {"noise": noise}).items()
-                if name in self.priors
-            }
-        ]
+        guess = Dirichlet.coordinates_of("probabilities", counts + 1)
+        guess["noise"] = self._noise_guess(sample)
+        return [{name: value for name, value in guess.items() if name in self.priors}]
 
     def rivals(self, summary: Summary) -> tuple[()]:
         return ()  # a finite mixture of normal laws determines its parts

@@ -7,6 +7,7 @@ import numpy as np
 from cmix._data.positions import Positions
 from cmix._information import fisher
 from cmix._priors import Discrete
+from cmix._priors.simplex import Dirichlet
 from cmix._typing import Array
 from cmix.families.base import Family
 from cmix.regret.problem import Problem
@@ -79,6 +80,5 @@ def _locate(problem: Problem, length: int) -> tuple[Family, dict[str, float]]:
     fixed = [name for name in family.free if {name, f"{name}_index"} & set(discrete)]
     family = family.given(**{name: values[name] for name in fixed})
     for name in vectors:
-        shares = values[name] / np.cumsum(values[name][::-1])[::-1]
-        values |= {f"{name}_{entry}": share for entry, share in enumerate(shares)}
+        values |= Dirichlet.coordinates_of(name, np.array(values[name]))
     return family, {name: float(values[name]) for name in family.priors}

@@ -6,12 +6,12 @@ Each has a centre and a precision s. By Stirling, its log-density is at most
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
 from cmix._lazy import scipy_special
-from cmix._typing import Array
+from cmix._typing import Array, Real
+from cmix._weights import weighted_sum
 
 Range = tuple[float, float]
 
@@ -35,12 +35,11 @@ def beta(x: Array, counts: Array, mean: Range, concentration: Range) -> Array:
     return _greatest(counts, distances, -np.log(2 * x * (1 - x)), concentration)
 
 
-def _average(values: Any, counts: Array) -> Array:
-    total = np.where(counts > 0, counts * values, 0).sum(axis=1, keepdims=True)
-    return total / counts.sum(axis=1, keepdims=True)
+def _average(values: Real, counts: Array) -> Array:
+    return (weighted_sum(counts, values) / counts.sum(axis=1))[:, None]
 
 
-def _greatest(counts: Array, distances: Array, rest: Any, precision: Any) -> Array:
+def _greatest(counts: Array, distances: Array, rest: Real, precision: Range | Array) -> Array:
     distance = np.maximum(_average(distances, counts), 0)
     best = np.clip(0.5 / distance, *precision)
     each = np.log(best / math.tau) / 2 - best * distance + _average(rest, counts)

@@ -34,13 +34,11 @@ def pair_of(family: Family, source: sources.Source, channel: channels.Channel) -
 
 
 def _kind(family: Family, source: sources.Source, channel: channels.Channel) -> type[Pair]:
-    kind = CONJUGATE.get((type(source), type(channel)), Numerical)
+    types = type(source), type(channel)
+    kind = CONJUGATE.get(types, Numerical)
     if channel.noise_law == ("variance_df",) or (kind is NormalNormal and channel.noise_law):
         return NormalStudent
-    if (type(source), type(channel)) == (
-        sources.Laplace,
-        channels.Normal,
-    ) and not channel.noise_law:
+    if types == (sources.Laplace, channels.Normal) and not channel.noise_law:
         return LaplaceNormal
     if kind is GammaPoisson and "off" in channel.columns:
         return GammaBackgrounds if family.known.get("background") == 0 else Numerical

@@ -4,12 +4,11 @@ from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import TypeVar
 
-import numpy as np
-
 from cmix._binning.coordinates import BinCoordinates
 from cmix._data.summaries import Summary
 from cmix._inference.members import Box
 from cmix._typing import Array, Rows, Theta
+from cmix._weights import weighted_sum
 from cmix.channels import Channel
 from cmix.families.base import Family
 from cmix.pieces import Piece
@@ -86,4 +85,4 @@ class Pair:
         terms = self.channel.likelihood_bound(rows, self.names_of("channel", box))
         if terms is None:
             return None
-        return np.where(pairs.counts > 0, pairs.counts * terms, 0).sum(axis=1)
+        return weighted_sum(pairs.counts, terms)

@@ -74,7 +74,7 @@ def _moments(cut: Array, tail: Array) -> tuple[Array, Array]:
     mean = np.asarray(hazard - cut)
     variance = np.asarray(1 - hazard * mean)
     if (far := cut > _FAR).any():
-        cut, ratio = cut[far], 0.0
+        cut, ratio = cut[far], np.zeros(())
         for k in range(_TERMS, 1, -1):  # the ratio of the kth moment to the one before
             ratio = k / (cut + ratio)
         mean[far] = first = 1 / (cut + ratio)

@@ -14,6 +14,7 @@ from cmix._data.summaries import CLEAN, Summary
 from cmix._inference.members import Box
 from cmix._priors import Discrete, typical_value
 from cmix._typing import Array, Rows, Theta
+from cmix._weights import weighted_sum
 from cmix.channels._anchors import informative
 from cmix.families import histograms
 from cmix.families.pairs import normal_modes
@@ -117,7 +118,7 @@ class NormalNormal(Pair):
         least_sd = np.hypot(noise_low * rows["se"], scale_low if self._dense else 0)
         sd = np.fmin(np.maximum(distance, least_sd), np.hypot(noise_high * rows["se"], scale_high))
         terms = np.where(sd > 0, normal.log_density(distance, sd, 0.0, 0.0, 1.0, 0.0), math.inf)
-        return np.where(summary.counts > 0, summary.counts * terms, 0).sum(axis=1)
+        return weighted_sum(summary.counts, terms)
 
     def channel_bound(self, pairs: Summary, box: Box) -> Array:
         noisy = pairs.counts * (pairs.rows["se"] > 0)  # the other readings are X itself
