@@ -56,6 +56,8 @@ class Compound(Measured):
         self.parameters = {new: parts[part].parameters[old] for new, (part, old) in names.items()}
         super().__init__(**{new: parts[part]._values[old] for new, (part, old) in names.items()})
 
+    __new__.__wrapped__ = __init__  # type: ignore[attr-defined]  # for help() to show its arguments
+
     @cached_property
     def source(self) -> Source:
         """The laws of X."""
