@@ -479,3 +479,25 @@ def test_df_is_not_read_where_se_is_missing():
     found = cmix.denoise(y, se=se, df=df)
     assert_allclose(found, np.r_[cmix.denoise(Y, se=SE, df=DF), np.nan, np.nan])
     assert df[-1] == -1
+
+
+@pytest.mark.parametrize(
+    ("null", "kind", "level"), [(0, "off", 0.3), (None, "off", 400), (2, "known", 5)]
+)
+def test_the_default_call_over_backgrounds_matches_a_sum_over_splits(null, kind, level):
+    rng = np.random.default_rng(4)
+    exposure, b = rng.lognormal(0, 1, 16) * (np.arange(16) > 0), level * rng.gamma(3, 1 / 3, 16)
+    on = rng.poisson(exposure * rng.gamma(0.5, 8, 16) + b)
+    data = {"off": rng.poisson(2 * b), "alpha": 0.5} if kind == "off" else {"background_counts": b}
+    on[1] += 3000
+    law = cmix.infer(on, sources.Flexible(null=null), exposure=exposure, **data)
+
+    def answers():
+        return np.array([law.mean(), law.std(), law.ppf(0.025), law.ppf(0.9)])
+
+    found = answers()
+    law.fit._mixtures[0][1].components.model.compiled = range(0)  # leaves it to `Splits`
+    wanted = answers()
+    assert (found != wanted).any()
+    assert_allclose(found[:2], wanted[:2], rtol=1e-7)
+    assert np.all(abs(found - wanted)[2:] <= 1e-3 * wanted[1])

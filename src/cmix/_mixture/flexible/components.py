@@ -12,7 +12,7 @@ from cmix import channels
 from cmix._core import collapsed, count_components, dictionary, normal_rows
 from cmix._data.summaries import Summary, pick
 from cmix._lazy import once
-from cmix._mixture.flexible import student
+from cmix._mixture.flexible import backgrounds, student
 from cmix._mixture.flexible.links import link_of
 from cmix._typing import Array, Named, Rows, Theta
 from cmix.families.base import Family
@@ -57,6 +57,7 @@ class Model:
         atoms: How many components are a null: 0 or 1.
         kind: The channel's class, if it is one of cmix's with just its usual two columns.
         estimated: The channel, if it is normal noise with `df`.
+        over_backgrounds: The channel, if it is Poisson with just each position's own background.
         compiled: What kernels find for that channel; the rest follows from `pair`.
         single: Whether `tol` lets them work in single precision.
     """
@@ -83,11 +84,14 @@ class Model:
         self.unimodal, self.kind = source.unimodal, _built_in(channel)
         self.compiled = range(0)
         self.estimated = channel if type(channel) is channels.Normal and channel.noise_law else None
+        self.over_backgrounds = backgrounds.channel_of(channel)
         # With heavier tails, an sd feels outliers that the kernel's nodes do not reach.
         light = self.kind is channels.StudentT and np.all(channel.known["tails"] >= 2)
         if self.kind is channels.Normal or self.estimated or light:
             self.compiled = range(len(Compiled))
-        elif self.kind in (channels.Poisson, channels.Binomial) and not any(channel.known.values()):
+        elif self.over_backgrounds or (
+            self.kind in (channels.Poisson, channels.Binomial) and not any(channel.known.values())
+        ):
             self.compiled = range(Compiled.CDF)
         self.tol = tol or TOL
         self.single = self.tol >= 1e-4
@@ -143,7 +147,7 @@ def with_pooled(
     """
     model, counts = components.model, summary.counts
     name = "trials" if model.kind is channels.Binomial else "exposure"
-    counted = model.compiled and name in summary.rows
+    counted = model.kind and model.compiled and name in summary.rows
     if not counted or model.atoms or model.unimodal or size.max() <= _POOLED:
         return components, masses
     columns = (np.broadcast_to(summary.rows[each], counts.shape) for each in ("y", name))
@@ -239,6 +243,9 @@ class Components(NamedTuple):
         if null is not None:
             first[:, 0] = max(_SHARP * null, 1 / _SHARP) if binomial else _SHARP
             second[:, 0] = max(_SHARP * (1 - null), 1 / _SHARP) if binomial else null
+        if model.over_backgrounds:
+            own = first, second, totals
+            return backgrounds.evaluate(wanted, model.over_backgrounds, own, rows, fitted, x, null)
         amount = rows["trials" if binomial else "exposure"]
         ends = math.nan if null is None else null, model.tol / 2
         return count_components.evaluate(

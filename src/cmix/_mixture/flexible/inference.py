@@ -14,7 +14,7 @@ from cmix._decision.averaging import Need
 from cmix._errors import ConvergenceError
 from cmix._lazy import once
 from cmix._mixture.first_stage import learn_noise
-from cmix._mixture.flexible import strata, student
+from cmix._mixture.flexible import backgrounds, strata, student
 from cmix._mixture.flexible.components import TOL, Components, Model, Scales, with_pooled
 from cmix._mixture.flexible.compression import BAND_EDGE, Sequences
 from cmix._mixture.flexible.gap import likelihood_gap
@@ -105,6 +105,8 @@ class FlexibleInference:
         if isinstance(laws, StratifiedLaws) or laws.fitted.size > 1:  # several formulas hold
             return None
         model, centre = self.components.model, self.components.centres[0, 0].item()
+        if model.over_backgrounds and query.rows["y"].size < backgrounds.INTERPOLATED:
+            return None
         if model.estimated:
             if (y := query.rows["y"][0]).size < student.INTERPOLATED:
                 return None
@@ -131,7 +133,7 @@ class FlexibleInference:
     def _of_ratios(self, query: Query) -> BinCoordinates | None:
         """For large counts, whose rules change far faster with the raw estimate than across it."""
         model, centres, _ = self.components
-        if not model.compiled or query.need is Need.PREDICTIONS:
+        if not (model.kind and model.compiled) or query.need is Need.PREDICTIONS:
             return None
         if any(query.rows[name].size == 1 for name in model.channel.columns):
             return None
