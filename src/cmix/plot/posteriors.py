@@ -129,7 +129,7 @@ def series(
     if len(shape) != 1:
         raise ValueError(f"law has positions of shape {shape}; draw one series, with fit[i]")
     time = getattr(law._positions, "time", None) if time is None else time
-    time = time.to_timestamp() if hasattr(time, "start_time") else time  # type: ignore[union-attr]
+    time = getattr(getattr(time, "dt", time), "start_time", time)  # of pandas' periods
     if time is None:
         index: Any = axes[0].labels if axes else None
         index = index.to_timestamp() if hasattr(index, "to_timestamp") else index
