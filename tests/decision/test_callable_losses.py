@@ -140,3 +140,9 @@ def test_diagnoses_and_studies_take_them():
 def test_losses_with_no_best_estimate_are_refused(loss, message):
     with pytest.raises(ValueError, match=message):
         cmix.denoise([1.0], cmix.NormalMeans(noise=1, mean=0, scale=1), loss)
+
+
+def test_a_vectorized_loss_on_a_continuous_x():
+    family, y = cmix.NormalMeans(noise=1, mean=0, scale=1), np.array([1.0, 2, 3])
+    found = cmix.denoise(y, family, np.vectorize(lambda estimate, x: (estimate - x) ** 2))
+    assert found == pytest.approx(y / 2, abs=1e-4)

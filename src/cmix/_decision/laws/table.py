@@ -80,6 +80,8 @@ def _least_risk(masses: Array, loss: Array, estimates: Array) -> Array:
 
 def losses_at(loss: LossFunction, estimates: Array, clean: Array) -> Array:
     """A user's loss on arrays of one shape."""
+    if not clean.size:  # which np.vectorize refuses
+        return np.empty(clean.shape)
     try:
         losses = np.asarray(loss(estimates, clean), float)
     except (TypeError, ValueError) as error:
