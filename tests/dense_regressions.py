@@ -84,3 +84,24 @@ def distance(law, wanted, marks=(-1.5, -0.3, 0.5, 2.0)):
     moments = np.array([law.mean() - wanted.mean, law.std() - wanted.sd]) / wanted.sd
     places = [wanted.mean + mark * wanted.sd for mark in marks]
     return abs(moments).max(), max(abs(law.cdf(x) - wanted.cdf(x)).max() for x in places)
+
+
+def by_quadrature(x, source, likelihood):
+    """The formulas of any pair. `source(value, predictor)` is a law; `likelihood` is (X, rows)."""
+    middles = (x[1:] + x[:-1]) / 2
+
+    def formulas(value, predictor):
+        masses = np.diff(source(value, predictor).cdf(x))
+        total = masses @ likelihood + 1e-300
+
+        def average(terms):
+            return masses @ (terms * likelihood) / total
+
+        def cdf(at):
+            return average(((at - x[:-1, None]) / np.diff(x)[:, None]).clip(0, 1))
+
+        mean = average(middles[:, None])
+        variance = average(middles[:, None] ** 2) - mean**2
+        return np.log(total), SimpleNamespace(mean=lambda: mean, var=lambda: variance, cdf=cdf)
+
+    return formulas

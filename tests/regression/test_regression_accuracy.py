@@ -11,6 +11,7 @@ import cmix
 from cmix import sources
 from cmix._core.count_regressions import beta_binomial, negative_binomial
 from cmix._core.series import chebyshev_sums
+from cmix.domains import POSITIVE
 
 
 def test_normal_covariates_and_groups_match_the_joint_normal_law():
@@ -69,6 +70,35 @@ def test_groups_match_a_dense_grid(kind, size):
     assert max(dense.distance(law, wanted)) < 1e-4
     wanted_scale = weights.sum(axis=0) @ scales
     assert law.fit.parameter("group_scale").mean() == pytest.approx(wanted_scale, rel=2e-4)
+
+
+class Weibull(sources.Source):
+    parameters = {"shape": POSITIVE, "scale": POSITIVE}
+    support, centre = POSITIVE, "scale"
+
+    def log_density(self, theta, x):
+        logs = theta.shape * np.log(x / theta.scale)
+        return np.log(theta.shape / x) + logs - np.exp(logs)
+
+    def draw(self, theta, size, rng):
+        return theta.scale * rng.weibull(theta.shape, size)
+
+
+@pytest.mark.parametrize("background", [0, 2])
+def test_groups_of_a_user_s_source_match_a_dense_grid(background):
+    y, group = np.array([3, 9, 1, 4, 14, 0, 2, 7, 5]), np.arange(9) % 3
+    data = {"exposure": 4, "background_counts": background or None, "group": group}
+    law = cmix.infer(y, Weibull(shape=3), group_scale=0.5, **data)
+    x = np.exp(np.linspace(-8, 4, 3001))
+    likelihood = stats.poisson.pmf(y, 2 * (x[1:] + x[:-1])[:, None] + background)
+    formulas = dense.by_quadrature(
+        x, lambda shape, z: stats.weibull_min(shape, scale=np.exp(z)), likelihood
+    )
+    origin = np.log((y.sum() + 0.5) / 36 - background / 4)
+    levels, one = np.arange(-5, 4, 0.1), np.ones(1)
+    prior = stats.norm.pdf(levels, origin, 5)
+    wanted, _ = dense.grouped(formulas, group, 3 * one, one, levels, prior, one / 2, one)
+    assert max(dense.distance(law, wanted)) < 1e-4
 
 
 def on_two_coefficients(x, origin, reach):

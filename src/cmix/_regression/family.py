@@ -31,7 +31,7 @@ KEYWORDS = ("offset", "covariates", "group", "group_scale")
 POSITION = "position in the call"  # tells apart equal rows of a group, however they are broadcast
 
 _WIDEST = 10.0  # a group_scale that spreads rates or odds over seventeen decades
-_NO_SPREAD = 1e9  # a beta law's concentration
+NO_SPREAD = 1e9  # a beta law's concentration
 
 
 class Regression(WithNoiseLaw, Family):
@@ -111,6 +111,8 @@ class Regression(WithNoiseLaw, Family):
 
     def default_priors(self, summary: Summary) -> Mapping[str, object]:
         priors = dict(self.compound.default_priors(self._unshifted(summary)))
+        if self.engine != "members":  # the intercept needs no prior from the source
+            priors.setdefault(self.centre, float(self.link.inverse(0.0)))
         if self.link is IDENTITY:
             return priors | {"group_scale": continuous.HalfCauchy(2 * self.anchor(summary).spread)}
         return priors | {"group_scale": continuous.Truncated(continuous.HalfCauchy(1), 0, _WIDEST)}
@@ -122,7 +124,7 @@ class Regression(WithNoiseLaw, Family):
         family = self
         single = type(self.compound._pair) is BetaBinomial and summary.extent("trials").high <= 1
         if single and "concentration" in self.unknown:  # the readings cannot show it
-            family = self._with({"concentration": _NO_SPREAD})
+            family = self._with({"concentration": NO_SPREAD})
         kept = {self.centre: UNKNOWN} if self.centre in self.unknown else {}
         return Family.resolved(family, summary)._with(kept)
 

@@ -13,7 +13,7 @@ from cmix._mixture.interface import Query
 from cmix._plan import Plan, thresholds
 from cmix._priors import Prior, typical_value
 from cmix._regression import marginals
-from cmix._regression.family import Regression
+from cmix._regression.family import NO_SPREAD, Regression
 from cmix._regression.grid import Grid
 from cmix._regression.laws import Laws
 from cmix._regression.links import IDENTITY
@@ -109,6 +109,8 @@ class Fitted:
             words[name] = (
                 f"normal about 0, with sd {rounded(each, each)}" if each else "the intercept's"
             )
+        if self._defaults.get("concentration") == NO_SPREAD:
+            words["concentration"] = "fixed, so that X is its centre: single trials show no spread"
         return words
 
     def marginal(self, name: Hashable) -> marginals.Marginal:
