@@ -1,11 +1,12 @@
 """A label for each position, such as those of `by`, as small whole numbers."""
 
 import sys
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from cmix._data.categories import is_missing, places_in
 from cmix._data.containers.units import is_instance
 from cmix._typing import Array
 
@@ -76,7 +77,7 @@ def _together(labels: Any) -> Any:
             labels = sys.modules["polars"].DataFrame(labels)
     if not is_instance(labels, "polars", "DataFrame"):
         return labels
-    rows = (row if all(map(_is_present, row)) else None for row in labels.iter_rows())
+    rows = (None if any(map(is_missing, row)) else row for row in labels.iter_rows())
     return np.fromiter(rows, object, len(labels))
 
 
@@ -87,17 +88,14 @@ def _factorised(values: Array) -> tuple[Array, Array]:
             offsets = np.subtract(values, low, dtype=np.intp)
             seen = np.bincount(offsets) > 0
             return (seen.cumsum() - 1)[offsets], (np.flatnonzero(seen) + low).astype(values.dtype)
-    codes = np.full(values.size, -1)
     if values.dtype.kind not in "OT":
-        present = values == values
+        codes, present = np.full(values.size, -1), values == values
         different, codes[present] = np.unique(values[present], return_inverse=True)
         return codes, different.astype("M8[us]") if different.dtype.kind == "M" else different
     listed = values.tolist()
-    found = [label for label in dict.fromkeys(listed) if _is_present(label)]
+    found = [label for label in dict.fromkeys(listed) if not is_missing(label)]
     found = sorted(found) if _is_sortable(found) else found
-    places = {label: place for place, label in enumerate(found)}
-    codes[:] = [places.get(label, -1) for label in listed]
-    return codes, np.fromiter(found, object, len(found))
+    return places_in(found, listed), np.fromiter(found, object, len(found))
 
 
 def _is_sortable(labels: Iterable[Any]) -> bool:
@@ -108,12 +106,6 @@ def _is_sortable(labels: Iterable[Any]) -> bool:
     return True
 
 
-def _is_present(label: Hashable) -> bool:
-    same = label == label  # pandas' NA gives neither True nor False
-    return label is not None and isinstance(same, bool | np.bool_) and bool(same)
-
-
 def places_among(known: Any, labels: Any) -> Array:
-    """Where each of `labels` is among the `known` ones; −1 if it is new."""
-    places = {label: place for place, label in enumerate(known.tolist())}
-    return np.array([places.get(label, -1) for label in labels], np.intp)
+    """Where each of `labels` is among an array's or an index's; −1 if it is new."""
+    return places_in(known.tolist(), labels)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from cmix._data.categories import factorised, labelled_like
 from cmix._data.containers.units import is_instance
 from cmix._typing import Array
 
@@ -17,7 +18,7 @@ DATES = "dates in the index"  # among the data that a fit requires
 def as_days(time: Any) -> Any:
     """Numbers as they are; dates and durations as days from the earliest, under the same labels."""
     if is_instance(time, "pandas", "Series") and not _is_numeric(time):
-        return _like(time, as_days(time.array))
+        return labelled_like(time, as_days(time.array))
     if hasattr(time, "to_timestamp") and hasattr(time, "asfreq") and not _is_numeric(time):
         time = time.to_timestamp()  # periods
     if getattr(getattr(getattr(time, "dtype", None), "pyarrow_dtype", None), "tz", None):
@@ -34,7 +35,9 @@ def as_days(time: Any) -> Any:
     if np.datetime_data(values.dtype)[0] in "YM":
         values = values.astype(f"{values.dtype.kind}8[D]")
     origin = np.sort(values, axis=None)[:1].reshape(-1)  # NaT sorts last
-    return _like(time, ((values.ravel() - origin) / np.timedelta64(1, "D")).reshape(values.shape))
+    return labelled_like(
+        time, ((values.ravel() - origin) / np.timedelta64(1, "D")).reshape(values.shape)
+    )
 
 
 def days_in(index: Any) -> Any:
@@ -52,22 +55,12 @@ def as_codes(labels: Any) -> Any:
     """Numbers that are equal where the labels are, and NaN where one is missing."""
     if _is_numeric(labels):
         return labels
-    values, codes = np.asarray(labels), dict[object, int]()
-    numbers = np.array([codes.setdefault(v, len(codes)) for v in values.ravel().tolist()], float)
-    for label, code in codes.items():
-        if label is None or str(label == label) != "True":  # as pandas' NA has no truth value
-            numbers[numbers == code] = math.nan
-    return _like(labels, numbers.reshape(values.shape))
+    codes = factorised(np.asarray(labels))[1]
+    return labelled_like(labels, np.where(codes < 0, math.nan, codes))
 
 
 def _is_numeric(data: object) -> bool:
     return getattr(getattr(data, "dtype", None), "kind", "O") in "biuf"
-
-
-def _like(data: Any, values: Array) -> Any:
-    if is_instance(data, "pandas", "Series"):
-        return type(data)(values, data.index)
-    return data.copy(data=values) if is_instance(data, "xarray", "DataArray") else values
 
 
 def _refuse_interleaved(sequence: Array, changes: Array) -> None:

@@ -12,6 +12,7 @@ from cmix._fit.engines import Fitted, Groups, Weighed, inferences, of_members
 from cmix._mixture.rule import Rule
 from cmix._mixture.slices import Slices
 from cmix._typing import Array
+from cmix._weights import weighted_sum
 from cmix.families.base import Family
 
 _NOTHING = 1e-4  # a share of nulls, or a spread beside X's size, that an optimiser leaves for 0
@@ -117,7 +118,7 @@ def _is_certain(plugin: Weighed, least_share: float) -> Array:
 
     def average(statistic: Statistic) -> Array:
         values = Rule.of_law(plugin, statistic, "size").on_positions(rows)
-        return np.where(counts > 0, counts * values, 0).sum(axis=1) / counts.sum(axis=1)
+        return weighted_sum(counts, values) / counts.sum(axis=1)
 
     if has_null(plugin):
         return average(lambda law: law.null_probability()) <= least_share
