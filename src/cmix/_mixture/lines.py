@@ -18,6 +18,7 @@ from cmix._mixture.refinement.error_scales import ErrorScale
 from cmix._mixture.refinement.test_functions import telling_rows
 from cmix._priors import Continuous
 from cmix._typing import Array
+from cmix._weights import weighted_quantiles
 
 if TYPE_CHECKING:
     from cmix._mixture.mixture import Mixture
@@ -30,6 +31,7 @@ _FIRST_NODES, _MOST_NODES = 16, 2**15
 _MARGIN = 0.15  # beyond the fit's nodes
 _LIGHT = 1e-5  # times tol: the weight of a node that is left out
 _LEVELS = (0.03, 0.25, 0.5, 0.75, 0.97)
+_QUARTILES = (0.25, 0.5, 0.75)
 _ROWS = 10  # at which cdfs are checked
 _KNOTS = 0.32  # over the root of tol: those of a parameter's cdf, for each line
 _SLACK = 0.25  # times tol: where a quantile's search takes its last step
@@ -47,7 +49,9 @@ class Lines:
         heaviest = {name: members[name][0, top : top + 1] for name in priors}
         self.log_evidence = self.likelihood(heaviest).item() + log_prior[0, top]
         self.log_evidence -= math.log(weights[top])
-        quartiles = {name: _quartiles(members[name][0], weights) for name in priors}
+        quartiles = {
+            name: weighted_quantiles(members[name][0], weights, _QUARTILES) for name in priors
+        }
         self.transform = Transform(priors, {name: at[1] for name, at in quartiles.items()})
         self.units, self.ends = np.empty((2, 1)), np.empty((2, 2))
         for axis, name in enumerate(priors):
@@ -204,8 +208,3 @@ class _Rule:
             table = np.zeros((1 + len(found), owners.size))
             table[0], table[1:, used] = weights, found * weights[used]
         return np.add.reduceat(table, starts, axis=1)
-
-
-def _quartiles(values: Array, weights: Array) -> Array:
-    order = values.argsort()
-    return np.interp([0.25, 0.5, 0.75], weights[order].cumsum() - weights[order] / 2, values[order])
