@@ -334,3 +334,13 @@ def test_counts_of_one_rate_are_pooled(law, data):
     fit = cmix.fit(y[0], **data, method="plugin")
     plain = law.dist(*law.args[:-1], y[0].mean() * law.args[-1] / 3)
     assert fit.log_likelihood > plain.logpmf(y[0]).sum() - 0.01
+
+
+def test_students_noise_gives_the_laws_of_the_general_integrator():
+    y, se = effects(12).values()
+    family = cmix.Compound(sources.Flexible(0), channels.StudentT(3, 1.5))
+    law = cmix.infer(np.r_[y, 50], family, se=np.r_[se, 1])
+    found = np.array([law.mean(), law.std(), law.ppf(0.025)])
+    law.fit._mixtures[0][1].components.model.compiled = range(0)
+    wanted = np.array([law.mean(), law.std(), law.ppf(0.025)])
+    assert (found != wanted).any() and (abs(found - wanted) < 1e-3 * wanted[1]).all()

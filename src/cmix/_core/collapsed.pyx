@@ -11,7 +11,8 @@ from libc.string cimport memset
 
 from cmix._core.parallel cimport run, run_slab, team_size
 from cmix._core.responsibilities cimport (
-    LANES, Sums, aligned, dot, dots, left_out_shares, predictive_shares, responsibilities,
+    LANES, Sums, aligned, dot, dots, four_dots, left_out_shares, predictive_shares,
+    responsibilities,
 )
 from cmix._core.vector_math cimport vector_exp
 
@@ -139,8 +140,8 @@ cdef inline void add_effects(
         if real is float:
             dots(p, <const float*>work.change, size, factors)
         else:
-            for i in range(GROUP):
-                factors[i] = dot(p + i * size, work.change, size)
+            four_dots(p, work.change, size, factors)
+            four_dots(p + 4 * size, work.change, size, factors + 4)
         for i in range(GROUP):
             factors[i] *= s.gains[GROUP * t + i]
         for k in range(size):

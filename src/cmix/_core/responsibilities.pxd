@@ -16,12 +16,13 @@ cdef extern from "responsibilities.h" nogil:
         const double* a, const double* b, Py_ssize_t size, double z, bint own, double* p,
         double* out,
     )
+    void four_dots "cmix_dots"(const double* rows, const double* b, Py_ssize_t size, double* out)
     void dots "cmix_eight_dots"(const float* rows, const float* b, Py_ssize_t size, float* out)
 
 
 cdef inline double* aligned(double* memory) noexcept nogil:
     """The next start of a cache line, which is fewer than LANES numbers on."""
-    return <double*>((<size_t>memory + 63) & ~<size_t>63)
+    return memory + (-<size_t>memory & 63) // 8  # a cast from an integer could alias anything
 
 
 cdef inline Sums predictive_shares(

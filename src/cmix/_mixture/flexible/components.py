@@ -161,7 +161,7 @@ def with_pooled(
     added = np.log(events / rest), widths, 0.01 * (1 - _POOLED / size) + 2 * _FAINT
     # Any other sequence gets copies of a component, with next to no mass.
     apt, old = (size > _POOLED) & (error < 0.3), (*components[1:], masses)
-    others = components.centres[:, :1], components.widths[:, :1], 2 * _FAINT
+    others = components.centres[:, :1], components.widths[:, :1], np.array(2 * _FAINT)
     centres, widths, masses = (
         np.hstack([own[:, :2], np.where(apt, new, other) + np.zeros(8), own[:, 2:]])
         for own, new, other in zip(old, added, others, strict=True)
