@@ -102,7 +102,7 @@ def test_every_other_old_object_opens(name):
     if name == "Diagnosis":  # whose wording may change
         assert f"{value.regret_bound:.3g}" in text and value.positions == 40
     elif name == "Column":  # which has gained a field
-        assert repr(value) == text[:-1] + ", describes=None)"
+        assert repr(value) == text.replace("ceiling=None", "ceiling=None, describes=None")
     else:
         assert repr(value) == text
 
