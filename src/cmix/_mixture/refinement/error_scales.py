@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from cmix import pieces as all_pieces
+from cmix._data.summaries import pick
 from cmix._decision.averaging import Members, Need
 from cmix._decision.laws.smear import split_atom
 from cmix._inference import integrator
@@ -18,7 +19,7 @@ from cmix.pieces import Piece, Point, scalar_pieces
 Values = Mapping[str, Array]  # of K members, for each parameter
 Terms = Callable[[Values], Array]  # F functions at K members, as (F, K)
 
-_TYPICAL = 128  # members that set the units of error
+_TYPICAL, _FOR_TAILS = 128, 512  # members that set the units of error; and that place quantiles
 _AROUND, _ROUGH = 1.5, 3e-3  # the factor within which a tail is checked; and the slack of that
 _POINTS = 10  # at which each row's cdf is checked
 
@@ -33,6 +34,7 @@ class ErrorScale:
 
     def __init__(self, members: Members, rows: Values, least: float | None = None) -> None:
         self.family, self.probes = members.family, Probes(members.family, rows)
+        self._members = members
         self.least = least_unit(self.family) if least is None else least
         chosen, self.shares = integrator().resample(members.weights[0], _TYPICAL)
         self.typical = {name: column[0, chosen] for name, column in members.values.items()}
@@ -42,12 +44,10 @@ class ErrorScale:
         if need is Need.PREDICTIONS:
             return self.densities
         probes = self.probes
-        points = self.points(2 if tail else _POINTS, tail) if need is Need.CDFS else None
+        points = self.points(4 if tail else _POINTS, tail) if need is Need.CDFS else None
 
         def terms(members: Values) -> Array:
             pieces = probes.pieces(members)
-            if tail and points is not None:
-                return self.cdfs(members, points, pieces)
             offsets, variances = self.moments(members, pieces)
             tables = [offsets, (offsets**2 + variances) / 2]
             if points is not None:
@@ -106,8 +106,9 @@ class ErrorScale:
             strata = np.arange(count)[:, None] // 2 + rng.random((count, probes.size))
             tails = tail * _AROUND ** (2 * strata / -(-count // 2) - 1)
             tails[1::2] = 1 - tails[1::2]
-            values = {name: column[None] for name, column in self.typical.items()}
-            some = Members(self.family, values, self.shares[None], slack=_ROUGH)
+            chosen, shares = integrator().resample(self._members.weights[0], _FOR_TAILS)
+            values = pick(self._members.values, slice(1), chosen)
+            some = Members(self.family, values, shares[None], slack=_ROUGH)
             law = some.law(
                 {name: row[..., 0] for name, row in vars(probes.rows).items()}, probes.size
             )

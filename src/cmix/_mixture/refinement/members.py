@@ -180,13 +180,14 @@ class _AtRows:
     def _for_cdfs(self) -> list[Probe]:
         size = self.scale.probes.size
         count = (
-            2 * np.clip(_TAIL_ROWS // size, 1, 3) if self.tail else np.clip(_CDFS // size, *_POINTS)
+            2 * np.clip(_TAIL_ROWS // size, 1, 4) if self.tail else np.clip(_CDFS // size, *_POINTS)
         )
         points = self.scale.points(int(count), self.tail)
 
         def probe(members: Values) -> tuple[Array, Array]:
             cdfs = self.scale.cdfs(members, points)
-            return cdfs, np.ones_like(cdfs)
+            # So few functions agree by chance more often, so they must agree twice as well.
+            return cdfs * (2 if self.tail else 1), np.ones_like(cdfs)
 
         return [] if self._steady(probe) else [probe]
 
