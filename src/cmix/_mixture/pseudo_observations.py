@@ -25,6 +25,7 @@ from cmix._mixture.row_terms import FEWEST, VariedRows
 from cmix._plan import Plan
 from cmix._priors import typical_value
 from cmix._typing import Array, Named
+from cmix._weights import normalised
 from cmix.families.base import Family
 from cmix.families.protocol import is_built_in
 
@@ -222,8 +223,7 @@ def _reweighed(posterior: Weights, likelihood: SummaryLikelihood, tol: float) ->
     log_masses[:, used] = log_prior + integrator().log_likelihoods(
         likelihood, members, log_prior, tol
     )
-    weights = np.exp(log_masses - log_masses.max())
-    weights /= weights.sum()
+    weights = normalised(log_masses, 1)[0]
     if not ((weights - old)[0, used] ** 2 / old[0, used]).sum() <= _TILT**2:
         return None
     return posterior._replace(weights=weights)

@@ -92,14 +92,6 @@ def worth_keeping(influence: Array, tols: Array) -> Array:
     return influence >= np.take_along_axis(ordered, spare, axis=1)
 
 
-def normalise(log_mass: Array) -> tuple[Array, float]:
-    """Weights that sum to 1, and the log of the total mass."""
-    top = log_mass.max()
-    weights = np.exp(log_mass - top)
-    total = weights.sum()
-    return weights / total, top + math.log(total)
-
-
 def resample(weights: Array, count: int) -> tuple[Array, Array]:
     """At most `count` indices, and new weights, that stand for all."""
     if len(weights) <= count:

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from cmix._inference.continuous.accuracy import Nodes, QuadratureRule, normalise
+from cmix._inference.continuous.accuracy import Nodes, QuadratureRule
 from cmix._inference.continuous.grids import integrate_grids
 from cmix._inference.continuous.hermite import integrate_normal
 from cmix._inference.continuous.lattices import integrate_lattices
@@ -21,6 +21,7 @@ from cmix._inference.members import Guesses, Likelihood, Probe, Sequences, Weigh
 from cmix._priors import Continuous, Prior
 from cmix._priors.discrete import Window
 from cmix._typing import Array
+from cmix._weights import normalised
 
 _SPIKY = 12  # modes: more rest on single rows, for which no others can stand in
 _NEGLIGIBLE = 1e-4  # times tol²: a share of the posterior, by Laplace's approximation
@@ -168,7 +169,7 @@ def _posterior(target: Target, rules: Mapping[int, QuadratureRule]) -> tuple[Wei
     """The cells' rules as one, and its log evidence."""
     parts, errors = zip(*rules.values(), strict=True)
     nodes, cells, error = Nodes.join(parts), np.array(list(rules)), errors[0]
-    weights, log_evidence = normalise(nodes.log_mass)
+    weights, log_evidence = normalised(nodes.log_mass)
     if len(parts) > 1:
         sizes = [len(part.log_mass) for part in parts]
         cells, error = cells.repeat(sizes), (weights * np.repeat(errors, sizes)).sum()

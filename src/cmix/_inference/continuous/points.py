@@ -6,7 +6,7 @@ import numpy as np
 
 from cmix._typing import Array
 
-FEWEST, MOST = 5, 22  # binary logarithms of the sizes on offer
+FEWEST = 5  # the binary logarithm of the least size on offer
 
 # Korobov's multipliers by dimension and size, from a search for the least worst-case error P₂ of
 # the lattice and of its even half together.

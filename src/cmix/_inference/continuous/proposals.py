@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cmix._inference.continuous.accuracy import BLOCK, normalise, resample
+from cmix._inference.continuous.accuracy import BLOCK, resample
 from cmix._inference.continuous.modes import Modes
 from cmix._inference.continuous.points import FEWEST, lattice
 from cmix._inference.continuous.ridges import ACROSS, Ridge, crossing
@@ -13,6 +13,7 @@ from cmix._inference.continuous.sums import Straightened, Sum, best_sum
 from cmix._inference.continuous.target import Target
 from cmix._inference.continuous.transport import WIDTH, Transport, easy_order
 from cmix._typing import Array
+from cmix._weights import normalised
 
 _FITTED_NODES, _SUM_NODES = 2**12, 2**8
 _RESOLVED = 1  # nodes to a cubic standard deviation
@@ -33,7 +34,7 @@ class Proposal:
 
     def __init__(self, target: Target, modes: Modes, tol: float) -> None:
         self.target, self.modes, self.tol = target, modes, tol
-        self.shares = normalise(modes.log_masses())[0]
+        self.shares = normalised(modes.log_masses())[0]
         self.log_needed = np.log(np.minimum(_RESOLVED, 30 * self.shares / tol))
         self.normals = list(map(Transport.normal, modes.points.T, modes.frames))
         self.main: Transport | Ridge | Straightened = self.normals[self.shares.argmax()]

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cmix._typing import Array
+from cmix._weights import weighted_quantiles
 
 WIDTH = 1.1  # of the logistic law
 _LAPLACE_WIDENING = 1.6
@@ -61,9 +62,7 @@ class Transport(NamedTuple):
         points = _product(np.linalg.inv(basis), points)
         marginals = []
         for row in points:
-            order = row.argsort()
-            ordered = weights[order]
-            quantiles = np.interp(_LEVELS, ordered.cumsum() - ordered / 2, row[order]).tolist()
+            quantiles = weighted_quantiles(row, weights, _LEVELS).tolist()
             if not quantiles[1] < quantiles[2]:
                 return None
             marginals.append(_johnson(*quantiles))

@@ -10,6 +10,7 @@ from cmix.domains import Domain
 from cmix.families.pairs.integration.factors import Factor
 from cmix.pieces import Atoms
 from cmix.sources import Source
+from cmix.special import logsumexp
 
 _FEW = 64  # values, which are summed without a search for those that matter
 _NEGLIGIBLE = 32  # e-folds below a sum's greatest term
@@ -45,7 +46,7 @@ def log_sums(density: Factor, likelihood: Factor, support: Domain) -> Array:
             logs = np.where(
                 x <= high[which], terms.at(which, np.minimum(x, high[which])), -math.inf
             )
-            sums[:, some] = _log_sum(logs), _log_sum(logs[::3]) + math.log(3)
+            sums[:, some] = logsumexp(logs, 0), logsumexp(logs[::3], 0) + math.log(3)
         found[going] = sums[0] + np.log(strides)
         # Formulas in a huge count lose digits, and a hopeless member needs few.
         slack = 1e-9 + 1e-14 * np.abs(low[going]) + 1e-6 * np.maximum(-sums[0] - 1e4, 0)
@@ -142,11 +143,6 @@ def _shared(factor: Factor, which: Array, x: Array) -> Array:
 def _blocks(size: int, values: int) -> list[slice]:
     step = max(1, _BLOCK // values)
     return [slice(start, start + step) for start in range(0, size, step)]
-
-
-def _log_sum(logs: Array) -> Array:
-    top = np.maximum(logs.max(axis=0), -1e300)
-    return np.asarray(top + np.log(np.exp(logs - top).sum(axis=0)))
 
 
 def _too_many(count: float) -> ConvergenceError:
