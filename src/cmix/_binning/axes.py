@@ -56,11 +56,11 @@ class Axis:
 
         centres, radii = centres[:, None], radii[:, None]
         if kind == "count":
-            points = np.round(centres + (radii - 0.5) * _lobatto())
+            points = np.round(centres + (radii - 0.5) * lobatto_nodes())
             points[self.exact] = centres[self.exact] + np.arange(ORDER) - (ORDER - 1) / 2
             self.nodes = _nodes(points, (points - centres) / radii)
         else:
-            self.nodes = _nodes(centres + radii * _lobatto(), _lobatto()[None])
+            self.nodes = _nodes(centres + radii * lobatto_nodes(), lobatto_nodes()[None])
 
     def nodes_of(self, cells: Array) -> Nodes:
         return Nodes(*(field[cells] for field in self.nodes))
@@ -91,9 +91,9 @@ def axis_for(kind: Kind, sample: Array, level: int) -> Axis:
 
 
 @cache
-def _lobatto() -> Array:
+def lobatto_nodes(size: int = ORDER) -> Array:
     """Gauss–Lobatto nodes: they include a cell's ends, so no kink can hide there."""
-    inner: Array = np.polynomial.Legendre.basis(ORDER - 1).deriv().roots().real
+    inner: Array = np.polynomial.Legendre.basis(size - 1).deriv().roots().real
     return np.concatenate([[-1], (inner - inner[::-1]) / 2, [1]])
 
 

@@ -1,5 +1,6 @@
 """Bin coordinates: a layout of rows on a line or a plane."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple
 
@@ -73,3 +74,21 @@ def straight(centre: float, unit: float, second: str | None = None) -> BinCoordi
         ),
         lambda u, v: {"y": centre + unit * u} | ({second: v} if second else {}),
     )
+
+
+def standardised(centre: float, noise: float, shift: float = 0.0) -> BinCoordinates:
+    """Coordinates of (y − centre) / (noise · se) + shift, and of `se`."""
+    return BinCoordinates(
+        ("line", "ratio"),
+        lambda rows: (Scaled(rows.y, centre, 1 / noise, shift, relative=True), rows.se),
+        lambda z, se: {"y": centre + (z - shift) * noise * se, "se": se},
+        blind=("se", math.inf),
+    )
+
+
+COUNT_AND_EXPOSURE = BinCoordinates(
+    ("count", "ratio"),
+    lambda rows: (rows.y, rows.exposure),
+    lambda y, exposure: {"y": y, "exposure": exposure},
+    blind=("exposure", 0),
+)

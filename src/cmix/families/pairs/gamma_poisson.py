@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from cmix import pieces
-from cmix._binning.coordinates import BinCoordinates
+from cmix._binning.coordinates import COUNT_AND_EXPOSURE, BinCoordinates
 from cmix._data.moments import sample_of
 from cmix._data.summaries import Summary
 from cmix._typing import Array, Rows, Theta
@@ -42,13 +42,7 @@ class GammaPoisson(Pair):
         return _splits(theta, rows).rates(scale)
 
     def bin_coordinates(self, theta: Theta, sample: Array) -> BinCoordinates:
-        return BinCoordinates(
-            ("count", "ratio"),
-            lambda rows: (rows.y, rows.exposure),
-            lambda y, exposure: {"y": y, "exposure": exposure},
-            levels=(0, 1),
-            blind=("exposure", 0),
-        )
+        return COUNT_AND_EXPOSURE._replace(levels=(0, 1))
 
     def rivals(self, summary: Summary) -> tuple[()] | None:
         # A mixture of Poisson laws determines the law of its rate.

@@ -8,7 +8,11 @@ from typing import Any
 import numpy as np
 
 from cmix import pieces
-from cmix._binning.coordinates import BinCoordinates, Scaled, straight
+from cmix._binning.coordinates import (
+    BinCoordinates,
+    standardised,
+    straight,
+)
 from cmix._core import normal
 from cmix._data.summaries import CLEAN, Summary
 from cmix._inference.members import Box
@@ -99,12 +103,7 @@ class NormalNormal(Pair):
             )
         # A node on the null would look like many exact readings of it, were the noise to shrink.
         shift = 0.0 if "noise" in self.known else _INSIDE
-        return BinCoordinates(
-            ("line", "ratio"),
-            lambda rows: (Scaled(rows.y, centre, 1 / noise, shift, relative=True), rows.se),
-            lambda z, se: {"y": centre + (z - shift) * noise * se, "se": se},
-            blind=blind,
-        )
+        return standardised(centre, noise, shift)._replace(blind=blind)
 
     def rivals(self, summary: Summary) -> tuple[()] | None:
         return () if "noise" in self.known else None  # known normal noise can be deconvolved

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from cmix import channels, pieces
-from cmix._binning.coordinates import BinCoordinates, Scaled
+from cmix._binning.coordinates import COUNT_AND_EXPOSURE, BinCoordinates, standardised
 from cmix._data.summaries import Summary
 from cmix._typing import Array, Real, Rows, Theta
 from cmix.families.pairs import summation
@@ -70,21 +70,11 @@ class Numerical(Pair):
         if not (is_built_in(self.channel) and is_built_in(self.source)):
             return None
         if isinstance(self.channel, channels.Poisson | channels.NegativeBinomial):
-            return BinCoordinates(
-                ("count", "ratio"),
-                lambda rows: (rows.y, rows.exposure),
-                lambda y, exposure: {"y": y, "exposure": exposure},
-                blind=("exposure", 0),
-            )
+            return COUNT_AND_EXPOSURE
         centre = self.sharpest(theta, sample)
         if centre is None or not (unit := float(getattr(theta, "noise", 0))):
             return None
-        return BinCoordinates(
-            ("line", "ratio"),
-            lambda rows: (Scaled(rows.y, centre, 1 / unit, relative=True), rows.se),
-            lambda z, se: {"y": centre + z * unit * se, "se": se},
-            blind=("se", math.inf),
-        )
+        return standardised(centre, unit)
 
     def sharpest(self, theta: Theta, sample: Array) -> float | None:
         """Where a built-in source has its finest detail among real readings, if in one place."""

@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from cmix._binning.axes import lobatto_nodes
 from cmix._core.products import NODES, add_panels
 from cmix._errors import ConvergenceError
 from cmix._typing import Array
@@ -25,8 +26,7 @@ _QUARTERS = np.linspace(0, 1, 5)
 def lobatto() -> tuple[Array, Array, Array]:
     """Nodes on [−1, 1]; weights and two null rules; and what moving a node does to the weights."""
     legendre = np.polynomial.legendre
-    inner = np.asarray(legendre.Legendre.basis(NODES - 1).deriv().roots(), float)
-    nodes = np.concatenate([[-1], (inner - inner[::-1]) / 2, [1]])
+    nodes = lobatto_nodes(NODES)
     values = legendre.legvander(nodes, NODES - 1)
     coefficients = np.linalg.inv(values)
     weights = 2 / (NODES * (NODES - 1) * values[:, -1] ** 2)
