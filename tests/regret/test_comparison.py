@@ -91,6 +91,12 @@ def test_self_information_pairs_the_mixture_with_the_plug_ins():
     assert_array_equal(sampled["mixture"].mean, regret.simulate(*study[:4]).mean)
 
 
+def test_a_density_has_infinite_log_loss_where_the_truth_has_an_atom():
+    truth = cmix.NormalMeans(noise=1, mean=0, scale=2, sparsity=0.8)
+    found = regret.simulate(truth, truth, 5, "log_loss", lambda y: stats.norm(y), runs=3)
+    assert found.mean == np.inf
+
+
 def test_the_posterior_mode_succeeds_where_the_plug_in_fails():
     family, length = cmix.paper.example2(), 10_000
     zeros, theta = np.arange(length + 1), np.arange(1, 200)[:, None]

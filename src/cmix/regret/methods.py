@@ -9,6 +9,8 @@ from cmix._fit.calls import denoise, fit, infer
 from cmix._fit.engines import with_members
 from cmix._fit.fitted import Fit
 from cmix._fit.posterior import Posterior
+from cmix._priors.scipy_laws import ScipyLaw
+from cmix._stored.laws import is_law
 from cmix._studies import interruptible
 from cmix._typing import Array
 from cmix.domains import letters
@@ -73,6 +75,9 @@ def _log_probability(law: object, x: Array, atoms: Array) -> Array:
     logs = np.empty(x.shape)
     for name, where in ("logpmf", atoms), ("logpdf", ~atoms):
         if not where.any():
+            continue
+        if is_law(law) and ScipyLaw(law).discrete != (name == "logpmf"):
+            logs[where] = -np.inf  # a density has no atoms, and a pmf nothing between its own
             continue
         if not hasattr(law, name):
             raise TypeError(

@@ -239,7 +239,8 @@ def _label(value: object) -> str:
 
 
 def _check_families(family: Family, truth: object) -> None:
-    check_family(family, "give the family first")
+    example = "cmix.Compound(cmix.sources.Flexible(), cmix.channels.Normal())"
+    check_family(family, f"give the family first; that of the default call with se= is {example}")
     if not isinstance(truth, Family):
         raise TypeError(
             f"truth must be a cmix.Family, not {type(truth).__name__}; write family.given(…)"
