@@ -27,6 +27,7 @@ from cmix._mixture.mixture import Mixture
 from cmix._mixture.pseudo_observations import coordinates_near
 from cmix._plan import Compression, Plan, thresholds
 from cmix._typing import Array, Generator, Named, Rows
+from cmix._weights import weighted_sum
 from cmix.families.base import Family
 
 _HELD = 2**11  # rows of small slices that are solved together
@@ -180,8 +181,7 @@ class FlexibleInference:
                 "readings; compare fits by their predictive on held-out readings"
             )
         laws = FlexibleLaws(self.components, self.totals, np.zeros((1, 1), bool))
-        counts, terms = self.summary.counts, laws.log_predictive(self.summary.rows)
-        return np.where(counts > 0, counts * terms, 0).sum(axis=1)
+        return weighted_sum(self.summary.counts, laws.log_predictive(self.summary.rows))
 
     @once
     def likelihood_gap(self) -> Array:

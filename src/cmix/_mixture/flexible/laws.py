@@ -13,6 +13,7 @@ from cmix._decision.laws import Blend, Law
 from cmix._decision.laws.base import DiscreteLaw, LossFunction
 from cmix._mixture.flexible.components import Compiled, Components, length_of
 from cmix._typing import Array, Generator, Named, Real
+from cmix.special import logsumexp
 
 _FITTED = "is fitted"  # a column beside the rows; no keyword of a channel can have this name
 _FAR_TAIL = 2e-4  # a level that the kernel of counts no longer resolves
@@ -62,8 +63,7 @@ class FlexibleLaws(NamedTuple):
         for sets, some in self.components.blocks(rows):
             terms = self.components.take(sets).log_likelihood(pick(rows, sets, some))
             terms += logs[sets, None]
-            top = np.nan_to_num(terms.max(axis=2))
-            results[sets, some] = top + np.log(np.exp(terms - top[..., None]).sum(axis=2))
+            results[sets, some] = logsumexp(terms, axis=2)
         return results
 
     def predictive(self, rows: Named) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 
 from cmix import sources
 from cmix._typing import Array, Theta
+from cmix._weights import weighted_sum
 from cmix.channels import Channel
 
 _MOST_GROWTH = 10  # of a component's mean, by pseudo-events
@@ -80,7 +81,7 @@ class Logit(Link):
 
 
 def _total(values: Array, counts: Array) -> Array:
-    return np.where(counts > 0, counts * values, 0).sum(axis=1, keepdims=True)
+    return weighted_sum(counts, values)[:, None]
 
 
 def link_of(channel: Channel) -> Link:
