@@ -110,7 +110,8 @@ def backgrounds(options, rng):
             for _ in range(options.runs):
                 x, b = rng.gamma(1, 2, 5000), level * law(5000)
                 on, off = rng.poisson(x + b), rng.poisson(b / alpha)
-                held.append(holds(cmix.infer(on, family, off=off, alpha=alpha), x))
+                low, high = cmix.infer(on, family, off=off, alpha=alpha).interval(0.95)
+                held.append(np.mean((low <= x) & (x <= high)))
             shares.append(f"{np.mean(held):.1%}")
         print(f"| {level} | {alpha} | {' | '.join(shares)} |", flush=True)
 
