@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from cmix._data.categories import factorised, is_missing, labelled_like
 from cmix._data.containers.units import is_instance
 from cmix._typing import Array
 
@@ -44,7 +45,7 @@ def terms_of(columns: Mapping[Hashable, Any]) -> tuple[Term, ...]:
     """How each column enters: as it is, or as an indicator for each category but the first."""
     for name, column in columns.items():
         values = _as_array(column)
-        if values.size and all(map(_is_missing, values.flat)):
+        if values.size and all(map(is_missing, values.flat)):
             raise ValueError(f"covariates[{name!r}] is missing at every position; drop it")
     terms = tuple((name, _categories(name, column)) for name, column in columns.items())
     names = coefficient_names(terms)
@@ -83,11 +84,11 @@ def encoded(terms: Sequence[Term], columns: Mapping[Hashable, Any]) -> list[Any]
                 raise TypeError(f"covariates[{name!r}] held numbers in the fit; give numbers")
             values = _as_array(column)
             if values.dtype.kind == "O":
-                labels, index = _factorised(values)
+                labels, index = factorised(values)
                 values = np.append(np.array(labels, float), math.nan)[index]
             found.append(labelled_like(column, values))
             continue
-        labels, index = _factorised(_as_array(column))
+        labels, index = factorised(_as_array(column))
         for label in labels:
             if label not in categories:
                 raise ValueError(
@@ -114,15 +115,8 @@ def group_codes(group: Any) -> Any:
         numbers = values.astype(float)
         if not ((abs(numbers) >= 2**53) | (np.floor(numbers) < numbers)).any():
             return labelled_like(group, numbers)
-    labels, index = _factorised(values)
+    labels, index = factorised(values)
     return labelled_like(group, np.array([*map(_code, labels), math.nan])[index])
-
-
-def labelled_like(column: Any, values: Array) -> Any:
-    """`values` under a column's labels, by which they will be matched to the readings."""
-    if is_instance(column, "pandas", "Series"):
-        return type(column)(values, column.index, copy=False)
-    return column.copy(data=values) if is_instance(column, "xarray", "DataArray") else values
 
 
 def _code(label: Any) -> float:
@@ -149,25 +143,12 @@ def _as_array(column: Any) -> Array:
     return np.asarray(column, object) if mixed else array
 
 
-def _factorised(values: Array) -> tuple[list[Any], Array]:
-    """The distinct values, and the place of each entry among them; −1 if it is missing."""
-    entries = values.ravel().tolist()
-    labels = [label for label in dict.fromkeys(entries) if not _is_missing(label)]
-    places = {label: place for place, label in enumerate(labels)}
-    index = np.array([places.get(entry, -1) for entry in entries], np.intp)
-    return labels, index.reshape(values.shape)
-
-
-def _is_missing(label: object) -> bool:
-    return label is None or type(label).__name__ == "NAType" or bool(label != label)
-
-
 def _categories(name: Hashable, column: Any) -> tuple[Hashable, ...] | None:
     dtype, values = getattr(column, "dtype", None), _as_array(column)
     declared = getattr(dtype, "categories", None)
     if values.dtype.kind in "biuf" and declared is None:
         return None
-    labels = [] if values.dtype.kind in "cmM" else _factorised(values)[0]
+    labels = [] if values.dtype.kind in "cmM" else factorised(values)[0]
     if isinstance(declared, Collection):
         seen = {*labels}
         return tuple(label for label in declared if label in seen)

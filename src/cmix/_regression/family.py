@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from cmix._data.categories import labelled_like
 from cmix._data.containers import is_chunked, measured
 from cmix._data.containers.units import is_instance
 from cmix._data.summaries import Summary
@@ -181,7 +182,7 @@ class Regression(WithNoiseLaw, Family):
         widest = max((c for c in columns if c is not None), key=np.size, default=0)
         if self.replicates:
             return np.zeros((*np.shape(widest), self.replicates))
-        return design.labelled_like(widest, np.zeros(np.shape(widest)))
+        return labelled_like(widest, np.zeros(np.shape(widest)))
 
     def _columns_of(self, table: Any, dimensions: int) -> dict[Hashable, Any]:
         """If there are several columns, a flat list or a Series is one row."""

@@ -14,8 +14,9 @@ from cmix._priors import Continuous
 from cmix._regression.grid import Coordinates, Grid, climb, explore
 from cmix._regression.laplace import Laplace, approximate
 from cmix._regression.model import Model, Sample
-from cmix._regression.rules import PRODUCT_DIMENSIONS, Rule, hermite, normal_rule, normalised
+from cmix._regression.rules import PRODUCT_DIMENSIONS, Rule, hermite, normal_rule
 from cmix._typing import Array, Named
+from cmix._weights import normalised
 
 BLOCK = 2**17  # terms at a time
 PARAMETER_TOL = 1e-2  # of coefficients' means and standard deviations

@@ -8,6 +8,7 @@ import numpy as np
 
 from cmix._lazy import scipy_special
 from cmix._typing import Array
+from cmix._weights import normalised
 
 PRODUCT_DIMENSIONS = 2  # up to which a product rule needs fewer points than a Sobol rule
 _WIDENING = 1.25  # a rule's sd is the posterior's variance to this power, to reach long tails
@@ -61,14 +62,6 @@ def normal_rule(size: int, dimension: int) -> Rule:
 def _whitened(points: Array, weights: Array) -> Array:
     """With an exact covariance, a rule's error vanishes as the posterior nears a normal law."""
     return points @ np.linalg.inv(np.linalg.cholesky((points.T * weights) @ points)).T
-
-
-def normalised(log_masses: Array, axis: int) -> tuple[Array, Array]:
-    """Weights that sum to 1 along an axis, and the log of the total mass."""
-    top = log_masses.max(axis=axis, keepdims=True)
-    weights = np.exp(log_masses - top)
-    total = weights.sum(axis=axis, keepdims=True)
-    return weights / total, (top + np.log(total)).squeeze(axis)
 
 
 def average(values: Array, weights: Array) -> Array:
