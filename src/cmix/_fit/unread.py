@@ -16,6 +16,7 @@ from cmix._errors import ConvergenceError
 from cmix._information.reading_law import Design, reading_law
 from cmix._mixture.interface import Query
 from cmix._mixture.mixture import Mixture
+from cmix._mixture.refinement.test_functions import row_count
 from cmix._typing import Array, Generator, Named, Real
 from cmix.families.compound import Compound
 from cmix.pieces import Atoms, Binomial, Piece, Point
@@ -51,7 +52,7 @@ class Unread:
         return self
 
     def evaluate(self, statistic: Statistic, rows: Named) -> Array:
-        length = max(column.shape[1] for column in rows.values())
+        length = row_count(rows)
         clean = {CLEAN: rows[CLEAN]} if CLEAN in rows else {}
         if type(self.family) is Compound:
             silent = {"y": np.zeros((1, length)), "se": np.full((1, 1), math.inf)}

@@ -15,6 +15,7 @@ from cmix._data.summaries import CLEAN, Summary
 from cmix._decision.averaging import Members, Statistic
 from cmix._decision.laws import Blend
 from cmix._mixture import sparsity
+from cmix._mixture.refinement.test_functions import row_count
 from cmix._priors import Continuous, Prior, continuous
 from cmix._typing import Array, Named
 from cmix.families.base import Family
@@ -219,7 +220,7 @@ class _NormalNormal(Conjugate):
         own, pooled = 1 / np.hypot(1, sds / scales), 1 / np.hypot(1, scales / sds)
         centres = own**2 * y + pooled**2 * means
         piece = pieces.Normal(centres, pooled * np.hypot(scales, pooled * spreads))
-        law = Blend([piece], lines.weights[None], max(c.shape[1] for c in rows.values()))
+        law = Blend([piece], lines.weights[None], row_count(rows))
         return statistic(law, rows[CLEAN]) if CLEAN in rows else statistic(law)
 
 

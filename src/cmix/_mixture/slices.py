@@ -28,7 +28,7 @@ from cmix._mixture.conjugate import (
 from cmix._mixture.interface import Laws, Query
 from cmix._mixture.likelihood import SummaryLikelihood, total_log_likelihood
 from cmix._mixture.mixture import Mixture, mixtures, separate_mixtures
-from cmix._mixture.refinement.test_functions import ranked_rows
+from cmix._mixture.refinement.test_functions import ranked_rows, row_count
 from cmix._mixture.slice_laws import SliceLaws
 from cmix._plan import Plan, thresholds
 from cmix._stored import Fields
@@ -148,7 +148,7 @@ class Slices(Mixture):
 
     def exported(self, rows: Named, levels: Array, tol: float) -> Iterator[Exported | None]:
         """Each slice's members, which give the quantiles at these rows to `tol`; or None."""
-        model, length = self.model, max(column.shape[1] for column in rows.values())
+        model, length = self.model, row_count(rows)
         rows = {n: np.tile(c, levels.size) if c.shape[1] > 1 else c for n, c in rows.items()}
         room = np.empty((min(self.summary.batch, _EXPORTED), _MOST_MEMBERS, 4))
         for start in range(0, self.summary.batch, _EXPORTED):
@@ -187,7 +187,7 @@ class Slices(Mixture):
         by_members: Callable[[Mixture, dict[str, Array]], Array],
     ) -> Array:
         """A function of each slice's laws at its rows, (B, R)."""
-        laws = SliceLaws(self, max(column.shape[1] for column in rows.values()))
+        laws = SliceLaws(self, row_count(rows))
         try:
             results = function(laws, rows)  # type: ignore[arg-type]
         except NotImplementedError:

@@ -18,7 +18,7 @@ def regret(
     Args:
         curves: A curve from `cmix.regret` or `cmix.codes`, or several in a dict, whose keys go in
             the legend.
-        total: Draw the regret of whole sequences, not that per component.
+        total: Draw the regret of whole sequences, not that per position.
         ax: The matplotlib axes.
     """
     named = by_name("curves", curves, Curve)

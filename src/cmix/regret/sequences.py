@@ -28,7 +28,7 @@ _LISTED = 2**10  # the most readings at which the oracle is worked out beforehan
 
 @unchecked()
 def sample(problems: Sequence[Problem], length: int, rng: np.random.Generator, runs: int) -> Array:
-    """Each run's regret and the oracle's loss, per component, as (2, methods, runs)."""
+    """Each run's regret and the oracle's loss, per position, as (2, methods, runs)."""
     first, named = problems[0], not all(callable(problem.method) for problem in problems)
     step = max(1, _BATCH // length) if named else 1
     of_law = methods.log_loss if first.log_loss else _self_information
