@@ -163,7 +163,7 @@ def test_the_plot_of_a_series_shows_its_estimates_and_band():
     ax = cmix.plot.series(law, level=0.8, ax=Figure().subplots())
     assert_allclose(ax.lines[1].get_xydata(), np.c_[DAYS, law.mean()])
     band = ax.collections[0].get_paths()[0].vertices[:, 1]
-    assert np.isin(np.ravel(law.interval(0.8)), band).all() and ax.get_xlabel() == "day"
+    assert np.isin(np.ravel(law.interval(0.8)), band).all() and ax.get_xlabel() == "time"
 
 
 def test_dask_chunks_that_hold_whole_series_are_loaded():
