@@ -158,13 +158,14 @@ class ShrinkageEncoder(_base.TransformerMixin, _base.BaseEstimator):  # type: ig
             kind = _selection.KFold if self.classes_ is None else _selection.StratifiedKFold
             seed = self.random_state if self.shuffle else None
             splitter = kind(splitter, shuffle=self.shuffle, random_state=seed)
-        if type(splitter) is _selection.KFold and splitter.n_splits <= size:
+        cv = _selection.check_cv(splitter)
+        if type(cv) is _selection.KFold and cv.n_splits <= size:
             # Its own folds, without the training sets that `split` would list too.
-            rng = _validation.check_random_state(splitter.random_state)
-            order = rng.permutation(size) if splitter.shuffle else np.arange(size)
-            tests = np.array_split(order, splitter.n_splits)
+            rng = _validation.check_random_state(cv.random_state)
+            order = rng.permutation(size) if cv.shuffle else np.arange(size)
+            tests = np.array_split(order, cv.n_splits)
         else:
-            tests = [test for _, test in _selection.check_cv(splitter).split(labels, labels)]
+            tests = [test for _, test in cv.split(labels, labels)]
         if len(tests) < 2 or not (np.bincount(np.concatenate(tests), minlength=size) == 1).all():
             raise ValueError(
                 "cv must put each row in exactly one of several test sets, as KFold does"
