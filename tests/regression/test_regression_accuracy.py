@@ -251,6 +251,17 @@ def test_intervals_of_a_logistic_regression_match_importance_sampling():
         np.testing.assert_allclose(weights @ below, level, atol=0.01)
 
 
+@pytest.mark.parametrize("name", ["group", "covariates"])
+def test_huge_counts_with_no_spread_of_their_own(name):
+    rng, labels = np.random.default_rng(13), np.arange(400) % 3
+    x, exposure = 2.0**labels, rng.uniform(1e8, 1e9, 400)
+    law = cmix.infer(
+        rng.poisson(exposure * x), sources.Gamma(), exposure=exposure, **{name: labels}
+    )
+    assert (abs(law.mean() - x) < 3 * law.std()).all()
+    assert (law.std() < (x / exposure) ** 0.5 / 2).all()
+
+
 def test_draws_share_their_group_s_level():
     family, data = sources.Normal(0, 0.5), {"se": 1, "group": [0, 0, 1], "group_scale": 2}
     draws = cmix.infer([1.0, 2, 3], family, **data).sample(20_000, rng=0)

@@ -18,7 +18,7 @@ _STENCIL = math.sqrt(3) * np.array([[-1.0], [0.0], [1.0]])
 _MOST_STEPS = 200
 _REACH = 2.0  # of one step, in the predictor's units
 _SMALL = 0.3  # a spread over which the third derivative gives the average of the first
-_STEADY = 0.05  # a spread so small that its changes from member to member do not matter
+_STEADY = 0.05  # a spread so small that its small changes among members do not matter
 _COLUMNS = 2**11  # of the design at a time, which stay in the cache
 _FLAT = 1e-9  # the share of the priors' precision that a plug-in keeps
 
@@ -108,6 +108,8 @@ def approximate(
             if grouped:  # the levels' response is included
                 within += sample.each(means / stiffness[:, None])
             moves = abs(step[:, None] @ within).max(axis=(1, 2)) / unit
+        if steady and start is not None:
+            steady = np.allclose(root.diagonal(0, 1, 2), start.root.diagonal(0, 1, 2), 0.1, 0)
         if not steady:
             if not (frozen or plugin):
                 variances = variances + leverages(root, within)

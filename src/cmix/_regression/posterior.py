@@ -157,7 +157,7 @@ class _Solver:
     def integrated(
         self, values: Named, laplace: Laplace, sizes: Sizes, moments: bool = False
     ) -> tuple[Members, list[Array]]:
-        """Also, with `moments`, the first three of each level's, given each point."""
+        """Also, with `moments`, each level's mean and next two central moments at each point."""
         count, dimension = laplace.coefficients.shape
         members = Members(values, laplace.log_evidence, *laplace[:2], np.ones((count, 1)))
         points, log_weights = sizes.rule
@@ -174,8 +174,10 @@ class _Solver:
             ):
                 heights.append(logs.sum(axis=2))
                 if moments:
-                    levels -= laplace.levels[:, None, None]
-                    found.append([(weights * levels**r).sum(axis=2) for r in (1, 2, 3)])
+                    means = (weights * levels).sum(axis=2)
+                    levels -= means[:, :, None]
+                    squares = weights * levels**2
+                    found.append([means, squares.sum(axis=2), (squares * levels).sum(axis=2)])
             ratios = np.hstack(heights) + (points**2).sum(axis=1) / 2
             ratios -= (laplace.coefficients[:, None] + moves) ** 2 @ precisions / 2
             if len(points) == 1 or not (self.plugin or (many and len(points) <= 1024)):
@@ -194,7 +196,7 @@ class _Solver:
             shares, log_evidence = normalised(ratios + log_weights, 1)
             log_evidence += np.linalg.slogdet(laplace.root)[1] + np.log(precisions).sum() / 2
             members = members._replace(weights=log_evidence, shares=shares)
-        return members, [laplace.levels, *map(np.hstack, zip(*found, strict=True))]
+        return members, [*map(np.hstack, zip(*found, strict=True))]
 
     def choose_sizes(self, values: Named, weights: Array, tol: float) -> float:
         """Takes the smallest rules that larger ones confirm, and returns the difference."""
@@ -275,14 +277,7 @@ class _Solver:
         Also the second moments of the rule's points under the posterior, less their noise.
         """
         sample, dimension, points = self.sample, self.coefficients.size, sizes.rule.points
-        if self.grouped:
-            members, (centres, *powers) = self.integrated(values, laplace, sizes, True)
-        else:
-            members, centres, powers = (
-                self.integrated(values, laplace, sizes)[0],
-                laplace.levels,
-                [],
-            )
+        members, powers = self.integrated(values, laplace, sizes, self.grouped)
         rows = np.arange(sample.size)[scattered(sample.size, _CHECKED)]
         group = sample.starts.searchsorted(rows, "right") - 1
         design, scale = sample.design[:, rows], self.model.group_scale(values)[..., None]
@@ -290,14 +285,15 @@ class _Solver:
         shifts = points @ members.root @ design
         origin, (one, two, three) = members.coefficients @ design, np.zeros((3, *shifts.shape))
         if self.grouped:
-            origin[:, dimension:] += scale[:, 0] * centres[:, group]
             for r, (moment, power) in enumerate(zip((one, two, three), powers, strict=True), 1):
                 moment[..., dimension:] = scale**r * power[:, : len(points), group]
         shares = members.shares[:, None]
-        mean = shares @ (shifts + one)
+        shifts += one
+        mean = shares @ shifts
         shifts -= mean
-        variance = (shares @ (shifts**2 + 2 * shifts * one + two))[:, 0]
-        third = (shares @ (shifts**3 + 3 * shifts * (shifts * one + two) + three))[:, 0]
+        squares = shifts * shifts
+        variance = (shares @ (squares + two))[:, 0]
+        third = (shares @ (shifts * (squares + 3 * two) + three))[:, 0]
         if len(points) == 1:
             slopes = np.pad(scale * laplace.slopes[..., group], [(0, 0), (0, 0), (dimension, 0)])
             variance += np.square(members.root @ (design + slopes)).sum(axis=1)
