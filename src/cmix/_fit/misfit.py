@@ -125,9 +125,10 @@ def _warn(reading: str, family: Family, row: Mapping[str, float]) -> None:
 
     call = wider_call(family, {name: np.array(value) for name, value in row.items()})
     mend = f"If the reading is right, use {call}" if call else "Check it, or widen the family"
+    if (name := type(family).__name__) == "Compound":
+        name = f"a {type(family.source).__name__} source through this channel"
     warnings.warn(
-        f"{reading}, far beyond what {type(family).__name__} allows, so the estimates may be far "
-        f"off. {mend}",
+        f"{reading}, far beyond what {name} allows, so the estimates may be far off. {mend}",
         MisfitWarning,
         stacklevel=_callers_level(),
     )
