@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from cmix import channels
-from cmix._binning.coordinates import BinCoordinates, Scaled
+from cmix._binning.coordinates import BinCoordinates, standardised
 from cmix._core import collapsed
 from cmix._data.summaries import Summary, pick, scattered
 from cmix._decision.averaging import Need
@@ -116,14 +116,7 @@ class FlexibleInference:
         if model.kind not in (channels.Normal, channels.StudentT):
             return self._of_ratios(query) or self._of_pair(query)
         noise = float(model.channel.known["noise"])
-        if not noise:
-            return None
-        return BinCoordinates(
-            ("line", "ratio"),
-            lambda rows: (Scaled(rows.y, centre, 1 / noise, relative=True), rows.se),
-            lambda z, se: {"y": centre + z * noise * se, "se": se},
-            blind=("se", math.inf),
-        )
+        return standardised(centre, noise) if noise else None
 
     def _of_pair(self, query: Query) -> BinCoordinates | None:
         model = self.components.model
