@@ -47,14 +47,14 @@ def find_modes(family: Family, readings: Summary, plugin: bool) -> Guesses:
         modes, heights = locate(likelihood(fine), family.priors, starts, plugin, scan=False)
         return _highest(modes, heights, _DEPTH) or guesses
     # The first start anchors the coordinates, which a sample's false mode must not do.
-    starts = modes if len(modes) == 1 else [*guesses[:1], *modes]
+    starts = [*modes] if len(modes) == 1 else [*guesses[:1], *modes]
     modes, heights = locate(likelihood(fine), family.priors, starts, plugin, scan=False)
     if len(modes) > 1:
         size = readings.size.item()
         members = {name: np.array([mode[name] for mode in modes]) for name in family.priors}
         luck, depth = _luck(family, fine, members), _DEPTH + _FITTING_ERROR * size
         kept = np.flatnonzero(heights >= (heights - luck).max() - _DEPTH - _SAMPLING_ERROR * size)
-        modes, heights = [modes[k] for k in kept], heights[kept]
+        modes, heights = [modes[k] for k in kept.tolist()], heights[kept]
         if len(kept) > 1 and max(np.ptp(heights), luck[kept].max()) > depth:
             members = {name: column[kept] for name, column in members.items()}
             heights = heights + (likelihood(readings)(members) - likelihood(fine)(members))[0]
@@ -73,7 +73,7 @@ def _sifted(sample: SummaryLikelihood, best: Mapping[str, float], guesses: Guess
     depth = _DEPTH + _FITTING_ERROR * sample.readings.size.item()
     both = heights[1:].reshape(2, -1)
     kept = np.flatnonzero(both.max(axis=0) >= heights[0] - depth)
-    return [moved[k] if both[0, k] > both[1, k] else others[k] for k in kept]
+    return [moved[k] if both[0, k] > both[1, k] else others[k] for k in kept.tolist()]
 
 
 def _luck(family: Family, sample: Summary, members: Mapping[str, Array]) -> Array:

@@ -161,7 +161,8 @@ def _combination(terms: Array, wanted: Array, precisions: Array) -> Array | None
     """A constant and weights for a few of the terms, by forward selection; None if none do."""
     remainders = np.vstack([np.ones(wanted.size), terms]) * precisions
     floors = _ROUNDING**2 * np.einsum("rk,rk->r", remainders, remainders)
-    residual, pivots, loads, sizes = wanted * precisions, [], [], []
+    pivots: list[int] = []
+    residual, loads, sizes = wanted * precisions, [], []
     for _ in range(min(_MOST_ROWS, wanted.size // 2)):
         squares = np.einsum("rk,rk->r", remainders, remainders)
         gains = np.einsum("rk,k->r", remainders, residual) ** 2 / (squares + floors)

@@ -94,7 +94,7 @@ def best_sum(transform: Transform, points: Array, weights: Array) -> Sum | None:
         offsets[left] = trials[range(len(left)), spreads.argmin(axis=1)]
         entropies = np.log(spreads.min(axis=1)) + rests[left]
         left = left[entropies.argsort(kind="stable")[: _FINALISTS if zoom >= 1 else None]]
-    plain = _log_volume(np.linalg.qr(_with_constant(points, root), "r"))
+    plain = _log_volume(np.linalg.qr(_with_constant(points, root)).R)
     if not np.fmin.reduce(entropies) < plain - _WORTHWHILE:
         return None
     return sums[left[0]]._replace(offset=float(offsets[left[0]]))

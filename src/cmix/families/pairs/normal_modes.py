@@ -8,6 +8,7 @@ import numpy as np
 from cmix._data.moments import sample_of, spread_about
 from cmix._data.summaries import Summary
 from cmix._priors import Continuous, typical_value
+from cmix._typing import Array
 from cmix.channels._anchors import informative
 from cmix.families.pairs.base import Pair
 
@@ -31,7 +32,7 @@ def modes(family: Pair, summary: Summary) -> Sequence[Mapping[str, float]]:
         places = _places_of_null(summary, sample, se / 4, spread / (noise or 1.0), spread, known)
         guesses += [guesses[0] | {"mean": float(place)} for place in places]
     if guesses[0]["sparsity"] and "scale" in family.priors:
-        scales = _scales_of_precise(sample, noise, guesses[0]["scale"])
+        scales = scales_of_precise(noise * sample.column("se"), guesses[0]["scale"])
         guesses += [guesses[0] | {"scale": scale, "sparsity": 0.3} for scale in scales]
     # Such narrow modes are within reach only while the rows are weighed as they are.
     if {"noise", "sparsity"} <= family.priors.keys() and not family.replicates and few:
@@ -122,15 +123,14 @@ def _places_of_null(
     return places
 
 
-def _scales_of_precise(sample: Summary, noise: float, scale: float) -> list[float]:
+def scales_of_precise(errors: Array, scale: float) -> list[float]:
     """Errors far below `scale`. Readings with those may scatter a little, and no X be null."""
-    found = sample.extent("se")
-    if not found.low * noise < _REMOTE * scale or found.high < 30 * found.low:
+    small = errors[(errors > 0) & (errors < _REMOTE * scale)]
+    if not small.size or errors.max() < 30 * small.min():
         return []
-    errors = noise * sample.column("se")
-    logs = np.log(errors[(errors > 0) & (errors < _REMOTE * scale)])
-    _, groups = np.unique((logs - logs.min(initial=math.inf)) // 3, return_inverse=True)
-    return np.exp(np.bincount(groups, logs) / np.bincount(groups))[:8].tolist()
+    logs = np.log(small)
+    _, groups = np.unique((logs - logs.min()) // 3, return_inverse=True)
+    return [*np.exp(np.bincount(groups, logs) / np.bincount(groups))[:8]]
 
 
 def _bulk(family: Pair, sample: Summary, noise: float) -> dict[str, float]:

@@ -13,6 +13,7 @@ from cmix._typing import Array, Rows
 from cmix.families.pairs.base import Pair
 from cmix.families.pairs.checks import typical_members
 from cmix.families.pairs.integration.products import Products
+from cmix.families.pairs.normal_modes import scales_of_precise
 from cmix.families.protocol import is_built_in
 
 _OUTLYING = 8  # times the median distance from the median, beyond which estimates are clipped
@@ -34,7 +35,13 @@ def starting_points(pair: Pair, summary: Summary) -> Sequence[Mapping[str, float
             return ()
         guess = _matched(pair.source, *_moments(counts[used], estimates[used], errors[used]))
     free = {name: float(value) for name, value in guess.items() if name in pair.priors}
-    return [free] if free and all(map(math.isfinite, free.values())) else ()
+    if not (free and all(map(math.isfinite, free.values()))):
+        return ()
+    if "scale" not in free or pair.known.get("sparsity") == 0:
+        return [free]
+    few_nulls = {"sparsity": 0.3} if "sparsity" in pair.priors else {}
+    scales = scales_of_precise(errors[used], free["scale"])
+    return [free, *(free | few_nulls | {"scale": scale} for scale in scales)]
 
 
 def _most_likely(pair: Pair, rows: Rows) -> tuple[Array, Array] | None:
