@@ -16,6 +16,8 @@ from cmix._mixture.refinement.node_reduction import Reduced
 from cmix._mixture.slices import Slices
 from cmix._typing import Array, Named
 
+_MANY_TERMS, _SORTED = 2**17, 2**13  # the least work, and the most rows, to look for repeats
+
 
 class Rule:
     """A decision rule, or any other `function` of step 2's result and a row."""
@@ -62,6 +64,16 @@ class Rule:
                 results[:, places] = self._by_members(inference, part) if places.size else 0
             return results
         laws, plan = inference.refine(query), inference.plan
+        if (
+            isinstance(laws, Members)
+            and plan.smooth
+            and (found := _distinct(rows, laws.weights.size))
+        ):
+            return self._by_laws(inference, laws, query._replace(rows=found[0]))[:, found[1]]
+        return self._by_laws(inference, laws, query)
+
+    def _by_laws(self, inference: Inference, laws: Laws, query: Query) -> Array:
+        rows, size, plan = query.rows, query.rows["y"].size, inference.plan
         if not plan.smooth or size <= plan.limits.reduced:
             return self.function(laws, rows)
         closed_form = self.kind != "root" and inference.family.alphabet is None
@@ -97,3 +109,13 @@ class Rule:
         return np.vstack(
             [self.function(laws.take(self.which[part]), pick(rows, part)) for part in parts]
         )
+
+
+def _distinct(rows: Named, members: int) -> tuple[Named, Array] | None:
+    """The different rows, and which of them each is, if many repeat as rounded readings do."""
+    size = rows["y"].size
+    if members * size <= _MANY_TERMS or size > _SORTED or np.unique(rows["y"]).size > size / 2:
+        return None
+    table = np.vstack([column for column in rows.values() if column.size > 1])
+    _, firsts, which = np.unique(table, return_index=True, return_inverse=True, axis=1)
+    return (pick(rows, slice(1), firsts), which.ravel()) if firsts.size <= size / 2 else None
