@@ -37,7 +37,7 @@ class Pair:
     @property
     def term_cost(self) -> float:
         """About the nanoseconds of one row's `log_likelihood` under one member."""
-        return 4 if self.known.get("background", 0) == 0 else 60
+        return 60 if "background" in self.priors or self.known.get("background") else 4
 
     def split(self, theta: Theta) -> tuple[Theta, Theta]:
         """θ under the source's own names, and under the channel's."""
