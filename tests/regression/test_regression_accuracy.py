@@ -262,6 +262,15 @@ def test_huge_counts_with_no_spread_of_their_own(name):
     assert (law.std() < (x / exposure) ** 0.5 / 2).all()
 
 
+def test_flexible_widens_a_coefficient_to_the_spread_of_its_estimates():
+    """A gamma law's tail is too light for log-normal rates, whose variance is e − 1."""
+    rng = np.random.default_rng(14)
+    column = rng.normal(size=3000)
+    y = rng.poisson(1000 * rng.lognormal(0, 1, 3000))
+    slope = cmix.fit(y, exposure=1000, covariates=column).parameter(0)
+    assert slope.std() == pytest.approx(((np.e - 1) / 3000) ** 0.5, rel=0.12)
+
+
 def test_draws_share_their_group_s_level():
     family, data = sources.Normal(0, 0.5), {"se": 1, "group": [0, 0, 1], "group_scale": 2}
     draws = cmix.infer([1.0, 2, 3], family, **data).sample(20_000, rng=0)

@@ -173,10 +173,13 @@ class Flexibly:
         return {name: words[name] for name in self.family.coefficients}
 
     def marginal(self, name: Hashable) -> Marginal:
-        """The guide's posterior of a coefficient, or of `group_scale`."""
+        """The guide's posterior of a coefficient, or of `group_scale`.
+
+        As in quasi-likelihood, a coefficient's is widened if the guide's tails are too light.
+        """
         if self.guide is None:
             return Marginal(np.array([self.family.known[str(name)]], float), np.ones(1))
-        return self.guide.marginal(name)
+        return self.guide.marginal(name, max(self.guide.dispersion, 1))
 
     def refine(self, query: Query) -> ShiftedLaws:
         rows, predicts = asked_rows(query), query.need is Need.PREDICTIONS
@@ -294,7 +297,9 @@ def _is_far(z: Array, error: Array, counts: Array) -> Array:
     distances = abs(z - quantile(z, 0.5))
     total = quantile(distances, 0.8) / 1.28
     spread = max(total**2 - quantile(error, 0.5) ** 2, total**2 / 4) ** 0.5  # without the noise
-    return (distances > (_FAR + 30 / counts.sum()) * np.hypot(error, spread)) & (counts > 0)
+    size = max(counts.sum(), 1)
+    far = max(_FAR + 30 / size, 1 + math.sqrt(2 * math.log(size)))  # beyond what chance brings
+    return (distances > far * np.hypot(error, spread)) & (counts > 0)
 
 
 def _sampled(z: Array, error: Array, counts: Array) -> tuple[Array, Array]:

@@ -9,12 +9,14 @@ from cmix._data.summaries import CLEAN, Summary
 from cmix._decision.averaging import Need
 from cmix._display import rounded
 from cmix._inference.members import QUADRATURE_TOL
+from cmix._lazy import once
 from cmix._mixture.interface import Query
 from cmix._plan import Plan, thresholds
 from cmix._priors import Prior, typical_value
 from cmix._regression import marginals
 from cmix._regression.family import NO_SPREAD, Regression
 from cmix._regression.grid import Grid
+from cmix._regression.laplace import approximate, derivatives
 from cmix._regression.laws import Laws
 from cmix._regression.links import IDENTITY
 from cmix._regression.model import Model, Sample, Scaling
@@ -113,9 +115,31 @@ class Fitted:
             words["concentration"] = "fixed, so that X is its centre: single trials show no spread"
         return words
 
-    def marginal(self, name: Hashable) -> marginals.Marginal:
-        """The posterior of a parameter, or of a column's coefficient."""
-        return marginals.marginal(self.model, self.weighed, name, self.accuracy)
+    def marginal(self, name: Hashable, dispersion: float = 1.0) -> marginals.Marginal:
+        """That of a parameter; or of a coefficient, whose variance `dispersion` multiplies."""
+        members = self.weighed.members
+        weighed = self.weighed._replace(
+            members=members._replace(root=members.root * dispersion**0.5)
+        )
+        return marginals.marginal(self.model, weighed, name, self.accuracy)
+
+    @once
+    def dispersion(self) -> float:
+        """The rows' squared scores over their information: near 1 if the source is right."""
+        members, sample = self.weighed.members, self.sample
+        if self.model.gaussian:  # least squares holds its intervals under any tails
+            return 1.0
+        size = self.summary.size.item()
+        correction = size / max(size - len(sample.design), size / 2)
+        best = members.take(np.array([members.weights.argmax()]))
+        predictor = sample.fixed(best.values, best.coefficients[:, None])
+        if self.family.grouped:
+            levels = approximate(sample, best.values, best.coefficients, frozen=True).levels
+            predictor += sample.each(self.model.group_scale(best.values) * levels)[:, None]
+        steps = np.full((1, 1), self.model.scaling.unit / 100)
+        _, scores, information = derivatives(sample, best.values, predictor, steps)
+        squares = scores**2 / (1.0 if sample.counts is None else sample.counts.clip(1e-300))
+        return float(correction * squares.sum() / max(information.sum(), 1e-300))
 
     def refine(self, query: Query) -> Laws:
         """A posterior asks about the same rows again and again, so their laws are kept."""
