@@ -1,4 +1,4 @@
-"""How often MisfitWarning accuses a family that is right: python -m benchmarks.misfit_rate [runs]"""
+"""How often MisfitWarning accuses a right family: python -m benchmarks.misfit_rate [runs]"""
 
 import sys
 import warnings

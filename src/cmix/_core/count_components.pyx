@@ -289,9 +289,10 @@ def evaluate(
 ):
     """Each row's mean, sd, first responsibility or quantile, (U, R); or likelihoods, (U, R, K).
 
-    The components, (U, K), are gamma laws' shapes and means, or beta laws' a and b. The first stands
-    for `null`, unless that is NaN. y, the exposures or trials, `fitted` and the levels broadcast to
-    (U, R). Quantiles are right to about 1e-5 in probability, or to `margin` sds.
+    The components, (U, K), are gamma laws' shapes and means, or beta laws' a and b. The first
+    stands for `null`, unless that is NaN. y, the exposures or trials, `fitted` and the levels
+    broadcast to (U, R).
+    Quantiles are right to about 1e-5 in probability, or to `margin` sds.
     """
     cdef Job job
     cdef Py_ssize_t sets = first.shape[0]

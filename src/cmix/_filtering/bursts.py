@@ -15,7 +15,7 @@ from cmix.channels import Channel
 from cmix.sources.chain import LEVELS
 
 _PART = 2**16  # positions at a time
-_NARROWEST = 4  # positions; the excerpt holds the greatest jump, so single readings need no search
+_NARROWEST = 8  # positions; the excerpt holds the greatest jump, so single readings need no search
 _WORTH_TRYING = 3.5  # standard errors
 _MOST = 3  # on each side
 _DEPTH = 15.0  # nats below a mode that a start may lie

@@ -37,8 +37,8 @@ class Task(NamedTuple):
         tables: Their priors' `link_table`s, if they are not the defaults.
         out: (B, rows asked), for the results.
         errors: (B,), for their greatest errors. Above `tol`, a slice's results mean nothing.
-        members: (B, room, 4), if the members behind the results are wanted: see `Exported`. A weight
-            of 0 ends each slice's.
+        members: (B, room, 4), if the members behind the results are wanted: see `Exported`. A
+            weight of 0 ends each slice's.
     """
 
     fitted: Columns
