@@ -3,7 +3,7 @@
 import copy
 import heapq
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -50,8 +50,13 @@ def without_long_tails(likelihood: Likelihood, priors: Mapping[str, Prior]) -> L
     Under a heavy-tailed prior those are the last to settle, and may take eight times the nodes.
     """
     heavy = [name for name, p in priors.items() if isinstance(p, Continuous) and p.heavy_tailed()]
+    return without_moments(likelihood, heavy)
+
+
+def without_moments(likelihood: Likelihood, names: Iterable[str]) -> Likelihood:
+    """The same likelihood, for lattices that do not wait for these parameters' moments."""
     likelihood = copy.copy(likelihood)
-    vars(likelihood)["unruly"] = (*getattr(likelihood, "unruly", ()), *heavy)
+    vars(likelihood)["unruly"] = (*getattr(likelihood, "unruly", ()), *names)
     return likelihood
 
 

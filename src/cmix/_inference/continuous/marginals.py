@@ -7,6 +7,7 @@ the density is a bell, one polynomial through its logs at a few values does for 
 
 import math
 from collections.abc import Mapping
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -15,7 +16,7 @@ from numpy.polynomial import chebyshev, hermite_e
 from cmix._errors import ConvergenceError, Impossible
 from cmix._inference import weigh
 from cmix._inference.continuous.accuracy import resample
-from cmix._inference.continuous.lattices import without_long_tails
+from cmix._inference.continuous.lattices import without_moments
 from cmix._inference.continuous.mixture import integrate
 from cmix._inference.continuous.node_reduction import Terms, averages
 from cmix._inference.continuous.search import locate
@@ -66,7 +67,7 @@ class Marginal:
     ) -> None:
         prior = priors[name]
         assert isinstance(prior, Continuous)
-        self.likelihood = without_long_tails(likelihood, priors)
+        self.likelihood = without_moments(likelihood, priors)
         self.priors, self.name = priors, name
         self.weights, self.smooth = weights, len(prior.parts()) == 1
         self.log_evidence = _log_evidence(likelihood, weights)
@@ -208,8 +209,9 @@ class Marginal:
         priors = {**self.priors, self.name: Choice(distinct, shares)}
         tol = min(tol / math.sqrt(self._mass(values)), 0.01)
         try:
-            if starts and any(isinstance(prior, Continuous) for prior in priors.values()):
-                slices = integrate(self.likelihood, priors, tol, starts=starts)
+            if any(isinstance(prior, Continuous) for prior in priors.values()):
+                probe = partial(_as_probe, terms) if terms else None
+                slices = integrate(self.likelihood, priors, tol, probe, starts)
             else:
                 slices = weigh(self.likelihood, priors, tol)
         except Impossible:
@@ -231,6 +233,12 @@ class Marginal:
         """Somewhat more than the posterior holds between these values, and at most 1."""
         low, high = np.interp(values[[0, -1]], *self.staircase)
         return min(4 * (high - low) + 0.01, 1)
+
+
+def _as_probe(terms: Terms, members: Mapping[str, Array]) -> tuple[Array, Array]:
+    """Terms whose errors count as they are, like those of probabilities."""
+    found = terms(members)
+    return found, np.ones_like(found)
 
 
 def _bell_sums(nodes: Array, densities: Array, u: Array) -> tuple[Array, float, float]:
