@@ -344,3 +344,39 @@ def test_students_noise_gives_the_laws_of_the_general_integrator():
     law.fit._mixtures[0][1].components.model.compiled = range(0)
     wanted = np.array([law.mean(), law.std(), law.ppf(0.025)])
     assert (found != wanted).any() and (abs(found - wanted) < 1e-3 * wanted[1]).all()
+
+
+@pytest.mark.parametrize("size", [3, 30, 600])
+@pytest.mark.parametrize(
+    ("kind", "reading", "amount"),
+    [
+        (rates, 5, 1e6),
+        (rates, 0, 1e9),
+        (rates, 2e6, 1e6),
+        (proportions, 100, 10**12),
+        (proportions, 10**12 - 100, 10**12),
+        (effects, 1, 1e-6),
+    ],
+)
+def test_one_very_precise_reading_leaves_the_others_alone(kind, reading, amount, size):
+    (_, y), (name, column) = kind(size).items()
+    alone = cmix.infer(y, **{name: column})
+    law = cmix.infer(np.r_[y, reading], **{name: np.r_[column, amount]})
+    assert np.mean(abs(law.mean()[:-1] - alone.mean()) / alone.std()) < 1.5 / size**0.5
+    assert 0.7 < np.mean(law.std()[:-1] / alone.std()) < 1.3
+
+
+@pytest.mark.parametrize("exposure", [1e-3, 1e-6, 1e-12])
+def test_a_large_count_in_a_tiny_exposure_is_believed(exposure):
+    y, others = rates(300).values()
+    law = cmix.infer(np.r_[y, 100], exposure=np.r_[others, exposure])
+    assert law.mean()[-1] * exposure == pytest.approx(100, rel=0.03)
+    assert law.std()[-1] * exposure == pytest.approx(10, rel=0.1)
+
+
+@pytest.mark.parametrize("name", ["exposure", "trials"])
+def test_rates_over_many_decades_with_equal_counts(name):
+    rng = np.random.default_rng(0)
+    x = rng.choice([1e-8, 1e-2], 400)
+    low, high = cmix.infer(rng.poisson(20, 400), **{name: np.round(20 / x)}).interval()
+    assert ((low <= x) & (x <= high)).mean() > 0.93

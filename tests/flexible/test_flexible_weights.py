@@ -11,6 +11,7 @@ from cmix import channels, sources
 from cmix._core import collapsed
 from cmix._data.summaries import Summary
 from cmix._mixture.flexible import inferences
+from cmix._mixture.flexible.compression import Sequences
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # public calls silence these
 
@@ -21,8 +22,7 @@ def weighed(channel, null=None, method="mixture", unimodal=False, **data):
     summary = Summary(rows, np.ones(rows["y"].shape))
     family = cmix.Compound(sources.Flexible(null, unimodal), channel)
     ((_, inference),) = inferences(family, summary, method, 1e-8 if method == "mixture" else None)
-    model = inference.components.model
-    masses = model.components(model.survey(summary))[1][0]
+    masses = Sequences(inference.components.model, summary).components()[1][0]
     return inference, masses[masses > 0]
 
 

@@ -13,7 +13,7 @@ from cmix._core import collapsed, count_components, dictionary, normal_rows
 from cmix._data.summaries import Summary, pick
 from cmix._lazy import once
 from cmix._mixture.flexible import backgrounds, student
-from cmix._mixture.flexible.links import link_of
+from cmix._mixture.flexible.links import ceiling, link_of
 from cmix._typing import Array, Named, Rows, Theta
 from cmix.families.base import Family
 from cmix.families.compound import Compound
@@ -23,8 +23,8 @@ from cmix.sources.flexible import Flexible
 
 TOL = 1e-3
 _BLOCK = 2**15  # terms at a time; larger temporaries fault in fresh pages
-_FEW, _POOLED = 12, 512  # readings
-_FAINT = 1e-7  # more than the mass of any component in the far tail
+_FEW, _SWAYED = 12, 20  # readings
+FAINT = 1e-7  # more than the mass of any component in the far tail
 _SHARP = 1e100  # the shape of a component that stands for the null
 _NOWHERE, _NEW = np.zeros((1, 1)), np.zeros((1, 1), np.uint8)
 
@@ -48,6 +48,27 @@ class Scales(NamedTuple):
     narrowest: float
     readings: float
     central: float
+
+
+class Linked(NamedTuple):
+    """Raw estimates on the link's scale, their errors, and the counts of the rows that tell.
+
+    One precise reading among few shows nothing of X's spread, so its error is `raised`.
+    """
+
+    z: Array
+    s: Array
+    raised: Array
+    counts: Array
+
+    @classmethod
+    def of(cls, z: Array, s: Array, counts: Array) -> "Linked":
+        if not (few := counts.sum(axis=1, keepdims=True) < _SWAYED).any():
+            return cls(z, s, s, counts)
+        return cls(z, s, np.maximum(s, few / ceiling(1 / s, counts)), counts)
+
+    def scales(self, null: float) -> Array:
+        return dictionary.survey(self.z, self.raised, self.counts, null)
 
 
 class Model:
@@ -112,15 +133,18 @@ class Model:
         """The counts, with 0 for rows that say nothing."""
         return np.where(self.rough(summary.rows)[1] < math.inf, summary.counts, 0.0).copy("C")
 
-    def survey(self, summary: Summary) -> Array:
-        """Each sequence's `Scales`."""
+    def linked(self, summary: Summary) -> "Linked":
         x, error, counts = np.empty((3, *summary.counts.shape))
         x[:], error[:] = self.rough(summary.rows)
         counts[:] = np.where(error < math.inf, summary.counts, 0)
         z, s = self.link.rough(x, error, counts)
         if not (counts.all() and s.all()):
             z, s = _regular(z, s, counts > 0, self.null_place)
-        return dictionary.survey(z, s, counts, self.null_place)
+        return Linked.of(z, s, counts)
+
+    def survey(self, summary: Summary) -> Array:
+        """Each sequence's `Scales`."""
+        return self.linked(summary).scales(self.null_place)
 
     def components(self, scales: Array) -> tuple["Components", Array]:
         """The components for these scales, and their prior masses."""
@@ -133,40 +157,9 @@ class Model:
             # for that. One reading gets Jeffreys' half event instead.
             events = 0.5 * (_FEW / readings - 1).clip(0) / (_FEW - 1)
             moved = self.link.with_events(centres, widths, events)
-            ordinary = (events > 0) & (widths > 0) & (masses > _FAINT)
+            ordinary = (events > 0) & (widths > 0) & (masses > FAINT)
             centres, widths = np.where(ordinary, moved, (centres, widths))
         return Components(self, centres, widths), masses
-
-
-def with_pooled(
-    components: "Components", masses: Array, summary: Summary, size: Array
-) -> tuple["Components", Array]:
-    """Adds narrow components at the pooled rate of many counts, which may all have that rate.
-
-    Raw estimates of small counts are biased on the link's scale, so no other lies just there.
-    """
-    model, counts = components.model, summary.counts
-    name = "trials" if model.kind is channels.Binomial else "exposure"
-    counted = model.kind and model.compiled and name in summary.rows
-    if not counted or model.atoms or model.unimodal or size.max() <= _POOLED:
-        return components, masses
-    columns = (np.broadcast_to(summary.rows[each], counts.shape) for each in ("y", name))
-    if summary.batch > 1:  # missing readings are still there
-        columns = (np.where(counts > 0, column, 0) for column in columns)
-    events, rest = (np.einsum("ij,ij->i", counts, column)[:, None] for column in columns)
-    rest = rest - events if name == "trials" else rest
-    error = np.sqrt(1 / events + (name == "trials") / rest)
-    size = size[:, None]
-    widths = error / 4 * np.sqrt(size) ** np.linspace(0, 1, 8)
-    added = np.log(events / rest), widths, 0.01 * (1 - _POOLED / size) + 2 * _FAINT
-    # Any other sequence gets copies of a component, with next to no mass.
-    apt, old = (size > _POOLED) & (error < 0.3), (*components[1:], masses)
-    others = components.centres[:, :1], components.widths[:, :1], np.array(2 * _FAINT)
-    centres, widths, masses = (
-        np.hstack([own[:, :2], np.where(apt, new, other) + np.zeros(8), own[:, 2:]])
-        for own, new, other in zip(old, added, others, strict=True)
-    )
-    return Components(model, centres, widths), masses
 
 
 def _built_in(channel: channels.Channel) -> type[channels.Channel] | None:

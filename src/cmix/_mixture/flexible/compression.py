@@ -12,8 +12,9 @@ from cmix import channels
 from cmix._core import cell_points
 from cmix._data.summaries import Summary, pick, scattered
 from cmix._lazy import once
-from cmix._mixture.flexible.components import TOL, Model, Scales
+from cmix._mixture.flexible.components import TOL, Components, Linked, Model, Scales
 from cmix._mixture.flexible.links import Link
+from cmix._mixture.flexible.narrow import with_pooled, with_precise
 from cmix._mixture.flexible.noise import by_degrees
 from cmix._typing import Array
 
@@ -44,6 +45,7 @@ class Sequences:
     def __init__(self, model: Model, summary: Summary) -> None:
         self.model, self.summary = model, summary
         self._points: Array | None = None
+        self._linked: Linked | None = None
 
     @once
     def _plane(self) -> Plane | None:
@@ -55,7 +57,8 @@ class Sequences:
         model, summary = self.model, self.summary
         size = summary.size.max()
         if size <= _SURVEYED or self._plane is None:
-            return model.survey(summary)
+            self._linked = model.linked(summary)
+            return self._linked.scales(model.null_place)
         some = scattered(summary.counts.shape[1], _PILOT)
         counts = summary.counts[:, some]
         rows = Summary(pick(summary.rows, slice(1), some), counts * (size / max(counts.sum(), 1)))
@@ -65,6 +68,13 @@ class Sequences:
             self._points = _points(model, self._plane, summary.counts[0], model.survey(rows), TOL)
             rows = self._plane.summary(self._points)
         return model.survey(rows)
+
+    def components(self) -> tuple[Components, Array]:
+        """With their prior masses."""
+        size = self.scales[:, Scales._fields.index("readings")]
+        found = with_pooled(*self.model.components(self.scales), self.summary, size)
+        linked, self._linked = self._linked, None
+        return with_precise(*found, linked) if linked else found
 
     def compressed(self, tol: float) -> tuple[Summary, int]:
         """Rows with weights that stand for the one sequence's.

@@ -15,7 +15,7 @@ from cmix._errors import ConvergenceError
 from cmix._lazy import once
 from cmix._mixture.first_stage import learn_noise
 from cmix._mixture.flexible import backgrounds, strata, student
-from cmix._mixture.flexible.components import TOL, Components, Model, Scales, with_pooled
+from cmix._mixture.flexible.components import TOL, Components, Model, Scales
 from cmix._mixture.flexible.compression import BAND_EDGE, Sequences
 from cmix._mixture.flexible.gap import likelihood_gap
 from cmix._mixture.flexible.laws import FlexibleLaws
@@ -247,7 +247,7 @@ def _fitted(
     sequences = Sequences(model, rows)
     scales, rough = sequences.scales, 0
     size = scales[:, Scales._fields.index("readings")]
-    components, masses = with_pooled(*model.components(scales), part, size)
+    components, masses = sequences.components()
     if binned := rows.counts.shape[1] > limit:
         rows, rough = sequences.compressed(model.tol)
     del sequences

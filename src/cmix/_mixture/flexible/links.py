@@ -6,11 +6,14 @@ from types import SimpleNamespace
 import numpy as np
 
 from cmix import sources
-from cmix._typing import Array, Theta
+from cmix._typing import Array, Real, Theta
 from cmix._weights import weighted_sum
 from cmix.channels import Channel
 
 _MOST_GROWTH = 10  # of a component's mean, by pseudo-events
+_MOST_EVENTS = 3  # that one row counts for in the typical rate
+_LEEWAY = 1.4  # the factor by which the pooled rate may miss the typical one
+_SURPRISE = 6  # nats, that chance may cost a row beyond the logarithm of their number
 
 
 class Link:
@@ -44,9 +47,10 @@ class Log(Link):
     def rough(self, x: Array, error: Array, counts: Array) -> tuple[Array, Array]:
         events = (x / error) ** 2  # with half an event added, as for Poisson counts
         exposure = events / x
-        pooled = (_total(np.maximum(events - 0.5, 0), counts) + 0.5) / _total(exposure, counts)
+        events = np.maximum(events - 0.5, 0)
+        rate = _typical_ratio(events, exposure, counts)
         # Half an event in a tiny exposure must not pass for a huge rate.
-        return np.log(x / (1 + 0.5 / (pooled * exposure))), error / x
+        return np.log(x / _growth(0.5 / (rate * exposure), events, counts)), error / x
 
     def members(self, centres: Array, widths: Array) -> Theta:
         return SimpleNamespace(shape=widths**-2, mean=np.exp(centres))
@@ -62,11 +66,17 @@ class Logit(Link):
     def place(self, x: float) -> float:
         return float(np.log(x) - np.log1p(-x))
 
-    def rough(self, x: Array, error: Array, counts: Array) -> tuple[Array, Array]:
+    def rough(
+        self, x: Array, error: Array, counts: Array, factor: Real = 1.0
+    ) -> tuple[Array, Array]:
+        """Each row's odds are expected to be its `factor` times the typical odds."""
         trials = x * (1 - x) / error**2
         hits, misses = (np.maximum(share * (trials + 1) - 0.5, 0) for share in (x, 1 - x))
-        odds = (_total(hits, counts) + 0.5) / (_total(misses, counts) + 0.5)
-        hits, misses = hits + 0.5 * (1 + odds), misses + 0.5 * (1 + 1 / odds)
+        odds = factor * _typical_ratio(hits, misses, counts, factor)
+        hits, misses = (
+            (own + 0.5) * _growth(added / (own + 0.5), other, counts)
+            for own, added, other in ((hits, 0.5 * odds, misses), (misses, 0.5 / odds, hits))
+        )
         return np.log(hits / misses), np.sqrt(1 / hits + 1 / misses)
 
     def members(self, centres: Array, widths: Array) -> Theta:
@@ -78,6 +88,47 @@ class Logit(Link):
     def with_events(self, centres: Array, widths: Array, events: Array) -> tuple[Array, Array]:
         a, b = ((1 + np.exp(sign * centres)) / widths**2 + events for sign in (1, -1))
         return np.log(a / b), np.sqrt(1 / a + 1 / b)
+
+
+def ceiling(sizes: Array, counts: Array) -> Array:
+    """Twice each sequence's second largest size, which one reading alone cannot raise."""
+    sizes = np.where(counts > 0, sizes, 0)
+    largest = np.arange(len(sizes)), sizes.argmax(axis=1)
+    sizes[largest] *= counts[largest] > 1
+    second = sizes.max(axis=1, keepdims=True)
+    return np.where(second > 0, 2 * second, math.inf)
+
+
+def _typical_ratio(events: Array, rest: Array, counts: Array, factor: Real | None = None) -> Array:
+    """The pooled rate, or with a `factor` the odds; moved where a few rows own it."""
+    odds, own = factor is not None, 1.0 if factor is None else factor
+    amount, rest = events + rest if odds else rest, rest * own
+
+    def pooled(weights: Array) -> Array:
+        return (_total(events, weights) + 0.5) / (_total(rest, weights) + 0.5 * odds)
+
+    counts = counts * np.fmin(ceiling(amount, counts) / amount, 1)
+    ratio = pooled(counts)
+    for _ in range(40):
+        complement = 1 / (1 + ratio * own) if odds else 1
+        expected = amount * (ratio * own * complement)
+        sizes = expected * complement + abs(events - expected)
+        capped = pooled(counts / np.fmax(sizes / _MOST_EVENTS, 1))
+        moved = np.minimum(np.maximum(ratio, capped / _LEEWAY), capped * _LEEWAY)
+        if not (moving := abs(moved - ratio) > 0.01 * ratio).any():
+            break
+        ratio = np.where(moving, moved, ratio)
+    return ratio
+
+
+def _growth(added: Array, events: Array, counts: Array) -> Array:
+    """The factor 1 + `added` on exposures, which fades to 1 where the events plainly deny it."""
+    growth = 1 + added
+    if not (events * added > _SURPRISE).any():  # a bound on the loss
+        return growth
+    loss = events * (np.log(growth) - added / growth)  # of Poisson log-likelihood
+    allowed = _SURPRISE + np.log1p(counts.sum(axis=1, keepdims=True))
+    return growth ** (2 - loss / allowed).clip(0, 1)
 
 
 def _total(values: Array, counts: Array) -> Array:
