@@ -218,6 +218,17 @@ def test_one_wild_reading_barely_moves_the_others(name):
     assert found[0] == pytest.approx(9999, rel=0.02)
 
 
+@pytest.mark.parametrize("shift", ["covariates", "offset"])
+@pytest.mark.parametrize("name", ["exposure", "trials"])
+def test_one_huge_amount_at_a_tiny_rate_does_not_sink_the_others(name, shift):
+    rng = np.random.default_rng(15)
+    column, amounts = rng.normal(0, 0.5, 40), rng.integers(30, 100, 40)
+    x = special.expit(column - 3)
+    x[0], amounts[0] = 1e-7, 10**9
+    law = cmix.infer(rng.binomial(amounts, x), **{name: amounts, shift: column})
+    assert np.mean(abs(law.cdf(x) - 0.5) < 0.475) > 0.85
+
+
 def test_a_long_flexible_fit_agrees_with_its_distinct_rows():
     rng = np.random.default_rng(10)
     offset, times = rng.normal(size=4000), rng.integers(1, 20, 4000)

@@ -262,7 +262,7 @@ class Flexibly:
             trials = x * (1 - x) / error**2
             hits, misses = (np.fmax(share * (trials + 1) - 0.5, 0) for share in (x, 1 - x))
             odds = LOG.inverse(shift)
-            odds *= ((counts * hits).sum() + 0.5) / (np.nansum(counts * misses * odds) + 0.5)
+            odds *= _odds_ratio(*np.nan_to_num([hits, misses * odds]), odds, counts)
             hits, misses = hits + 0.5 * (1 + odds), misses + 0.5 * (1 + 1 / odds)
             z, error = np.log(hits / misses) - shift, np.sqrt(1 / hits + 1 / misses)
         z, error = components._regular(
@@ -277,6 +277,21 @@ def guide_of(family: Regression) -> Regression:
     return Regression(
         named, "offset" in family.added, family.terms, family._values.get("group_scale")
     )
+
+
+def _odds_ratio(hits: Array, expected: Array, odds: Array, counts: Array) -> float:
+    """Mantel and Haenszel's kind of estimate, in which no row counts for more than a few events."""
+    ratio = 1.0
+    for _ in range(40):
+        sizes = (hits + ratio * expected) / (1 + ratio * odds)
+        weights = counts / (1 + ratio * odds) / (1 + sizes / 6)
+        found = ((weights * hits).sum() + 0.5 * weights.max()) / (
+            (weights * expected).sum() + 0.5 * weights.max() / ratio + 1e-300
+        )
+        ratio, last = float(found) or 1.0, ratio
+        if abs(ratio - last) < 0.01 * last:
+            break
+    return ratio
 
 
 def _membership_of(summary: Summary) -> Membership:
