@@ -262,7 +262,7 @@ class Flexibly:
             trials = x * (1 - x) / error**2
             hits, misses = (np.fmax(share * (trials + 1) - 0.5, 0) for share in (x, 1 - x))
             odds = LOG.inverse(shift)
-            odds *= _odds_ratio(*np.nan_to_num([hits, misses * odds]), odds, counts)
+            odds *= _odds_ratio(np.nan_to_num(hits), np.nan_to_num(misses * odds), odds, counts)
             hits, misses = hits + 0.5 * (1 + odds), misses + 0.5 * (1 + 1 / odds)
             z, error = np.log(hits / misses) - shift, np.sqrt(1 / hits + 1 / misses)
         z, error = components._regular(
