@@ -380,3 +380,16 @@ def test_rates_over_many_decades_with_equal_counts(name):
     x = rng.choice([1e-8, 1e-2], 400)
     low, high = cmix.infer(rng.poisson(20, 400), **{name: np.round(20 / x)}).interval()
     assert ((low <= x) & (x <= high)).mean() > 0.93
+
+
+@pytest.mark.parametrize("form", ["off", "background_counts", "background"])
+def test_intervals_hold_rates_of_zero_over_a_background(form):
+    rng = np.random.default_rng(0)
+    x, background = rng.gamma(9, 9, 200) * (rng.random(200) < 0.3), np.full(200, 3.0)
+    family, known = None, {"background_counts": background}
+    if form == "off":
+        known = {"off": rng.poisson(5 * background), "alpha": 0.2}
+    elif form == "background":
+        family, known = cmix.Compound(sources.Flexible(), channels.Poisson(3.0)), {}
+    low, _ = cmix.infer(rng.poisson(x + background), family, exposure=1, **known).interval()
+    assert (low[x == 0] == 0).mean() > 0.93 and low[x > 0].all()

@@ -106,6 +106,9 @@ class Model:
         self.compiled = range(0)
         self.estimated = channel if type(channel) is channels.Normal and channel.noise_law else None
         self.over_backgrounds = backgrounds.channel_of(channel)
+        self.has_background = isinstance(channel, channels.Poisson) and bool(
+            channel.has_counts or np.any(channel.known.get("background", 0))
+        )
         # With heavier tails, an sd feels outliers that the kernel's nodes do not reach.
         light = self.kind is channels.StudentT and np.all(channel.known["tails"] >= 2)
         if self.kind is channels.Normal or self.estimated or light:

@@ -11,7 +11,7 @@ from cmix._data.summaries import CLEAN, pick
 from cmix._decision.averaging import Statistic
 from cmix._decision.laws import Blend, Law
 from cmix._decision.laws.base import DiscreteLaw, LossFunction
-from cmix._mixture.flexible.components import Compiled, Components, length_of
+from cmix._mixture.flexible.components import Compiled, Components, Model, length_of
 from cmix._typing import Array, Generator, Named, Real
 from cmix.special import logsumexp
 
@@ -53,7 +53,8 @@ class FlexibleLaws(NamedTuple):
             clean = [part.pop(CLEAN)] if CLEAN in part else []
             count = shares.shape[2] - components.model.atoms
             ones = np.ones((len(shares), count))
-            law = Blend(components.pieces(part, shares), ones, shares.shape[1])
+            law = FlexibleBlend(components.pieces(part, shares), ones, shares.shape[1])
+            law.model = components.model
             results[sets, some] = statistic(law, *clean)
         return results
 
@@ -114,6 +115,20 @@ def _responsibilities(components: Components, totals: Array, rows: dict[str, Arr
     return shares
 
 
+def _rounded(law: Law, model: Model, q: Real, quantiles: Array) -> Array:
+    """Lower ends within `tol` of 0 become 0 where a background may explain any count."""
+    if not (model.has_background and np.any(lower := np.less(q, 0.5))):
+        return quantiles
+    return np.where(lower & (quantiles < model.tol / 2 * law.std()), 0.0, quantiles)
+
+
+class FlexibleBlend(Blend):
+    model: Model
+
+    def quantile(self, q: Real) -> Array:
+        return _rounded(self, self.model, q, super().quantile(q))
+
+
 class CompiledLaw(Law):
     """The laws at all rows. A kernel finds the usual statistics row by row."""
 
@@ -148,7 +163,9 @@ class CompiledLaw(Law):
     def quantile(self, q: Real) -> Array:
         usual = self.laws.components.model.single and np.all(np.minimum(q, 1 - q) > _FAR_TAIL)
         if self.has_tails or usual:
-            return self._compiled(Compiled.QUANTILE, q)
+            return _rounded(
+                self, self.laws.components.model, q, self._compiled(Compiled.QUANTILE, q)
+            )
         return self._blended(lambda law, q: law.quantile(q), q)
 
     def null_probability(self) -> Array:
