@@ -61,3 +61,24 @@ def test_errors_that_were_computed_from_the_readings_are_pointed_out():
     y = x * np.random.default_rng(1).lognormal(0, 0.3, 500)
     with pytest.warns(cmix.MisfitWarning, match=r"computed from y.*np\.log"):
         cmix.denoise(y, se=0.3 * y)
+
+
+@pytest.mark.parametrize("size", [300, 3000])
+def test_vague_readings_of_another_kind_get_their_own_source(size):
+    rng = np.random.default_rng(0)
+    se = rng.choice([0.1, 3], size)
+    x = rng.normal(np.where(se > 1, 6, 0), 0.3)
+    errors = cmix.denoise(rng.normal(x, se), se=se) - x
+    assert np.mean(errors[se > 1] ** 2) ** 0.5 < 1
+
+
+@pytest.mark.parametrize("binomial", [False, True])
+def test_rates_with_errors_from_their_counts_are_not_split(binomial):
+    rng = np.random.default_rng(0)
+    x, n = rng.beta(5, 45, 20_000), np.exp(rng.uniform(3, 7, 20_000)).astype(int)
+    y = (rng.binomial(n, x) if binomial else rng.poisson(n * x)) / n
+    with pytest.warns(cmix.MisfitWarning, match="computed from y"):
+        law = cmix.infer(y, se=np.sqrt(y * (1 - binomial * y) / n))
+    low, high = law.interval()
+    assert "strata" not in str(law.fit.plan)
+    assert ((low <= x) & (x <= high))[y > 0].mean() > 0.92

@@ -266,7 +266,8 @@ def _fitted(
 
 def _stratify(one: FlexibleInference, unit: float) -> None:
     edges, parts = strata.split(one.summary, unit)
-    if edges.size and strata.follow_the_readings(parts):
+    noise = float(one.components.model.channel.known["noise"])
+    if edges.size and strata.follow_the_readings(parts, noise):
         one.circular = True
     elif edges.size:
         fits = (_fitted(one.components.model, one.family, p, one.method, one.tol)[0] for p in parts)

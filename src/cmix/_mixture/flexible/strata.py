@@ -19,6 +19,9 @@ from cmix._typing import Array, Generator, Named
 
 FEWEST = 32  # readings that can show it
 _OVERLAP = 2**0.25  # a stratum's source is learnt from errors up to this factor beyond its own
+_RANGE = 5  # of the errors, from which vague readings are compared with precise ones
+_STRAYS = 0.15  # the share of vague readings that must be plainly far out
+_DRAWN = 0.5  # errors, by which their estimates must lie further in
 _FITTED, _NOWHERE = np.ones((1, 1), np.uint8), np.zeros((1, 1))
 
 
@@ -29,7 +32,39 @@ def are_overdrawn(components: Components, totals: Array, rows: Summary, unit: Ar
     """
     y, se, noise = rows.rows["y"], rows.rows["se"], components.model.channel.known["noise"]
     means = components.compiled(Compiled.MEAN, rows.rows, totals, _FITTED, _NOWHERE)
-    return residuals.are_overdrawn(y, se, means, rows.counts, noise, unit)
+    found = residuals.are_overdrawn(y, se, means, rows.counts, noise, unit)
+    wide = np.fmax.reduce(se, axis=1) > _RANGE * np.fmin.reduce(se, axis=1)
+    return found | wide & _have_strays(y, noise * se, means, rows.counts) if wide.any() else found
+
+
+def _have_strays(y: Array, error: Array, means: Array, counts: Array) -> Array:
+    """Whether many vague readings lie plainly beyond the precise ones, and are drawn far in.
+
+    Their residuals alone may not show it, once the source has components for each kind.
+    """
+    usual = (counts > 0) & (error > 0) & (error < math.inf)
+    if not usual.all():
+        counts, y, error = usual * counts, np.where(usual, y, 0), np.where(usual, error, 1)
+
+    def mean(values: Array, weights: Array) -> Array:
+        return (values * weights).sum(axis=1, keepdims=True) / weights.sum(axis=1, keepdims=True)
+
+    logs = np.log(error)
+    vague = counts * (logs > mean(logs, counts) + 1e-9)
+    precise = counts - vague
+    distance = abs(y - mean(y, precise))
+    most = distance + 2 * error
+    typical = mean(most, precise)
+    edge = typical * (1 + 3 * mean((most / typical - 1) ** 2, precise) ** 0.5)
+    strays = distance - 2 * error > edge
+    if not (found := (share := mean(strays, vague)) > _STRAYS).any():
+        return found[:, 0]
+    found &= mean(np.fmin(abs(y - means) / error, 3), strays * vague) > _DRAWN
+    sizes = np.array([vague, precise]).sum(axis=2, keepdims=True)
+    others = mean(most > edge, precise)
+    both = (sizes[0] * share + sizes[1] * others) / sizes.sum(axis=0)
+    chance = np.sqrt(both * (1 - both) * (1 / sizes).sum(axis=0))
+    return (found & (share - others > 3 * chance))[:, 0]
 
 
 def split(summary: Summary, unit: float) -> tuple[Array, list[Summary]]:
@@ -41,17 +76,40 @@ def split(summary: Summary, unit: float) -> tuple[Array, list[Summary]]:
     return np.sqrt(tops[:-1]) * np.sqrt(tops[1:] / 2), parts
 
 
-def follow_the_readings(parts: list[Summary]) -> bool:
-    """Whether `se` was computed from y: it then tells y's size far better than noise allows."""
-    squares = freedom = 0.0
-    for part in parts:
-        se, counts = part.column("se"), part.counts[0]
-        z, inverse = abs(part.column("y")) / se, se.max() / se
-        for column in (inverse, z):
-            column -= np.average(column, weights=counts)
-        explained = (counts @ (z * inverse)) ** 2 / (counts @ inverse**2 + 1e-9)
-        squares, freedom = squares + counts @ z**2 - explained, freedom + max(counts.sum() - 2, 0)
-    return bool(squares < 0.15 * freedom)  # |noise| has a variance of 0.36 or more
+def follow_the_readings(parts: list[Summary], noise: float) -> bool:
+    """Whether `se` was computed from y: it then tells y far better than noise allows.
+
+    At a constant relative error that shows throughout; for rates, only among the vaguest.
+    """
+    if _are_counted(parts):
+        return True
+    sizes, signed, freedom = np.array([_scatter(part, noise) for part in parts]).T
+    if sizes.sum() < 0.15 * freedom.sum():  # |noise| has a variance of 0.36 or more
+        return True
+    if not (large := np.flatnonzero(freedom >= FEWEST)).size:
+        return False
+    variance = max(signed[large[-1]] / freedom[large[-1]], 1e-9)
+    surprise = freedom[large[-1]] * (variance - 1 - math.log(variance)) / 2
+    # Errors that are merely overstated lower all the variances.
+    return bool(variance < min(0.7, signed.sum() / freedom.sum() / 2) and surprise > 6)
+
+
+def _are_counted(parts: list[Summary]) -> bool:
+    """Whether (y / se)² is whole where y / se is not, as for a count and its root."""
+    z = np.concatenate([part.column("y") / part.column("se") for part in parts])
+    z = np.unique(z[(abs(z - z.round()) > 0.01) & (abs(z) > 1) & (abs(z) < 100)].round(9))
+    return bool(z.size >= 4 and np.cos(2 * np.pi * z**2).mean() > 0.99)
+
+
+def _scatter(part: Summary, noise: float) -> tuple[float, float, float]:
+    """The sums of squares of |y| and y, in errors, about lines in `se`; and their freedom."""
+    se, counts = part.column("se"), part.counts[0]
+    z = part.column("y") / (noise * se)
+    columns = np.array([abs(z), z, se.max() / se])
+    columns -= np.average(columns, axis=1, weights=counts, keepdims=True)
+    products = (columns * counts) @ columns.T
+    squares = products.diagonal()[:2] - products[2, :2] ** 2 / (products[2, 2] + 1e-9)
+    return squares[0], squares[1], max(counts.sum() - 2, 0)
 
 
 class Strata(NamedTuple):
