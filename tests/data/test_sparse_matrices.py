@@ -86,8 +86,11 @@ def test_every_result_matches(axis, frequency, monkeypatch):
         lambda law: pickle.loads(pickle.dumps(law)).mean(),
         lambda law: law.fit.predictive(sparse.csc_array(y), se=se),
     ]
-    for ask in questions + [lambda law: law.probability_best(draws=20)] * (not frequency):
+    for ask in questions:
         assert_allclose(ask(law), ask(dense), atol=1e-12)
+    if not frequency:  # blocks take their draws in another order; this is five standard errors
+        ours, theirs = (each.probability_best(draws=31_250) for each in (law, dense))
+        assert_allclose(ours, theirs, atol=0.02)
     out = np.empty(y.shape)
     cmix.denoise(sparse.csr_array(y), family, axis=axis, se=se, out=out, **frequency)
     assert_allclose(out, dense.mean(), atol=1e-12)

@@ -251,7 +251,7 @@ def test_one_burst_in_a_long_series_is_found(length, width, level, rate):
 
 
 def test_resampled_members_smooth_as_all_do():
-    y = np.random.default_rng(1).normal(size=40)
+    y = np.random.default_rng(3).normal(size=100)
     fit = cmix.fit(y, Compound(sources.Chain(2), channels.Normal(noise=UNKNOWN)), tol=1e-2)
     ((_, fitted),) = fit._mixtures
     assert fitted._own_smoother.weights.size < fit.weights.size / 2

@@ -1,15 +1,18 @@
 """Few members that smooth a long series as all would."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from cmix._filtering.likelihood import SeriesLikelihood
 from cmix._filtering.series import Series
 from cmix._filtering.walks import Walks
 from cmix._inference import integrator
 from cmix._priors import Continuous
 from cmix._typing import Array, Named
+
+Averages = tuple[Array, Array, Array]
 
 _WORTH_IT = 2**17  # members times positions
 
@@ -23,23 +26,28 @@ def reduced(series: Series, members: Named, weights: Array, tol: float) -> tuple
     few = _sigma_points(priors, members, weights, tol)
     if few is None and isinstance(series, Walks) and weights.size * series.size > 64 * _WORTH_IT:
         few = _fitted_rule(series, members, weights, tol)
-    draws = math.ceil(0.4 / tol**2)
-    if few is None and weights.size < 2 * draws:
-        return members, weights
-    mean, sd, between = _averages(series, members, weights)
-
-    def error(rule: tuple[Named, Array]) -> float:
-        its_mean, its_sd, _ = _averages(series, *rule)
-        return float((np.maximum(abs(its_mean - mean), abs(its_sd - sd)) / sd).max())
-
-    # Where members disagree, the shape of their blend matters as well as its moments.
-    if few is not None and error(few) < tol / 4 and (between / sd).max() < tol**0.25:
-        return few
+    if few is not None:
+        whole = _, sd, between = _averages(series.probe, members, weights)
+        # Where members disagree, the shape of their blend matters as well as its moments.
+        if (
+            _error(whole, _averages(series.probe, *few)) < tol / 4
+            and (between / sd).max() < tol**0.25
+        ):
+            return few
+    draws, probe = math.ceil(0.4 / tol**2), SeriesLikelihood(series, False, tol).probe
+    if 2 * draws <= weights.size:
+        whole = _averages(probe, members, weights)
     while 2 * draws <= weights.size:
-        if error(few := _resampled(members, weights, draws)) < tol / 2:
+        few = _resampled(members, weights, draws)
+        if _error(whole, _averages(probe, *few)) < tol / 2:
             return few
         draws *= 2
     return members, weights
+
+
+def _error(whole: Averages, reduced: Averages) -> float:
+    (mean, sd, _), (its_mean, its_sd, _) = whole, reduced
+    return float((np.maximum(abs(its_mean - mean), abs(its_sd - sd)) / sd).max())
 
 
 def _resampled(members: Named, weights: Array, draws: int) -> tuple[Named, Array]:
@@ -52,12 +60,17 @@ def _resampled(members: Named, weights: Array, draws: int) -> tuple[Named, Array
         cuts = math.ceil(draws ** (1 / len(members)))
         shares = within / np.diff(before).clip(1e-300)[cells[order]]
         cells[order] = cells[order] * cuts + (shares * cuts).astype(np.intp).clip(0, cuts - 1)
-    heavy = weights[order] * draws >= 1
-    totals = np.where(heavy, 0, weights[order]).cumsum()
+    # Far members weigh little but carry much of the variance, so they are drawn more often.
+    offsets = (np.square(v - np.einsum("k,k", v, weights)) for v in members.values())
+    boost = 1 + sum(each / max(np.einsum("k,k", each, weights), 1e-300) for each in offsets)
+    chances = (weights * boost)[order] / np.einsum("k,k", weights, boost)
+    heavy = chances * draws >= 1
+    totals = np.where(heavy, 0, chances).cumsum()
     count = math.ceil(totals[-1] * draws)
     picks = totals.searchsorted((np.arange(count) + 0.5) * totals[-1] / max(count, 1))
-    kept = np.append(order[heavy], order[picks])
-    shares = np.append(weights[order[heavy]], np.full(count, totals[-1] / max(count, 1)))
+    light = weights[order[picks]] / chances[picks] * totals[-1] / max(count, 1)
+    kept, shares = np.append(order[heavy], order[picks]), np.append(weights[order[heavy]], light)
+    shares /= shares.sum()
     return {name: values[kept] for name, values in members.items()}, shares
 
 
@@ -106,9 +119,11 @@ def _fitted_rule(
     return {name: values[kept] for name, values in members.items()}, shares
 
 
-def _averages(series: Series, members: Named, weights: Array) -> tuple[Array, Array, Array]:
+def _averages(
+    probe: Callable[[Named], tuple[Array, Array]], members: Named, weights: Array
+) -> Averages:
     """At the probes: the mean, the standard deviation, and that of the members' means."""
-    means, variances = series.probe(members)
+    means, variances = probe(members)
     mean = np.einsum("pk,k->p", means, weights)
     between = np.einsum("pk,k->p", np.square(means - mean[:, None]), weights)
     return mean, np.sqrt(between + np.einsum("pk,k->p", variances, weights)), np.sqrt(between)
