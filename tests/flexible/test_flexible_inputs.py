@@ -393,3 +393,14 @@ def test_intervals_hold_rates_of_zero_over_a_background(form):
         family, known = cmix.Compound(sources.Flexible(), channels.Poisson(3.0)), {}
     low, _ = cmix.infer(rng.poisson(x + background), family, exposure=1, **known).interval()
     assert (low[x == 0] == 0).mean() > 0.93 and low[x > 0].all()
+
+
+@pytest.mark.parametrize("name", ["exposure", "trials"])
+def test_one_huge_row_leaves_the_others_alone_in_a_regression(name):
+    rng = np.random.default_rng(0)
+    covariate, amount = rng.normal(size=(40, 1)), rng.integers(50, 300, 40)
+    x = 0.05 * np.exp(rng.normal(0.5 * covariate[:, 0], 0.2))
+    x[0], amount[0] = 1e-7, 10**9
+    law = cmix.infer(rng.binomial(amount, x), covariates=covariate, **{name: amount})
+    low, high = law.interval()
+    assert ((low <= x) & (x <= high)).mean() > 0.85
