@@ -34,7 +34,6 @@ class Job:
         agree: Raises unless cmix's answer and a peer's agree.
         reference: Gives `agree` its second argument, where the peers do another job.
         inputs: If given, the call's extra memory must stay under `MEMORY_TARGET` times theirs.
-        part: `cmix` does one in this many of the job's groups, and its time is scaled up.
         kind: Of the jobs that share one, the page lists only the worst.
     """
 
@@ -45,7 +44,6 @@ class Job:
     agree: Agree = equal
     reference: Call | None = None
     inputs: Sequence[np.ndarray] = ()
-    part: int = 1
     kind: str = ""
 
 
@@ -96,7 +94,7 @@ def measure(job: Job, seconds: float) -> tuple[float, dict[str, float]]:
             # BLAS's spinning threads would rob Numba's of their cores.
             with threadpool_limits(1 if "Numba" in name else None, "blas"):
                 times[name] = min(times[name], best_time(call, seconds / TURNS))
-    return job.part * times.pop("cmix"), times
+    return times.pop("cmix"), times
 
 
 def extra_memory(job: Job) -> float:
@@ -122,9 +120,8 @@ def row(job: Job, seconds: float) -> Row:
         memory = extra_memory(job)
         met = met and memory < MEMORY_TARGET
         ratio, target = f"{ratio}; memory {memory:.2f}×", f"{target}; under {MEMORY_TARGET}×"
-    name = job.name + f" (timed on 1/{job.part})" * (job.part > 1)
     peers = ", ".join(f"{peer} {milliseconds(took)}" for peer, took in theirs.items())
-    cells = name, peers, milliseconds(ours), ratio, target, "met" if met else "**missed**"
+    cells = job.name, peers, milliseconds(ours), ratio, target, "met" if met else "**missed**"
     return Row(cells, speed_up / job.target, met, job.kind)
 
 

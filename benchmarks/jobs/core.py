@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import warnings
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -41,11 +42,20 @@ def counts(rng):
         ("float32", some.astype(np.float32), peers.poisson_floats_numpy),
         ("int64, strided", y[:20_000_000:2], numpy),
     ]:
-        yield race(f"Poisson, 1e7 {name}", median, form, 2, NumPy=plain, Numba=numba)
+        job = race(f"Poisson, 1e7 {name}", median, form, 2, NumPy=plain, Numba=numba)
+        yield replace(job, kind="forms of counts")
         if form.itemsize > 2:  # half of Numba's time may be less than memory allows
             copy = {"Numba copy": partial(peers.threaded_copy, form)}
-            ours, label = partial(median, form), f"Poisson, 1e7 {name}, beside a copy"
-            yield Job(label, ours, copy, within(1.25), reference=partial(numba, form))
+            ours, label = partial(median, form), f"Poisson, 1e7 {name}"
+            exact = partial(numba, form)
+            yield Job(
+                label + ", beside a copy",
+                ours,
+                copy,
+                within(1.25),
+                reference=exact,
+                kind="such forms",
+            )
     yield race(
         "Poisson, 10 columns of 1e6",
         partial(median, axis=0),
@@ -131,7 +141,8 @@ def back_end(rng):
         (cmix.special.logsumexp, special.logsumexp, (rng.normal(-100, 10, size),), 3),
     ]:
         scipy = {"SciPy": partial(theirs, *arguments)}
-        yield Job(f"`{ours.__name__}`, 1e7 values", partial(ours, *arguments), scipy, target)
+        name = f"`{ours.__name__}`, 1e7 values"
+        yield Job(name, partial(ours, *arguments), scipy, target, kind="special functions")
 
 
 def start_python(program):

@@ -60,18 +60,15 @@ def jobs():
         yield Job(f"{name}, T = 1e6", call, plug_in, 1, near_oracle(0.05), oracle, (y, column))
 
     x, y, se = normal_groups(rng, 10)
-    part = 10
-    some = slice(GROUPS // part)
 
     def beats_the_readings(ours, x):
-        assert np.linalg.norm(ours - x) < np.linalg.norm(y[some] - x)
+        assert np.linalg.norm(ours - x) < np.linalg.norm(y - x)
 
     yield Job(
         "5,000 groups of 10 effects",
-        partial(cmix.denoise, y[some], axis=1, se=se[some]),
+        partial(cmix.denoise, y, axis=1, se=se),
         {"Numba unit": partial(peers.groups_numba, y, se)},
         within(50),
         beats_the_readings,
-        x[some].copy,
-        part=part,
+        x.copy,
     )
