@@ -12,7 +12,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from cmix._core import dictionary
 from cmix._data.summaries import CLEAN, Summary, pick, scattered
 from cmix._decision.averaging import Need, Statistic
 from cmix._lazy import once
@@ -20,6 +19,7 @@ from cmix._mixture.flexible import components
 from cmix._mixture.flexible.compression import TOL
 from cmix._mixture.flexible.inference import _totals
 from cmix._mixture.flexible.laws import FlexibleLaws
+from cmix._mixture.flexible.links import Logit
 from cmix._mixture.flexible.membership import Membership
 from cmix._mixture.interface import Query
 from cmix._plan import Plan, thresholds
@@ -135,7 +135,8 @@ class Flexibly:
             if (kept != self.kept).sum() <= (~self.kept).sum() // 10:
                 break
             self._lead(kept, None)
-        found, masses = model.components(dictionary.survey(z, error, counts, model.null_place))
+        scales = components.Linked.of(z, error, counts).scales(model.null_place)
+        found, masses = model.components(scales)
         self.components = Shifted(*found)
         index, counts = _sampled(z[0], error[0], counts[0])
         some = Summary(pick(rows, slice(1), index), counts[None])
@@ -258,13 +259,9 @@ class Flexibly:
             z, error = self.model.link.rough(
                 x / LOG.inverse(shift), error / LOG.inverse(shift), counts
             )
-        else:  # each row gains half a success and half a failure, and more at the odds expected
-            trials = x * (1 - x) / error**2
-            hits, misses = (np.fmax(share * (trials + 1) - 0.5, 0) for share in (x, 1 - x))
-            odds = LOG.inverse(shift)
-            odds *= _odds_ratio(np.nan_to_num(hits), np.nan_to_num(misses * odds), odds, counts)
-            hits, misses = hits + 0.5 * (1 + odds), misses + 0.5 * (1 + 1 / odds)
-            z, error = np.log(hits / misses) - shift, np.sqrt(1 / hits + 1 / misses)
+        else:
+            z, error = Logit().rough(x, error, counts, LOG.inverse(shift))
+            z -= shift
         z, error = components._regular(
             z, np.hypot(error, rows[_SD]), counts > 0, self.model.null_place
         )
@@ -277,21 +274,6 @@ def guide_of(family: Regression) -> Regression:
     return Regression(
         named, "offset" in family.added, family.terms, family._values.get("group_scale")
     )
-
-
-def _odds_ratio(hits: Array, expected: Array, odds: Array, counts: Array) -> float:
-    """Mantel and Haenszel's kind of estimate, in which no row counts for more than a few events."""
-    ratio = 1.0
-    for _ in range(40):
-        sizes = (hits + ratio * expected) / (1 + ratio * odds)
-        weights = counts / (1 + ratio * odds) / (1 + sizes / 6)
-        found = ((weights * hits).sum() + 0.5 * weights.max()) / (
-            (weights * expected).sum() + 0.5 * weights.max() / ratio + 1e-300
-        )
-        ratio, last = float(found) or 1.0, ratio
-        if abs(ratio - last) < 0.01 * last:
-            break
-    return ratio
 
 
 def _membership_of(summary: Summary) -> Membership:
