@@ -8,7 +8,7 @@ from scipy import stats
 import cmix
 from benchmarks import ashr, peers
 from benchmarks.harness import Job, close, within
-from benchmarks.jobs.small_fits import GROUPS, normal_groups
+from benchmarks.jobs.small_fits import normal_groups
 from benchmarks.oracle import Truth, near_oracle
 
 T = 1_000_000
