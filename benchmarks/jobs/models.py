@@ -95,6 +95,7 @@ def pair_job(names, rng, peers):
         near_oracle(0.01),
         partial(truth.posterior, reading, y, values),
         inputs=(y, values),
+        kind="other pairs",
     )
 
 

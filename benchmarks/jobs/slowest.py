@@ -1,6 +1,5 @@
-"""The slowest calls: fit, means and intervals on awkward inputs, against small_fits' unit."""
+"""The slowest calls: fit, means and intervals on hard cases. `slow_tail` has the random ones."""
 
-import time
 import warnings
 from functools import partial
 
@@ -11,9 +10,6 @@ from benchmarks import peers, slow_tail
 from benchmarks.harness import Job, within
 from benchmarks.jobs.small_fits import normal_groups
 from cmix import UNKNOWN, Compound, channels, sources
-
-SEEDS = range(1000, 1500)  # not those that `slow_tail` runs by default, which guide the work
-BEFORE = 10  # cases that are run once more, for the imports
 
 
 def answers(family, y, columns, new=None):
@@ -29,12 +25,6 @@ def in_order(answer, _):
     """Accuracy is for the tests, which have dense grids."""
     assert np.isfinite(answer).all()
     assert (answer[1] <= answer[2]).all()
-
-
-def seconds(seed):
-    case, start = slow_tail.case(seed), time.perf_counter()
-    answers(*case[:3])
-    return time.perf_counter() - start
 
 
 def hard_kinds(rng):
@@ -87,16 +77,5 @@ def jobs():
     rng = np.random.default_rng(0)
     unit = {"Numba unit": partial(peers.groups_numba, *normal_groups(rng, 10)[1:])}
     for name, arguments in hard_kinds(rng).items():
-        yield Job(name, partial(answers, *arguments), unit, within(slow_tail.LONGEST), in_order)
-    for seed in SEEDS[:BEFORE]:
-        seconds(seed)
-    ranked = sorted(SEEDS, key=seconds)
-    for name, share, target in [
-        ("median", 0.5, slow_tail.USUAL),
-        ("90th percentile", 0.9, slow_tail.USUAL),
-        ("99th percentile", 0.99, slow_tail.USUAL),
-        ("slowest", 1, slow_tail.LONGEST),
-    ]:
-        case = slow_tail.case(ranked[round(share * len(ranked)) - 1])
-        name = f"{len(ranked)} awkward inputs: the {name}"
-        yield Job(name, partial(answers, *case[:3]), unit, within(target), in_order)
+        call, target = partial(answers, *arguments), within(slow_tail.LONGEST)
+        yield Job(name, call, unit, target, in_order, kind="hard cases")

@@ -501,3 +501,11 @@ def test_the_default_call_over_backgrounds_matches_a_sum_over_splits(null, kind,
     assert (found != wanted).any()
     assert_allclose(found[:2], wanted[:2], rtol=1e-7)
     assert np.all(abs(found - wanted)[2:] <= 1e-3 * wanted[1])
+
+
+@pytest.mark.parametrize("scale", [0.2, 1.0, 5.0])
+def test_draws_under_estimated_errors_follow_the_cdf(scale):
+    family = cmix.NormalMeans(noise=1, mean=0, scale=scale, variance_df=3, variance_scale=1)
+    law = cmix.infer(np.array([0.3, 2.5, 7 * max(scale, 1)]), family, se=1, df=2)
+    levels = law.cdf(law.sample(2000, rng=0))
+    assert stats.kstest(levels, "uniform").pvalue.min() > 1e-3

@@ -23,7 +23,7 @@ from cmix.special import log_poisson
 
 _Arguments = tuple[Array, Array, Array, Array, Array]  # of the kernels
 
-_BISECTIONS = 30
+_PROPOSALS, _BISECTIONS = 40, 30
 _OF_NORMAL_NOISE = ("mean", "scale", "noise", "sparsity")
 
 
@@ -120,7 +120,25 @@ class _Normals(Surveyed):
         return np.log(student_noise.density(*self._arguments, x))
 
     def draw(self, shape: Shape, rng: Generator) -> Array:
-        level = rng.random(shape).clip(1e-12, 1 - 1e-12)
+        """By rejection, from the narrower of the source's law and the noise's."""
+        flat = self.map(lambda field: np.broadcast_to(field, shape).ravel())
+        found, left = np.empty(flat.y.size), np.arange(flat.y.size)
+        for _ in range(_PROPOSALS):
+            y, width, tails, centre, scale = (field[left] for field in flat._arguments)
+            noisy, normal = scale < width, rng.standard_normal(left.size)
+            student = normal * np.sqrt(tails / rng.chisquare(tails))
+            x = np.where(noisy, centre + scale * normal, y + width * student)
+            with np.errstate(all="ignore"):
+                of_noise = (tails + 1) * np.log1p(np.square((y - x) / width) / tails)
+                deviance = np.where(noisy, of_noise, np.square((x - centre) / scale))
+            accepted = deviance < 2 * rng.standard_exponential(left.size)
+            found[left[accepted]], left = x[accepted], left[~accepted]
+        # Where the two conflict, few proposals pass.
+        found[left] = flat.map(lambda field: field[left])._by_bisection(rng.random(left.size))
+        return found.reshape(shape)
+
+    def _by_bisection(self, level: Array) -> Array:
+        level = level.clip(1e-12, 1 - 1e-12)
         odds = np.sqrt(level / (1 - level))
         low, high = self.average - self.sd / odds, self.average + self.sd * odds  # by Cantelli
         for _ in range(_BISECTIONS):
