@@ -19,8 +19,9 @@ class GammaPoisson(Compound):
         mean: The mean of the rates that are not 0.
         sparsity: The share of rates that are 0.
         background: A rate that adds to every X.
-        off_shape, off_mean, background_counts: For a background at each position, as in
-            `channels.Poisson`.
+        off_shape: With `off`, the shape of the backgrounds' law; see `channels.Poisson`.
+        off_mean: That law's mean.
+        background_counts: Whether the calls give those; see `channels.Poisson`.
     """
 
     _source, _channel = Sparse(sources.Gamma()), channels.Poisson()
