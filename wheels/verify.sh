@@ -90,8 +90,10 @@ check_plain_c() {
 check_older_cpus() {
     fresh python wheels/cmix-*x86_64.whl "${small_test_tools[@]}"
     # NumPy does not run under qemu's older models, nor OpenBLAS's own kernels for Sandy Bridge.
+    # Debian 12's qemu also gets NumPy's AVX2 argsort wrong.
+    local plain=(env OPENBLAS_CORETYPE=Nehalem NPY_DISABLE_CPU_FEATURES=X86_V3)
     for model in Haswell:avx2 SandyBridge:baseline; do
-        local emulated=(env OPENBLAS_CORETYPE=Nehalem qemu-x86_64 -cpu "${model%:*},check=off" "$python")
+        local emulated=("${plain[@]}" qemu-x86_64 -cpu "${model%:*},check=off" "$python")
         expect "vector level: +${model#*:}" "${emulated[@]}"
         main_job "${emulated[@]}"
         kernel_tests "${emulated[@]}"
