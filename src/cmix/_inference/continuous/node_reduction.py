@@ -15,6 +15,7 @@ _INFLUENTIAL = 500
 _MOST_NODES = 160
 _FREE_NODES = 10  # cost next to nothing, so they may go well beyond tol
 _BLOCK = 512
+_FAINTEST = 1e-6  # the least weight of a direction, so that rounding does not hide it
 
 
 def reduce_nodes(
@@ -66,7 +67,9 @@ def _matching(span: "Span", root: Array, appeal: Array) -> Subset:
     """Few nodes under which the span averages to 0. Those of more `appeal` are tried first."""
     from scipy.optimize import nnls
 
-    basis = np.array([root, *span.directions]) * appeal
+    # Where no weights match all directions, the faint ones must be those that give way.
+    sizes = np.clip([1, *span.lengths], _FAINTEST, 1)[:, None]
+    basis = np.array([root, *span.directions]) * sizes * appeal
     try:
         found = nnls(basis, np.eye(len(basis))[0], maxiter=50 * len(basis))[0] * root * appeal
     except RuntimeError:  # it did not settle
@@ -114,6 +117,7 @@ class Span:
     def __init__(self, rows: Array) -> None:
         self.remainders = rows.copy()
         self.directions: list[Array] = []
+        self.lengths: list[float] = []  # of the remainders that gave them
         self.pivots: list[int] = []
 
     def extend(self, allowed: Array | bool, floor: float, most: int) -> None:
@@ -123,7 +127,8 @@ class Span:
             pivot = int(squares.argmax())
             if not squares[pivot] > floor**2:
                 return
-            direction = self.remainders[pivot] / np.sqrt(squares[pivot])
+            self.lengths.append(np.sqrt(squares[pivot]))
+            direction = self.remainders[pivot] / self.lengths[-1]
             self.remainders -= np.einsum("fk,k->f", self.remainders, direction)[:, None] * direction
             self.directions.append(direction)
             self.pivots.append(pivot)
