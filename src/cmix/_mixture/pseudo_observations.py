@@ -48,11 +48,13 @@ class _Watched(SummaryLikelihood):
     """A likelihood that, whenever its work has doubled, asks if it is `astray` at its best member.
 
     A wide posterior reaches far from the members that bins were made for, and an integral could
-    spend all its time on a false mode there.
+    spend all its time on a false mode there. Later integrals cannot start again with other bins,
+    so once it has `settled`, the real rows weigh any members that are falsely likelier than all.
     """
 
     astray: Callable[[Values], bool] | None = None
     best: Values
+    _real: Summary | None = None
     _top, _work, patience = -math.inf, 0, _PATIENCE
 
     @once
@@ -71,7 +73,28 @@ class _Watched(SummaryLikelihood):
                 self.patience = 2 * self._work
                 if self.astray(self.best):
                     raise _Astray
+        if self._real and (high := np.flatnonzero(result[0] > self._ceiling)).size:
+            top = high[[result[0, high].argmax()]]
+            if not abs(self._by_real_rows(members, top) - result[0, top]) <= _ASTRAY:
+                result[0, high] = self._by_real_rows(members, high)
         return result
+
+    def settled(self, posterior: Weights, real: Summary) -> "_Watched":
+        """Itself, now known to be right where this posterior has its weight."""
+        self._rivals = heaviest(posterior, True)
+        self._heights = self(self._rivals)[0]
+        self._ceiling, self._real = self._heights.max() + _ASTRAY, real
+        return self
+
+    def _by_real_rows(self, members: Named, which: Array) -> Array:
+        """Their log-likelihood, which agrees with this one at the heaviest member."""
+        assert self._real
+        some = {
+            name: np.append(at[0], members[name].take(which, mode="clip"))[None]
+            for name, at in self._rivals.items()
+        }
+        found = total_log_likelihood(self.family, self._real, some)[0]
+        return np.asarray(found[1:] - found[0] + self._heights[0])
 
 
 class PseudoObservations:
@@ -102,7 +125,7 @@ class PseudoObservations:
         """A likelihood that is right where a posterior, found before, has its weight."""
         rows = self._statistics()
         if rows is None and (bins := self._bins(heaviest(posterior, True))):
-            rows = bins.summary()
+            return self._likelihood(bins.summary()).settled(posterior, self.rows)
         return self._likelihood(rows or self.rows)
 
     @once
@@ -161,14 +184,14 @@ class PseudoObservations:
             members = heaviest(posterior, True) if posterior else likelihood.best
             error = bins.error(terms := partial(self._terms, members)) if posterior else math.inf
             if posterior and error <= self.tol:
-                return likelihood, posterior
+                return likelihood.settled(posterior, self.rows), posterior
             # If finer cells do not help, the coordinates may be the trouble.
             if attempt % 2 or not error <= _ASTRAY or not bins.adapt(terms):
                 bins = self._bins(members)
             if bins and posterior and error <= _ASTRAY and posterior.weights.size > 1:
                 better = self._likelihood(bins.summary())
                 if corrected := _reweighed(posterior, better, self.tol):
-                    return better, corrected
+                    return better.settled(corrected, self.rows), corrected
         return None
 
     def _try(self, weigh: Weigh, likelihood: _Watched) -> Weights | None:
