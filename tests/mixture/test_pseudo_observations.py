@@ -8,6 +8,7 @@ import cmix
 from cmix import UNKNOWN
 from cmix._data.summaries import Summary
 from cmix._mixture import likelihood
+from cmix._mixture.mixture import Mixture
 from cmix.families import histograms
 
 T = 20_000
@@ -125,3 +126,20 @@ def test_one_odd_column_of_a_table_does_not_hide_the_null(width):
     fit = cmix.fit(y, cmix.NormalMeans(noise=1, sparsity=UNKNOWN), se=se.reshape(y.shape))
     assert abs(fit.parameter("mean").mean()) < 0.05
     assert fit.parameter("sparsity").mean() > 0.7
+
+
+def test_bins_make_no_false_mode_for_the_integrals_that_follow_a_fit():
+    y = np.random.default_rng(1).normal(size=T)
+    summary, family = (
+        summary_of(y=y, se=np.ones(1)),
+        cmix.NormalMeans(noise=UNKNOWN, mean=0, sparsity=UNKNOWN),
+    )
+    mixture = Mixture(family, summary, "mixture", None)
+    assert mixture.plan.compression == "bins"
+    noise = np.append(1, np.geomspace(1e-6, 1e-2, 100))  # a spike narrower than any bin
+    members = {"noise": noise, "scale": np.append(0.01, np.ones(100)), "sparsity": 0 * noise + 3e-3}
+    found, real = (
+        mixture.likelihood(members)[0],
+        log_likelihoods(mixture.family, summary, **members),
+    )
+    assert (found - found[0]).max() < (real - real[0]).max() + 1
