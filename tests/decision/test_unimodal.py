@@ -5,7 +5,7 @@ import pytest
 from scipy import special, stats
 
 from cmix._decision.laws import Blend
-from cmix._decision.laws.smear import Curves, MovingAtom
+from cmix._decision.laws.random_atom import Curves, MovingAtom
 from cmix._decision.laws.unimodal import best_if_unimodal
 from cmix.pieces import Beta, Gamma, Normal, Point
 
@@ -68,13 +68,13 @@ def test_no_point_has_less_risk(kind, limit, with_atom):
 
 @pytest.mark.parametrize("limit", [0.3, 1.0, 4.0])
 @np.errstate(all="ignore")
-def test_no_point_has_less_risk_beside_a_smear(limit):
+def test_no_point_has_less_risk_beside_a_random_atom(limit):
     rng, rows, sd = np.random.default_rng(2), 1000, 0.01
     knots = sd * np.linspace(-6.5, 6.5, 4001)
     null, centre = 10 ** rng.uniform(-3, 0, (1, 1, rows)), rng.normal(0, 2, (1, 1, rows))
     null[..., :20] = 0
-    smear = MovingAtom("mean", {}, Curves(knots, special.ndtr(knots / sd)[None])).piece(null)
-    law = Blend([Normal(centre, 1.0, 1 - null), smear], np.ones((1, 1)), rows)
+    random_atom = MovingAtom("mean", {}, Curves(knots, special.ndtr(knots / sd)[None])).piece(null)
+    law = Blend([Normal(centre, 1.0, 1 - null), random_atom], np.ones((1, 1)), rows)
     assert np.isfinite(best_if_unimodal(law, limit)).mean() > 0.9
 
     def shortfall(x):

@@ -9,7 +9,7 @@ from cmix._core.gather import gather
 from cmix._core.pairs import encode
 from cmix._core.tally import tally
 from cmix._data.checks import checked_columns
-from cmix._data.readings import Readings, Rule, Vet
+from cmix._data.readings import Readings, ResultCheck, Rule
 from cmix._data.summaries import Summary, scattered
 from cmix._plan import thresholds
 from cmix._typing import Array, Named
@@ -96,7 +96,7 @@ class PairedCounts(Readings):
     def summary(self) -> Summary:
         return self.tallied
 
-    def apply(self, rule: Rule, dtype: np.dtype[Any], vet: Vet) -> Array:
+    def apply(self, rule: Rule, dtype: np.dtype[Any], check: ResultCheck) -> Array:
         results = rule.on_shared(self.tallied.rows)
 
         def look_up(results: Array, out: Array) -> Array:
@@ -106,5 +106,5 @@ class PairedCounts(Readings):
             gather(self.codes, 0, table, None, out)
             return out
 
-        out = vet(results, lambda: look_up(np.isnan(results), np.empty(self.shape, bool)))
+        out = check(results, lambda: look_up(np.isnan(results), np.empty(self.shape, bool)))
         return look_up(results, np.empty(self.shape, dtype) if out is None else out)

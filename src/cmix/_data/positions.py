@@ -222,7 +222,7 @@ class Positions:
         flat = None
         for slices, rule in rules if layout.length else ():
             if slices.stop - slices.start == layout.slices:
-                return readings.apply(rule, working, Vet(self, slices, out))
+                return readings.apply(rule, working, ResultCheck(self, slices, out))
             flat = np.empty(readings.shape, working) if flat is None else flat
             flat[slices] = self._on_part(slices, rule, working)
         return np.empty(readings.shape, working) if flat is None else flat
@@ -233,7 +233,7 @@ class Positions:
         if type(part) is Readings and part.missing is not None and part.missing.all():
             return np.full(part.shape, math.nan, dtype)  # the priors alone are dear to average
         try:
-            return part.apply(rule, dtype, Vet(self, slices, None))
+            return part.apply(rule, dtype, ResultCheck(self, slices, None))
         except ConvergenceError as error:
             if part.shape[0] > 1:
                 raise
@@ -302,7 +302,7 @@ def _as_floats(columns: dict[str, Array]) -> dict[str, Array]:
     return {name: column.astype(float, copy=False) for name, column in columns.items()}
 
 
-class Vet:
+class ResultCheck:
     """The last look at a rule's results before any position is written."""
 
     def __init__(self, positions: Positions, slices: slice, out: Array | None) -> None:

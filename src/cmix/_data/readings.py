@@ -14,7 +14,7 @@ from cmix._typing import Array
 
 _MAX_DENSE_SPAN = 2**16
 # Given results, and a way to find the positions of those that are NaN: refuses, or offers an `out`.
-Vet = Callable[[Array, Callable[[], Array]], Array | None]
+ResultCheck = Callable[[Array, Callable[[], Array]], Array | None]
 
 _ONE = np.float64(1).tobytes()
 _CACHED = 2**18  # bytes that are as quick to read again as to copy
@@ -108,12 +108,12 @@ class Readings:
         rows = {name: c[0][present][None] if c.size > 1 else c for name, c in self.columns.items()}
         return Summary(rows, _ones((1, int(np.count_nonzero(present)))))
 
-    def apply(self, rule: Rule, dtype: np.dtype[Any], vet: Vet) -> Array:
+    def apply(self, rule: Rule, dtype: np.dtype[Any], check: ResultCheck) -> Array:
         """The rule's result at each position, as (B, n), with NaN where a reading is missing."""
         results = rule.on_positions(self.columns)
         if self.missing is not None:
             results[self.missing] = 0
-        vet(results, lambda: np.isnan(results))
+        check(results, lambda: np.isnan(results))
         if self.missing is not None:
             results[self.missing] = np.nan
         return results.astype(dtype, copy=False)
@@ -183,14 +183,14 @@ class Counts(Readings):
         rows = self.rows(self._codes[2][None, seen])
         return Summary(rows, self._histogram.compress(seen, axis=1))
 
-    def apply(self, rule: Rule, dtype: np.dtype[Any], vet: Vet) -> Array:
+    def apply(self, rule: Rule, dtype: np.dtype[Any], check: ResultCheck) -> Array:
         if self.span <= 32:  # the common case, kept short
             codes, low = self.narrow, self.low
             values = np.arange(low, self.high + 1, dtype=float)
         elif self._tabulates():
             codes, low, values = self._codes
         else:
-            return self.by_position().apply(rule, dtype, vet)
+            return self.by_position().apply(rule, dtype, check)
         sparse = values.size > 2**14 or 32 < values.size > codes.size // 4
         if sparse:
             seen = self._histogram.any(axis=0) | (values == low)
@@ -207,7 +207,7 @@ class Counts(Readings):
             gather(codes, low, rules, rule.which, out)
             return out
 
-        out = vet(table, lambda: look_up(np.isnan(table), np.empty(self.shape, bool)))
+        out = check(table, lambda: look_up(np.isnan(table), np.empty(self.shape, bool)))
         if out is None:
             steps = self.counts.strides
             interleaved = self.shape[0] > 1 and abs(steps[0]) < abs(steps[1])

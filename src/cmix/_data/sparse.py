@@ -11,7 +11,7 @@ from cmix._data.checks import check_broadcasts
 from cmix._data.containers import PLAIN, as_numbers
 from cmix._data.containers.base import Axis, Chunk, Opened
 from cmix._data.layout import AxisLike, Layout
-from cmix._data.positions import FREQUENCY, Positions, Schema, Vet
+from cmix._data.positions import FREQUENCY, Positions, ResultCheck, Schema
 from cmix._data.ragged import Deferred, joined
 from cmix._data.readings import Readings, Rule, Summarised
 from cmix._data.summaries import Summary
@@ -51,9 +51,9 @@ class SparsePositions(Positions):
         for slices, rule in rules:
             for some in [range(slices.start, slices.stop)] if sliced else matrix.blocks:
                 block = matrix.block(some)
-                vet = Vet(block, slice(None), None)
+                check = ResultCheck(block, slice(None), None)
                 results[matrix.key(some)] = block.layout.restore(
-                    block.readings.apply(rule, working, vet)
+                    block.readings.apply(rule, working, check)
                 )
         return self.layout.flatten(results)
 

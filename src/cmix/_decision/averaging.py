@@ -10,7 +10,7 @@ import numpy as np
 from cmix._data.summaries import CLEAN, pick
 from cmix._decision.laws import Blend, Law, law_of
 from cmix._decision.laws.base import Kind
-from cmix._decision.laws.smear import MovingAtom, split_atom
+from cmix._decision.laws.random_atom import MovingAtom, split_atom
 from cmix._extremes import least
 from cmix._inference.members import Weights
 from cmix._lazy import once
@@ -86,8 +86,8 @@ class Members:
             return law_of(pieces, self.weights, length, self.slack)
         name, skeleton, _ = self.atom
         masses = Members(self.family, skeleton, self.weights)._split(name, rows)[0]
-        smear = self.atom.piece(np.broadcast_to(masses, (*skeleton[name].shape, length)))
-        return Blend([*self._split(name, rows)[1], smear], self.weights, length, self.slack)
+        random_atom = self.atom.piece(np.broadcast_to(masses, (*skeleton[name].shape, length)))
+        return Blend([*self._split(name, rows)[1], random_atom], self.weights, length, self.slack)
 
     def _split(self, name: str, rows: Mapping[str, Array]) -> tuple[Real, list[Piece]]:
         theta, columns = self.arguments(rows)

@@ -11,8 +11,8 @@ from cmix._data.layout import sample_shape
 from cmix._display import with_interval
 from cmix._fit.engines import Fitted, Groups, has_memory, kind_of, of_members, singles
 from cmix._fit.posterior import Posterior, Seed, Size
+from cmix._fit.source_inference import SourceInference
 from cmix._fit.steps import read
-from cmix._fit.unread import Unread
 from cmix._typing import Array, Real
 from cmix.families.base import Family
 from cmix.families.protocol import is_built_in
@@ -43,7 +43,7 @@ class SourceLaw:
             if family.engine != "members":
                 raise ValueError("source() needs one of cmix's own channels with covariates")
             groups: Groups = [
-                (slice(b, b + 1), cast(Fitted, Unread(mixture, columns)))
+                (slice(b, b + 1), cast(Fitted, SourceInference(mixture, columns)))
                 for b, mixture in enumerate(map(of_members, singles(fit._mixtures)))
                 if mixture
             ]

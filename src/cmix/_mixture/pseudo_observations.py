@@ -74,8 +74,8 @@ class _Watched(SummaryLikelihood):
                 if self.astray(self.best):
                     raise _Astray
         if self._real and (high := np.flatnonzero(result[0] > self._ceiling)).size:
-            top = high[[result[0, high].argmax()]]
-            if not abs(self._by_real_rows(members, top) - result[0, top]) <= _ASTRAY:
+            highest = high[[result[0, high].argmax()]]
+            if not abs(self._by_real_rows(members, highest) - result[0, highest]) <= _ASTRAY:
                 result[0, high] = self._by_real_rows(members, high)
         return result
 

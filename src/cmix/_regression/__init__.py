@@ -6,14 +6,14 @@ from cmix._data.summaries import Summary
 from cmix._mixture.first_stage import learn_noise
 from cmix._mixture.mixture import Mixture
 from cmix._regression.family import Regression
-from cmix._regression.flexible import Flexibly, guide_of
+from cmix._regression.flexible import FlexibleRegression, guide_of
 from cmix._regression.inference import Fitted
 from cmix._stored import Fields
 
 
 def inferences(
     family: Regression, summary: Summary, method: str, tol: float | None, start: int = 0
-) -> Iterator[tuple[slice, Fitted | Flexibly]]:
+) -> Iterator[tuple[slice, Fitted | FlexibleRegression]]:
     """Step 2, for one sequence."""
     if not summary.counts.size:
         raise ValueError("no position has a reading and all its other data, so none can be fitted")
@@ -23,17 +23,17 @@ def inferences(
 
 def restored(
     family: Regression, summary: Summary, method: str, tol: float | None, fields: Fields
-) -> Fitted | Flexibly:
+) -> Fitted | FlexibleRegression:
     """A fit, from what it stored."""
     return _fitted(family._with(fields["noise"]), summary, method, tol, fields)
 
 
 def _fitted(
     family: Regression, summary: Summary, method: str, tol: float | None, fields: Fields | None
-) -> Fitted | Flexibly:
+) -> Fitted | FlexibleRegression:
     if family.compound.engine == "members":
         return Fitted(family, summary, method, tol, fields)
     single = "trials" in summary.rows and summary.extent("trials").high <= 1
     if single and (family.keys or family.grouped):  # then the readings show no shape
         return Fitted(guide_of(family), summary, method, tol, fields)
-    return Flexibly(family, summary, method, tol, fields)
+    return FlexibleRegression(family, summary, method, tol, fields)

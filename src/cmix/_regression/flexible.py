@@ -102,7 +102,7 @@ class ShiftedLaws(NamedTuple):
         return self
 
 
-class Flexibly:
+class FlexibleRegression:
     """The posterior of one sequence. Given `fields`, nothing is weighed again."""
 
     which = None

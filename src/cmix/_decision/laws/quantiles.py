@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cmix._decision.laws.random_atom import RandomAtom
 from cmix._decision.laws.roots import rising_root
-from cmix._decision.laws.smear import Smear
 from cmix._lazy import scipy_special
 from cmix._typing import Array
 from cmix.pieces import Point
@@ -66,12 +66,12 @@ def _on_normal_scale(cdf: Array, density: Array, q: Array) -> tuple[Array, Array
 
 def _guess(law: "Blend", q: Array) -> Array:
     """About the quantiles of a continuous law."""
-    smear = law.part(lambda piece: isinstance(piece, Smear))
-    rest = law.part(lambda piece: not isinstance(piece, Smear))
-    if not (smear and rest):
+    random_atom = law.part(lambda piece: isinstance(piece, RandomAtom))
+    rest = law.part(lambda piece: not isinstance(piece, RandomAtom))
+    if not (random_atom and rest):
         return law.pieces[0].quantile_near(law.mean()[0], law.std()[0], q)
-    # Beside the rest, a smear is usually as narrow as an atom.
-    mass = (smear.total / law.total)[0]
-    into = np.nan_to_num(q - (1 - mass) * rest.cdf(smear.mean())[0])
+    # Beside the rest, a random atom is usually as narrow as a fixed one.
+    mass = (random_atom.total / law.total)[0]
+    into = np.nan_to_num(q - (1 - mass) * rest.cdf(random_atom.mean())[0])
     beside = _guess(rest, (q - into.clip(0, mass)) / (1 - mass))
-    return np.where((into > 0) & (into < mass), _guess(smear, into / mass), beside)
+    return np.where((into > 0) & (into < mass), _guess(random_atom, into / mass), beside)

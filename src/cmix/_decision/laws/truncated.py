@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cmix._decision.laws.base import TIE
+from cmix._decision.laws.random_atom import RandomAtom
 from cmix._decision.laws.roots import rising_root
-from cmix._decision.laws.smear import Smear
 from cmix._decision.laws.unimodal import around, slope_of_risk
 from cmix._typing import Array
 
@@ -68,9 +68,9 @@ def _landmarks(law: "Blend", limit: float) -> tuple[Array, Callable[[Array, Arra
     """
     marks, atoms, finest = [], [], np.full(law.shape[1], np.inf)
     full = (1, law.weights.shape[1], law.shape[1])
-    bands = np.empty((0, 2))  # where a smear adds detail
+    bands = np.empty((0, 2))  # where a random atom adds detail
     for piece in law.pieces:
-        if isinstance(piece, Smear):
+        if isinstance(piece, RandomAtom):
             bands = piece.curves.knots[[0, -1]] + limit * np.array([[-1], [0], [1]])
             marks += [np.full(law.shape[1], end) for end in bands[1]]
             atoms.append(np.tile(bands.reshape(-1, 1), law.shape[1]))

@@ -2,7 +2,7 @@
 
 The risk is limit − gain, and the gain is X's law smoothed by a triangle. That leaves it
 unimodal, with a mode that Newton's method finds. The atom adds a tent, on whose side may lie one
-more. A narrow smear adds the same tent, with its corners rounded.
+more. A narrow random atom adds the same tent, with its corners rounded.
 """
 
 from typing import TYPE_CHECKING
@@ -10,25 +10,25 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cmix._decision.laws.base import TIE
+from cmix._decision.laws.random_atom import RandomAtom
 from cmix._decision.laws.roots import rising_root
-from cmix._decision.laws.smear import Smear
 from cmix._typing import Array
 
 if TYPE_CHECKING:
     from cmix._decision.laws.blend import Blend
 
 _LEAST_LIMIT = 1e-3  # in standard deviations; under a smaller one the slope nears its rounding
-_MOST_BLUR = 0.25  # of the limit and of the density's width, for half the range of a smear
+_MOST_BLUR = 0.25  # of the limit and of the density's width, for half the range of a random atom
 
 
 def best_if_unimodal(law: "Blend", limit: float) -> Array:
     """The best estimate for each of a `Blend`'s R rows; NaN where its law is not so simple."""
     best, atoms = np.full(law.shape[1], np.nan), law.shared_atoms()
-    smooth = law.part(lambda piece: piece.continuous and not isinstance(piece, Smear))
-    smear, blur = law.part(lambda piece: isinstance(piece, Smear)), np.zeros(best.shape)
-    if smear:
-        atoms.append(smear.mean())
-        blur = _smear_of(smear).reach()[0, 0]
+    smooth = law.part(lambda piece: piece.continuous and not isinstance(piece, RandomAtom))
+    random_atom, blur = law.part(lambda piece: isinstance(piece, RandomAtom)), np.zeros(best.shape)
+    if random_atom:
+        atoms.append(random_atom.mean())
+        blur = _random_atom_of(random_atom).reach()[0, 0]
     if not smooth or len(atoms) > 1 or len(smooth.pieces) + len(atoms) < len(law.pieces):
         return best
     modes, widths, means = smooth.extremes(lambda piece: (*piece.mode_and_width(), piece.mean()))
@@ -36,7 +36,7 @@ def best_if_unimodal(law: "Blend", limit: float) -> Array:
     simple = modes[1] - modes[0] <= widths[0] / 2
     if atoms:  # its flanks matter too, and keep their shape if the widths are alike
         simple &= widths[1] <= 2 * widths[0]
-    if smear:
+    if random_atom:
         simple &= blur <= _MOST_BLUR * np.minimum(limit, widths[0])
     if not simple.any():
         return best
@@ -49,7 +49,7 @@ def best_if_unimodal(law: "Blend", limit: float) -> Array:
     best = _where_slope_is(smooth, limit, np.zeros_like(low), low, high, guess, small)
     if not atoms:
         return best
-    odds = ((smear.total if smear else law.pmf(atoms[0]) * law.total) / smooth.total)[0]
+    odds = ((random_atom.total if random_atom else law.pmf(atoms[0]) * law.total) / smooth.total)[0]
     return _beside_atom(law, smooth, limit, best, atoms[0][0], blur, odds, small)
 
 
@@ -65,7 +65,7 @@ def _beside_atom(
 ) -> Array:
     """The best once an atom with these odds joins the `smooth` part, whose own best is `mode`.
 
-    `law` holds both. The atom may be smeared as far as `blur` from its mean.
+    `law` holds both. The atom may lie as far as `blur` from its mean.
     """
     side, distance = np.sign(mode - at), np.abs(mode - at)
     far = distance > limit - blur
@@ -80,7 +80,7 @@ def _beside_atom(
         best[faint] = mode[faint]
         if (rows := np.flatnonzero((pulls[0] <= odds) & ~faint)).size:
             some, lean = law.take(rows), side * (pulls[0] - bends[0] * blur) / odds
-            best[rows] = x = _within_smear(some, limit, lean[rows], blur[rows], small[rows])
+            best[rows] = x = _within_random_atom(some, limit, lean[rows], blur[rows], small[rows])
             gain[rows] = _gain(some, x, limit) * (1 + odds[rows])
 
     # The pull has one peak on the way, so it falls below the atom's own at most once.
@@ -106,16 +106,18 @@ def _beside_atom(
     return np.where(unseen | np.isnan(mode), np.nan, best)
 
 
-def _smear_of(law: "Blend") -> Smear:
-    (smear,) = (piece for piece in law.pieces if isinstance(piece, Smear))
-    return smear
+def _random_atom_of(law: "Blend") -> RandomAtom:
+    (random_atom,) = (piece for piece in law.pieces if isinstance(piece, RandomAtom))
+    return random_atom
 
 
-def _within_smear(law: "Blend", limit: float, lean: Array, blur: Array, small: Array) -> Array:
-    """Where the smear balances the rest, whose pull is about `lean` times the smear's mass."""
-    smear = _smear_of(law)
-    at, sd = np.ravel(smear.mean()), np.ravel(smear.std())
-    guess = smear.quantile_near(at, sd, (1 + lean) / 2)
+def _within_random_atom(
+    law: "Blend", limit: float, lean: Array, blur: Array, small: Array
+) -> Array:
+    """Where the random atom balances the rest, whose pull is about `lean` times its mass."""
+    random_atom = _random_atom_of(law)
+    at, sd = np.ravel(random_atom.mean()), np.ravel(random_atom.std())
+    guess = random_atom.quantile_near(at, sd, (1 + lean) / 2)
     return _where_slope_is(law, limit, np.zeros_like(at), at - blur, at + blur, guess, small)
 
 

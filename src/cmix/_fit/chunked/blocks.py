@@ -71,7 +71,7 @@ def _members_ahead(inference: Inference, need: Need) -> Members | None:
     return mixture.refine(Query(mixture.summary.rows, need))
 
 
-class Rulebook:
+class SliceRules:
     """The rules of all slices, from which each chunk takes those of its own."""
 
     def __init__(self, rules: Iterable[tuple[slice, Rule]]) -> None:

@@ -21,7 +21,7 @@ from cmix._data.positions import FREQUENCY, Positions, Schema, columns_for
 from cmix._data.readings import Summarised
 from cmix._data.stacking import stacked
 from cmix._data.summaries import Summary
-from cmix._fit.chunked.blocks import Reader, Rulebook
+from cmix._fit.chunked.blocks import Reader, SliceRules
 from cmix._optional import require
 from cmix._typing import Array, Shape
 
@@ -135,7 +135,7 @@ class ChunkedPositions(Positions):
     def apply(
         self, rules: Iterable[tuple[slice, Any]], dtype: np.dtype[Any], out: Array | None = None
     ) -> Any:
-        return self.map(lambda block, own, _: block.apply(own, dtype), dtype, Rulebook(rules))
+        return self.map(lambda block, own, _: block.apply(own, dtype), dtype, SliceRules(rules))
 
     def map(
         self,

@@ -9,7 +9,7 @@ from cmix._data.containers import PLAIN
 from cmix._data.layout import sample_shape
 from cmix._data.positions import Positions
 from cmix._decision.losses import check_level
-from cmix._fit.chunked.blocks import Rulebook
+from cmix._fit.chunked.blocks import SliceRules
 from cmix._fit.chunked.positions import ChunkedPositions
 from cmix._fit.engines import singles
 from cmix._fit.error_rates import bounded, null_rules
@@ -48,7 +48,7 @@ class ChunkedPosterior(Posterior[Result_co]):
         front, positions = sample_shape(size), self._positions
         dtype = self._family.clean_dtype(positions.dtype)
         seed = int(np.random.default_rng(rng).integers(2**63))
-        means = Rulebook(self._rules(lambda law: law.mean()))
+        means = SliceRules(self._rules(lambda law: law.mean()))
         samplers = list(map(sampler_of, singles(self._mixtures)))
 
         def plan(places: Array) -> Any:

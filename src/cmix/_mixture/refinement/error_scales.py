@@ -8,7 +8,7 @@ import numpy as np
 from cmix import pieces as all_pieces
 from cmix._data.summaries import pick
 from cmix._decision.averaging import Members, Need
-from cmix._decision.laws.smear import split_atom
+from cmix._decision.laws.random_atom import split_atom
 from cmix._inference import integrator
 from cmix._mixture.refinement.test_functions import Probes
 from cmix._priors import Continuous

@@ -13,7 +13,7 @@ import numpy as np
 
 from cmix._data.summaries import CLEAN, Summary
 from cmix._decision.averaging import Members, Need
-from cmix._decision.laws.smear import Curves, MovingAtom, split_atom
+from cmix._decision.laws.random_atom import Curves, MovingAtom, split_atom
 from cmix._errors import ConvergenceError
 from cmix._inference import integrator
 from cmix._inference.members import Likelihood, Probe, Weights

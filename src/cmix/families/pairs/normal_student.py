@@ -134,7 +134,9 @@ class _Normals(Surveyed):
             accepted = deviance < 2 * rng.standard_exponential(left.size)
             found[left[accepted]], left = x[accepted], left[~accepted]
         # Where the two conflict, few proposals pass.
-        found[left] = flat.map(lambda field: np.take(field, left))._by_bisection(rng.random(left.size))
+        found[left] = flat.map(lambda field: np.take(field, left))._by_bisection(
+            rng.random(left.size)
+        )
         return found.reshape(shape)
 
     def _by_bisection(self, level: Array) -> Array:

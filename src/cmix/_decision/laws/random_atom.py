@@ -1,4 +1,4 @@
-"""An atom whose place has a continuous posterior, which smears it into a density."""
+"""An atom whose place has a continuous posterior, so that on average it has a density."""
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -56,7 +56,7 @@ class Curves:
         return iter(found.reshape(3, *points.shape))
 
 
-class Smear(Surveyed):
+class RandomAtom(Surveyed):
     """A law whose cdf at each row is a combination of shared curves."""
 
     def __init__(self, curves: Curves, weight: Real, centre: Real, sd: Real, *shares: Real) -> None:
@@ -108,4 +108,4 @@ class MovingAtom(NamedTuple):
         total = np.where(weight > 0, weight, np.inf)
         sd = unit * np.sqrt(np.maximum(second / total - (first / total) ** 2, 1e-32))
         shares = (masses / total).swapaxes(0, 1)[:, :, None]
-        return Smear(self.curves, weight, origin + unit * first / total, sd, *shares)
+        return RandomAtom(self.curves, weight, origin + unit * first / total, sd, *shares)

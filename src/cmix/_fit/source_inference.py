@@ -26,7 +26,7 @@ _TERMS = 2**20  # at a time
 _MOST_SPLITS = 2**12
 
 
-class Unread:
+class SourceInference:
     """One sequence's mixture as an `Inference` whose law of X is the source's, at any row.
 
     A compound's source is read through noise of infinite width. For any other family, X's law is
