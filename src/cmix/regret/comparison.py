@@ -100,7 +100,9 @@ class Comparison(Stored, Mapping[str, Curve]):
             ax = curve.plot(ax, total=total, **{"label": name, **style})
             drawn.append(ax.containers[-1] if curve.runs.any() else ax.lines[-1])
         assert ax is not None
-        ax.legend(drawn, [each.get_label() for each in drawn])
+        # Before 3.10, matplotlib leaves out names that start with "_".
+        for text, each in zip(ax.legend(drawn, ["-"] * len(drawn)).texts, drawn, strict=True):
+            text.set_text(each.get_label())
         return ax
 
 
