@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+DType: TypeAlias = np.dtype[np.generic]
 Generator: TypeAlias = "np.random.Generator"  # quoted, since numpy.random is slow to import
 Shape: TypeAlias = tuple[int, ...]
 Real: TypeAlias = Array | float  # broadcasts against the other arguments

@@ -6,10 +6,10 @@ import numpy as np
 
 from cmix._data.containers.units import is_instance, split_unit
 from cmix._data.layout import Layout
-from cmix._typing import Array
+from cmix._typing import Array, DType
 
 
-def check(out: object, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+def check(out: object, shape: tuple[int, ...], dtype: DType) -> None:
     """Refuses an `out` that cannot take estimates of this shape and dtype."""
     if not isinstance(out, np.ndarray):
         raise TypeError(f"out must be a NumPy array, not {type(out).__name__}")
@@ -53,7 +53,7 @@ def _fits(values: Array, dtype: np.dtype[Any]) -> bool:
     return np.array_equal(values.astype(dtype), values)
 
 
-def narrowest_for(top: int, reading: np.dtype[Any]) -> np.dtype[Any]:
+def narrowest_for(top: int, reading: np.dtype[Any]) -> DType:
     """The readings' dtype if it holds 0, 1, … top exactly, and else the widest of its kind."""
     if reading.kind == "f":
         return reading if top <= 2 ** (np.finfo(reading).nmant + 1) else np.dtype(float)

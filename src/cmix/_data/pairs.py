@@ -1,7 +1,6 @@
 """Counts with one column of small whole numbers beside them, such as trials."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from cmix._data.checks import checked_columns
 from cmix._data.readings import Readings, ResultCheck, Rule
 from cmix._data.summaries import Summary, scattered
 from cmix._plan import thresholds
-from cmix._typing import Array, Named
+from cmix._typing import Array, DType, Named
 from cmix.domains import Column
 
 _SAMPLE = 512
@@ -96,7 +95,7 @@ class PairedCounts(Readings):
     def summary(self) -> Summary:
         return self.tallied
 
-    def apply(self, rule: Rule, dtype: np.dtype[Any], check: ResultCheck) -> Array:
+    def apply(self, rule: Rule, dtype: DType, check: ResultCheck) -> Array:
         results = rule.on_shared(self.tallied.rows)
 
         def look_up(results: Array, out: Array) -> Array:

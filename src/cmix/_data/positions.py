@@ -26,7 +26,7 @@ from cmix._data.readings import Counts, Readings, Rule
 from cmix._data.summaries import CLEAN
 from cmix._errors import ConvergenceError
 from cmix._extremes import extent, least
-from cmix._typing import Array
+from cmix._typing import Array, DType
 from cmix.domains import COUNTS, REALS, Column
 
 FREQUENCY = "frequency"
@@ -209,7 +209,7 @@ class Positions:
     def flat(
         self,
         rules: Iterable[tuple[slice, Rule]],
-        dtype: np.dtype[Any],
+        dtype: DType,
         out: Array | None = None,
         masked: bool = False,
     ) -> Array:
@@ -227,7 +227,7 @@ class Positions:
             flat[slices] = self._on_part(slices, rule, working)
         return np.empty(readings.shape, working) if flat is None else flat
 
-    def _on_part(self, slices: slice, rule: Rule, dtype: np.dtype[Any]) -> Array:
+    def _on_part(self, slices: slice, rule: Rule, dtype: DType) -> Array:
         """A rule's results on some of the slices. One that it fails on is named."""
         part = self.readings.part(slices)
         if type(part) is Readings and part.missing is not None and part.missing.all():
@@ -240,7 +240,7 @@ class Positions:
             raise ConvergenceError(f"in {self.slice_name(slices.start)}: {error}") from None
 
     def apply(
-        self, rules: Iterable[tuple[slice, Rule]], dtype: np.dtype[Any], out: Array | None = None
+        self, rules: Iterable[tuple[slice, Rule]], dtype: DType, out: Array | None = None
     ) -> Any:
         """Step 4: applies each rule to its slices. `out` is written only once nothing can fail."""
         if type(self.readings) is MaskedCounts and out is None and self.container.takes_masks:
@@ -252,11 +252,11 @@ class Positions:
         outputs.store(layout.restore(flat), out)
         return out
 
-    def wrap(self, flat: Array, dtype: np.dtype[Any]) -> Any:
+    def wrap(self, flat: Array, dtype: DType) -> Any:
         """A (slices, positions) result in the shape and the container of the readings."""
         return self.container.wrap(self.layout.restore(flat), dtype)
 
-    def check_out(self, out: object, dtype: np.dtype[Any]) -> None:
+    def check_out(self, out: object, dtype: DType) -> None:
         """Refuses an `out` that cannot take estimates of `dtype`."""
         outputs.check(out, self.layout.shape, dtype)
 

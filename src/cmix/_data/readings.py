@@ -1,7 +1,7 @@
 """Checked readings: they give step 1's summary, and carry step 4's results to each position."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from cmix._core.tally import survey, tally
 from cmix._data.summaries import Summary, Tally, pick
 from cmix._extremes import Extent, least
 from cmix._lazy import once
-from cmix._typing import Array
+from cmix._typing import Array, DType
 
 _MAX_DENSE_SPAN = 2**16
 # Given results, and a way to find the positions of those that are NaN: refuses, or offers an `out`.
@@ -108,7 +108,7 @@ class Readings:
         rows = {name: c[0][present][None] if c.size > 1 else c for name, c in self.columns.items()}
         return Summary(rows, _ones((1, int(np.count_nonzero(present)))))
 
-    def apply(self, rule: Rule, dtype: np.dtype[Any], check: ResultCheck) -> Array:
+    def apply(self, rule: Rule, dtype: DType, check: ResultCheck) -> Array:
         """The rule's result at each position, as (B, n), with NaN where a reading is missing."""
         results = rule.on_positions(self.columns)
         if self.missing is not None:
@@ -183,7 +183,7 @@ class Counts(Readings):
         rows = self.rows(self._codes[2][None, seen])
         return Summary(rows, self._histogram.compress(seen, axis=1))
 
-    def apply(self, rule: Rule, dtype: np.dtype[Any], check: ResultCheck) -> Array:
+    def apply(self, rule: Rule, dtype: DType, check: ResultCheck) -> Array:
         if self.span <= 32:  # the common case, kept short
             codes, low = self.narrow, self.low
             values = np.arange(low, self.high + 1, dtype=float)

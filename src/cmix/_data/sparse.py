@@ -15,7 +15,7 @@ from cmix._data.positions import FREQUENCY, Positions, ResultCheck, Schema
 from cmix._data.ragged import Deferred, joined
 from cmix._data.readings import Readings, Rule, Summarised
 from cmix._data.summaries import Summary
-from cmix._typing import Array
+from cmix._typing import Array, DType
 
 _BLOCK = 2**18  # cells
 
@@ -41,7 +41,7 @@ class SparsePositions(Positions):
     def flat(
         self,
         rules: Iterable[tuple[slice, Rule]],
-        dtype: np.dtype[Any],
+        dtype: DType,
         out: Array | None = None,
         masked: bool = False,
     ) -> Array:

@@ -11,7 +11,7 @@ from cmix._data.containers import as_numbers
 from cmix._data.outputs import narrowest_for
 from cmix._decision.laws import Kind, Law
 from cmix._stored import Stored
-from cmix._typing import Array, Real
+from cmix._typing import Array, DType, Real
 from cmix.families.base import Family
 
 
@@ -32,7 +32,7 @@ class Loss(Stored):
         """The expected loss of each estimate."""
         return law.discrete(self).expect(self, estimate)
 
-    def dtype(self, family: Family, reading: np.dtype[Any]) -> np.dtype[Any]:
+    def dtype(self, family: Family, reading: DType) -> DType:
         """The estimates' dtype, for readings of the given one."""
         return family.clean_dtype(reading)
 
@@ -50,7 +50,7 @@ class Squared(Loss):
     def risk(self, law: Law, estimate: Array) -> Array:
         return law.std() ** 2 + (law.mean() - estimate) ** 2
 
-    def dtype(self, family: Family, reading: np.dtype[Any]) -> np.dtype[Any]:
+    def dtype(self, family: Family, reading: DType) -> DType:
         return np.dtype(float)
 
     def __repr__(self) -> str:
@@ -154,7 +154,7 @@ class Matrix(Loss):
     def risk(self, law: Law, estimate: Array) -> Array:
         return law.discrete(self).expect(self, estimate, index=True)
 
-    def dtype(self, family: Family, reading: np.dtype[Any]) -> np.dtype[Any]:
+    def dtype(self, family: Family, reading: DType) -> DType:
         return narrowest_for(len(self.matrix) - 1, reading)
 
     def __repr__(self) -> str:

@@ -22,7 +22,7 @@ from cmix._data.readings import Readings
 from cmix._data.times import GAP, as_codes, as_days, days_in
 from cmix._fit.engines import fits_alone
 from cmix._mixture.rule import Rule
-from cmix._typing import Array, Shape
+from cmix._typing import Array, DType, Shape
 from cmix.families.base import Family
 
 _CODES = "place among the labels"  # a column, while the positions are widened
@@ -88,7 +88,7 @@ class LongPositions(Positions):
     def flat(
         self,
         rules: Iterable[tuple[slice, Any]],
-        dtype: np.dtype[Any],
+        dtype: DType,
         out: Array | None = None,
         masked: bool = False,
     ) -> Array:

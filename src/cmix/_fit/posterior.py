@@ -26,7 +26,7 @@ from cmix._inference.members import Weights
 from cmix._mixture.mixture import Mixture
 from cmix._mixture.rule import Rule
 from cmix._stored import record as stored_record
-from cmix._typing import Array, Generator, Named, Real
+from cmix._typing import Array, DType, Generator, Named, Real
 from cmix.families.base import Family
 
 if TYPE_CHECKING:
@@ -252,11 +252,11 @@ class Posterior(Generic[Result_co]):
             (part, Rule.of_law(mixture, statistic, kind, need)) for part, mixture in self._mixtures
         ]
 
-    def _each(self, statistic: Statistic, kind: Kind, dtype: np.dtype[Any] = _FLOAT) -> Result_co:
+    def _each(self, statistic: Statistic, kind: Kind, dtype: DType = _FLOAT) -> Result_co:
         return self._applied(self._rules(statistic, kind), dtype)
 
     @np.errstate(all="ignore")
-    def _applied(self, rules: list[tuple[slice, Rule]], dtype: np.dtype[Any] = _FLOAT) -> Result_co:
+    def _applied(self, rules: list[tuple[slice, Rule]], dtype: DType = _FLOAT) -> Result_co:
         return self._positions.apply(rules, dtype)
 
     @np.errstate(all="ignore")
@@ -311,7 +311,7 @@ def draw_sequences(
     positions: Positions,
     samplers: Iterable[tuple[Sampler, Generator]],
     front: tuple[int, ...],
-    dtype: np.dtype[Any],
+    dtype: DType,
     rng: Generator,
 ) -> Any:
     """Clean sequences of shape `front` + y's shape, from one sampler for each slice."""

@@ -23,7 +23,7 @@ from cmix._inference.members import DROPPED_MASS, Weights
 from cmix._mixture.mixture import Mixture
 from cmix._mixture.rule import Rule
 from cmix._plan import shortcut_for
-from cmix._typing import Array
+from cmix._typing import Array, DType
 from cmix.families.base import Family
 
 _RUNS, _RUN = 64, 256  # of the sample
@@ -41,7 +41,7 @@ def denoised(y: Array, family: Family, loss: Loss, method: str) -> Array | None:
     return None if isinstance(loss, Function) else _long(y[None], family, loss, method)
 
 
-def applied(y: Array, family: Family, rule: Rule, dtype: np.dtype[Any]) -> Array | None:
+def applied(y: Array, family: Family, rule: Rule, dtype: DType) -> Array | None:
     """A fitted rule's results for a long array, which is checked in the same pass; or None."""
     if not (_is_plain(y) and _sample(y[None], family)):
         return None

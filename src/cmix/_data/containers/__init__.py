@@ -13,7 +13,7 @@ from cmix._data.containers.base import Container, Masked, Measured, Opened
 from cmix._data.containers.plain import as_numbers, is_masked_array, joined, numbers_and_unit
 from cmix._data.containers.units import is_instance, on_scale, pure, split_unit
 from cmix._data.layout import AxisLike, Locate, first_place
-from cmix._typing import Array
+from cmix._typing import Array, DType
 
 __all__ = [
     "PLAIN",
@@ -35,7 +35,7 @@ class Unwrapped(NamedTuple):
     """Readings as a plain array with NaN for missing, and all that was given along with them."""
 
     y: Array
-    dtype: np.dtype[Any]  # of the readings as the user holds them
+    dtype: DType  # of the readings as the user holds them
     per_position: dict[str, Array]
     axis: AxisLike
     container: Container  # of results

@@ -10,7 +10,7 @@ import numpy as np
 from cmix._data.containers.plain import split_gaps
 from cmix._data.containers.units import Unit
 from cmix._data.layout import AxisLike, Locate, first_place
-from cmix._typing import Array
+from cmix._typing import Array, DType
 
 
 class Axis(NamedTuple):
@@ -45,7 +45,7 @@ class Container:
         vars(other)["units"] = units
         return other
 
-    def wrap(self, result: Array, dtype: np.dtype[Any]) -> Any:
+    def wrap(self, result: Array, dtype: DType) -> Any:
         """Contains a result that has NaN where readings were missing, and should end in `dtype`.
 
         The result may have more axes in front than the container knows.
@@ -113,7 +113,7 @@ class Masked(Container):
 
     takes_masks = True
 
-    def wrap(self, result: Array, dtype: np.dtype[Any]) -> Any:
+    def wrap(self, result: Array, dtype: DType) -> Any:
         values, missing = split_gaps(result, dtype)
         return np.ma.MaskedArray(
             values, np.zeros(values.shape, bool) if missing is None else missing
@@ -144,7 +144,7 @@ class Opened(NamedTuple):
     """An array out of its container."""
 
     values: Any  # a plain array with NaN for missing, `Packed` bytes, or a Dask array
-    dtype: np.dtype[Any]  # as the user holds them
+    dtype: DType  # as the user holds them
     container: Container
 
 

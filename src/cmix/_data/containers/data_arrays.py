@@ -11,7 +11,7 @@ from cmix._data.containers.base import Axis, Container, Measured, Opened
 from cmix._data.containers.plain import numbers_and_unit
 from cmix._data.containers.units import split_unit
 from cmix._optional import require
-from cmix._typing import Array
+from cmix._typing import Array, DType
 
 if TYPE_CHECKING:
     from xarray import Coordinates, DataArray
@@ -27,7 +27,7 @@ class Dimensions(Container):
     empty: Any = None  # a DataArray with all but the values
     by_name = True
 
-    def wrap(self, result: Array, dtype: np.dtype[Any]) -> Any:
+    def wrap(self, result: Array, dtype: DType) -> Any:
         extra = self._extra_axes(result)
         if extra is None:
             return super().wrap(result, dtype)

@@ -12,7 +12,7 @@ from cmix._data.containers.plain import as_numbers, joined, numbers_and_unit, sp
 from cmix._data.containers.units import Unit
 from cmix._data.layout import Locate
 from cmix._optional import require
-from cmix._typing import Array
+from cmix._typing import Array, DType
 
 pd = require("pandas", "pandas")
 
@@ -32,7 +32,7 @@ class Frame(Container):
     attrs: dict[Hashable, Any] = field(default_factory=dict)
     takes_masks = True
 
-    def wrap(self, result: Array, dtype: np.dtype[Any]) -> Any:
+    def wrap(self, result: Array, dtype: DType) -> Any:
         extra = self._extra_axes(result)
         if extra is None or result.ndim not in (1, 2):
             return super().wrap(result, dtype)
@@ -133,7 +133,7 @@ def _values_and_mask(name: str, array: Any, storage: str) -> tuple[Array, Array 
     return as_numbers(name, np.frombuffer(values, dtype, end)[start:]), mask[: len(whole)]
 
 
-def _stored(result: Array, dtype: np.dtype[Any], storage: str) -> Any:
+def _stored(result: Array, dtype: DType, storage: str) -> Any:
     """One column of results, stored as the readings were."""
     if storage == "numpy":  # which can be masked only beside other columns that have gaps
         result = np.asarray(result)

@@ -13,7 +13,7 @@ from cmix._data.containers.packed import GAP, Packed, packed
 from cmix._data.containers.refusals import check_array_like, not_numbers
 from cmix._data.containers.units import Unit, is_instance, pure, split_unit
 from cmix._data.layout import Locate, first_place
-from cmix._typing import Array
+from cmix._typing import Array, DType
 
 _SCALARS = numbers.Number, np.generic, str, bytes
 _MISSING = "NoneType", "NAType"  # pandas' NA is matched by name, so that pandas is not imported
@@ -178,7 +178,7 @@ def with_gaps(values: Array, missing: Array) -> Array:
     return filled
 
 
-def split_gaps(result: Array, dtype: np.dtype[Any]) -> tuple[Array, Array | None]:
+def split_gaps(result: Array, dtype: DType) -> tuple[Array, Array | None]:
     """The inverse of `with_gaps`: values of `dtype`, and where they are missing, if they can be."""
     if isinstance(result, np.ma.MaskedArray):
         return result.data, np.ma.getmaskarray(result)

@@ -8,7 +8,7 @@ import numpy as np
 
 from cmix._data.containers.base import Axis, Container, Opened
 from cmix._data.containers.plain import as_numbers, joined, split_gaps
-from cmix._typing import Array
+from cmix._typing import Array, DType
 
 if TYPE_CHECKING:
     import polars as pl
@@ -22,7 +22,7 @@ class Table(Container):
     polars: bool = False
     name: str = ""
 
-    def wrap(self, result: Array, dtype: np.dtype[Any]) -> Any:
+    def wrap(self, result: Array, dtype: DType) -> Any:
         if not self.polars or self._extra_axes(result) != []:
             return super().wrap(result, dtype)
         import polars as pl
@@ -43,7 +43,7 @@ class Table(Container):
         return dict(zip(("index", "columns"), range(len(self.axes)), strict=False))
 
 
-def _series(name: str, result: Array, dtype: np.dtype[Any]) -> "pl.Series":
+def _series(name: str, result: Array, dtype: DType) -> "pl.Series":
     import polars as pl
 
     values, missing = split_gaps(result, dtype)
@@ -72,7 +72,7 @@ def opened_table(name: str, data: Any, names: Sequence[str], polars: bool) -> Op
     return Opened(values, np.result_type(*dtypes or [float]), table)
 
 
-def _dtype(series: "pl.Series", values: Array) -> np.dtype[Any]:
+def _dtype(series: "pl.Series", values: Array) -> DType:
     """As the user holds the values: gaps have turned whole numbers into floats."""
     gaps = series.dtype.is_integer() and series.has_nulls()
     return series.clear().to_numpy().dtype if gaps else values.dtype

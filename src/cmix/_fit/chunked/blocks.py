@@ -18,7 +18,7 @@ from cmix._mixture.interface import Inference, Query
 from cmix._mixture.mixture import Mixture
 from cmix._mixture.rule import Rule
 from cmix._mixture.slices import Slices
-from cmix._typing import Array
+from cmix._typing import Array, DType
 
 Rules = list[tuple[slice, Rule]]
 
@@ -29,7 +29,7 @@ class Reader:
 
     schema: Schema
     axis: AxisLike
-    dtype: np.dtype[Any]
+    dtype: DType
     axes: tuple[Axis, ...]
     starts: tuple[Array, ...]  # of the chunks, along each axis
     constants: dict[str, Array]

@@ -23,7 +23,7 @@ from cmix._data.stacking import stacked
 from cmix._data.summaries import Summary
 from cmix._fit.chunked.blocks import Reader, SliceRules
 from cmix._optional import require
-from cmix._typing import Array, Shape
+from cmix._typing import Array, DType, Shape
 
 da = require("dask.array", "dask")
 
@@ -133,14 +133,14 @@ class ChunkedPositions(Positions):
         return wider
 
     def apply(
-        self, rules: Iterable[tuple[slice, Any]], dtype: np.dtype[Any], out: Array | None = None
+        self, rules: Iterable[tuple[slice, Any]], dtype: DType, out: Array | None = None
     ) -> Any:
         return self.map(lambda block, own, _: block.apply(own, dtype), dtype, SliceRules(rules))
 
     def map(
         self,
         function: Callable[..., Any],
-        dtype: np.dtype[Any],
+        dtype: DType,
         plan: Share | None = None,
         front: tuple[int, ...] = (),
     ) -> Any:
@@ -155,7 +155,7 @@ class ChunkedPositions(Positions):
         result = self._blockwise(function, working, chunks, plan)
         return self.container.wrap(result, dtype)
 
-    def check_out(self, out: object, dtype: np.dtype[Any]) -> None:
+    def check_out(self, out: object, dtype: DType) -> None:
         raise TypeError(
             "out= cannot take a lazy result; leave it out, and write the result with "
             "dask.array.store"
@@ -214,7 +214,7 @@ class ChunkedPositions(Positions):
     def _blockwise(
         self,
         function: Callable[..., Any],
-        dtype: np.dtype[Any],
+        dtype: DType,
         chunks: tuple[Shape, ...],
         plan: Share | None,
     ) -> Any:
@@ -244,7 +244,7 @@ def _on_chunk(
     function: Callable[..., Any],
     reader: Reader,
     planned: bool,
-    dtype: np.dtype[Any],
+    dtype: DType,
     crowded: bool,
     *blocks: Any,
     block_id: tuple[int, ...] = (),
@@ -297,6 +297,6 @@ def _may_have_gaps(array: Any) -> bool:
 
 
 class _MaskedChunks(Container):
-    def wrap(self, result: Any, dtype: np.dtype[Any]) -> Any:
+    def wrap(self, result: Any, dtype: DType) -> Any:
         meta = np.ma.empty((0,) * result.ndim, dtype)
         return result.map_blocks(Masked().wrap, dtype, meta=meta)
