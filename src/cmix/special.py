@@ -19,7 +19,7 @@ from cmix._core.tally import survey
 from cmix._core.weights import log_sum_columns, normalise
 from cmix._data.containers import PLAIN, Container, aligned, as_numbers, opened
 from cmix._data.containers.plain import is_masked_array
-from cmix._typing import Array
+from cmix._typing import Array, Foreign
 
 __all__ = ["binomial_logpmf", "log_poisson", "log_rising", "logsumexp", "poisson_logpmf"]
 
@@ -104,10 +104,10 @@ def log_rising(
 def _elementwise(
     formula: Callable[..., Array],
     names: tuple[str, ...],
-    arguments: tuple[Any, ...],
+    arguments: tuple[object, ...],
     out: object,
     where: ArrayLike,
-) -> Any:
+) -> Foreign:
     """Formulas call these functions often, so bare arguments take the short way."""
     container = PLAIN
     wanted: Array | bool = True

@@ -16,7 +16,7 @@ from cmix._fit.posterior import Posterior
 from cmix._fit.result_types import Readings
 from cmix._fit.steps import check_call, estimate, read, weigh
 from cmix._plan import Method
-from cmix._typing import Array
+from cmix._typing import Array, Foreign
 from cmix.families.base import Family
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ def denoise(
 
 @np.errstate(all="ignore")
 def denoise(
-    y: Any,
+    y: object,
     family: Model = None,
     loss: object = None,
     *,
@@ -65,7 +65,7 @@ def denoise(
     tol: float | None = None,
     progress: bool = False,
     **per_position: object,
-) -> Any:
+) -> Foreign:
     """The best estimate of the clean value behind each reading.
 
     Args:
@@ -115,7 +115,7 @@ def _denoised(
     out: Array | None,
     tol: float | None,
     progress: bool = False,
-) -> Any:
+) -> Foreign:
     if positions.lazy:
         if out is not None:
             positions.check_out(out, positions.dtype)
@@ -187,7 +187,7 @@ def infer(
 
 @np.errstate(all="ignore")
 def infer(
-    y: Any,
+    y: object,
     family: Model = None,
     *,
     method: Method = "mixture",
@@ -195,7 +195,7 @@ def infer(
     tol: float | None = None,
     progress: bool = False,
     **per_position: object,
-) -> Posterior[Any]:
+) -> Posterior[Foreign]:
     """The law of the clean value behind each reading. It takes the arguments of `fit`.
 
     Returns:

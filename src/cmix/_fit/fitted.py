@@ -35,7 +35,7 @@ from cmix._lazy import once
 from cmix._mixture.mixture import Mixture
 from cmix._mixture.rule import Rule
 from cmix._stored import Fields, Stored
-from cmix._typing import Array, Real
+from cmix._typing import Array, Foreign, Labels, Real
 from cmix.families.base import Family
 
 if TYPE_CHECKING:
@@ -105,8 +105,8 @@ class Fit(Stored):
 
     @np.errstate(all="ignore")
     def denoise(
-        self, y: Any, loss: object = None, *, out: Array | None = None, **per_position: object
-    ) -> Any:
+        self, y: Foreign, loss: object = None, *, out: Array | None = None, **per_position: object
+    ) -> Foreign:
         """Estimates for the readings `y` under the fitted weights. See `cmix.denoise`."""
         family = self._declared
         loss = as_loss(loss, family)
@@ -124,7 +124,7 @@ class Fit(Stored):
     def posterior(self, y: "ArrayLike", **per_position: object) -> Posterior[Array]: ...
 
     @np.errstate(all="ignore")
-    def posterior(self, y: Any, **per_position: object) -> Posterior[Any]:
+    def posterior(self, y: object, **per_position: object) -> Posterior[Foreign]:
         """Each position's law of X."""
         return posterior_at(self, self._read(y, per_position, keep=True))
 
@@ -135,7 +135,7 @@ class Fit(Stored):
     def predictive(self, y: "ArrayLike", **per_position: object) -> Array: ...
 
     @np.errstate(all="ignore")
-    def predictive(self, y: Any, **per_position: object) -> Any:
+    def predictive(self, y: Foreign, **per_position: object) -> Foreign:
         """The probability, or the density, of each entry of `y` as one further reading."""
         rules = [(slices, Rule.of_predictive(mixture)) for slices, mixture in self._mixtures]
         if self._is_one_table(y, per_position):
@@ -260,7 +260,7 @@ class Fit(Stored):
         return self._reported("likelihood_gap")
 
     @property
-    def labels(self) -> Any:
+    def labels(self) -> Labels:
         """With `by`, the slices' labels, in the order of this fit's results. Otherwise None."""
         return self._labels.container.axes[0].labels if self._labels and self._is_by else None
 
@@ -302,12 +302,12 @@ class Fit(Stored):
             parts = [np.pad(p, [(0, 0), (0, size - p.shape[1]), *rest], padding) for p in parts]
         return self._shaped(np.concatenate(parts))
 
-    def _shaped(self, array: Array) -> Any:
+    def _shaped(self, array: Array) -> Real:
         array = array.reshape(self._batch_shape + array.shape[1:])
         array.flags.writeable = False
         return array if array.ndim else array.item()
 
-    def _labelled(self, array: Any) -> Any:
+    def _labelled(self, array: Foreign) -> Foreign:
         """One number for each slice, under the slices' labels if they have any."""
         if self._labels is None or not self._batch_shape or array.shape != self._batch_shape:
             return array
@@ -432,6 +432,6 @@ class Fit(Stored):
         return printing.fit_as_html(self)
 
 
-def posterior_at(fit: Fit, positions: Positions) -> Posterior[Any]:
+def posterior_at(fit: Fit, positions: Positions) -> Posterior[Foreign]:
     """A fit's posterior at readings that have been checked."""
     return (chunked().ChunkedPosterior if positions.lazy else Posterior)(fit, positions)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias, cast
+from typing import TYPE_CHECKING, Generic, TypeAlias, cast
 
 import numpy as np
 
@@ -26,7 +26,7 @@ from cmix._inference.members import Weights
 from cmix._mixture.mixture import Mixture
 from cmix._mixture.rule import Rule
 from cmix._stored import record as stored_record
-from cmix._typing import Array, DType, Generator, Named, Real
+from cmix._typing import Array, DType, Foreign, Generator, Named, Real
 from cmix.families.base import Family
 
 if TYPE_CHECKING:
@@ -114,7 +114,7 @@ class Posterior(Generic[Result_co]):
                 return positions.with_column(CLEAN, levels.astype(float), shape).apply(
                     rules, _FLOAT
                 )
-        plain: Posterior[Any] = type(self)(self._fit, positions.contained(PLAIN))
+        plain: Posterior[Foreign] = type(self)(self._fit, positions.contained(PLAIN))
         quantiles = np.empty(shape if 0 in shape else ())
         for level in distinct:
             quantiles = np.where(levels == level, plain.ppf(level), quantiles)
@@ -313,7 +313,7 @@ def draw_sequences(
     front: tuple[int, ...],
     dtype: DType,
     rng: Generator,
-) -> Any:
+) -> Foreign:
     """Clean sequences of shape `front` + y's shape, from one sampler for each slice."""
     readings, layout = positions.readings.by_position(), positions.layout
     if positions.axis is None and layout.order:  # a seed's draws must not follow the memory order

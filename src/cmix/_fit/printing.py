@@ -57,12 +57,12 @@ def fit_as_html(fit: "Fit") -> str:
     return as_html(_headline(fit), {title: c for title, c in cells if any(c)}, _notes(fit))
 
 
-def posterior_as_text(law: "Posterior[Any]") -> str:
+def posterior_as_text(law: "Posterior[object]") -> str:
     headline, columns = _preview(law)
     return f"{headline}\n{text_table(columns)}" if columns else headline
 
 
-def posterior_as_html(law: "Posterior[Any]") -> str:
+def posterior_as_html(law: "Posterior[object]") -> str:
     return as_html(*_preview(law))
 
 
@@ -205,7 +205,7 @@ def _notes(fit: "Fit") -> list[str]:
     return notes
 
 
-def _preview(law: "Posterior[Any]") -> tuple[str, Columns]:
+def _preview(law: "Posterior[object]") -> tuple[str, Columns]:
     """A headline, and the ends of the table if that is cheap."""
     positions = law._positions
     size = law._size

@@ -1,7 +1,5 @@
 """Posteriors, from their stored records."""
 
-from typing import Any
-
 from cmix._data.labels import Coded
 from cmix._data.stacking import stacked
 from cmix._fit import record
@@ -13,7 +11,7 @@ from cmix._stored import Fields
 from cmix.families.base import Family
 
 
-def restored_posterior(fit: Fit, positions: Fields) -> Posterior[Any]:
+def restored_posterior(fit: Fit, positions: Fields) -> Posterior[object]:
     """The posterior of a stored record."""
     readings = record.restored_positions(fit._declared, positions)
     if fit._is_by:
@@ -22,7 +20,9 @@ def restored_posterior(fit: Fit, positions: Fields) -> Posterior[Any]:
     return posterior_at(fit, readings)
 
 
-def restored_without_fit(family: Family, groups: list[Fields], positions: Fields) -> Posterior[Any]:
+def restored_without_fit(
+    family: Family, groups: list[Fields], positions: Fields
+) -> Posterior[object]:
     """The same for a posterior of format 0, which kept the summary of each group and no fit."""
     readings = record.restored_positions(family, positions)
     parts = [record.restored_summary(**group["summary"]) for group in groups]

@@ -119,7 +119,7 @@ class SourceLaw:
             ) from None
         return numbers[..., None]
 
-    def _result(self, values: Any) -> Real:
+    def _result(self, values: Array) -> Real:
         return self._fit._labelled(values[..., 0]) if self._fit._batch_shape else values
 
     def __repr__(self) -> str:

@@ -1,6 +1,6 @@
 """A posterior as a table, with a row for each position."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from cmix._decision.laws import moments
 from cmix._fit.error_rates import has_null
 from cmix._mixture.rule import Rule
 from cmix._optional import require
-from cmix._typing import Array, Named, Shape
+from cmix._typing import Array, Foreign, Named, Shape
 from cmix.families.base import Family
 from cmix.families.compound import Compound
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from cmix._fit.posterior import Posterior
 
 
-def table(law: "Posterior[Any]", level: float) -> Any:
+def table(law: "Posterior[object]", level: float) -> Foreign:
     """A polars DataFrame if the readings were of polars, and otherwise one of pandas."""
     plain, positions = law._plain(), law._positions
     columns, layout = estimates(plain, level), positions.layout
@@ -47,7 +47,7 @@ def table(law: "Posterior[Any]", level: float) -> Any:
     return pd.DataFrame(columns).rename_axis(names[0] if axes else None)
 
 
-def estimates(law: "Posterior[Any]", level: float) -> dict[str, Array]:
+def estimates(law: "Posterior[Foreign]", level: float) -> dict[str, Array]:
     """The columns that every table has, as vectors."""
     law = law._plain()
     low, high = law.interval(level)
@@ -56,7 +56,7 @@ def estimates(law: "Posterior[Any]", level: float) -> dict[str, Array]:
 
 
 @np.errstate(all="ignore")
-def estimates_at(law: "Posterior[Any]", level: float, places: Array) -> dict[str, Array]:
+def estimates_at(law: "Posterior[Foreign]", level: float, places: Array) -> dict[str, Array]:
     """Some rows of `estimates`, at their own cost. X must be independent given the fit."""
     layout, whole = law._positions.layout, law._positions.readings.by_position()
     flat = layout.restore(np.arange(law._size).reshape(whole.shape)).flat[places]
@@ -78,7 +78,7 @@ def estimates_at(law: "Posterior[Any]", level: float, places: Array) -> dict[str
     return dict(zip(("reading", "estimate", "sd", "low", "high"), found, strict=True))
 
 
-def readings(law: "Posterior[Any]") -> Array:
+def readings(law: "Posterior[object]") -> Array:
     """The readings on the scale of X, as a vector."""
     positions = law._positions.in_memory()
     rows = positions.readings.by_position()

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from cmix._optional import require
 from cmix._stored import Fields, Stored
 from cmix._studies.estimators import Reference, agree, rests_on_old_defaults
 from cmix._studies.moments import Moments
-from cmix._typing import Array, Real
+from cmix._typing import Array, Real, Style
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -173,7 +173,7 @@ class Curve(Stored):
         columns["runs"] = [f"{runs:,}" if runs else "exact" for runs in self.runs]
         return columns
 
-    def plot(self, ax: "Axes | None" = None, *, total: bool = False, **style: Any) -> "Axes":
+    def plot(self, ax: "Axes | None" = None, *, total: bool = False, **style: Style) -> "Axes":
         """Draw the curve: a line if it is exact, else points with bars of two standard errors.
 
         Args:

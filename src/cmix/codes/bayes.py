@@ -15,7 +15,7 @@ from cmix._priors import UNKNOWN, Choice, Continuous, Prior, checked_prior
 from cmix._typing import Array, Real
 from cmix.codes.code import Code, laplace_term
 from cmix.codes.count_models import Binomial
-from cmix.codes.model import Model, OneParameter, Singular
+from cmix.codes.model import Conjugate, Model, OneParameter, Singular
 from cmix.codes.real_models import GammaStatistic
 from cmix.codes.scipy_names import describe, identify
 from cmix.codes.sequences import Sequences
@@ -28,7 +28,7 @@ _TOL = 1e-8  # of the integrator, and about that of the length
 class Resolved(NamedTuple):
     """A user's prior for one model. Jeffreys' has neither form; a conjugate one may have both."""
 
-    conjugate: Any = None
+    conjugate: Conjugate = None
     general: Prior | None = None
     unit: float = 1.0  # the mean is this times the quantity that `general` is on
 
@@ -50,7 +50,7 @@ class Bayes(Code):
             average must lie inside the prior's support and the model's range.
     """
 
-    prior: Any = None
+    prior: object = None
     _: KW_ONLY
     asymptotic: bool = False
     predicts = True

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from cmix.codes.count_models import Bernoulli, Poisson
 from cmix.codes.model import Model, Summary, check_field, log_gamma_density
 from cmix.codes.sequences import Sequences
 from cmix.domains import Domain, letters
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
 
 MAX_LETTERS = 2**24
 
@@ -45,7 +48,7 @@ class Categorical(Model):
     def log_volume(self) -> float:
         return self.size / 2 * math.log(math.pi) - math.lgamma(self.size / 2)
 
-    def checked_x0(self, x0: Any) -> Array:
+    def checked_x0(self, x0: "ArrayLike | None") -> Array:
         shares = self.x0 if x0 is None else np.asarray(x0, float)
         if shares.shape != (self.size,) or shares.min() <= 0 or abs(shares.sum() - 1) > 1e-6:
             raise ValueError(
@@ -69,7 +72,7 @@ class Categorical(Model):
     def excess(self, size: Real, total: Real, mean: Real) -> Array:
         return Poisson().divergence(total, np.expand_dims(size, -1) * mean).sum(axis=-1)
 
-    def conjugate_excess(self, size: Real, total: Real, prior: Any) -> Array:
+    def conjugate_excess(self, size: Real, total: Real, prior: Array | None) -> Array:
         alpha = np.full(self.size, 0.5) if prior is None else np.asarray(prior)
         before, after = alpha.sum(), alpha.sum() + size
         counts = alpha + total

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -97,7 +97,7 @@ def refuse_overflow(possible: Array, total: Array) -> None:
         raise Singular("the outcomes' statistics add up to over 1e308; rescale them", overflows)
 
 
-def check_pair(model: Any, code: Any) -> None:
+def check_pair(model: Model, code: Code) -> None:
     """Refuses anything but a model, and a code that exists for it."""
     for name, value, kind, example in [
         ("model", model, Model, "codes.Poisson()"),

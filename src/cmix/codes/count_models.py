@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -193,7 +192,7 @@ class NegativeBinomial(CountModel):
             return 1 - scipy_special.betainc(total, size * self.r, mean / (mean + self.r))
         return scipy_special.betainc(size * self.r, total, self.r / (mean + self.r))
 
-    def on_mean(self, prior: Any) -> Any:
+    def on_mean(self, prior: object) -> object:
         name, parameters = identify(prior)
         if name != "beta" or (parameters["loc"], parameters["scale"]) != (0, 1):
             return prior

@@ -1,7 +1,6 @@
 """Models that users write: a few formulas in NumPy stand in for the kernels and closed forms."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -124,7 +123,7 @@ class ExponentialFamily(OneParameter):
     def conjugate(self, name: str, parameters: dict[str, float]) -> Pair | None:
         return None
 
-    def conjugate_excess(self, size: Real, total: Real, prior: Any) -> Array:
+    def conjugate_excess(self, size: Real, total: Real, prior: Pair | None) -> Array:
         """By Jeffreys' prior, the only one that comes here."""
         pairs = np.asarray(size + 1j * total)
         distinct, places = np.unique(pairs, return_inverse=True)

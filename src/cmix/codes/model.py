@@ -7,7 +7,7 @@ prequential one through its size, its statistics' total, and its shortest length
 import enum
 import math
 import numbers
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 Pair = tuple[Real, Real]
+Conjugate: TypeAlias = Any  # a prior in its model's own form: a `Pair`, or a Dirichlet's alpha
 Unit = Literal["nats", "bits"]
 
 
@@ -95,7 +96,7 @@ class Model(Stored):
         """The length under the member with this mean, less the shortest."""
         raise NotImplementedError
 
-    def conjugate_excess(self, size: Real, total: Real, prior: Any) -> Array:
+    def conjugate_excess(self, size: Real, total: Real, prior: Conjugate) -> Array:
         """The length under a conjugate prior, or Jeffreys' if None, less the shortest."""
         raise NotImplementedError
 
@@ -146,7 +147,7 @@ class OneParameter(Model):
         """ln Σ over all sequences of their greatest probability under a mean in [low, high]."""
         raise NotImplementedError
 
-    def on_mean(self, prior: Any) -> Any:
+    def on_mean(self, prior: object) -> object:
         """The law of the mean that a user's prior stands for."""
         return prior
 
@@ -201,7 +202,7 @@ class OneParameter(Model):
     def excess(self, size: Real, total: Real, mean: Real) -> Array:
         return size * self.divergence(total / size, mean)
 
-    def conjugate_excess(self, size: Real, total: Real, prior: Any) -> Array:
+    def conjugate_excess(self, size: Real, total: Real, prior: Pair | None) -> Array:
         # evidence = likelihood · prior / posterior at any mean, and at this one nothing cancels.
         law, mean = self.posterior(prior or self.jeffreys, size, total)
         log_prior = self.log_density(prior, mean) if prior else self.log_jeffreys(mean)
@@ -255,7 +256,7 @@ def nats_in(unit: object) -> float:
     return math.log(2) if unit == "bits" else 1.0
 
 
-def checked_number(name: str, value: Any, domain: Domain) -> Any:
+def checked_number(name: str, value: object, domain: Domain) -> float:
     """`value` as a Python number, if it is one of the domain's."""
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value.item()

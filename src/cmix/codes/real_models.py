@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -78,7 +77,7 @@ class GammaStatistic(OneParameter):
                 total == 0,
             )
 
-    def conjugate_excess(self, size: Real, total: Real, prior: Any) -> Array:
+    def conjugate_excess(self, size: Real, total: Real, prior: Pair | None) -> Array:
         if prior is None and np.any(total == 0):
             self.require_maximum(np.where(size > 1, total, 1))
             raise Singular(

@@ -1,11 +1,11 @@
 """Recognising scipy's distributions by name, for the closed forms that some of them allow."""
 
 import hashlib
-from typing import Any
 
 import numpy as np
 
 from cmix._priors.scipy_laws import ScipyLaw, is_distribution
+from cmix._typing import ScipyObject
 
 # Special cases, as the general law's name and the parameters that they fix.
 _SPECIAL_CASES = {
@@ -14,11 +14,11 @@ _SPECIAL_CASES = {
 }
 
 
-def identify(distribution: Any) -> tuple[str, dict[str, float]]:
+def identify(distribution: ScipyObject) -> tuple[str, dict[str, float]]:
     """A distribution's name in scipy.stats and all its parameters; no name if it is not known."""
     if type(distribution).__name__ in ("Normal", "StandardNormal"):
         return "norm", {"loc": float(distribution.mu), "scale": float(distribution.sigma)}
-    family = getattr(distribution, "dist", distribution)
+    family: ScipyObject = getattr(distribution, "dist", distribution)
     if not type(family).__module__.endswith("_continuous_distns"):
         return "", {}
     names = [*(family.shapes or "").replace(",", " ").split(), "loc", "scale"]
@@ -31,9 +31,9 @@ def identify(distribution: Any) -> tuple[str, dict[str, float]]:
     return name, parameters | fixed
 
 
-def describe(value: Any) -> str:
+def describe(value: ScipyObject) -> str:
     """A prior or a source in words that tell it from others, and are the same in every process."""
-    family = getattr(value, "dist", value)
+    family: ScipyObject = getattr(value, "dist", value)
     if hasattr(family, "xk"):
         table = np.array([family.xk + (value.support()[0] - family.xk.min()), family.pk])
         return f"stats.rv_discrete(values={table.tolist()})"

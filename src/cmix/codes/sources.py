@@ -58,7 +58,7 @@ class Source:
                 f"{domain.noun}"
             )
 
-    def _find_mean(self) -> Any:
+    def _find_mean(self) -> Real:
         model = self.model
         if not isinstance(model, OneParameter):
             return np.exp(self.law.logpmf(np.arange(model.dimension + 1)))

@@ -74,7 +74,7 @@ def paragraphs(headline: str, lines: list[str]) -> str:
 
 
 @np.errstate(all="ignore")
-def check_consistency(family: Family, **per_position: Any) -> Consistency:
+def check_consistency(family: Family, **per_position: object) -> Consistency:
     """Checks that the readings' law determines the joint law of X and the reading.
 
     That is condition (7) of the denoising paper, under which the mixture's regret vanishes. Members

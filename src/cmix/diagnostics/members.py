@@ -52,13 +52,13 @@ def leading(priors: Mapping[str, Prior], most: int) -> MemberSet:
     return product({name: discrete[name].window(size) for name, size in sizes.items()})[0]
 
 
-def as_parameters(family: Family, member: Member) -> dict[str, Any]:
+def as_parameters(family: Family, member: Member) -> dict[str, object]:
     """A member as the keywords that `family.given` takes."""
     named = family.named({name: np.asarray(value) for name, value in member.items()})
     return {name: np.asarray(named[name]).tolist() for name in family.free}
 
 
-def in_words(parameters: Mapping[str, Any]) -> str:
+def in_words(parameters: Mapping[str, object]) -> str:
     def shown(value: Any) -> str:
         return f"[{', '.join(map(shown, value))}]" if np.ndim(value) else f"{value:.6g}"
 

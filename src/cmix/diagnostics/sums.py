@@ -13,6 +13,7 @@ import numpy as np
 
 from cmix._inference.members import DROPPED_MASS
 from cmix._priors import Choice, Continuous, Discrete, Multiples, typical_value
+from cmix._priors.discrete import Lattice
 from cmix._typing import Array
 from cmix.diagnostics.members import leading, listable
 from cmix.diagnostics.separation import Pair
@@ -60,7 +61,7 @@ def _values(prior: Discrete) -> Array:
     return np.unique(leading({"": prior}, 8)[""])
 
 
-def _nearest_on_lists(poor: Any, rich: Any) -> Any:
+def _nearest_on_lists(poor: Discrete, rich: Any) -> Any:
     """Where one prior is finite: sorts the sums, or their remainders if the other is a lattice."""
     values = _values(poor)
     if listable(rich):
@@ -78,7 +79,7 @@ def _nearest_on_lists(poor: Any, rich: Any) -> Any:
     return (high, start), (low, start + abs(steps[index]) * rich.unit)
 
 
-def _nearest_fraction(first: Any, second: Any, names: list[str]) -> tuple[int, int, str]:
+def _nearest_fraction(first: Lattice, second: Lattice, names: list[str]) -> tuple[int, int, str]:
     """Whole q and p with q·(first unit) nearest to p·(second unit), and a sentence on the ratio."""
     ratio = Fraction(first.unit) / Fraction(second.unit)
     said = f"The ratio of the units of {names[0]} and {names[1]}, {float(ratio):.10g},"

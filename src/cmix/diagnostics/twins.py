@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import scipy
@@ -11,7 +10,7 @@ import scipy
 from cmix._information import fisher
 from cmix._information.reading_law import Design, Member
 from cmix._priors import Continuous
-from cmix._typing import Array
+from cmix._typing import Array, Real
 from cmix.diagnostics.members import MemberSet, count, evenly, leading, take
 from cmix.diagnostics.separation import Pair, Separation, clean_features
 
@@ -95,7 +94,7 @@ class ContinuousSearch:
         strata = self.rng.permuted(np.tile(np.arange(size), (len(self.priors), 1)), axis=1).T
         return 0.05 + 0.9 * (strata + self.rng.uniform(0.2, 0.8, strata.shape)) / size
 
-    def _member(self, place: Array, cell: Member) -> dict[str, Any]:
+    def _member(self, place: Array, cell: Member) -> dict[str, Real]:
         values = (prior.ppf(q) for prior, q in zip(self.priors.values(), place, strict=True))
         return {**dict(zip(self.priors, values, strict=True)), **cell}
 

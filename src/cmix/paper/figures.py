@@ -11,7 +11,7 @@ from cmix import regret
 from cmix._decision.laws import Law
 from cmix._decision.losses import Absolute, TruncatedAbsolute
 from cmix._optional import require
-from cmix._typing import Array, Generator
+from cmix._typing import Array, Generator, Style
 from cmix.families.base import Family
 from cmix.paper.examples import example2, example3
 
@@ -115,7 +115,7 @@ def _curves(
     return [regret.exact(family, truth, np.union1d(lines, points), *how), simulated]
 
 
-def _draw(ax: "Axes", curves: list[regret.Curve], label: str, **style: Any) -> None:
+def _draw(ax: "Axes", curves: list[regret.Curve], label: str, **style: Style) -> None:
     curves[0].plot(ax, **style)
     ax.lines[-1].set_label(label)  # as mathematics, where a curve's own label is plain text
     curves[1].plot(ax, markersize=3, **style)

@@ -7,7 +7,7 @@ import numpy as np
 
 from cmix._fit.fitted import Fit
 from cmix._optional import require
-from cmix._typing import Array
+from cmix._typing import Array, Style
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 GREY = "0.45"
-PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
+PLAIN_TEXT: dict[str, Style] = {"parse_math": False, "usetex": False}
 _LONGEST = 28  # characters of a label; more would leave the axes no room
 _REACH = 1.5  # how far beyond the estimates' range a reading may stretch an axis, in such ranges
 

@@ -10,6 +10,7 @@ from cmix._data.positions import FREQUENCY
 from cmix._fit import tables
 from cmix._fit.fitted import Fit
 from cmix._priors import Discrete
+from cmix._typing import Foreign, Style
 from cmix.plot.canvas import (
     GREY,
     PLAIN_TEXT,
@@ -43,7 +44,7 @@ _FEW_POSITIONS = 40  # up to here, each has its own place on the axis
 def estimates(
     fits: Fit | Mapping[Any, Fit],
     y: "ArrayLike",
-    loss: Any = None,
+    loss: object = None,
     *,
     level: float = 0.95,
     labels: Sequence[object] | None = None,
@@ -86,7 +87,7 @@ def estimates(
     if labels is not None and len(labels) != readings.size:
         raise ValueError(f"labels has {len(labels)} entries; give one for each of {readings.size}")
     shown = np.arange(readings.size) if few else spanning(readings)
-    some: dict[str, Any] = {"y": y, **per_position}
+    some: dict[str, Foreign] = {"y": y, **per_position}
     if not whole:
         some = {n: c[shown] if family.replicates else c[shown, 0] for n, c in columns.items()}
     readings, some_y, results = readings[shown], some.pop("y"), {}
@@ -120,7 +121,7 @@ def estimates(
         drawn = np.stack([first + k * step if few else readings, *result])
         at, estimate, low, high = drawn if few else np.unique(drawn, axis=1)
         (points,) = ax.plot(at, estimate, "o", markersize=5 if few else 2.5, zorder=3)
-        faint: dict[str, Any] = {} if at.size < 100 else {"alpha": 0.25, "linewidth": 0.7}
+        faint: dict[str, Style] = {} if at.size < 100 else {"alpha": 0.25, "linewidth": 0.7}
         ax.vlines(at, low, high, color=points.get_color(), **faint)
         entries.append((points, f"estimate, {100 * level:g}% interval" if name is None else name))
     return legend(ax, entries)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from cmix._data.ragged import Long
 from cmix._fit import tables
 from cmix._fit.fitted import Fit
 from cmix._fit.posterior import Posterior
-from cmix._typing import Array
+from cmix._typing import Array, Labels, Style
 from cmix.plot.canvas import (
     GREY,
     PLAIN_TEXT,
@@ -32,7 +32,7 @@ _DECADES = 300  # a ratio of positive estimates, beyond which the axis is logari
 
 
 def forest(
-    law: Posterior[Any],
+    law: Posterior[object],
     level: float = 0.95,
     *,
     sort: bool = False,
@@ -109,7 +109,7 @@ def forest(
 
 
 def series(
-    law: Posterior[Any],
+    law: Posterior[object],
     *,
     level: float = 0.95,
     time: "ArrayLike | None" = None,
@@ -131,7 +131,7 @@ def series(
     time = getattr(law._positions, "time", None) if time is None else time
     time = getattr(getattr(time, "dt", time), "start_time", time)  # of pandas' periods
     if time is None:
-        index: Any = axes[0].labels if axes else None
+        index: Labels = axes[0].labels if axes else None
         index = index.to_timestamp() if hasattr(index, "to_timestamp") else index
         time = index if index is not None and index.dtype.kind in "iufM" else np.arange(shape[0])
     if law.fit._is_by:
@@ -141,7 +141,9 @@ def series(
     columns, ax = tables.estimates(law, level), axes_for(ax)
     from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
-    dots: dict[str, Any] = {"markersize": 4} if shape[0] < 1000 else {"markersize": 1, "alpha": 0.4}
+    dots: dict[str, Style] = (
+        {"markersize": 4} if shape[0] < 1000 else {"markersize": 1, "alpha": 0.4}
+    )
     (points,) = ax.plot(time, columns["reading"], ".", color=GREY, zorder=0.5, **dots)
     (line,) = ax.plot(time, columns["estimate"])
     band = ax.fill_between(time, columns["low"], columns["high"], fc=line.get_color(), alpha=0.25)
@@ -158,7 +160,7 @@ def _check(law: object) -> None:
         raise TypeError(f"law must come from cmix.infer, and not be a {type(law).__name__}")
 
 
-def _labels(law: Posterior[Any], shown: Array) -> list[str]:
+def _labels(law: Posterior[object], shown: Array) -> list[str]:
     """The positions' own, after that of any `by`."""
     positions = law._positions.in_memory()
     names = tables.labels(positions, shown)

@@ -9,7 +9,7 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, TypeVar, overload
 
 import numpy as np
 
@@ -18,10 +18,12 @@ from cmix._display import as_html, text_table
 from cmix._optional import require
 from cmix._stored import Fields, Stored
 from cmix._studies import Curve
-from cmix._typing import Array
+from cmix._typing import Array, Style
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.container import Container
+    from matplotlib.lines import Line2D
     from pandas import DataFrame
 
 T = TypeVar("T")
@@ -93,9 +95,9 @@ class Comparison(Stored, Mapping[str, Curve]):
         frames = [curve.to_frame() for curve in shown]
         return require("pandas", "pandas").concat(frames, keys=names, names=["method"])
 
-    def plot(self, ax: "Axes | None" = None, *, total: bool = False, **style: Any) -> "Axes":
+    def plot(self, ax: "Axes | None" = None, *, total: bool = False, **style: Style) -> "Axes":
         """Draw each method's curve, with a legend. The arguments are those of `Curve.plot`."""
-        drawn: list[Any] = []
+        drawn: list[Container | Line2D] = []
         for name, curve in self.items():
             ax = curve.plot(ax, total=total, **{"label": name, **style})
             drawn.append(ax.containers[-1] if curve.runs.any() else ax.lines[-1])
@@ -145,7 +147,9 @@ def merge(curves: Iterable[Curve] | Iterable[Comparison]) -> Curve | Comparison:
         ValueError: If the curves differ in what they study, in their estimators or in their
             lengths, share a seed, or are exact.
     """
-    given: Iterable[Any] = [curves] if isinstance(curves, Curve | Comparison) else curves
+    given: Iterable[Curve | Comparison] = (
+        [curves] if isinstance(curves, Curve | Comparison) else curves
+    )
     return unstacked(_studies.merge(c._curve if isinstance(c, Comparison) else c for c in given))
 
 

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from cmix._fit.calls import fit_with_positions
 from cmix._fit.models import Model, family_for
 from cmix._fit.steps import estimate
 from cmix._optional import require
-from cmix._typing import Array
+from cmix._typing import Array, Foreign
 from cmix.domains import Domain
 from cmix.families.base import Family
 
@@ -61,7 +61,7 @@ class Denoiser(_base.TransformerMixin, _base.BaseEstimator):  # type: ignore[nam
     def __init__(
         self,
         family: Model = None,
-        loss: Any = None,
+        loss: object = None,
         method: Literal["mixture", "plugin"] = "mixture",
         per_position: Mapping[str, str | int | Sequence[str | int]] | None = None,
     ) -> None:
@@ -156,7 +156,7 @@ class Denoiser(_base.TransformerMixin, _base.BaseEstimator):  # type: ignore[nam
 
     @contextmanager
     def _readings(
-        self, X: Any, per_position: dict[str, object], family: Family, reset: bool
+        self, X: Foreign, per_position: dict[str, object], family: Family, reset: bool
     ) -> Iterator[tuple[Measured, dict[str, object]]]:
         """The readings in X, with a table's labels kept for alignment, and their other data.
 
