@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from cmix._typing import Named
+
 
 class ConvergenceError(RuntimeError):
     """A result cannot reach its stated accuracy within the documented limits of size."""
@@ -18,7 +20,7 @@ class Crowded(Exception):
 class Impossible(ValueError):
     """No member of a family allows the readings. `members` are those that were tried."""
 
-    def __init__(self, message: str, members: Any = None, slice_index: int = 0) -> None:
+    def __init__(self, message: str, members: Named | None = None, slice_index: int = 0) -> None:
         super().__init__(message)
         self.members, self.slice_index = members, slice_index
         self.family: Any = None

@@ -12,9 +12,11 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from importlib.machinery import ModuleSpec
 from types import MethodType, ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+
+from cmix._typing import Array
 
 Old = Any  # an inert object
 Fields = dict[str, Any]
@@ -39,20 +41,20 @@ _TUPLES = {
 _GAP = 255  # a missing count, among `Packed` bytes
 
 
-def _restore(name: str, /, **fields: Any) -> Any:
+def _restore(name: str, /, **fields: object) -> object:
     return importlib.import_module("cmix._stored").restore(1, name, fields)
 
 
 class _Inert:
     """Takes any state, and has the methods that a pickle may ask for by name."""
 
-    def __new__(cls, *arguments: Any) -> Any:
+    def __new__(cls, *arguments: object) -> Self:
         return super().__new__(cls)
 
     def __setstate__(self, state: Any) -> None:
         vars(self).update(state[1] if isinstance(state, tuple) else state)  # a pair, for slots
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> MethodType:
         if name.startswith("__"):
             raise AttributeError(name)
         return MethodType(_gone, self)
@@ -65,7 +67,7 @@ def _migrating(name: str) -> type:
     today: Any = importlib.import_module("cmix._stored").maker(record)
 
     class Migrating(today):
-        def __new__(cls, *arguments: Any, **keywords: Any) -> Any:
+        def __new__(cls, *arguments: object, **keywords: object) -> Any:
             # With arguments, the call is from a user's code that was pickled by value.
             return today(*arguments, **keywords) if arguments or keywords else object.__new__(cls)
 
@@ -78,14 +80,14 @@ def _migrating(name: str) -> type:
     return Migrating
 
 
-def _gone(*arguments: Any, **keywords: Any) -> None:
+def _gone(*arguments: object, **keywords: object) -> None:
     raise RuntimeError(
         "this is an unfinished computation of cmix 0.1.0, such as a lazy result; call cmix again"
     )
 
 
 @cache
-def _named(module: str, name: str) -> Any:
+def _named(module: str, name: str) -> object:
     """What stands for a name of 0.1.0."""
     if name.startswith("__"):
         raise AttributeError(name)
@@ -138,7 +140,7 @@ def _container(old: Old) -> Fields:
     return {"kind": "masked" if kind == "Masked" else "plain", "axes": axes}
 
 
-def _fit(name: str, old: Old) -> Any:
+def _fit(name: str, old: Old) -> object:
     labels = vars(old).get("_labels")
     return _restore(
         name,
@@ -156,11 +158,11 @@ def _fit(name: str, old: Old) -> Any:
     )
 
 
-def _readings(old: Old, condensed: bool) -> tuple[Any, Fields]:
+def _readings(old: Old, condensed: bool) -> tuple[Array, Fields]:
     """y and the other columns of `Positions` in memory, in the positions' shape."""
     shape, order, readings = old.layout.shape, old.layout.order, vars(old.readings)
 
-    def arranged(flat: Any) -> Any:
+    def arranged(flat: Array) -> Array:
         if order is None:
             return flat.reshape(shape)
         return flat.reshape([shape[dim] for dim in order]).transpose(np.argsort(order))
@@ -182,7 +184,7 @@ def _readings(old: Old, condensed: bool) -> tuple[Any, Fields]:
     return y, columns
 
 
-def _posterior(name: str, old: Old) -> Any:
+def _posterior(name: str, old: Old) -> object:
     family, positions = old._family, old._positions
     lazy = type(positions).__name__ == "ChunkedPositions"
     condensed = bool(family.replicates) and not lazy
@@ -198,18 +200,18 @@ def _posterior(name: str, old: Old) -> Any:
     return restoring.restored_without_fit(family, groups, stored)
 
 
-def _curve(name: str, old: Old) -> Any:
+def _curve(name: str, old: Old) -> object:
     names = "lengths", "mean", "stderr", "envelope", "runs", "description", "seeds"
     moments = old._moments and old._moments._asdict()
     return _restore(name, **{n: vars(old)[n] for n in names}, moments=moments, reference=None)
 
 
-def _with(*attributes: str) -> Callable[[str, Old], Any]:
+def _with(*attributes: str) -> Callable[[str, Old], object]:
     """The migration of a class whose record has its name, and some of its attributes."""
     return lambda name, old: _restore(name, **{key: vars(old)[key] for key in attributes})
 
 
-_MIGRATIONS: dict[str, Callable[[str, Old], Any]] = {
+_MIGRATIONS: dict[str, Callable[[str, Old], object]] = {
     "Beta": _with("a", "b"),
     "BetaPrime": _with("scale"),
     "Cauchy": _with("centre", "scale"),

@@ -1,12 +1,11 @@
 """Labels of any kind as numbers."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 import numpy as np
 
 from cmix._data.containers.units import is_instance
-from cmix._typing import Array
+from cmix._typing import Array, Foreign
 
 
 def is_missing(label: object) -> bool:
@@ -28,7 +27,7 @@ def places_in(known: Sequence[Hashable], labels: Sequence[Hashable]) -> Array:
     return np.array([places.get(label, -1) for label in labels], np.intp)
 
 
-def labelled_like(column: Any, values: Array) -> Any:
+def labelled_like(column: Foreign, values: Array) -> Foreign:
     """`values` under a column's labels, by which they will be matched to the readings."""
     if is_instance(column, "pandas", "Series"):
         return type(column)(values, column.index, copy=False)

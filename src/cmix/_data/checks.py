@@ -1,13 +1,12 @@
 """Checks of readings and per-position data against a family's columns."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from cmix._data.layout import Locate, first_place
 from cmix._extremes import Extent, extent
-from cmix._typing import Array
+from cmix._typing import Array, Foreign
 from cmix.domains import Column, Domain
 
 _KEYWORDS = "by", "group", "covariates", "offset", "frequency", "method", "loss", "axis"
@@ -22,7 +21,9 @@ _ADVICE = {
 }
 
 
-def complete_columns(columns: Mapping[str, Column], given: Mapping[str, object]) -> dict[str, Any]:
+def complete_columns(
+    columns: Mapping[str, Column], given: Mapping[str, object]
+) -> dict[str, Foreign]:
     """The per-position data, with defaults for what is not given."""
     names = [name for name in columns if name != "y"]
     for name in given:
@@ -36,7 +37,7 @@ def complete_columns(columns: Mapping[str, Column], given: Mapping[str, object])
             elif name in _ADVICE:
                 takes += f". {_ADVICE[name]}"
             raise TypeError(f"{name}= is unknown; as per-position data this family takes {takes}")
-    complete: dict[str, Any] = {}
+    complete: dict[str, Foreign] = {}
     for name in names:
         complete[name] = columns[name].default if given.get(name) is None else given[name]
         if complete[name] is None:

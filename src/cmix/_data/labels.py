@@ -1,14 +1,14 @@
 """A label for each position, such as those of `by`, as small whole numbers."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from cmix._data.categories import is_missing, places_in
 from cmix._data.containers.units import is_instance
-from cmix._typing import Array
+from cmix._typing import Array, Foreign, Labels
 
 if TYPE_CHECKING:
     from cmix._data.positions import Positions
@@ -21,10 +21,10 @@ class Coded(NamedTuple):
     """
 
     codes: Array
-    labels: Any
+    labels: Labels
 
 
-def coded(name: str, labels: Any, positions: "Positions") -> Coded:
+def coded(name: str, labels: Foreign, positions: "Positions") -> Coded:
     """Labelled arrays are aligned with the positions. A DataFrame's columns label them together."""
     layout = positions.layout
     if isinstance(labels, str):
@@ -68,7 +68,7 @@ def coded(name: str, labels: Any, positions: "Positions") -> Coded:
         ) from None
 
 
-def _together(labels: Any) -> Any:
+def _together(labels: Foreign) -> Foreign:
     """A list of pandas Series as a DataFrame; and several polars columns as a tuple in each row."""
     if isinstance(labels, list) and labels:
         if all(is_instance(column, "pandas", "Series") for column in labels):
@@ -106,6 +106,6 @@ def _is_sortable(labels: Iterable[Any]) -> bool:
     return True
 
 
-def places_among(known: Any, labels: Any) -> Array:
+def places_among(known: Labels, labels: Sequence[Hashable]) -> Array:
     """Where each of `labels` is among an array's or an index's; −1 if it is new."""
     return places_in(known.tolist(), labels)

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -26,7 +26,7 @@ from cmix._data.readings import Counts, Readings, Rule
 from cmix._data.summaries import CLEAN
 from cmix._errors import ConvergenceError
 from cmix._extremes import extent, least
-from cmix._typing import Array, DType
+from cmix._typing import Array, DType, Foreign
 from cmix.domains import COUNTS, REALS, Column
 
 FREQUENCY = "frequency"
@@ -56,8 +56,8 @@ class Positions:
 
     def __init__(
         self,
-        y: Any,
-        per_position: dict[str, Any],
+        y: Foreign,
+        per_position: Mapping[str, object],
         schema: Schema,
         axis: AxisLike,
         keep: bool = False,
@@ -241,7 +241,7 @@ class Positions:
 
     def apply(
         self, rules: Iterable[tuple[slice, Rule]], dtype: DType, out: Array | None = None
-    ) -> Any:
+    ) -> Foreign:
         """Step 4: applies each rule to its slices. `out` is written only once nothing can fail."""
         if type(self.readings) is MaskedCounts and out is None and self.container.takes_masks:
             gaps = self.readings.gaps()  # first, while the readings are still in cache
@@ -252,7 +252,7 @@ class Positions:
         outputs.store(layout.restore(flat), out)
         return out
 
-    def wrap(self, flat: Array, dtype: DType) -> Any:
+    def wrap(self, flat: Array, dtype: DType) -> Foreign:
         """A (slices, positions) result in the shape and the container of the readings."""
         return self.container.wrap(self.layout.restore(flat), dtype)
 

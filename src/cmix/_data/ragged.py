@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
@@ -38,7 +37,7 @@ class Ragged(Summary):
     def size(self) -> Array:
         return np.concatenate([part.size for part in self.parts])
 
-    def take(self, slices: Any) -> Summary:
+    def take(self, slices: slice | Array) -> Summary:
         chosen = range(self.batch)[slices] if isinstance(slices, slice) else slices
         if not len(chosen):
             return self.parts[0].take(slice(0))
@@ -64,15 +63,15 @@ class Deferred(Summary):
         self._make, self._some, self._owns = make, some, owns
         self.batch, self.size = len(some), size
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         if name not in ("rows", "counts"):
             raise AttributeError(name)
         return getattr(self._make(self._some), name)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Summary, (self.rows, self.counts)
 
-    def take(self, slices: Any) -> Summary:
+    def take(self, slices: slice | Array) -> Summary:
         some = self._some[slices] if self._owns and isinstance(slices, slice) else range(0)
         if some and some.step == 1:
             return Deferred(self._make, some, self.size[slices], True)
@@ -186,7 +185,7 @@ class Long(Readings):
         one = slice(number, number + 1)
         return self.part(one).columns, (0, self.places(one)[0][0])
 
-    def within_sequences(self, function: Any, *arrays: Array) -> Array:
+    def within_sequences(self, function: Callable[..., Array], *arrays: Array) -> Array:
         results = np.full(arrays[0].shape, math.nan)
         for run in self.runs():
             places, padding = self.places(run)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Mapping
 from functools import lru_cache, reduce
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from cmix._data.positions import FREQUENCY, Positions, ResultCheck, Schema
 from cmix._data.ragged import Deferred, joined
 from cmix._data.readings import Readings, Rule, Summarised
 from cmix._data.summaries import Summary
-from cmix._typing import Array, DType
+from cmix._typing import Array, DType, Foreign
 
 _BLOCK = 2**18  # cells
 
@@ -23,10 +22,10 @@ _BLOCK = 2**18  # cells
 class SparsePositions(Positions):
     """Only what needs all positions at once, such as ranks, makes the whole matrix dense."""
 
-    y: Any
+    y: Foreign
 
     def __init__(
-        self, y: Any, per_position: dict[str, object], schema: Schema, axis: AxisLike
+        self, y: Foreign, per_position: dict[str, object], schema: Schema, axis: AxisLike
     ) -> None:
         self.axis, self.container, self.layout = axis, PLAIN, Layout(y.shape, axis)
         self._matrix = matrix = _Matrix(y, per_position, schema, axis)
@@ -70,7 +69,7 @@ class _Matrix:
     """A copy of the matrix and of its per-position data. Blocks are of rows, or of columns."""
 
     def __init__(
-        self, y: Any, per_position: dict[str, object], schema: Schema, axis: AxisLike
+        self, y: Foreign, per_position: dict[str, object], schema: Schema, axis: AxisLike
     ) -> None:
         self.layout, self.schema, self.axis = Layout(y.shape, axis), schema, axis
         (self.dim,) = self.layout.batch_axes or (int(y.shape[1] > y.shape[0]),)

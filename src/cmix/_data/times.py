@@ -3,19 +3,18 @@
 import math
 import sys
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from cmix._data.categories import factorised, labelled_like
 from cmix._data.containers.units import is_instance
-from cmix._typing import Array
+from cmix._typing import Array, Foreign, Labels
 
 GAP = "time since the last"  # a column; inf where a sequence starts. No keyword can have this name
 DATES = "dates in the index"  # among the data that a fit requires
 
 
-def as_days(time: Any) -> Any:
+def as_days(time: Foreign) -> Foreign:
     """Numbers as they are; dates and durations as days from the earliest, under the same labels."""
     if is_instance(time, "pandas", "Series") and not _is_numeric(time):
         return labelled_like(time, as_days(time.array))
@@ -40,7 +39,7 @@ def as_days(time: Any) -> Any:
     )
 
 
-def days_in(index: Any) -> Any:
+def days_in(index: Labels) -> Foreign:
     """The days of an index of dates, durations or periods, or of its one such level; or None."""
     if not hasattr(index, "nlevels"):
         return None
@@ -51,7 +50,7 @@ def days_in(index: Any) -> Any:
     return found[0] if found else None
 
 
-def as_codes(labels: Any) -> Any:
+def as_codes(labels: Foreign) -> Foreign:
     """Numbers that are equal where the labels are, and NaN where one is missing."""
     if _is_numeric(labels):
         return labels

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any, cast
 
@@ -13,7 +14,7 @@ from cmix._data.layout import AxisLike, Layout
 from cmix._data.positions import Positions
 from cmix._data.readings import Counts, Readings
 from cmix._data.times import GAP, days_in, gaps_between
-from cmix._typing import Array
+from cmix._typing import Array, Foreign
 from cmix.channels import Flip
 from cmix.families.ordered import TIMING, Ordered
 
@@ -27,8 +28,8 @@ class OrderedPositions(Positions):
 
     def __init__(
         self,
-        y: Any,
-        per_position: dict[str, Any],
+        y: object,
+        per_position: Mapping[str, object],
         family: Ordered,
         axis: AxisLike,
         keep: bool = False,
@@ -67,7 +68,7 @@ class OrderedPositions(Positions):
                 f"{place} is {self.y[index]}; each must be {domain.noun}, or NaN if it is missing"
             )
 
-    def _gaps(self, timing: dict[str, Any], family: Ordered) -> Array:
+    def _gaps(self, timing: dict[str, Foreign], family: Ordered) -> Array:
         """An array that broadcasts against y."""
         shape, along = self.layout.shape, self._time_axis()
         if along is None:
@@ -126,7 +127,7 @@ class OrderedPositions(Positions):
         return Positions.with_column(marked, name, values, shape)
 
 
-def _loaded(y: Any, axis: AxisLike) -> Any:
+def _loaded(y: Foreign, axis: AxisLike) -> Foreign:
     """A Dask array in memory, if each of its chunks holds whole series."""
     found = unwrap(y, {}, axis, False, lazy=True)
     others, chunks = Layout(found.y.shape, found.axis).batch_axes, cast(Any, found.y).chunks

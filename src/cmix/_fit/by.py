@@ -4,7 +4,7 @@ import copy
 import importlib
 import math
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -22,7 +22,8 @@ from cmix._data.readings import Readings
 from cmix._data.times import GAP, as_codes, as_days, days_in
 from cmix._fit.engines import fits_alone
 from cmix._mixture.rule import Rule
-from cmix._typing import Array, DType, Shape
+from cmix._typing import Array, DType, Foreign, Labels, Shape
+from cmix.domains import Column
 from cmix.families.base import Family
 
 _CODES = "place among the labels"  # a column, while the positions are widened
@@ -51,7 +52,7 @@ class LongPositions(Positions):
         index = frames.pd.Index(labels.tolist()) if isinstance(labels, np.ndarray) else labels
         return SliceLabels(frames.Frame((axes[0]._replace(labels=index),)), None, ())
 
-    def numbered_as(self, fitted: Any, more: bool) -> "LongPositions":
+    def numbered_as(self, fitted: Labels, more: bool) -> "LongPositions":
         """With the slices of a fit's labels; if there may be `more`, those follow them."""
         labels = self.labels
         ours, theirs = (list(getattr(each, "names", ())) for each in (labels, fitted))
@@ -126,14 +127,14 @@ class LongPositions(Positions):
 class Places:
     """Finds the slices that `fit[…]` means: by a label, a list of them, or a mask."""
 
-    def __init__(self, labels: Any) -> None:
+    def __init__(self, labels: Labels) -> None:
         self.labels, self.places = labels, {k: b for b, k in enumerate(labels.tolist())}
         self.are_booleans = any(isinstance(label, bool) for label in self.places)
 
     def __contains__(self, label: object) -> bool:
         return self._place(label) is not None
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: Foreign) -> int | Array:
         if isinstance(index, slice):
             raise TypeError("a fit with by= takes labels, not a range; use fit[fit.labels[a:b]]")
         if isinstance(index, tuple) or not (isinstance(index, list) or np.ndim(index)):
@@ -154,7 +155,7 @@ class Places:
             raise KeyError(f"this fit has no slice labelled {label!r}; see fit.labels")
         return place
 
-    def _place(self, label: Any) -> int | None:
+    def _place(self, label: Hashable) -> int | None:
         if isinstance(label, str | np.datetime64) and self.labels.dtype.kind == "M":
             with suppress(ValueError):
                 if isinstance(self.labels, np.ndarray):
@@ -218,7 +219,7 @@ def series_by_label(
 
 @dataclass
 class _Schema:
-    columns: Any
+    columns: Mapping[str, Column]
     replicates: int | None = None
 
     def condense(self, columns: dict[str, Array]) -> dict[str, Array]:

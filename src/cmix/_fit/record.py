@@ -24,6 +24,7 @@ from cmix._mixture.mixture import Mixture
 from cmix._mixture.slices import Slices
 from cmix._optional import require
 from cmix._stored import Fields, Reduced, portable
+from cmix._typing import Foreign
 from cmix.domains import Column, Domain
 from cmix.families.base import Family
 
@@ -163,7 +164,7 @@ def _containers(name: str) -> ModuleType:
     return importlib.import_module(f"cmix._data.containers.{name}")
 
 
-def _data_array(axes: Sequence[Axis], coords: Fields, **own: Any) -> Any:
+def _data_array(axes: Sequence[Axis], coords: Fields, **own: Any) -> Foreign:
     """A DataArray with all but the values."""
     xr = require("xarray", "xarray")
     nothing = np.broadcast_to(False, [axis.size for axis in axes])

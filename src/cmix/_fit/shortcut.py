@@ -5,7 +5,6 @@ Steps 2 and 3 are those of every call, and anything unusual is left to the gener
 
 import math
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -23,7 +22,7 @@ from cmix._inference.members import DROPPED_MASS, Weights
 from cmix._mixture.mixture import Mixture
 from cmix._mixture.rule import Rule
 from cmix._plan import shortcut_for
-from cmix._typing import Array, DType
+from cmix._typing import Array, DType, Foreign
 from cmix.families.base import Family
 
 _RUNS, _RUN = 64, 256  # of the sample
@@ -53,7 +52,7 @@ def applied(y: Array, family: Family, rule: Rule, dtype: DType) -> Array | None:
     return None if _apply_and_sum(y[None], table, out) is None else out[0]
 
 
-def denoised_in_container(y: Opened, family: Family, loss: Loss, method: str) -> Any:
+def denoised_in_container(y: Opened, family: Family, loss: Loss, method: str) -> Foreign:
     """The same for the values of a Series or the like."""
     values, dtype, container = y
     if type(values) is not np.ndarray or values.dtype != dtype:

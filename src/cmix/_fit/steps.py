@@ -2,7 +2,8 @@
 
 import importlib
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, cast, get_args
+from types import ModuleType
+from typing import TYPE_CHECKING, cast, get_args
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from cmix._mixture.interface import Inference
 from cmix._mixture.rule import Rule
 from cmix._plan import Method
 from cmix._progress import progress_bar
-from cmix._typing import Array
+from cmix._typing import Array, Foreign
 from cmix.families.base import Family, check_family
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ _METHODS = get_args(Method)
 
 
 def read(
-    y: Any,
+    y: Foreign,
     per_position: dict[str, object],
     family: Family,
     axis: AxisLike,
@@ -73,7 +74,7 @@ def _read_by_label(
     return by_label(read(y, per_position, family, None, keep), labels, family)
 
 
-def chunked() -> Any:
+def chunked() -> ModuleType:
     """The code for Dask arrays, which loads on first use."""
     return importlib.import_module("cmix._fit.chunked")
 
@@ -139,7 +140,7 @@ def estimate(
     family: Family,
     loss: Loss,
     out: Array | None,
-) -> Any:
+) -> Foreign:
     """Steps 3 and 4."""
     dtype = loss.dtype(family, positions.dtype)
     if out is not None:

@@ -188,7 +188,7 @@ def _summation_weights(offsets: Array, width: Array) -> Array:
     return width * np.linalg.inv(np.stack(gram, axis=1))[..., 0]
 
 
-def stand_in_readings(family: Family, per_position: Mapping[str, Any]) -> Summary:
+def stand_in_readings(family: Family, per_position: Mapping[str, object]) -> Summary:
     """Checks per-position data, and gives them arbitrary readings that the columns allow."""
     columns = complete_columns(family.columns, dict(per_position))
     shape = np.broadcast_shapes(*map(np.shape, columns.values()))

@@ -12,6 +12,7 @@ from cmix._priors.continuous import Continuous, ScipyContinuous
 from cmix._priors.discrete import Choice, Discrete, Multiples, ScipyDiscrete
 from cmix._priors.scipy_laws import ScipyLaw, is_distribution
 from cmix._stored import Reduced, record
+from cmix._typing import Foreign, ScipyObject
 from cmix.domains import Domain
 
 __all__ = ["UNKNOWN", "Choice", "Continuous", "Discrete", "Multiples", "Prior"]
@@ -37,7 +38,7 @@ def unknown() -> Unknown:
     return UNKNOWN
 
 
-def interpret(name: str, value: Any) -> float | Prior | Unknown:
+def interpret(name: str, value: Foreign) -> float | Prior | Unknown:
     """The number, prior or UNKNOWN that a user means by `value`."""
     if isinstance(value, Prior | Unknown):
         return value
@@ -57,7 +58,7 @@ def interpret(name: str, value: Any) -> float | Prior | Unknown:
     )
 
 
-def _from_scipy(name: str, distribution: Any) -> Prior:
+def _from_scipy(name: str, distribution: ScipyObject) -> Prior:
     try:
         low, high = distribution.support()
     except TypeError:
@@ -69,7 +70,7 @@ def _from_scipy(name: str, distribution: Any) -> Prior:
             f"{name} is a scipy distribution with invalid or array parameters; "
             "give each one valid number"
         )
-    table = getattr(distribution, "dist", distribution)
+    table: ScipyObject = getattr(distribution, "dist", distribution)
     if hasattr(table, "xk"):
         return Choice(table.xk + (low - table.xk.min()), table.pk)
     law = ScipyLaw(distribution)
@@ -100,7 +101,7 @@ def checked_prior(name: str, value: object, domain: Domain) -> float | Prior | U
     return value
 
 
-def allowed_value(name: str, value: object, current: Any) -> float:
+def allowed_value(name: str, value: object, current: float | Prior | Unknown) -> float:
     """The point of the `current` prior's support that the number `value` stands for."""
     number = interpret(name, value)
     if isinstance(number, Prior | Unknown):

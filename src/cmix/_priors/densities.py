@@ -5,12 +5,11 @@ scipy's `logpdf` spends most of its time on masks and copies.
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from cmix._lazy import scipy_special
-from cmix._typing import Array, Real
+from cmix._typing import Array, Real, ScipyObject
 
 
 def _norm(y: Array, loc: Real = 0.0, scale: Real = 1.0) -> Array:
@@ -68,7 +67,7 @@ _FORMULAS: dict[str, Callable[..., Array]] = {
 
 
 @np.errstate(all="ignore")
-def logpdf(kind: Any, y: Any, /, *args: Real, **keywords: Real) -> Array:
+def logpdf(kind: ScipyObject, y: Real, /, *args: Real, **keywords: Real) -> Array:
     """`kind.logpdf(y, *args, **keywords)`, for one of scipy's named continuous laws."""
     if formula := _FORMULAS.get(type(kind).__name__):
         named = {name: np.asarray(value, float) for name, value in keywords.items()}

@@ -7,7 +7,7 @@ import numpy as np
 from cmix._priors import densities
 from cmix._priors.base import Prior
 from cmix._stored import Stored
-from cmix._typing import Array, Generator, Real, Shape
+from cmix._typing import Array, Generator, Real, ScipyObject, Shape
 
 _NEW_STYLE_NAMES = {"ppf": "icdf", "isf": "iccdf", "sf": "ccdf", "logsf": "logccdf"}
 
@@ -20,7 +20,7 @@ def is_distribution(value: object) -> bool:
 class ScipyLaw(Stored):
     """A scipy distribution of either style, answering to the frozen style's method names."""
 
-    def __init__(self, distribution: Any) -> None:
+    def __init__(self, distribution: ScipyObject) -> None:
         self.distribution = distribution
         self.new_style = hasattr(distribution, "icdf")
         kinds = {kind.__name__ for kind in type(getattr(distribution, "dist", distribution)).mro()}
@@ -33,7 +33,7 @@ class ScipyLaw(Stored):
             self.distribution, _NEW_STYLE_NAMES.get(name, name) if self.new_style else name
         )
 
-    def log_density(self, x: Real) -> Any:
+    def log_density(self, x: Real) -> Array:
         """The log-pmf of a discrete law, the log-pdf of a continuous one."""
         law = self.distribution
         if not (hasattr(law, "kwds") and self.is_textbook()):

@@ -4,13 +4,13 @@ import hashlib
 import math
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from cmix._data.categories import factorised, is_missing, labelled_like
 from cmix._data.containers.units import is_instance
-from cmix._typing import Array
+from cmix._typing import Array, Foreign
 
 MAX_COLUMNS = 50
 
@@ -18,7 +18,7 @@ MAX_COLUMNS = 50
 Term: TypeAlias = tuple[Hashable, tuple[Hashable, ...] | None]
 
 
-def columns_of(table: Any, dimensions: int) -> dict[Hashable, Any]:
+def columns_of(table: Foreign, dimensions: int) -> dict[Hashable, Foreign]:
     """A table's columns by name, for readings with so many axes. An array's are numbered."""
     if is_instance(table, "pandas", "DataFrame") or is_instance(table, "polars", "DataFrame"):
         names = list(table.columns)
@@ -41,7 +41,7 @@ def columns_of(table: Any, dimensions: int) -> dict[Hashable, Any]:
     return {name: table[name] for name in names}
 
 
-def terms_of(columns: Mapping[Hashable, Any]) -> tuple[Term, ...]:
+def terms_of(columns: Mapping[Hashable, Foreign]) -> tuple[Term, ...]:
     """How each column enters: as it is, or as an indicator for each category but the first."""
     for name, column in columns.items():
         values = _as_array(column)
@@ -69,7 +69,7 @@ def coefficient_names(terms: Sequence[Term]) -> list[Hashable]:
     ]
 
 
-def encoded(terms: Sequence[Term], columns: Mapping[Hashable, Any]) -> list[Any]:
+def encoded(terms: Sequence[Term], columns: Mapping[Hashable, Foreign]) -> list[Foreign]:
     """One column of numbers for each coefficient, under the labels that its source had."""
     names = [name for name, _ in terms]
     if not columns.keys() & names and [*columns] == [*range(len(names))]:
@@ -101,7 +101,7 @@ def encoded(terms: Sequence[Term], columns: Mapping[Hashable, Any]) -> list[Any]
     return found
 
 
-def group_codes(group: Any) -> Any:
+def group_codes(group: Foreign) -> Foreign:
     """A number for each label, which is the same in every call; NaN for a missing one."""
     if hasattr(group, "columns"):  # each combination of labels is a group
         columns = [*columns_of(group, 1).values()]
@@ -119,7 +119,7 @@ def group_codes(group: Any) -> Any:
     return labelled_like(group, np.array([*map(_code, labels), math.nan])[index])
 
 
-def _code(label: Any) -> float:
+def _code(label: object) -> float:
     """A whole number is its own code. Other labels get 60 bits of a hash, beyond all those."""
     if isinstance(label, Real) and abs(float(label)) < 2**53 and float(label).is_integer():
         return float(label)
@@ -128,7 +128,7 @@ def _code(label: Any) -> float:
     return math.ldexp(2**52 + (bits >> 12), 8 + bits % 256)
 
 
-def _as_array(column: Any) -> Array:
+def _as_array(column: Foreign) -> Array:
     """With None or NaN wherever a value is missing."""
     if is_instance(column, "pandas", "Series") or hasattr(column, "isna"):
         if isinstance(column.dtype, np.dtype) and column.dtype.kind != "O":
@@ -143,7 +143,7 @@ def _as_array(column: Any) -> Array:
     return np.asarray(column, object) if mixed else array
 
 
-def _categories(name: Hashable, column: Any) -> tuple[Hashable, ...] | None:
+def _categories(name: Hashable, column: Foreign) -> tuple[Hashable, ...] | None:
     dtype, values = getattr(column, "dtype", None), _as_array(column)
     declared = getattr(dtype, "categories", None)
     if values.dtype.kind in "biuf" and declared is None:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from cmix._priors.parametrised import Value
 from cmix._regression import design
 from cmix._regression.design import Term
 from cmix._regression.links import IDENTITY, LOG, Link, link_of
-from cmix._typing import Array, Generator, Named, Real, Rows, Shape, Theta
+from cmix._typing import Array, Foreign, Generator, Named, Real, Rows, Shape, Theta
 from cmix.channels import Channel
 from cmix.channels._noise_law import WithNoiseLaw
 from cmix.domains import NON_NEGATIVE, REALS, Column
@@ -151,7 +150,7 @@ class Regression(WithNoiseLaw, Family):
         centre = self.known.get(self.centre) if self._compound.engine == "members" else None
         return self.compound.channel.anchor(self._unshifted(summary), centre, False)
 
-    def encoded(self, y: object, given: Mapping[str, Any], axis: object) -> dict[str, Any]:
+    def encoded(self, y: object, given: Mapping[str, object], axis: object) -> dict[str, object]:
         """A call's per-position data, with numbers in place of tables and labels."""
         if axis is not None:
             raise ValueError(
@@ -174,7 +173,7 @@ class Regression(WithNoiseLaw, Family):
                 found[POSITION] = places[..., None]
         return {name: data for name, data in found.items() if data is not None}
 
-    def blank_like(self, given: Mapping[str, Any]) -> Any:
+    def blank_like(self, given: Mapping[str, Foreign]) -> Foreign:
         """Zeros, under the labels of the rows that per-position data describe."""
         columns = [given.get("offset"), given.get("group")]
         if given.get("covariates") is not None:
@@ -184,7 +183,7 @@ class Regression(WithNoiseLaw, Family):
             return np.zeros((*np.shape(widest), self.replicates))
         return labelled_like(widest, np.zeros(np.shape(widest)))
 
-    def _columns_of(self, table: Any, dimensions: int) -> dict[Hashable, Any]:
+    def _columns_of(self, table: Foreign, dimensions: int) -> dict[Hashable, Foreign]:
         """If there are several columns, a flat list or a Series is one row."""
         if len(self.terms) > 1 and isinstance(table, list | tuple | np.ndarray):
             dimensions = 0
@@ -210,7 +209,7 @@ class Regression(WithNoiseLaw, Family):
                 rows = {**rows, **{n: rows[n] / LOG.inverse(offset) for n in ("y", "se")}}
         return Summary(dict(rows), summary.counts)
 
-    def _arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> dict[str, object]:
         given = {
             "offset": "offset" in self.added,
             "terms": self.terms,
@@ -230,7 +229,7 @@ class Regression(WithNoiseLaw, Family):
         return f"{self.compound!r} with {' and '.join(parts)}"
 
 
-def regressed(family: Family, y: object, per_position: dict[str, Any]) -> Family:
+def regressed(family: Family, y: object, per_position: dict[str, Foreign]) -> Family:
     """The family that serves a call with these data, from which `group_scale` is removed."""
     names = [n for n in KEYWORDS if n in per_position and n not in family.columns]
     given = {name: per_position[name] for name in names if per_position[name] is not None}

@@ -17,7 +17,7 @@ from cmix._stored.laws import Call, is_law, mended
 FORMAT = 1
 
 Fields: TypeAlias = dict[str, Any]
-Reduced: TypeAlias = tuple[Any, ...]  # what `__reduce__` returns
+Reduced: TypeAlias = tuple[object, ...]  # what `__reduce__` returns
 
 _PLAIN = {type(None), bool, int, float, str, np.ndarray, np.float64}
 _PUBLIC_PACKAGES = ("channels", "codes", "diagnostics", "regret", "sources")
@@ -47,7 +47,7 @@ _MAKERS = {
 }
 
 
-def restore(version: int, name: str, fields: Fields) -> Any:
+def restore(version: int, name: str, fields: Fields) -> object:
     """The object of a record. Stored files name this function, so it must never move."""
     make: Any = maker(name) if version <= FORMAT else None
     if make is None:
@@ -60,13 +60,13 @@ def restore(version: int, name: str, fields: Fields) -> Any:
     return make._restored(fields) if hasattr(make, "_restored") else make(**fields)
 
 
-def record(name: str, /, **fields: Any) -> Reduced:
+def record(name: str, /, **fields: object) -> Reduced:
     """What `__reduce__` returns to store a record."""
     return restore, (FORMAT, name, fields)
 
 
 @cache
-def maker(name: str) -> Callable[..., Any] | None:
+def maker(name: str) -> Callable[..., object] | None:
     """The class or function that makes the records of this name, if there is one."""
     module, _, attribute = _MAKERS.get(name, "").partition(":")
     if module:
@@ -98,14 +98,14 @@ def portable(value: Any) -> Any:
 
 
 class _Portable:
-    def __init__(self, law: Any) -> None:
+    def __init__(self, law: object) -> None:
         self.law = law
 
     def __reduce__(self) -> Reduced:
         call = self.law if isinstance(self.law, Call) else Call.of(self.law)
         return record("scipy", **portable(call._asdict()))
 
-    def __deepcopy__(self, memo: dict[int, object]) -> Any:
+    def __deepcopy__(self, memo: dict[int, object]) -> object:
         return self.law  # cmix never changes a law, and one that cannot be stored can be shared
 
 

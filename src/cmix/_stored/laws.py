@@ -15,9 +15,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from cmix._typing import ScipyObject
+
 T = TypeVar("T")
 
-_STEPS: dict[str, Callable[..., Any]] = {
+_STEPS: dict[str, Callable[..., ScipyObject]] = {
     "abs": abs,
     "add": operator.add,
     "call": operator.call,
@@ -45,7 +47,9 @@ def is_law(value: object) -> bool:
     return bool(_kinds(value)) and (hasattr(value, "support") or hasattr(value, "alpha"))
 
 
-def called(function: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+def called(
+    function: str, arguments: tuple[object, ...], keywords: dict[str, object]
+) -> ScipyObject:
     """The result of a `Call`."""
     return (_STEPS.get(function) or getattr(_stats(), function))(*arguments, **keywords)
 
@@ -54,11 +58,11 @@ class Call(NamedTuple):
     """A function of `scipy.stats` or of `_STEPS`, and its arguments, which may be laws or calls."""
 
     function: str
-    arguments: tuple[Any, ...] = ()
-    keywords: dict[str, Any] = {}
+    arguments: tuple[object, ...] = ()
+    keywords: dict[str, object] = {}
 
     @staticmethod
-    def of(law: Any) -> "Call":
+    def of(law: ScipyObject) -> "Call":
         kinds = _kinds(law)
         if "dirichlet_frozen" in kinds:
             return Call("dirichlet", (law.alpha,))
@@ -80,14 +84,15 @@ class Call(NamedTuple):
 class _AsItIs(NamedTuple):
     """Hides a law from `portable`, so that it is pickled in its own way."""
 
-    law: Any
+    law: object
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return operator.getitem, ([self.law], 0)
 
 
-def _unfrozen(law: Any) -> Call:
-    kind, named = type(law), getattr(_stats(), str(law.name), law)
+def _unfrozen(law: ScipyObject) -> Call:
+    kind = type(law)
+    named: ScipyObject = getattr(_stats(), str(law.name), law)
     if kind.__module__.startswith("scipy."):
         if hasattr(law, "xk"):
             return Call("rv_discrete", (), {"values": (law.xk, law.pk), "name": law.name})
@@ -105,7 +110,7 @@ def _unfrozen(law: Any) -> Call:
     return Call("own", (_AsItIs(law),))
 
 
-def _new_style(law: Any) -> Call:
+def _new_style(law: ScipyObject) -> Call:
     kind = type(law)
     keywords = law._original_parameters | {
         name: value
@@ -125,7 +130,7 @@ def _new_style(law: Any) -> Call:
     return Call("call", (Call("make_distribution", (source,)),), keywords)
 
 
-def _transformed(law: Any) -> Call:
+def _transformed(law: ScipyObject) -> Call:
     inner, given = law._dist, law._original_parameters
     match type(law).__name__:
         case "TruncatedDistribution":
@@ -152,7 +157,7 @@ def _transformed(law: Any) -> Call:
     raise _unstorable(law)
 
 
-def _unstorable(law: Any) -> pickle.PicklingError:
+def _unstorable(law: object) -> pickle.PicklingError:
     return pickle.PicklingError(
         f"the SciPy law {law!r} cannot be stored, since no call that cmix knows makes it; write "
         "it as a subclass of scipy.stats.rv_continuous"
@@ -177,7 +182,7 @@ def mended(value: T) -> T:
     return value
 
 
-def _mend(law: Any) -> None:
+def _mend(law: ScipyObject) -> None:
     if "TransformedDistribution" in _kinds(law):
         _mend(law._dist)  # first, since a truncation's mass is worked out from it
     spoilt = type(law).__name__ == "StandardNormal" and "mu" in law._original_parameters
@@ -188,7 +193,7 @@ def _mend(law: Any) -> None:
         law._update_parameters()
 
 
-def _parts(value: Any) -> Iterable[Any]:
+def _parts(value: object) -> Iterable[Any]:
     """What a pickle holds of an object. Of functions and classes it may hold only their names."""
     match value:
         case None | str() | float() | int() | np.ndarray() | np.generic() | ModuleType():

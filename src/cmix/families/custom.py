@@ -1,8 +1,8 @@
 """Any source on finitely many values, through any channel, both in scipy's words."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from types import SimpleNamespace
+from types import EllipsisType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -121,7 +121,8 @@ class Custom(Family):
         )
 
     def _on_arrays(self, theta: Theta, y: Array, way: str) -> Array:
-        def own(index: Any = ()) -> Theta:  # a user's function may change its arguments in place
+        def own(index: tuple[EllipsisType | None, ...] = ()) -> Theta:
+            # A user's function may change its arguments in place.
             return SimpleNamespace(**{n: np.array(v)[index] for n, v in vars(theta).items()})
 
         log_source = self._log_source(own(np.s_[..., None]))
@@ -197,7 +198,7 @@ class Custom(Family):
             return np.log(source / source.sum(axis=-1, keepdims=True))
 
 
-def _watched(values: dict[str, Any]) -> tuple[SimpleNamespace, set[str]]:
+def _watched(values: Mapping[str, object]) -> tuple[SimpleNamespace, set[str]]:
     """A namespace of these values, and the set of the names that have been read from it."""
     read: set[str] = set()
 
@@ -209,7 +210,7 @@ def _watched(values: dict[str, Any]) -> tuple[SimpleNamespace, set[str]]:
     return Parameters(**values), read
 
 
-def _three_values(prior: Any) -> Array:
+def _three_values(prior: object) -> Array:
     """A low, a middling and a high value of a parameter with this prior, or this known value."""
     if isinstance(prior, Continuous):
         return prior.ppf(np.array([0.1, 0.5, 0.9]))

@@ -1,8 +1,8 @@
 """Families on finite alphabets, given by their joint tables."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -149,7 +149,7 @@ class FiniteFunction(Tabulated):
         return super().__repr__().replace("FiniteFunction(joint=", "Finite.from_function(")
 
 
-def typical_member(family: Family, parameters: dict[str, Any]) -> dict[str, Any]:
+def typical_member(family: Family, parameters: Mapping[str, object]) -> dict[str, float]:
     """One value for each parameter of a family that has no default priors."""
     for name, value in parameters.items():
         if value is UNKNOWN:
@@ -160,7 +160,7 @@ def typical_member(family: Family, parameters: dict[str, Any]) -> dict[str, Any]
     }
 
 
-def each_member(theta: Theta) -> tuple[list[dict[str, Any]], Array]:
+def each_member(theta: Theta) -> tuple[list[dict[str, float]], Array]:
     """The members as dicts of plain numbers, and their indices in an array shaped like theta's."""
     arrays = np.broadcast_arrays(*vars(theta).values(), 0)
     members = zip(*(array.ravel().tolist() for array in arrays), strict=True)

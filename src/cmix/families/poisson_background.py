@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from cmix._data.summaries import Summary
 from cmix._extremes import greatest
 from cmix._inference.members import Box, Weights
 from cmix._inference.poisson_sums import LatticeSearch, most_likely_sum
-from cmix._priors import Multiples
+from cmix._priors import Multiples, Prior
 from cmix._priors.continuous import BetaPrime
 from cmix._priors.parametrised import Value
 from cmix._typing import Array, Generator, Rows, Shape, Theta
@@ -121,7 +120,7 @@ class PoissonBackground(Family):
         return np.dtype(float) if reading.kind == "f" else reading
 
     @cached_property
-    def _terms(self) -> dict[str, Any]:
+    def _terms(self) -> dict[str, float | Prior]:
         return {name: (self.known | self.priors)[name] for name in self.parameters}
 
     @cached_property

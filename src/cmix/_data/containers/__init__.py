@@ -4,7 +4,7 @@ import importlib
 import sys
 from collections.abc import Mapping
 from types import ModuleType
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from cmix._data.containers.base import Container, Masked, Measured, Opened
 from cmix._data.containers.plain import as_numbers, is_masked_array, joined, numbers_and_unit
 from cmix._data.containers.units import is_instance, on_scale, pure, split_unit
 from cmix._data.layout import AxisLike, Locate, first_place
-from cmix._typing import Array, DType
+from cmix._typing import Array, DType, Foreign
 
 __all__ = [
     "PLAIN",
@@ -43,7 +43,7 @@ class Unwrapped(NamedTuple):
 
 
 def unwrap(
-    y: Any,
+    y: Foreign,
     per_position: Mapping[str, object],
     axis: AxisLike,
     replicates: bool,
@@ -81,7 +81,7 @@ def _is_bare(data: object) -> bool:
 
 def aligned(
     name: str, data: object, container: Container, lazy: bool = False, widen: bool = False
-) -> tuple[Any, Container]:
+) -> tuple[Foreign, Container]:
     """Values of `data` that broadcast against the positions, and the container of that broadcast.
 
     Labelled data are matched by label; with `widen`, they may bring axes of their own.
@@ -105,7 +105,7 @@ def opened(name: str, data: object) -> Opened:
     return Opened(values, values.dtype, found.container)
 
 
-def measured(name: str, data: Any) -> Measured:
+def measured(name: str, data: Foreign) -> Measured:
     """As `opened`, but a quantity's numbers stay in its unit."""
     if not isinstance(data, np.ndarray | list | float | int):
         if isinstance(data, Measured):
@@ -140,7 +140,7 @@ def _module(name: str) -> ModuleType:
     return importlib.import_module(f"{__name__}.{name}")
 
 
-def is_chunked(data: Any) -> bool:
+def is_chunked(data: Foreign) -> bool:
     """Whether `data` is a Dask array, or a DataArray or a quantity that holds one."""
     if "dask.array" not in sys.modules:
         return False

@@ -9,7 +9,7 @@ import numpy as np
 
 from cmix._data.containers.base import Axis, Container, Opened
 from cmix._data.layout import AxisLike
-from cmix._typing import Array
+from cmix._typing import Array, Labels
 
 _POSITIONAL = Integral, np.bool_, tuple, range, slice, EllipsisType, NoneType
 
@@ -114,7 +114,7 @@ def _order(name: str, axis: Axis, target: Axis) -> Array | None:
     return _checked(name, axis, target, have.duplicated(), order)
 
 
-def _same(one: Any, other: Any) -> bool:
+def _same(one: Labels, other: Labels) -> bool:
     """Whether two axes' labels are equal."""
     if isinstance(one, np.ndarray) or isinstance(other, np.ndarray):
         return bool(one.tolist() == other.tolist())
@@ -192,7 +192,7 @@ class SliceLabels(NamedTuple):
                 "select the fitted slices, in the fitted order"
             )
 
-    def position(self, label: Any) -> Any:
+    def position(self, label: object) -> Any:
         """Where a label is along the first axis of the slices. A NumPy index stays as it is."""
         axes = self.container.axes
         if isinstance(label, tuple):

@@ -3,14 +3,14 @@
 import copy
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from cmix._data.containers.plain import split_gaps
 from cmix._data.containers.units import Unit
 from cmix._data.layout import AxisLike, Locate, first_place
-from cmix._typing import Array, DType
+from cmix._typing import Array, DType, Foreign, Labels
 
 
 class Axis(NamedTuple):
@@ -18,7 +18,7 @@ class Axis(NamedTuple):
 
     name: Hashable  # as `axis=` may give it
     size: int
-    labels: Any = None  # a pandas Index, or an array of a table's column names
+    labels: Labels = None  # a pandas Index, or an array of a table's column names
 
     @property
     def title(self) -> str:
@@ -45,7 +45,7 @@ class Container:
         vars(other)["units"] = units
         return other
 
-    def wrap(self, result: Array, dtype: DType) -> Any:
+    def wrap(self, result: Array, dtype: DType) -> Foreign:
         """Contains a result that has NaN where readings were missing, and should end in `dtype`.
 
         The result may have more axes in front than the container knows.
@@ -113,7 +113,7 @@ class Masked(Container):
 
     takes_masks = True
 
-    def wrap(self, result: Array, dtype: DType) -> Any:
+    def wrap(self, result: Array, dtype: DType) -> "np.ma.MaskedArray":
         values, missing = split_gaps(result, dtype)
         return np.ma.MaskedArray(
             values, np.zeros(values.shape, bool) if missing is None else missing
@@ -143,7 +143,7 @@ class Chunk(Container):
 class Opened(NamedTuple):
     """An array out of its container."""
 
-    values: Any  # a plain array with NaN for missing, `Packed` bytes, or a Dask array
+    values: Foreign  # a plain array with NaN for missing, `Packed` bytes, or a Dask array
     dtype: DType  # as the user holds them
     container: Container
 

@@ -27,7 +27,7 @@ class Dimensions(Container):
     empty: Any = None  # a DataArray with all but the values
     by_name = True
 
-    def wrap(self, result: Array, dtype: DType) -> Any:
+    def wrap(self, result: Array, dtype: DType) -> "DataArray | Array":
         extra = self._extra_axes(result)
         if extra is None:
             return super().wrap(result, dtype)

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,7 +12,11 @@ from cmix._data.containers.plain import as_numbers, joined, numbers_and_unit, sp
 from cmix._data.containers.units import Unit
 from cmix._data.layout import Locate
 from cmix._optional import require
-from cmix._typing import Array, DType
+from cmix._typing import Array, DType, Foreign
+
+if TYPE_CHECKING:
+    from pandas import DataFrame, Series
+    from pandas.api.extensions import ExtensionArray
 
 pd = require("pandas", "pandas")
 
@@ -29,10 +33,10 @@ class Frame(Container):
     axes: tuple[Axis, ...]
     storage: tuple[str, ...] = ("numpy",)
     name: Hashable = None
-    attrs: dict[Hashable, Any] = field(default_factory=dict)
+    attrs: dict[Hashable, object] = field(default_factory=dict)
     takes_masks = True
 
-    def wrap(self, result: Array, dtype: DType) -> Any:
+    def wrap(self, result: Array, dtype: DType) -> Foreign:
         extra = self._extra_axes(result)
         if extra is None or result.ndim not in (1, 2):
             return super().wrap(result, dtype)
@@ -66,7 +70,7 @@ class Frame(Container):
         } | own
 
 
-def opened(name: str, data: Any) -> Measured:
+def opened(name: str, data: "Series | DataFrame") -> Measured:
     """The values of a Series or a DataFrame, without a copy where they are one NumPy array."""
     titles = (None,) if data.ndim == 1 else ("row", "column")
     axes = tuple(
@@ -103,12 +107,12 @@ def _storage(dtype: object) -> str:
     return "nullable" if nullable else "numpy"
 
 
-def _is_one_array(data: Any) -> bool:
+def _is_one_array(data: "DataFrame") -> bool:
     """Whether a DataFrame's values can be had without a copy."""
     return bool(data._mgr.is_single_block)  # the public ways take far longer
 
 
-def _column(name: str, series: Any, locate: Locate) -> tuple[Array, Array | None, Unit | None]:
+def _column(name: str, series: "Series", locate: Locate) -> tuple[Array, Array | None, Unit | None]:
     """One column's values, its mask if some are NA, and its unit."""
     storage = _storage(series.dtype)
     if storage == "numpy" or series.dtype.kind not in "biuf":
@@ -117,7 +121,9 @@ def _column(name: str, series: Any, locate: Locate) -> tuple[Array, Array | None
     return *_values_and_mask(name, series.array, storage), None
 
 
-def _values_and_mask(name: str, array: Any, storage: str) -> tuple[Array, Array | None]:
+def _values_and_mask(
+    name: str, array: "ExtensionArray", storage: str
+) -> tuple[Array, Array | None]:
     """Of a nullable or an Arrow column. Anything may lie under the mask."""
     if storage == "nullable":  # pandas has no public way to these without a copy
         return as_numbers(name, array._data), array._mask if any_set(array._mask) else None
@@ -133,7 +139,7 @@ def _values_and_mask(name: str, array: Any, storage: str) -> tuple[Array, Array 
     return as_numbers(name, np.frombuffer(values, dtype, end)[start:]), mask[: len(whole)]
 
 
-def _stored(result: Array, dtype: DType, storage: str) -> Any:
+def _stored(result: Array, dtype: DType, storage: str) -> "Array | ExtensionArray":
     """One column of results, stored as the readings were."""
     if storage == "numpy":  # which can be masked only beside other columns that have gaps
         result = np.asarray(result)

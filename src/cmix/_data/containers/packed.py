@@ -1,7 +1,6 @@
 """Small counts as bytes, and the masks of their gaps. Every pass over them is threaded."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -20,7 +19,7 @@ class Packed(np.ndarray):
 
     high: int
 
-    def __array_finalize__(self, parent: Any) -> None:
+    def __array_finalize__(self, parent: object) -> None:
         self.high = getattr(parent, "high", GAP - 1)
 
 

@@ -4,7 +4,6 @@ import itertools
 import numbers
 import sys
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from cmix._data.containers.packed import GAP, Packed, packed
 from cmix._data.containers.refusals import check_array_like, not_numbers
 from cmix._data.containers.units import Unit, is_instance, pure, split_unit
 from cmix._data.layout import Locate, first_place
-from cmix._typing import Array, DType
+from cmix._typing import Array, DType, Foreign
 
 _SCALARS = numbers.Number, np.generic, str, bytes
 _MISSING = "NoneType", "NAType"  # pandas' NA is matched by name, so that pandas is not imported
@@ -30,7 +29,7 @@ def as_numbers(name: str, data: object, locate: Locate = first_place) -> Array:
 
 
 def numbers_and_unit(
-    name: str, data: Any, locate: Locate = first_place
+    name: str, data: Foreign, locate: Locate = first_place
 ) -> tuple[Array, Unit | None]:
     """As `as_numbers`, but a quantity's numbers stay in its unit."""
     if isinstance(data, float | int) or (type(data) is np.ndarray and data.dtype.kind != "O"):
@@ -64,7 +63,7 @@ def is_masked_array(data: object) -> bool:
     return is_instance(data, "numpy.ma", "MaskedArray")
 
 
-def _values_and_mask(name: str, data: Any) -> tuple[Any, Array | None]:
+def _values_and_mask(name: str, data: Foreign) -> tuple[Foreign, Array | None]:
     """Takes apart whatever has gaps that `np.asarray` would fill."""
     if type(data) in (np.ndarray, list, tuple):
         return data, None
@@ -86,7 +85,7 @@ def _values_and_mask(name: str, data: Any) -> tuple[Any, Array | None]:
     return data, None
 
 
-def _from_arrow(data: Any) -> object:
+def _from_arrow(data: Foreign) -> object:
     """Arrow's own conversion reads a null in an encoded array as one of the values."""
     pa = sys.modules["pyarrow"]
     if isinstance(data, pa.Scalar):
@@ -109,7 +108,7 @@ def _stacked(name: str, items: Sequence[object]) -> tuple[Array, Unit | None]:
         raise ValueError(f"{name} has rows of unequal length; pad them with NaN") from None
 
 
-def _holds_wrapped(items: Sequence[Any], nested: bool) -> bool:
+def _holds_wrapped(items: Sequence[Foreign], nested: bool) -> bool:
     """Whether any item may carry a mask or a unit, which `np.asarray` would drop."""
     if type(items) is list and only_python_numbers(items):
         return False

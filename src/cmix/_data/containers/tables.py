@@ -2,13 +2,13 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cmix._data.containers.base import Axis, Container, Opened
 from cmix._data.containers.plain import as_numbers, joined, split_gaps
-from cmix._typing import Array, DType
+from cmix._typing import Array, DType, Foreign
 
 if TYPE_CHECKING:
     import polars as pl
@@ -22,7 +22,7 @@ class Table(Container):
     polars: bool = False
     name: str = ""
 
-    def wrap(self, result: Array, dtype: DType) -> Any:
+    def wrap(self, result: Array, dtype: DType) -> Foreign:
         if not self.polars or self._extra_axes(result) != []:
             return super().wrap(result, dtype)
         import polars as pl
@@ -60,7 +60,7 @@ def opened_series(name: str, data: "pl.Series") -> Opened:
     return Opened(values, _dtype(data, values), Table((Axis(None, len(data)),), True, data.name))
 
 
-def opened_table(name: str, data: Any, names: Sequence[str], polars: bool) -> Opened:
+def opened_table(name: str, data: Foreign, names: Sequence[str], polars: bool) -> Opened:
     """The values of a polars DataFrame, or of an Arrow table or record batch."""
     axes = Axis("row", len(data)), Axis("column", len(names), np.array(names, str))
     table, stored = Table(axes, polars), data.get_columns() if polars else data.columns

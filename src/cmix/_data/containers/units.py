@@ -3,9 +3,9 @@
 import math
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from cmix._typing import Array
+from cmix._typing import Array, Foreign, Real
 
 # Units in which a quantity is the plain number that it shows.
 _COUNTING = {"", "dimensionless", "count", "ct", "ph", "electron"}
@@ -18,7 +18,7 @@ class Unit(NamedTuple):
 
     name: str
     own: object
-    quantity: Callable[[Any, object], Any]
+    quantity: Callable[[Real, object], Foreign]
 
     @property
     def is_ratio(self) -> bool:
@@ -49,7 +49,7 @@ class Unit(NamedTuple):
         return values * factor if math.isclose(twice, 2 * factor) else None
 
 
-def _magnitude(quantity: Any) -> Array:
+def _magnitude(quantity: Foreign) -> Array:
     return quantity.magnitude if hasattr(quantity, "magnitude") else quantity.value
 
 
@@ -58,7 +58,7 @@ def is_instance(data: object, module: str, kind: str) -> bool:
     return isinstance(data, getattr(sys.modules.get(module), kind, ()))
 
 
-def split_unit(data: Any) -> tuple[Any, Unit | None]:
+def split_unit(data: Foreign) -> tuple[Foreign, Unit | None]:
     """A quantity's numbers, with any mask, and its unit. Anything else comes back as it is."""
     if is_instance(data, "pint_pandas", "PintArray"):
         data = data.quantity

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -36,7 +35,7 @@ class Reader:
     names: tuple[str, ...]
     with_x: Callable[[Positions, Array], Positions] | None = None
 
-    def __call__(self, block_id: tuple[int, ...], y: Any, *others: Any) -> Positions:
+    def __call__(self, block_id: tuple[int, ...], y: Array, *others: Array) -> Positions:
         own = block_id[len(block_id) - len(self.starts) :]
         chunk = Chunk(self.axes, tuple(int(s[k]) for s, k in zip(self.starts, own, strict=True)))
         columns = self.constants | dict(zip(self.names, others, strict=False))

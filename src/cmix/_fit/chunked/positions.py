@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -23,7 +23,10 @@ from cmix._data.stacking import stacked
 from cmix._data.summaries import Summary
 from cmix._fit.chunked.blocks import Reader, SliceRules
 from cmix._optional import require
-from cmix._typing import Array, DType, Shape
+from cmix._typing import Array, DType, Foreign, Shape
+
+if TYPE_CHECKING:
+    from dask.array import Array as DaskArray
 
 da = require("dask.array", "dask")
 
@@ -37,10 +40,10 @@ class ChunkedPositions(Positions):
     """As `Positions`, but a summary takes one pass over the chunks, and results are lazy."""
 
     lazy = True
-    y: Any
+    y: Foreign  # a Dask array
 
     def __init__(
-        self, y: Any, per_position: dict[str, object], schema: Schema, axis: AxisLike
+        self, y: Foreign, per_position: dict[str, object], schema: Schema, axis: AxisLike
     ) -> None:
         declared = columns_for(schema, per_position)
         per_position = complete_columns(declared, per_position)
@@ -84,7 +87,7 @@ class ChunkedPositions(Positions):
         """Whether no sequence is split between chunks."""
         return all(len(self._chunks[dim]) == 1 for dim in self._along)
 
-    def frequencies(self) -> dict[str, Any]:
+    def frequencies(self) -> dict[str, Foreign]:
         """The keyword `frequency`, in the positions' shape, if it was given."""
         reader = self._reader
         given = reader.constants | dict(zip(reader.names, self._arrays[1:], strict=True))
@@ -118,7 +121,10 @@ class ChunkedPositions(Positions):
         return self._with_x(values, shape, with_x)
 
     def _with_x(
-        self, x: Any, shape: tuple[int, ...], with_x: Callable[[Positions, Array], Positions]
+        self,
+        x: "Array | DaskArray",
+        shape: tuple[int, ...],
+        with_x: Callable[[Positions, Array], Positions],
     ) -> Positions:
         own = [()] * (len(shape) - len(self._chunks)) + list(self._chunks)
         wider = copy.copy(self)
@@ -134,16 +140,16 @@ class ChunkedPositions(Positions):
 
     def apply(
         self, rules: Iterable[tuple[slice, Any]], dtype: DType, out: Array | None = None
-    ) -> Any:
+    ) -> Foreign:
         return self.map(lambda block, own, _: block.apply(own, dtype), dtype, SliceRules(rules))
 
     def map(
         self,
-        function: Callable[..., Any],
+        function: Callable[..., Array],
         dtype: DType,
         plan: Share | None = None,
         front: tuple[int, ...] = (),
-    ) -> Any:
+    ) -> Foreign:
         """A lazy array in the readings' container, whose chunks `function` makes.
 
         It takes a chunk's `Positions`. With `plan`, it also takes what that returns for the
@@ -203,7 +209,9 @@ class ChunkedPositions(Positions):
             return Summary(summary.rows, np.broadcast_to(1.0, summary.counts.shape))
         return summary
 
-    def _one_for_each_chunk(self, function: Callable[..., Any], plan: Share | None = None) -> Any:
+    def _one_for_each_chunk(
+        self, function: Callable[..., object], plan: Share | None = None
+    ) -> "DaskArray":
         """A lazy array of objects, in the shape of the grid of chunks."""
         ones = tuple((1,) * len(sizes) for sizes in self._chunks)
         ndim = len(ones)
@@ -213,11 +221,11 @@ class ChunkedPositions(Positions):
 
     def _blockwise(
         self,
-        function: Callable[..., Any],
+        function: Callable[..., Array],
         dtype: DType,
         chunks: tuple[Shape, ...],
         plan: Share | None,
-    ) -> Any:
+    ) -> Foreign:
         arrays, replicates = list(self._arrays), bool(self._reader.schema.replicates)
         if plan is not None:
             batch_axes = self.layout.batch_axes
@@ -241,12 +249,12 @@ class ChunkedPositions(Positions):
 
 
 def _on_chunk(
-    function: Callable[..., Any],
+    function: Callable[..., Array],
     reader: Reader,
     planned: bool,
     dtype: DType,
     crowded: bool,
-    *blocks: Any,
+    *blocks: Array,
     block_id: tuple[int, ...] = (),
 ) -> Array:
     # Dask runs chunks side by side, so each keeps to one thread.
@@ -278,7 +286,7 @@ def _merge(parts: Array, **_: object) -> Array:
     return _boxed(_merged(list(parts.flat)), parts.ndim)
 
 
-def _in_step(array: Any, chunks: tuple[tuple[int, ...], ...]) -> Any:
+def _in_step(array: "Array | DaskArray", chunks: tuple[tuple[int, ...], ...]) -> "DaskArray":
     """An array that broadcasts against `chunks`, with as many axes and the same cuts."""
     array = array[(None,) * (len(chunks) - array.ndim)]
     cuts = tuple(c if sum(c) == n else (1,) for c, n in zip(chunks, array.shape, strict=True))
@@ -287,16 +295,16 @@ def _in_step(array: Any, chunks: tuple[tuple[int, ...], ...]) -> Any:
     return da.from_array(np.asarray(array), cuts, name=False)
 
 
-def _check_sizes(name: str, array: Any) -> None:
+def _check_sizes(name: str, array: "Array | DaskArray") -> None:
     if math.isnan(array.size):
         raise ValueError(f"{name} has chunks of unknown size; call {name}.compute_chunk_sizes()")
 
 
-def _may_have_gaps(array: Any) -> bool:
+def _may_have_gaps(array: "DaskArray") -> bool:
     return array.dtype.kind in "fO" or np.ma.isMaskedArray(array._meta)
 
 
 class _MaskedChunks(Container):
-    def wrap(self, result: Any, dtype: DType) -> Any:
+    def wrap(self, result: Foreign, dtype: DType) -> Foreign:
         meta = np.ma.empty((0,) * result.ndim, dtype)
         return result.map_blocks(Masked().wrap, dtype, meta=meta)

@@ -13,11 +13,21 @@ from cmix._fit.chunked.blocks import SliceRules
 from cmix._fit.chunked.positions import ChunkedPositions
 from cmix._fit.engines import singles
 from cmix._fit.error_rates import bounded, null_rules
-from cmix._fit.posterior import Posterior, Seed, Size, draw_sequences, last_discovery, sampler_of
+from cmix._fit.posterior import (
+    Posterior,
+    Sampler,
+    Seed,
+    Size,
+    draw_sequences,
+    last_discovery,
+    sampler_of,
+)
 from cmix._fit.result_types import Result_co
+from cmix._mixture.rule import Rule
 from cmix._typing import Array
 from cmix.domains import REALS, Column
 
+_Plan = tuple[list[tuple[slice, Rule]], dict[int, Sampler]]  # for the slices of one chunk
 _ANY_NUMBERS: Any = SimpleNamespace(columns={"y": Column(REALS)}, replicates=None)
 
 
@@ -51,10 +61,10 @@ class ChunkedPosterior(Posterior[Result_co]):
         means = SliceRules(self._rules(lambda law: law.mean()))
         samplers = list(map(sampler_of, singles(self._mixtures)))
 
-        def plan(places: Array) -> Any:
+        def plan(places: Array) -> _Plan:
             return means(places), {int(b): samplers[b] for b in places}
 
-        def draw(block: Positions, planned: Any, block_id: tuple[int, ...]) -> Any:
+        def draw(block: Positions, planned: _Plan, block_id: tuple[int, ...]) -> Array:
             rules, own = planned
             block.apply(rules, np.dtype(float))  # refuses readings that no member allows
             # All chunks of a sequence choose its members from the same stream.

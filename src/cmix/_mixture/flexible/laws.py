@@ -1,7 +1,7 @@
 """X's law at any row, under a fitted flexible source."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -98,7 +98,7 @@ def _chosen(piece: pieces.Piece, components: Array, size: int) -> pieces.Piece:
     rows = np.arange(len(components))[:, None]
     shape = (1, size, len(components))
 
-    def take(field: Any) -> Any:
+    def take(field: Real) -> Real:
         return np.broadcast_to(field, shape)[0, components, rows] if np.ndim(field) else field
 
     return piece.map(take)
