@@ -6,7 +6,6 @@ Like ufuncs, the elementwise ones take `out` and `where`, and keep labels and ma
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -165,8 +164,7 @@ def _filled(
             raise ValueError(f"out has shape {out.shape}, but the result has shape {result.shape}")
         np.copyto(target, result, where=wanted)
     if is_masked_array(out):
-        masked: Any = out
-        masked.mask = np.where(wanted, np.isnan(target), masked.mask)
+        out.mask = np.where(wanted, np.isnan(target), out.mask)
     return out
 
 

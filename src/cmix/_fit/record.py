@@ -148,7 +148,7 @@ def container_fields(container: Any) -> Fields:
 
 
 def restored_container(
-    kind: str, axes: list[tuple[Hashable, int, object]], **own: Any
+    kind: str, axes: list[tuple[Hashable, int, object]], **own: Foreign
 ) -> Container:
     labelled = tuple(Axis(*axis) for axis in axes)
     if kind == "pandas":
@@ -164,7 +164,7 @@ def _containers(name: str) -> ModuleType:
     return importlib.import_module(f"cmix._data.containers.{name}")
 
 
-def _data_array(axes: Sequence[Axis], coords: Fields, **own: Any) -> Foreign:
+def _data_array(axes: Sequence[Axis], coords: Fields, **own: Foreign) -> Foreign:
     """A DataArray with all but the values."""
     xr = require("xarray", "xarray")
     nothing = np.broadcast_to(False, [axis.size for axis in axes])

@@ -1,7 +1,7 @@
 """The law of a new X under a fit: X's posterior at a reading that says nothing."""
 
 import math
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from cmix._fit.fitted import Fit
+    from cmix._regression.family import Regression
 
 _SILENT = {"se": math.inf, "exposure": 0.0, "trials": 0.0}
 
@@ -51,7 +52,7 @@ class SourceLaw:
         if family.engine == "regression":
             if shape:
                 raise ValueError("each label has its own covariates; use fit[label].source()")
-            blank = cast(Any, family).blank_like(columns)
+            blank = cast("Regression", family).blank_like(columns)
             self._fit, self._law = fit, Posterior(fit, read(blank, columns, family, None))._plain()
             return
         own = np.broadcast_shapes(*(np.shape(cast(Array, c)) for c in columns.values()))

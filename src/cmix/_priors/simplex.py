@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from cmix._priors import Choice, Prior
 from cmix._priors.continuous import Beta
 from cmix._stored import Stored
-from cmix._typing import Array, Real
+from cmix._typing import Array, Foreign, Real
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ class Listed:
         return vectors[np.asarray(members.get(f"{name}_index", 0), np.intp)]
 
 
-def simplex_prior(name: str, value: Any, size: int) -> Dirichlet | Listed:
+def simplex_prior(name: str, value: Foreign, size: int) -> Dirichlet | Listed:
     """Interprets `size` probabilities, a `Choice` of such vectors, or a Dirichlet law."""
     problem = ValueError(
         f"{name} must be {size} probabilities that sum to 1, a cmix.Choice of such lists, "

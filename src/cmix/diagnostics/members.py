@@ -20,7 +20,9 @@ def count(members: MemberSet) -> int:
     return max(map(len, members.values()), default=1)
 
 
-def take(members: Mapping[str, Array], index: Any) -> dict[str, Any]:
+def take(
+    members: Mapping[str, Array], index: int | np.integer | slice | list[int] | Array
+) -> dict[str, Any]:
     """Some of the members; or one, as numbers."""
     return {name: values[index] for name, values in members.items()}
 

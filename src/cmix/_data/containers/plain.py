@@ -4,6 +4,7 @@ import itertools
 import numbers
 import sys
 from collections.abc import Sequence
+from typing import TypeGuard
 
 import numpy as np
 
@@ -58,7 +59,7 @@ def numbers_and_unit(
     return values if mask is None or not mask.any() else with_gaps(values, mask), unit
 
 
-def is_masked_array(data: object) -> bool:
+def is_masked_array(data: object) -> TypeGuard["np.ma.MaskedArray"]:
     """As `numpy.ma.isMaskedArray`, without loading that module."""
     return is_instance(data, "numpy.ma", "MaskedArray")
 
