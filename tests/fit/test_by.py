@@ -225,3 +225,36 @@ def test_what_is_wrong_is_named(tests):
         cmix.fit((tests.y == 8) * 1, cmix.PoissonBackground(0, 0), by=tests.test)
     with pytest.warns(cmix.MisfitWarning, match="slice labelled 10: .*label 'x'"):
         cmix.fit(tests.y * [0, 0, 0, 50, 0, 0], SPARSE, by=tests.test)
+
+
+@pytest.mark.parametrize(
+    ("y", "data"),
+    [
+        ([1e5, 1.1e5, 1.05e5, np.nan], {}),
+        ([1e5, 1.1e5, 1.05e5, 1e5], {"frequency": [1, 1, 1, 0]}),
+        (pd.Series([1e5, 1.1e5, 1.05e5]), {}),
+    ],
+    ids=["missing", "never occurs", "not among y's rows"],
+)
+@pytest.mark.parametrize("family", [None, NORMAL])
+def test_a_label_with_no_readings_is_a_new_one(y, data, family):
+    data = {"se": 5e4, "by": pd.Series(list("aaab")), **data}
+    fit = cmix.fit(y, family, **data)
+    assert fit.labels.tolist() == ["a"] and "b" not in fit
+    with pytest.raises(ValueError, match=r"label 'b', which this fit has not seen.*update"):
+        fit.posterior([2e5], se=5e4, by=["b"])
+    assert_array_equal(fit.denoise(y, **data), cmix.denoise(y, family, **data))
+    more = [2e5, 3e5, 2.5e5]
+    updated = fit.update(more, se=5e4, by=["b"])
+    alone = cmix.denoise(more, family, se=5e4)
+    assert_allclose(updated.denoise(more, se=5e4, by=["b"]), alone, rtol=1e-4)
+
+
+def test_a_known_label_needs_no_weight_or_reading_to_get_a_result():
+    fit = cmix.fit([1.0, 2, 4], NORMAL, by=list("aaa"))
+    assert fit.denoise([3.0], by=["a"], frequency=0) == fit.denoise([3.0], by=["a"])
+    assert np.isnan(cmix.denoise([np.nan], NORMAL, by=["a"])).all()
+    chain = cmix.Compound(sources.Chain([0, 2]), channels.Normal())
+    fit = cmix.fit([0, 2, 0, np.nan], chain, se=1, by=list("aaab"))
+    assert fit.labels.tolist() == ["a"]
+    assert fit.denoise([np.nan], se=1, by=["a"]) == pytest.approx(1)

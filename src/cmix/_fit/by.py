@@ -1,6 +1,7 @@
 """The readings of a call with `by`: a long table, in which each label's positions are a slice."""
 
 import copy
+import datetime
 import importlib
 import math
 import sys
@@ -11,15 +12,16 @@ from typing import Any
 
 import numpy as np
 
+from cmix._data.categories import Time, as_index, canonical, listed, places_in
 from cmix._data.containers import Container, SliceLabels
 from cmix._data.containers.base import Axis, Opened
 from cmix._data.containers.tables import Table
 from cmix._data.containers.units import is_instance
-from cmix._data.labels import Coded, coded, places_among
+from cmix._data.labels import Coded, coded, form_of, matched, names_of
 from cmix._data.positions import Positions
 from cmix._data.ragged import Long
 from cmix._data.readings import Readings
-from cmix._data.times import GAP, as_codes, as_days, days_in
+from cmix._data.times import GAP, as_days, days_in
 from cmix._fit.engines import fits_alone
 from cmix._mixture.rule import Rule
 from cmix._typing import Array, DType, Foreign, Labels, Shape
@@ -33,11 +35,27 @@ class LongPositions(Positions):
     """Results keep the readings' own layout, as one slice. Rules run on their own slices."""
 
     readings: Long
+    _given: tuple[Positions, Coded, Array]  # a call's, and which of its labels have readings
 
     def __init__(self, whole: Positions, by: Coded, alone: bool) -> None:
         vars(self).update(vars(whole))
         self.labels = by.labels
         self.readings = Long(whole.readings.by_position(), by.codes[0], len(by.labels), alone)
+
+    @classmethod
+    def of(cls, whole: Positions, by: Coded, alone: bool, read: Array | None) -> "LongPositions":
+        """A call's positions, of which those marked `read`, or all, have readings.
+
+        A label with none gets no slice, since the priors alone would speak for it.
+        """
+        codes = by.codes if read is None else by.codes[read]
+        used, kept = np.bincount(codes.ravel() + 1, minlength=len(by.labels) + 1)[1:] > 0, by
+        if not used.all():
+            places = np.append(np.where(used, used.cumsum() - 1, -1), -1)
+            kept = Coded(places[by.codes], by.labels[used])
+        positions = cls(whole, kept, alone)
+        positions._given = whole, by, used
+        return positions
 
     @property
     def batch_shape(self) -> Shape:
@@ -49,31 +67,30 @@ class LongPositions(Positions):
         if isinstance(labels, np.ndarray) and (isinstance(container, Table) or not container.axes):
             return SliceLabels(Table(axes), None, ())
         frames = importlib.import_module("cmix._data.containers.frames")
-        index = frames.pd.Index(labels.tolist()) if isinstance(labels, np.ndarray) else labels
+        index = (
+            _like(labels, as_index(listed(labels))) if isinstance(labels, np.ndarray) else labels
+        )
         return SliceLabels(frames.Frame((axes[0]._replace(labels=index),)), None, ())
 
     def numbered_as(self, fitted: Labels, more: bool) -> "LongPositions":
         """With the slices of a fit's labels; if there may be `more`, those follow them."""
-        labels = self.labels
-        ours, theirs = (list(getattr(each, "names", ())) for each in (labels, fitted))
-        if ours != theirs and len(ours) == len({*ours}) and {*ours} == {*theirs}:
-            labels = labels.reorder_levels(theirs)
-        places = places_among(fitted, labels.tolist())
-        if (new := places < 0).any() and not more:
-            raise ValueError(
-                f"by has the label {labels[new].tolist()[0]!r}, which this fit has not seen; "
-                "update the fit with its readings, or leave them out"
-            )
-        if new.any():
-            places[new] = len(fitted) + np.arange(new.sum())
-            added = np.fromiter(labels[new].tolist(), object, new.sum())
-            if isinstance(fitted, np.ndarray):
-                fitted = np.concatenate([fitted.astype(object), added])
-            else:
-                index = importlib.import_module("pandas").Index
-                fitted = index([*fitted, *added]).set_names(fitted.names)
-        codes = np.append(places, -1)[self.readings.codes]
-        return LongPositions(self, Coded(codes[None], fitted), self.readings.alone)
+        whole, (codes, labels), used = self._given
+        forms = (form_of(names_of(each), [each]) for each in (labels, fitted))
+        if order := matched("by", *forms):
+            rows = (tuple(row[k] for k in order) for row in labels)
+            labels = np.fromiter(rows, object, len(labels))
+        places = places_in(fitted, labels)
+        if (new := (places < 0) & used).any():
+            added = listed(labels[new])
+            if not more:
+                raise ValueError(
+                    f"by has the label {added[0]!r}, which this fit has not seen with a reading; "
+                    "update the fit with its readings, or leave them out"
+                )
+            places[new] = len(fitted) + np.arange(len(added))
+            fitted = _extended(fitted, added)
+        by = Coded(np.append(places, -1)[codes], fitted)
+        return LongPositions(whole, by, self.readings.alone)
 
     def with_column(self, name: str, values: Array, shape: Shape) -> "LongPositions":
         readings, marked = self.readings, copy.copy(self)
@@ -110,7 +127,7 @@ class LongPositions(Positions):
         return f"in {self.slice_name(sequence)}: {super().named(slice(1), full)}"
 
     def slice_name(self, sequence: int) -> str:
-        (label,) = self.labels[sequence : sequence + 1].tolist()
+        (label,) = listed(self.labels[sequence : sequence + 1])
         return f"the slice labelled {label!r}"
 
     def _compact(self, rules: Iterable[tuple[slice, Rule]]) -> Iterator[tuple[slice, Rule]]:
@@ -124,12 +141,29 @@ class LongPositions(Positions):
                 yield slice(slices.start + b, slices.start + b + 1), alone
 
 
+def _extended(labels: Labels, added: list[Hashable]) -> Labels:
+    if isinstance(labels, np.ndarray):
+        both = np.fromiter([*listed(labels), *added], object)
+        return both.view(labels.dtype) if names_of(labels) else both
+    if len(names_of(labels)) == 1:
+        added = [label if isinstance(label, tuple) else (label,) for label in added]
+    return _like(labels, as_index([*labels, *added]))
+
+
+def _like(labels: Labels, index: Labels) -> Labels:
+    """An index, under the names that `labels` have."""
+    names = names_of(labels) or getattr(labels, "names", ())
+    return index.set_names(names) if len(names) == index.nlevels else index
+
+
 class Places:
     """Finds the slices that `fit[…]` means: by a label, a list of them, or a mask."""
 
     def __init__(self, labels: Labels) -> None:
-        self.labels, self.places = labels, {k: b for b, k in enumerate(labels.tolist())}
-        self.are_booleans = any(isinstance(label, bool) for label in self.places)
+        given = listed(labels)
+        self.places = {canonical(label): b for b, label in enumerate(given)}
+        self.first = given[0] if given else None
+        self.are_booleans = any(isinstance(label, bool) for label in given)
 
     def __contains__(self, label: object) -> bool:
         return self._place(label) is not None
@@ -137,7 +171,8 @@ class Places:
     def __getitem__(self, index: Foreign) -> int | Array:
         if isinstance(index, slice):
             raise TypeError("a fit with by= takes labels, not a range; use fit[fit.labels[a:b]]")
-        if isinstance(index, tuple) or not (isinstance(index, list) or np.ndim(index)):
+        one = isinstance(index, tuple) or is_instance(index, "pyarrow", "Scalar")
+        if one or not (isinstance(index, list) or np.ndim(index)):
             return self._found(index)
         keys = list(index)
         if not keys or not all(isinstance(key, bool | np.bool_) for key in keys):
@@ -155,18 +190,31 @@ class Places:
             raise KeyError(f"this fit has no slice labelled {label!r}; see fit.labels")
         return place
 
-    def _place(self, label: Hashable) -> int | None:
-        if isinstance(label, str | np.datetime64) and self.labels.dtype.kind == "M":
+    def _place(self, label: object) -> int | None:
+        place = self.places.get(canonical(label))
+        if place is None and isinstance(label, str) and isinstance(canonical(self.first), Time):
             with suppress(ValueError):
-                if isinstance(self.labels, np.ndarray):
-                    return self.places.get(np.array(label, "M8[us]").item())
-                label = sys.modules["pandas"].Timestamp(label, tz=self.labels.tz)
-        return self.places.get(label)
+                return self.places.get(canonical(self._date(label)))
+        return place
+
+    def _date(self, text: str) -> object:
+        """Text that names no time zone is in that of the labels."""
+        zone = getattr(self.first, "tzinfo", None)
+        if is_instance(self.first, "pandas", "Timestamp"):
+            return sys.modules["pandas"].Timestamp(text, tz=zone)
+        if zone is None:
+            return np.datetime64(text)
+        date = datetime.datetime.fromisoformat(text)
+        return date if date.tzinfo else date.replace(tzinfo=zone)
 
 
 def by_label(whole: Positions, by: object, family: Family) -> LongPositions:
     """Positions that were read as one sequence, as the slices of their labels."""
-    return LongPositions(whole, coded("by", by, whole), fits_alone(family))
+    whole.readings = readings = whole.readings.by_position()
+    read = None if readings.missing is None else ~readings.missing
+    if readings.frequency is not None:
+        read = (readings.frequency > 0) & (True if read is None else read)
+    return LongPositions.of(whole, coded("by", by, whole), fits_alone(family), read)
 
 
 def series_by_label(
@@ -200,8 +248,9 @@ def series_by_label(
     starts = (np.diff(codes, prepend=-2) != 0) | (codes < 0)
     sequence = starts.cumsum().astype(float)
     if timing["sequence"] is not None:
-        own = in_order("sequence", as_codes(timing["sequence"]))
-        sequence = (starts | (np.diff(own, prepend=0) != 0)).cumsum() + 0 * own
+        own = coded("sequence", timing["sequence"], whole).codes[0, order]
+        changes = starts | (np.diff(own, prepend=0) != 0)
+        sequence = np.where(own < 0, math.nan, changes.cumsum())
     columns["sequence"] = sequence
     if timing["time"] is not None:
         columns["time"] = in_order("time", as_days(timing["time"]))
@@ -214,7 +263,9 @@ def series_by_label(
         {n: c[:, back] if c.size > 1 else c for n, c in rows.items()}, (1, size), None
     )
     whole.y = whole.readings.columns["y"][0]
-    return LongPositions(whole, labels, alone=True)
+    # A series with no readings still has a law, unless that would rest on default priors.
+    read = ~np.isnan(whole.y)[None] if family.unknown else None
+    return LongPositions.of(whole, labels, True, read)
 
 
 @dataclass

@@ -7,9 +7,10 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from cmix._data.categories import labelled_like
+from cmix._data.categories import factorised, labelled_like
 from cmix._data.containers import is_chunked, measured
 from cmix._data.containers.units import is_instance
+from cmix._data.labels import Form
 from cmix._data.summaries import Summary
 from cmix._priors import UNKNOWN, continuous
 from cmix._priors.anchor import Anchor
@@ -41,6 +42,7 @@ class Regression(WithNoiseLaw, Family):
         offset: Whether each position has a known shift.
         terms: The covariates.
         group_scale: The sd of the groups' shifts, or None if there are no groups.
+        grouping: The columns that label the groups.
     """
 
     def __init__(
@@ -49,9 +51,10 @@ class Regression(WithNoiseLaw, Family):
         offset: bool = False,
         terms: Sequence[Term] = (),
         group_scale: Value | None = None,
+        grouping: Form = (),
     ) -> None:
         self._compound, self.terms, self.grouped = family, tuple(terms), group_scale is not None
-        self.coefficients = design.coefficient_names(terms)
+        self.grouping, self.coefficients = grouping, design.coefficient_names(terms)
         self.keys = [f"covariates[{name!r}]" for name in self.coefficients]
         self.replicates, self.noise_law = family.replicates, family.noise_law
         self.link = _link(family)
@@ -159,15 +162,17 @@ class Regression(WithNoiseLaw, Family):
             )
         if is_chunked(y):
             raise TypeError(f"{self.shifts} need the readings in memory; give y.compute()")
-        found, shape = dict(given), measured("y", y).opened.values.shape
-        shape = shape[:-1] if self.replicates else shape
+        found, readings = dict(given), measured("y", y).opened
+        shape = readings.values.shape[:-1] if self.replicates else readings.values.shape
         if self.terms and (table := found.pop("covariates", None)) is not None:
             columns = design.encoded(self.terms, self._columns_of(table, len(shape)))
             found |= zip(self.keys, columns, strict=True)
         if self.grouped and POSITION not in found:
             places = np.arange(math.prod(shape), dtype=float).reshape(shape)
-            group = found.get("group")
-            codes = places + 0.5 if group is None else design.group_codes(group)  # each is new
+            if (group := found.get("group")) is None:
+                codes = places + 0.5  # each is new
+            else:
+                codes = design.group_codes(group, self.grouping, readings.container, len(shape))
             found["group"], found[POSITION] = codes, places
             if self.replicates:
                 found[POSITION] = places[..., None]
@@ -175,7 +180,10 @@ class Regression(WithNoiseLaw, Family):
 
     def blank_like(self, given: Mapping[str, Foreign]) -> Foreign:
         """Zeros, under the labels of the rows that per-position data describe."""
-        columns = [given.get("offset"), given.get("group")]
+        columns = [given.get("offset")]
+        if given.get("group") is not None:
+            labels = design.group_columns(given["group"], self.grouping, 1)[1]
+            columns += [labelled_like(c, factorised(c, name="group")[1]) for c in labels]
         if given.get("covariates") is not None:
             columns[:0] = self._columns_of(given["covariates"], 1).values()
         widest = max((c for c in columns if c is not None), key=np.size, default=0)
@@ -214,6 +222,7 @@ class Regression(WithNoiseLaw, Family):
             "offset": "offset" in self.added,
             "terms": self.terms,
             "group_scale": self._values.get("group_scale"),
+            "grouping": self.grouping,
         }
         return {"family": self.compound} | {n: v for n, v in given.items() if v not in (None, ())}
 
@@ -256,12 +265,13 @@ def regressed(family: Family, y: object, per_position: dict[str, Foreign]) -> Fa
             "drop the null or the sparsity, and use lfsr() to find the effects of a sure sign"
         )
     terms: tuple[Term, ...] = ()
+    axes = len(measured("y", y).opened.values.shape) - bool(family.replicates) if learnt else 0
     if "covariates" in given:
-        axes = len(measured("y", y).opened.values.shape) - bool(family.replicates)
         terms = design.terms_of(design.columns_of(given["covariates"], axes))
         _check_names(design.coefficient_names(terms), [*family.parameters, "group_scale"])
     scale = given.get("group_scale", UNKNOWN) if "group" in given else None
-    return Regression(family, "offset" in given, terms, scale)
+    grouping = design.grouping_of(given["group"], axes) if "group" in given else ()
+    return Regression(family, "offset" in given, terms, scale, grouping)
 
 
 def has_null(family: Compound) -> bool:

@@ -4,10 +4,12 @@ from typing import TYPE_CHECKING, Literal, Self, get_args
 
 import numpy as np
 
+from cmix._data.categories import factorised, is_missing, listed, places_in
+from cmix._data.labels import column_names, form_of, label_columns, matched
 from cmix._fit.calls import denoise
 from cmix._fit.misfit import unchecked
 from cmix._optional import require
-from cmix._typing import Array
+from cmix._typing import Array, Foreign, Labels
 from cmix.families.beta_binomial import BetaBinomial
 from cmix.families.gamma_poisson import GammaPoisson
 from cmix.families.normal_means import NormalMeans
@@ -17,7 +19,6 @@ if TYPE_CHECKING:
     from sklearn.utils import Tags
 
 _base = require("sklearn.base", "sklearn")
-_preprocessing = require("sklearn.preprocessing", "sklearn")
 _selection = require("sklearn.model_selection", "sklearn")
 _validation = require("sklearn.utils.validation", "sklearn")
 
@@ -70,8 +71,9 @@ class ShrinkageEncoder(_base.TransformerMixin, _base.BaseEstimator):  # type: ig
         """The values of the rows' categories."""
         _validation.check_is_fitted(self)
         means = np.atleast_1d(self.target_mean_)
-        codes = self._coded(X).repeat(means.size, axis=0)
+        columns = _columns(X)
         _validation.validate_data(self, X, reset=False, skip_check_array=True)
+        codes = self._coded(columns).repeat(means.size, axis=0)
         tables = map(np.append, self.encodings_, np.tile(means, self.n_features_in_))
         return np.column_stack([table[own] for table, own in zip(tables, codes, strict=True)])
 
@@ -102,13 +104,9 @@ class ShrinkageEncoder(_base.TransformerMixin, _base.BaseEstimator):  # type: ig
         """Returns each column's codes, −1 for none, and the targets whose means are encoded."""
         _validation.validate_data(self, X, y, skip_check_array=True)
         _validation.check_consistent_length(X, y)
-        self._codes = _preprocessing.OrdinalEncoder(
-            categories=self.categories,
-            handle_unknown="use_encoded_value",
-            unknown_value=-1,
-        ).set_output(transform="default")
-        self.categories_ = self._codes.fit(X).categories_
-        codes, targets = self._coded(X), self._targets(y)
+        columns = _columns(X)
+        self.categories_ = self._categories(columns)
+        codes, targets = self._coded(columns), self._targets(y)
         means = targets.mean(axis=1)
         self.target_mean_ = means if self.target_type_ == "multiclass" else means[0]
         self.encodings_ = [
@@ -118,10 +116,30 @@ class ShrinkageEncoder(_base.TransformerMixin, _base.BaseEstimator):  # type: ig
         ]
         return codes, targets
 
-    def _coded(self, X: "ArrayLike") -> Array:
-        codes = self._codes.transform(X).T
-        missing = np.array([categories.size - 1 for categories in self.categories_])  # comes last
-        return np.where(np.isnan(codes), missing[:, None], codes).astype(np.intp)
+    def _categories(self, columns: list[tuple[Labels, Array]]) -> list[Array]:
+        """Each column's, with NaN last if one is missing."""
+        if isinstance(self.categories, str) and self.categories == "auto":
+            return [_with_gap(labels, bool((codes < 0).any())) for labels, codes in columns]
+        if isinstance(self.categories, str) or len(self.categories) != len(columns):
+            raise ValueError(
+                f'categories must be "auto" or {len(columns)} lists, one for each column'
+            )
+        found = []
+        for given in self.categories:
+            labels, codes = factorised(given, name="categories")
+            if len(labels) != (codes >= 0).sum():
+                raise ValueError("categories has a category twice; give each once")
+            found.append(_with_gap(labels[codes[codes >= 0]], bool((codes < 0).any())))
+        return found
+
+    def _coded(self, columns: list[tuple[Labels, Array]]) -> Array:
+        found: list[Array] = []
+        for (labels, codes), categories in zip(columns, self.categories_, strict=True):
+            gap = categories.size - 1 if categories.size and is_missing(categories[-1]) else -1
+            known = categories[:gap] if gap >= 0 else categories
+            matched(f"column {len(found)} of X", form_of((), [labels]), form_of((), [known]))
+            found.append(np.append(places_in(categories, labels), gap)[codes])
+        return np.array(found)
 
     def _targets(self, y: "ArrayLike") -> Array:
         kind = self.target_type
@@ -203,6 +221,24 @@ class ShrinkageEncoder(_base.TransformerMixin, _base.BaseEstimator):  # type: ig
         tags.input_tags.allow_nan = tags.input_tags.string = True
         tags.target_tags.required = True
         return tags
+
+
+def _columns(X: Foreign) -> list[tuple[Labels, Array]]:
+    """Each column's labels and codes. A table's keep their own types, which one array would not."""
+    if column_names(X) and hasattr(X, "columns") and len(X):
+        columns = label_columns("X", X, 1)[1]
+    else:
+        dtype = object if isinstance(X, list | tuple) else None
+        columns = _validation.check_array(X, dtype=dtype, ensure_all_finite=False).T
+    return [factorised(column, True, "X") for column in columns]
+
+
+def _with_gap(labels: Labels, gap: bool) -> Array:
+    """The labels as an array that holds them exactly, followed by NaN if there is a `gap`."""
+    if isinstance(labels.dtype, np.dtype) and (not gap or labels.dtype.kind == "f"):
+        values = np.asarray(labels)
+        return np.append(values, values.dtype.type("nan")) if gap else values
+    return np.fromiter([*listed(labels), *[np.nan] * gap], object)
 
 
 def _like_poisson(sizes: Array, totals: Array, scatters: Array) -> bool:
