@@ -247,3 +247,23 @@ def test_a_comparison_runs_on_dask():
 def test_bad_methods(changes, error, message):
     with pytest.raises(error, match=message):
         regret.simulate(NORMAL, NORMAL, 5, runs=2, **changes)
+
+
+@pytest.mark.parametrize("loss", ["absolute", cmix.Pinball(0.9)])
+def test_a_function_that_names_loss_gets_the_study_s(loss):
+    methods = {
+        "mixture": "mixture",
+        "partial": partial(cmix.denoise, family=COUNTS),
+        "required": lambda y, loss: cmix.denoise(y, COUNTS, loss),
+        "bound": partial(cmix.denoise, family=COUNTS, loss="squared"),
+        "unnamed": lambda y, **data: cmix.denoise(y, COUNTS, "squared", **data),
+    }
+    study = regret.simulate(COUNTS, RATES, [8], loss, method=methods, runs=20, rng=0)
+    mixture, *others = (study[name].mean for name in methods)
+    assert_allclose(others[:2], [mixture] * 2)
+    assert others[2] == others[3] != mixture
+
+
+def test_denoise_cannot_be_scored_as_a_law():
+    with pytest.raises(TypeError, match=r"cmix\.infer in place of"):
+        regret.simulate(COUNTS, RATES, [8], "log_loss", method=partial(cmix.denoise, family=COUNTS))

@@ -101,7 +101,7 @@ def _called(problem: Problem, y: Array) -> object:
     for name in problem.named_data:
         column = problem.per_position[name]
         data[name] = np.broadcast_to(column[: len(y)] if column.ndim else column, y.shape).copy()
-    return problem.method(y.copy(), **data)
+    return problem.method(y.copy(), **data, **problem.named_loss)
 
 
 def _checked(returned: object, length: int, loss: object) -> Array:

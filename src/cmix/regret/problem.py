@@ -12,6 +12,7 @@ import numpy as np
 from cmix._data.checks import checked_columns, complete_columns
 from cmix._data.containers import as_numbers
 from cmix._decision.losses import NAMED, Loss, Matrix, as_loss
+from cmix._fit.calls import denoise
 from cmix._fit.engines import has_memory, refuse_memory
 from cmix._priors import Prior
 from cmix._priors.parametrised import show
@@ -38,6 +39,7 @@ class Problem:
 
     Attributes:
         loss: None stands for self-information or, with `log_loss`, for each position's own.
+        named_loss: The keyword `loss` as the user gave it, if a callable method takes it.
         named_data: The per-position data that a callable method takes.
         per_position: Arrays with no axes, or with a first axis along the positions.
     """
@@ -77,6 +79,14 @@ class Problem:
             _check_alphabets(family, truth)
         self.per_position = _checked_per_position(family, truth, per_position, self.lengths.max())
         self.named_data = _named_data(method, self.per_position) if callable(method) else []
+        self.named_loss: dict[str, object] = {}
+        if callable(method) and _takes_loss(method):
+            self.named_loss["loss"] = family.default_loss if loss is None else loss
+        if self.log_loss and _unbound(method)[0] is denoise:
+            raise TypeError(
+                'under loss="log_loss", method(y) must return the law of X at each position; give '
+                "cmix.infer in place of cmix.denoise"
+            )
 
     @property
     def joint(self) -> bool:
@@ -208,22 +218,45 @@ def _check_method(method: object, family: Family) -> None:
         )
 
 
-def _named_data(method: Callable[..., object], per_position: Mapping[str, Array]) -> list[str]:
-    """The data that its signature names after y; or all, if it has `**keywords` and no `*args`."""
+def _unbound(method: object) -> tuple[object, set[str]]:
+    """The function inside any partials, and the keywords that they bind."""
+    bound: set[str] = set()
+    while isinstance(method, partial):
+        bound.update(method.keywords)
+        method = method.func
+    return method, bound
+
+
+def _parameters(method: Callable[..., object]) -> list[inspect.Parameter]:
     try:
-        parameters = list(inspect.signature(method).parameters.values())
+        return list(inspect.signature(method).parameters.values())
     except ValueError:  # as for some compiled functions
         return []
+
+
+def _keywords(parameters: list[inspect.Parameter]) -> list[inspect.Parameter]:
+    """Those after y that can be given by name."""
+    return [p for p in parameters[1:] if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+
+
+def _takes_loss(method: Callable[..., object]) -> bool:
+    """Whether its signature names `loss`, and no partial has bound that."""
+    named = any(parameter.name == "loss" for parameter in _keywords(_parameters(method)))
+    return named and "loss" not in _unbound(method)[1]
+
+
+def _named_data(method: Callable[..., object], per_position: Mapping[str, Array]) -> list[str]:
+    """The data that its signature names after y; or all, if it has `**keywords` and no `*args`."""
+    parameters, bound = _parameters(method), _unbound(method)[1]
     kinds = {parameter.kind for parameter in parameters}
-    bound = method.keywords if isinstance(method, partial) else {}
     given = [
         name
         for name, column in per_position.items()
         if name not in bound and (column.ndim or name not in _TIMING)
     ]
-    named = [p for p in parameters[1:] if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+    named = _keywords(parameters)
     for parameter in named:
-        if parameter.default is parameter.empty and parameter.name not in given:
+        if parameter.default is parameter.empty and parameter.name not in (*given, "loss"):
             raise TypeError(
                 f"method {_name(method)} needs {parameter.name}, but this study's per-position "
                 f"data are {given or 'none'}; give that argument a default, or pass it to simulate"
