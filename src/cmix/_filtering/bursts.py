@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from cmix._data.times import GAP
-from cmix._filtering.series import Series
+from cmix._filtering.series import Series, typical
 from cmix._inference.members import Guesses
 from cmix._priors import Continuous
 from cmix._typing import Array, Named
@@ -45,7 +45,8 @@ def likely_bursts(series: Series, excerpt: Series, mode: Mapping[str, float]) ->
 
 
 def _start(series: Series, rest: float, there: float) -> dict[str, float]:
-    wanted = dict(zip(LEVELS, sorted([rest, there]), strict=True), switch=2 / series.size)
+    steps = series.size * typical(series.rows[GAP])
+    wanted = dict(zip(LEVELS, sorted([rest, there]), strict=True), switch=2 / steps)
     start = {}
     for name, value in wanted.items():
         if isinstance(prior := series.family.priors.get(name), Continuous):

@@ -13,6 +13,7 @@ from cmix._data.times import GAP
 from cmix._decision.laws.base import TIE, Law
 from cmix._decision.laws.table import Table
 from cmix._extremes import least
+from cmix._filtering.exactness import check_exact
 from cmix._filtering.laws import OnLevels
 from cmix._filtering.series import BLOCK, Series, backwards, batches, count_of, padded
 from cmix._inference.members import Guesses
@@ -62,6 +63,9 @@ class Chains(Series):
         if self.kinds is None:
             return 10.0 * self.size * self.states
         return (self.size >> self.words[1]) * self.states**2 / 4
+
+    def check(self) -> None:
+        check_exact(self.family, self.rows)
 
     def log_likelihood(self, members: Named) -> Array:
         kinds = min(self.size, _KINDS)

@@ -10,6 +10,7 @@ from cmix._data.summaries import CLEAN, Summary
 from cmix._decision.averaging import Statistic
 from cmix._errors import Impossible
 from cmix._filtering.chains import Chains
+from cmix._filtering.exactness import check_scatter
 from cmix._filtering.laws import MARKS, OnLevels, level_cells, quantiles_of_nodes
 from cmix._filtering.likelihood import SeriesLikelihood
 from cmix._filtering.reduction import reduced
@@ -78,7 +79,10 @@ class Filtered(Mixture):
 
     def _weighed(self) -> Weights:
         priors = self.family.priors
-        self.likelihood.series.check()
+        series = self.likelihood.series
+        series.check()
+        if isinstance(series, Chains):
+            check_scatter(self.family, series.rows, self.method == "plugin")
         if priors and self.method == "plugin":
             return certain(maximise(self.likelihood, priors))
         return weigh(self.likelihood, priors, self.tol if self.exact else self.accuracy)

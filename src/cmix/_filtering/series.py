@@ -116,6 +116,14 @@ def count_of(members: Named) -> int:
     return max(map(len, members.values()), default=1)
 
 
+def typical(sizes: Array) -> float:
+    """A middling one of those that are finite and above 0, or 1."""
+    for some in (sizes[:: sizes.size // 256 + 1], sizes):
+        if (usable := np.sort(some[(some > 0) & (some < math.inf)])).size:
+            return float(usable[usable.size // 2])
+    return 1.0
+
+
 def batches(members: Named, most: int) -> Iterator[tuple[slice, Named]]:
     """The members, about so many at a time."""
     step = max(most // (2 * GROUP), 1) * 2 * GROUP

@@ -12,7 +12,7 @@ from cmix._data.times import GAP
 from cmix._decision.laws import Law
 from cmix._extremes import extent
 from cmix._filtering.laws import Normals
-from cmix._filtering.series import BLOCK, LONG, Series, backwards, count_of, padded
+from cmix._filtering.series import BLOCK, LONG, Series, backwards, count_of, padded, typical
 from cmix._inference.members import Guesses
 from cmix._lazy import once
 from cmix._typing import Array, Generator, Named
@@ -40,9 +40,9 @@ class Walks(Series):
         super().__init__(family, rows)
         self.order = family._source.order
         y, se, gaps = (np.ascontiguousarray(self.rows[name], float) for name in ("y", "se", GAP))
-        self._se, gap = _typical(se), _typical(gaps)
+        self._se, gap = typical(se), typical(gaps)
         self._step = gap ** (self.order - 0.5)
-        self._unit = _typical(abs(y[:: y.size // 256 + 1]))
+        self._unit = typical(abs(y[:: y.size // 256 + 1]))
         noise, gaps = se / self._se, gaps if gap == 1 else gaps / gap
         self._series = y, np.square(noise, out=noise), gaps, self.order, 1 / self._unit
         self._panels: dict[float, Array] = {}  # by their middles
@@ -193,11 +193,3 @@ class Walks(Series):
 
     def path(self, block: Array, members: Named) -> Array:
         return block[0]
-
-
-def _typical(sizes: Array) -> float:
-    """A middling one of those that are finite and above 0, or 1."""
-    for some in (sizes[:: sizes.size // 256 + 1], sizes):
-        if (usable := np.sort(some[(some > 0) & (some < math.inf)])).size:
-            return float(usable[usable.size // 2])
-    return 1.0

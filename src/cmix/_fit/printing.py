@@ -14,6 +14,7 @@ from cmix._fit.error_rates import has_null
 from cmix._fit.parameters import marginal_of
 from cmix._priors import Choice, Multiples, continuous
 from cmix._priors.parametrised import show
+from cmix._priors.switching import Switching
 from cmix._typing import Array
 from cmix.channels._noise_law import Learnt
 from cmix.families.base import Family
@@ -96,6 +97,8 @@ def in_words(prior: object) -> str:
         case continuous.LogitLogistic():
             share = prior.odds / (1 + prior.odds)
             return f"logit-logistic, with median {rounded(share, min(share, 1 - share))}"
+        case Switching():
+            return f"beta(1, 2) for a change over {prior.gap:g} steps"
         case continuous.Truncated():
             return f"{in_words(prior.whole)}, from {rounded(prior.low)} to {rounded(prior.high)}"
         case Choice() if prior.values.ndim == 1:

@@ -41,6 +41,7 @@ _MAKERS = {
     "ScipyContinuous": "_priors.continuous:ScipyContinuous",
     "ScipyDiscrete": "_priors.discrete:ScipyDiscrete",
     "ScipyLaw": "_priors.scipy_laws:ScipyLaw",
+    "Switching": "_priors.switching:Switching",
     "Truncated": "_priors.continuous:Truncated",
     "Unknown": "_priors:unknown",
     "scipy": "_stored.laws:called",

@@ -17,7 +17,8 @@ from cmix._priors import UNKNOWN, Choice, Discrete, Prior, typical_value
 from cmix._priors.anchor import Anchor
 from cmix._priors.continuous import Cauchy, LogNormal, Truncated
 from cmix._priors.parametrised import Value
-from cmix._typing import Array, Generator, Real, Rows, Shape, Theta
+from cmix._typing import Array, Generator, Named, Real, Rows, Shape, Theta
+from cmix.channels._additive import Additive
 from cmix.domains import REALS, Column
 from cmix.families.base import Family
 from cmix.families.compound import Compound
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 TIMING = {"time": as_days, "sequence": as_codes}  # the keywords, and how they become numbers
 _SAMPLE = 4096  # readings that anchor the default priors
 _ROUNDING = 1e-13  # of the readings; a line with less scatter than this is exact
+_CONSTANT = 3  # readings; so many that are all equal show that there is no noise
 _REACH = 3  # spreads and errors beyond the readings, within which unknown levels lie
 
 
@@ -136,14 +138,17 @@ class Ordered(Compound):
             anchor = _walk_anchor(summary, source.order, channel._parts["noise"]["noise"])
             noise = Choice([0.0]) if anchor.constant else LogNormal(anchor.noise, 1.0)
             return {"noise": noise, **source.default_priors(anchor)}
+        assert isinstance(source, Chain)
         readings = _some_readings(summary)
         anchor = channel.anchor(readings, None, True)
-        priors = {
-            "source": {**source.default_priors(anchor)},
-            "channel": channel.default_priors(readings, anchor),
-        }
+        of_source: dict[str, Value] = {"switch": source._default_switch(_typical_gap(summary))}
+        of_channel = dict(channel.default_priors(readings, anchor))
+        values, noiseless = _pinned(summary, source, channel)
+        if noiseless:
+            of_channel["noise"] = Choice([0.0])
         if "levels" in self.unknown:
-            priors["source"] = {**priors["source"], "levels": _level(readings, anchor, channel)}
+            of_source["levels"] = Choice(values) if values else _level(readings, anchor, channel)
+        priors = {"source": of_source, "channel": of_channel}
         return {new: priors[p][old] for new, (p, old) in self._names.items() if old in priors[p]}
 
     def __repr__(self) -> str:
@@ -191,6 +196,61 @@ def _some_readings(summary: Summary) -> Summary:
     return Summary(rows, np.ones((1, places.size)))
 
 
+def telling_readings(rows: Named) -> Array:
+    """Those that say something, in additive noise."""
+    y = rows["y"].ravel()
+    return y[(y == y) & (rows["se"].ravel() < math.inf)]
+
+
+def exact_readings(channel: channels.Channel, rows: Named) -> Array:
+    """Those that are X itself, whatever the unknown parameters."""
+    if not isinstance(channel, Additive):
+        return np.empty(0)
+    if channel.known.get("noise") == 0:
+        return telling_readings(rows)
+    if rows["se"].min(initial=1) > 0:
+        return np.empty(0)
+    y = rows["y"].ravel()
+    return y[(y == y) & (rows["se"].ravel() == 0)]
+
+
+def few_values(rows: Named, most: int) -> Array:
+    """The distinct `telling_readings`, or none if there are more than so many."""
+    first = {name: rows[name].ravel()[: 4 * most] for name in ("y", "se")}
+    for some in first, rows:  # the first few nearly always settle it
+        if (values := np.unique(telling_readings(some))).size > most:
+            return np.empty(0)
+    return values
+
+
+def _pinned(summary: Summary, source: Chain, channel: channels.Channel) -> tuple[list[float], bool]:
+    """The values to which the readings pin two unknown levels, and whether they show no noise."""
+    if not isinstance(channel, Additive):
+        return [], False
+    rows = summary.rows
+    exact = exact_readings(channel, rows)
+    values = few_values(rows, 1) if exact.size or "noise" in channel.unknown else np.empty(0)
+    if values.size and (count := telling_readings(rows).size) >= _CONSTANT:
+        value, levels = float(values[0]), source.priors.get(LEVELS[0])
+        if source.letters is not None:
+            return [], value in source.letters
+        if "levels" not in source.unknown:
+            return [], isinstance(levels, Discrete) and levels.snap(value) is not None
+        if "noise" in channel.unknown or exact.size == count:
+            return [value], True
+    values = np.unique(exact).astype(float)
+    return values.tolist() if values.size == 2 else [], False
+
+
+def _typical_gap(summary: Summary) -> float:
+    """The median time between a reading and the next, in steps."""
+    present, gaps = _present(summary), summary.rows[GAP]
+    if present is None and gaps.size == 1:
+        return gaps.item() if gaps.item() < math.inf else 1.0
+    spans = _neighbours(summary, present, 1)[1].ravel()
+    return float(np.sort(spans)[(spans.size - 1) // 2]) if spans.size else 1.0
+
+
 def _level(readings: Summary, anchor: Anchor, channel: channels.Channel) -> Prior:
     """Nearly flat where the readings lie. It ends, so that forecasts have a variance."""
     low, high = anchor.centre - _REACH * anchor.spread, anchor.centre + _REACH * anchor.spread
@@ -202,25 +262,39 @@ def _level(readings: Summary, anchor: Anchor, channel: channels.Channel) -> Prio
     return Truncated(Cauchy(anchor.centre, anchor.spread), *ends)
 
 
-def _walk_anchor(summary: Summary, order: int, noise: object) -> Anchor:
-    """Rough sizes of the step and the noise, from how far readings lie from those beside them."""
-    y, se, gaps = (summary.column(name) for name in ("y", "se", GAP))
-    present = None
-    if summary.extent("y").gaps or summary.extent("se").high == math.inf:
-        present = np.flatnonzero((y == y) & (se < math.inf))
+def _present(summary: Summary) -> Array | None:
+    """The places of the readings that say something, or None if all do."""
+    y, se = summary.column("y"), summary.rows.get("se", np.ones(1)).ravel()
+    gaps = y.dtype.kind == "f" and summary.extent("y").gaps
+    if gaps or ("se" in summary.rows and summary.extent("se").high == math.inf):
+        return np.flatnonzero((y == y) & (se < math.inf))
+    return None
+
+
+def _neighbours(summary: Summary, present: Array | None, order: int) -> tuple[Array, Array]:
+    """The places of `order` + 1 successive readings in each column, and the times between them."""
+    y, gaps = summary.column("y"), summary.column(GAP)
     count = y.size if present is None else present.size
     places = np.add.outer(np.arange(order + 1), _sample(count - order))
     places = places if present is None else present[places]
-    spans, starts = np.diff(places, axis=0).astype(float), 1
+    spans = np.diff(places, axis=0).astype(float)
     if summary.rows[GAP].size > 1:
         edges = places.T.ravel() + 1
         sums = np.add.reduceat(np.append(gaps, 0), edges) if edges.size else edges
         spans = sums.reshape(-1, order + 1).T[:order]
-        starts = int(np.count_nonzero(gaps == math.inf))
     else:
         spans *= summary.rows[GAP].item()
     usable = (spans < math.inf).all(axis=0) & (spans.sum(axis=0) > 0)
-    places, spans = places[:, usable], spans[:, usable]
+    return places[:, usable], spans[:, usable]
+
+
+def _walk_anchor(summary: Summary, order: int, noise: object) -> Anchor:
+    """Rough sizes of the step and the noise, from how far readings lie from those beside them."""
+    y, se, present = summary.column("y"), summary.column("se"), _present(summary)
+    places, spans = _neighbours(summary, present, order)
+    gaps = summary.rows[GAP]
+    starts = int(np.count_nonzero(gaps == math.inf)) if gaps.size > 1 else 1
+    count = y.size if present is None else present.size
     factors = np.array([[1.0], [-1.0]])
     if order == 2:  # the middle reading, less the line through the other two
         shares = spans / spans.sum(axis=0)

@@ -11,6 +11,7 @@ from cmix._priors import UNKNOWN, Prior, Unknown, allowed_value, checked_prior, 
 from cmix._priors.anchor import Anchor
 from cmix._priors.parametrised import Value
 from cmix._priors.scipy_laws import is_distribution
+from cmix._priors.switching import Switching
 from cmix._typing import Array, Generator, Real, Theta
 from cmix.domains import PROBABILITIES, REALS, Domain
 from cmix.sources._ordered import OrderedSource
@@ -28,7 +29,8 @@ class Chain(OrderedSource):
     Args:
         levels: A list of X's values; or 2 for two unknown ones, which are kept in order; or the
             prior from which two unknown ones are drawn.
-        switch: The probability of leaving the level in one step of time.
+        switch: The probability of leaving the level in one step of time. Its default prior follows
+            the typical gap between readings.
     """
 
     parameters = {"levels": REALS, "switch": PROBABILITIES}
@@ -78,7 +80,12 @@ class Chain(OrderedSource):
         return theta.levels[states % size]
 
     def default_priors(self, anchor: Anchor) -> Mapping[str, Prior]:
-        return {"switch": continuous.Beta(1, 2)}
+        return {"switch": self._default_switch(1.0)}
+
+    def _default_switch(self, gap: float) -> Prior:
+        """The default prior on `switch`, for readings that are typically `gap` steps apart."""
+        states = 2 if self.letters is None else self.letters.size
+        return Switching(gap, states) if gap > 1 else continuous.Beta(1, 2)
 
     def _arguments(self) -> dict[str, object]:
         arguments = super()._arguments()
