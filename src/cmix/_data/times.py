@@ -3,6 +3,8 @@
 import math
 import sys
 from collections.abc import Callable
+from datetime import timedelta, tzinfo
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,33 +12,60 @@ from cmix._data.categories import factorised, labelled_like
 from cmix._data.containers.units import is_instance
 from cmix._typing import Array, Foreign, Labels
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
 GAP = "time since the last"  # a column; inf where a sequence starts. No keyword can have this name
 DATES = "dates in the index"  # among the data that a fit requires
 
 
+def as_instants(time: Foreign) -> tuple[Array, tzinfo | None] | None:
+    """Dates, periods or durations as NumPy's, with any zone, in which case they are in UTC.
+
+    None for anything else.
+    """
+    if _is_numeric(time):
+        return None
+    time = time.array if is_instance(time, "pandas", "Series") else time
+    if is_instance(dtype := getattr(time, "dtype", None), "pandas", "PeriodDtype"):
+        # `to_timestamp` gives nanoseconds, which reach only from 1677 to 2262.
+        unit = "ns" if time.freqstr.endswith("ns") else "us"
+        return time.asfreq(unit, "start").asi8.view(f"M8[{unit}]"), None
+    if getattr(getattr(dtype, "pyarrow_dtype", None), "tz", None):
+        time = sys.modules["pandas"].DatetimeIndex(time)
+    zone = getattr(time, "tz", None)
+    values = np.asarray(time if zone is None else time.tz_convert(None))
+    if values.dtype.kind == "O" and values.size:
+        first = values.flat[0]
+        if is_instance(first, "pandas", "Period") and values.ndim == 1:
+            return as_instants(sys.modules["pandas"].PeriodIndex(values))
+        if hasattr(first, "toordinal") or isinstance(first, timedelta):
+            values = values.astype("m8[us]" if isinstance(first, timedelta) else "M8[us]")
+    if values.dtype.kind not in "mM":
+        return None
+    if np.datetime_data(values.dtype)[0] in "YMW":
+        values = values.astype(f"{values.dtype.kind}8[D]")
+    return values, zone
+
+
 def as_days(time: Foreign) -> Foreign:
     """Numbers as they are; dates and durations as days from the earliest, under the same labels."""
-    if is_instance(time, "pandas", "Series") and not _is_numeric(time):
-        return labelled_like(time, as_days(time.array))
-    if hasattr(time, "to_timestamp") and hasattr(time, "asfreq") and not _is_numeric(time):
-        time = time.to_timestamp()  # periods
-    if getattr(getattr(getattr(time, "dtype", None), "pyarrow_dtype", None), "tz", None):
-        time = sys.modules["pandas"].DatetimeIndex(time)
-    if getattr(time, "tz", None) is not None:
-        # Days on which the clocks change are still whole days.
-        local = time.tz_localize(None)
-        time = local if local.is_normalized else time.tz_convert(None)
-    values: Array = np.asarray(time) if not _is_numeric(time) else np.empty(0)
-    if values.dtype.kind == "O" and values.size and hasattr(values.flat[0], "toordinal"):
-        values = values.astype("datetime64[us]")
-    if values.dtype.kind not in "mM":
+    refuse_one_value("time", time)
+    if (found := as_instants(time)) is None:
         return time
-    if np.datetime_data(values.dtype)[0] in "YM":
-        values = values.astype(f"{values.dtype.kind}8[D]")
-    origin = np.sort(values, axis=None)[:1].reshape(-1)  # NaT sorts last
-    return labelled_like(
-        time, ((values.ravel() - origin) / np.timedelta64(1, "D")).reshape(values.shape)
-    )
+    values, zone = found
+    if zone is not None:
+        # Days on which the clocks change are still whole days.
+        local = sys.modules["pandas"].DatetimeIndex(values, tz="UTC").tz_convert(zone)
+        local = local.tz_localize(None)
+        values = np.asarray(local) if local.is_normalized else values
+    ticks, missing = values.astype(np.int64).ravel(), np.isnat(values).ravel()
+    # Unsigned, since nanoseconds can lie further apart than int64 holds.
+    since = (ticks - ticks.min(initial=np.iinfo(np.int64).max, where=~missing)).view(np.uint64)
+    unit, count = np.datetime_data(values.dtype)
+    days = since / (np.timedelta64(1, "D") / np.array(1, f"m8[{count}{unit}]"))
+    days[missing] = math.nan
+    return labelled_like(time, days.reshape(values.shape))
 
 
 def days_in(index: Labels) -> Foreign:
@@ -52,10 +81,18 @@ def days_in(index: Labels) -> Foreign:
 
 def as_codes(labels: Foreign) -> Foreign:
     """Numbers that are equal where the labels are, and NaN where one is missing."""
+    refuse_one_value("sequence", labels)
     if _is_numeric(labels):
         return labels
     codes = factorised(np.asarray(labels))[1]
     return labelled_like(labels, np.where(codes < 0, math.nan, codes))
+
+
+def refuse_one_value(name: str, data: "ArrayLike") -> None:
+    """One value would broadcast, and so say nothing. It is often the name of a column."""
+    if not np.ndim(data):
+        column = f", as in {name}=table[{data!r}]" if isinstance(data, str) else ""
+        raise ValueError(f"{name}={data!r} is one value; give one for each position{column}")
 
 
 def _is_numeric(data: object) -> bool:
@@ -84,6 +121,8 @@ def gaps_between(
     gaps = np.ones(np.broadcast_shapes(*(v.shape for v in given.values() if v is not None)))
     if time is not None:
         time = time if time.dtype.kind == "f" else time.astype(np.int64, copy=False)
+        if time.dtype.kind == "i" and time.size and int(time.max()) - int(time.min()) >= 2**63:
+            time = time.astype(float)  # a difference could overflow
         np.subtract(time[..., 1:], time[..., :-1], out=gaps[..., 1:])
     gaps[..., :1] = math.inf
     if sequence is not None:

@@ -13,6 +13,7 @@ from cmix._data.containers import is_chunked, unwrap
 from cmix._data.layout import AxisLike, Layout
 from cmix._data.positions import Positions
 from cmix._data.readings import Counts, Readings
+from cmix._data.timeline import Timeline, timeline_of
 from cmix._data.times import GAP, days_in, gaps_between
 from cmix._typing import Array, Foreign
 from cmix.channels import Flip
@@ -25,6 +26,8 @@ class OrderedPositions(Positions):
     The column `y` is NaN where there is no reading, and may have any numeric dtype. The column GAP
     stands for `time` and `sequence`.
     """
+
+    timeline: Timeline | None = None  # of one series that is kept
 
     def __init__(
         self,
@@ -39,7 +42,6 @@ class OrderedPositions(Positions):
         stored = columns.pop(GAP, None)
         complete_columns(family.columns, columns)
         timing = {name: columns.pop(name, None) for name in TIMING}
-        self.time = copy.deepcopy(timing["time"]) if keep else None  # as given, for pictures
         schema: Any = SimpleNamespace(columns=family.channel.columns, replicates=None)
         super().__init__(y, columns, schema, axis, keep)
         readings = self.readings
@@ -54,9 +56,11 @@ class OrderedPositions(Positions):
                 self.y = self.layout.restore(rows["y"])
         if isinstance(family.channel, Flip):
             self._check_letters(rows["y"], family.channel)
-        gaps = self._gaps(timing, family) if stored is None else np.asarray(stored)
+        gaps = self._gaps(dict(timing), family) if stored is None else np.asarray(stored)
         rows[GAP] = gaps.reshape(1, 1) if gaps.size == 1 else self.layout.flatten(gaps)
         self.readings = Readings(rows, readings.shape, None)
+        if keep and len(self.layout.shape) == 1 and any(d is not None for d in timing.values()):
+            self.timeline = timeline_of(self, timing["time"], timing["sequence"])
 
     def _check_letters(self, y: Array, channel: Flip) -> None:
         domain = channel.columns["y"].domain
@@ -77,8 +81,6 @@ class OrderedPositions(Positions):
         if timing["time"] is None:
             timing["time"] = days_in(labels)
             self.dated = timing["time"] is not None
-        if timing["time"] is not None and not np.ndim(timing["time"]):
-            raise ValueError(f"time={timing['time']!r} is one value; give one for each position")
         series = dict.fromkeys(timing, None) | {
             name: np.moveaxis(self._laid_out(name, TIMING[name](data), along), along, -1)
             for name, data in timing.items()
@@ -111,6 +113,8 @@ class OrderedPositions(Positions):
     def _laid_out(self, name: str, data: object, along: int) -> Array:
         """With y's number of axes, and its length along time."""
         shape, values = self.layout.shape, self.beside(name, data, widen=False)[0]
+        if values.size == 1:
+            raise ValueError(f"{name} has one value; give one for each of {shape[along]} positions")
         if values.shape == (shape[along],):
             values = values.reshape(-1, *[1] * (len(shape) - along - 1))
         check_broadcasts(name, values, shape)

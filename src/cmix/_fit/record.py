@@ -17,6 +17,7 @@ from cmix._data.positions import FREQUENCY, Positions
 from cmix._data.ragged import Long, Ragged
 from cmix._data.readings import Summarised
 from cmix._data.summaries import Summary
+from cmix._data.timeline import Timeline
 from cmix._fit.engines import Fitted, Groups, Weighed, engine_of, of_members
 from cmix._fit.steps import chunked, read
 from cmix._inference.members import Weights
@@ -195,7 +196,7 @@ def position_fields(positions: Any, family: Family) -> Fields:
             y = np.where(layout.restore(readings.missing), np.nan, y)
         if readings.frequency is not None:
             columns[FREQUENCY] = layout.restore(readings.frequency)
-    long = positions.readings
+    long, timeline = positions.readings, getattr(positions, "timeline", None)
     return {
         "by": positions.layout.restore(long.codes[None]) if isinstance(long, Long) else None,
         "y": y,
@@ -205,6 +206,7 @@ def position_fields(positions: Any, family: Family) -> Fields:
         "axis": positions.axis,
         "container": container_fields(positions.container),
         "units": positions.units,
+        **({"timeline": timeline._asdict()} if timeline else {}),
     }
 
 
@@ -216,7 +218,10 @@ def restored_positions(family: Family, stored: Fields) -> Positions:
     if not isinstance(y, np.ndarray):
         return chunked().ChunkedPositions(readings, columns, family, axis)
     if not stored["condensed"]:
-        return read(readings, columns, family, axis)
+        positions = read(readings, columns, family, axis)
+        if "timeline" in stored:
+            vars(positions)["timeline"] = Timeline(**stored["timeline"])
+        return positions
     names = dict.fromkeys(["y", *(name for name in columns if name != FREQUENCY)], _ANY_NUMBER)
     schema: Any = SimpleNamespace(columns=names, replicates=None)
     return Positions(readings, columns, schema, axis)

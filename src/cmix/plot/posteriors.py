@@ -7,7 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cmix._data.positions import Positions
 from cmix._data.ragged import Long
+from cmix._data.timeline import MOST_NAMED, Timeline, starts_of, timeline_of
+from cmix._data.times import as_instants
 from cmix._fit import tables
 from cmix._fit.fitted import Fit
 from cmix._fit.posterior import Posterior
@@ -29,6 +32,8 @@ if TYPE_CHECKING:
 
 _ALL_ROWS, _ROWS = 80, 40  # up to the first, all are drawn; beyond it, the second
 _DECADES = 300  # a ratio of positive estimates, beyond which the axis is logarithmic
+_UNITS = {"days": "D", "hours": "h", "minutes": "m", "seconds": "s", "ms": "ms", "µs": "us"}
+_CALENDAR = np.array(["0001", "9999"], "M8[D]")  # matplotlib's dates end there
 
 
 def forest(
@@ -117,42 +122,99 @@ def series(
 ) -> "Axes":
     """One series of readings, with its posterior means and a band of intervals.
 
+    The line breaks where a `sequence` starts. Sequences whose times restart differ in colour.
+
     Args:
         law: From `cmix.infer`. Readings are divided by any `trials` or `exposure`.
         level: The probability that the band holds at each time.
         time: Where to draw each position. By default, at the `time` that the law was given, or at
-            its date or number in the index.
+            its date, duration or number in the index. A Series is matched to y by its labels.
         ax: The matplotlib axes.
     """
     _check(law)
-    shape, axes = law._positions.layout.shape, law._positions.container.axes
-    if len(shape) != 1:
+    positions = law._positions.in_memory()
+    if len(shape := positions.layout.shape) != 1:
         raise ValueError(f"law has positions of shape {shape}; draw one series, with fit[i]")
-    time = getattr(law._positions, "time", None) if time is None else time
-    time = getattr(getattr(time, "dt", time), "start_time", time)  # of pandas' periods
-    if time is None:
-        index: Labels = axes[0].labels if axes else None
-        index = index.to_timestamp() if hasattr(index, "to_timestamp") else index
-        time = index if index is not None and index.dtype.kind in "iufM" else np.arange(shape[0])
     if law.fit._is_by:
         raise ValueError("law has a series for each label of by; draw one, with fit[label]")
-    if np.shape(time) != shape:
+    own = getattr(positions, "timeline", None) or Timeline()
+    if time is not None and np.ndim(time) != 1:
         raise ValueError(f"time has shape {np.shape(time)}; give one for each of {shape[0]}")
+    if time is None and own.time is None:
+        time = _time_in_index(positions)
+    timeline = own if time is None else timeline_of(positions, time)
+    places, title = _on_an_axis(timeline, shape[0])
+    if places.shape != shape:
+        raise ValueError(f"time has shape {places.shape}; give one for each of {shape[0]}")
     columns, ax = tables.estimates(law, level), axes_for(ax)
     from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
+    if timeline.zone is not None:
+        ax.xaxis.axis_date(timeline.zone)
     dots: dict[str, Style] = (
         {"markersize": 4} if shape[0] < 1000 else {"markersize": 1, "alpha": 0.4}
     )
-    (points,) = ax.plot(time, columns["reading"], ".", color=GREY, zorder=0.5, **dots)
-    (line,) = ax.plot(time, columns["estimate"])
-    band = ax.fill_between(time, columns["low"], columns["high"], fc=line.get_color(), alpha=0.25)
+    strands, lines = _strands(starts_of(positions), places), []
+    for some, breaks in strands:
+        x = places[some]
+        reading, estimate, low, high = (
+            np.where(breaks, math.nan, columns[name][some])
+            for name in ("reading", "estimate", "low", "high")
+        )
+        (points,) = ax.plot(x, reading, ".", color=GREY, zorder=0.5, **dots)
+        lines += ax.plot(x, estimate)
+        band = ax.fill_between(x, low, high, fc=lines[-1].get_color(), alpha=0.25)
+        if len(strands) > 1:
+            points.set_color(lines[-1].get_color())
     if isinstance(locator := ax.xaxis.get_major_locator(), AutoDateLocator):
         ax.xaxis.set_major_formatter(ConciseDateFormatter(locator, locator.tz))
-    ax.set_xlabel(shortened(getattr(time, "name", None) or "time"), **PLAIN_TEXT)
+    ax.set_xlabel(title, **PLAIN_TEXT)
     ax.set_ylabel("value")
-    entries = (points, "reading"), (line, "estimate"), (band, f"{100 * level:g}% interval")
-    return legend(ax, entries)
+    interval = f"{100 * level:g}% interval"
+    if 1 < len(lines) == len(own.sequences):
+        ax.set_ylabel(f"value, with {interval}s")
+        return legend(ax, list(zip(lines, own.sequences, strict=True)))
+    return legend(ax, [(points, "reading"), (lines[-1], "estimate"), (band, interval)])
+
+
+def _time_in_index(positions: Positions) -> Labels:
+    """Its one level of dates, durations or periods; or an index of numbers; or None."""
+    index: Labels = positions.container.axes[0].labels if positions.container.axes else None
+    if not hasattr(index, "nlevels"):
+        return index if index is not None and index.dtype.kind in "iufmM" else None
+    levels = [index.get_level_values(level) for level in range(index.nlevels)]
+    dated = [level for level in levels if as_instants(level)]
+    return dated[0] if len(dated) == 1 else index if index.dtype.kind in "iuf" else None
+
+
+def _on_an_axis(timeline: Timeline, size: int) -> tuple[Array, str]:
+    """Times that matplotlib can draw, and the title of their axis."""
+    time = np.arange(size) if timeline.time is None else timeline.time
+    title = shortened(timeline.name or "time")
+    if time.dtype.kind == "m":
+        for name, unit in _UNITS.items():
+            numbers = time / np.timedelta64(1, unit)  # type: ignore[call-overload]
+            if np.fmax.reduce(abs(numbers), initial=0) >= 3 or unit == "us":
+                return numbers, f"{title} ({name})"
+    if time.dtype.kind == "M":
+        days = time.astype("M8[D]")
+        if ((days < _CALENDAR[0]) | (days > _CALENDAR[1])).any():
+            return 1970 + days.astype(float) / 365.2425, f"{title} (years)"
+    return time, title
+
+
+def _strands(starts: Array, time: Array) -> list[tuple[Array, Array]]:
+    """For each colour: its positions, and which of them are repeated only to break the line."""
+    restarts = starts.size > 1 and bool((time[starts[1:]] < time[starts[1:] - 1]).any())
+    colours = min(starts.size, MOST_NAMED) if restarts else 1
+    sequence = np.repeat(np.arange(starts.size), np.diff(starts, append=time.size))
+    strands = []
+    for colour in range(colours):
+        some = np.flatnonzero(sequence % colours == colour)
+        cuts = 1 + np.flatnonzero(np.diff(sequence[some]))
+        breaks = np.insert(np.zeros(some.size, bool), cuts, True)
+        strands.append((np.insert(some, cuts, some[cuts]), breaks))
+    return strands
 
 
 def _check(law: object) -> None:
