@@ -38,6 +38,7 @@ cdef enum:
     PARTS = 4  # of a long sequence's rows, which are summed apart and then in order
     LONG = 128  # rows
     GROUP = 8  # rows that `dots` takes
+    RUN = 32  # groups in one sum; longer ones in single precision would spoil Newton's steps
     VECTORS = 9 + 3 * PARTS  # of scratch space, beside the Krylov basis
 
 cdef const double FAINT = 1e-7
@@ -149,8 +150,10 @@ cdef inline void add_effects(
             for i in range(GROUP):
                 total += factors[i] * (p[i * size + k] * (one - own * p[i * size + k]))
             sums[k] = total
-    for k in range(size):
-        out[k] = sums[k]
+        if (t + 1) % RUN == 0 or t + 1 == stop // GROUP:
+            for k in range(size):
+                out[k] += sums[k]
+                sums[k] = 0
 
 
 cdef void part_task "part_task"(void* data, Py_ssize_t part, int _thread) noexcept nogil:
@@ -435,6 +438,8 @@ def solve(
     cdef Job job
     cdef Py_ssize_t sets = likelihood.shape[0]
     job.rows, job.width = likelihood.shape[1], likelihood.shape[2]
+    if job.width % LANES:
+        raise ValueError(f"the components must come in groups of {LANES}")
     job.rough_rows = rough_rows
     job.tol, job.leave_out, job.first_attempt = tol, leave_out, first_attempt
     job.likelihood, job.counts = <double*>&likelihood[0, 0, 0], &counts[0, 0]
