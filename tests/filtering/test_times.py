@@ -107,3 +107,11 @@ def test_the_typical_gap_lies_between_readings():
     assert pickle.loads(pickle.dumps(law)).fit.family == law.fit.family
     working_days = cmix.fit(pd.Series(y, pd.bdate_range("2020", periods=40)), BITS)
     assert working_days.family.switch == cmix.fit(y, BITS).family.switch
+
+
+@pytest.mark.parametrize("labels", [np.repeat([2**60, 2**60 + 1], 3), [1, 1, 1, "1", "1", "1"]])
+def test_sequences_with_like_labels_stay_apart(labels):
+    family = cmix.Compound(cmix.sources.Walk(step=0.1), cmix.channels.Normal(noise=1))
+    y = np.array([0.0, 1, 0, 9, 8, 9])
+    apart = np.r_[cmix.denoise(y[:3], family), cmix.denoise(y[3:], family)]
+    np.testing.assert_allclose(cmix.denoise(y, family, sequence=labels), apart)

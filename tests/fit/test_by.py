@@ -258,3 +258,14 @@ def test_a_known_label_needs_no_weight_or_reading_to_get_a_result():
     fit = cmix.fit([0, 2, 0, np.nan], chain, se=1, by=list("aaab"))
     assert fit.labels.tolist() == ["a"]
     assert fit.denoise([np.nan], se=1, by=["a"]) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("family", [None, cmix.NormalMeans(noise=1)])
+def test_a_slice_that_had_no_readings_refuses_new_ones(family):
+    y = np.array([[1e5, 1.1e5, 1.05e5], [np.nan] * 3])
+    fit = cmix.fit(y, family, se=5e4, axis=1)
+    assert np.isnan(fit.denoise(y, se=5e4)[1]).all()
+    for call, new in [(fit.denoise, [[2e5], [2e5]]), (fit[1].posterior, [2e5])]:
+        with pytest.raises(ValueError, match="had no readings for the default priors"):
+            call(new, se=5e4)
+    assert (fit.update([[2e5], [2e5]], se=5e4).denoise([[2e5], [2e5]], se=5e4) > 1e5).all()

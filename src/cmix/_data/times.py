@@ -82,9 +82,9 @@ def days_in(index: Labels) -> Foreign:
 def as_codes(labels: Foreign) -> Foreign:
     """Numbers that are equal where the labels are, and NaN where one is missing."""
     refuse_one_value("sequence", labels)
-    if _is_numeric(labels):
+    if _is_numeric(labels) and not (abs(labels) >= 2**53).any():  # as floats, large ids would merge
         return labels
-    codes = factorised(np.asarray(labels))[1]
+    codes = factorised(labels, name="sequence")[1]
     return labelled_like(labels, np.where(codes < 0, math.nan, codes))
 
 

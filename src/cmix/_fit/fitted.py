@@ -115,7 +115,7 @@ class Fit(Stored):
             estimates = shortcut.applied(y, family, rule, loss.dtype(family, y.dtype))
             if estimates is not None:
                 return estimates
-        return estimate(self._read(y, per_position), self._mixtures, family, loss, out)
+        return estimate(self._read_anchored(y, per_position), self._mixtures, family, loss, out)
 
     @overload
     def posterior(self, y: Readings, **per_position: object) -> Posterior[Readings]: ...
@@ -126,7 +126,7 @@ class Fit(Stored):
     @np.errstate(all="ignore")
     def posterior(self, y: object, **per_position: object) -> Posterior[Foreign]:
         """Each position's law of X."""
-        return posterior_at(self, self._read(y, per_position, keep=True))
+        return posterior_at(self, self._read_anchored(y, per_position, keep=True))
 
     @overload
     def predictive(self, y: Readings, **per_position: object) -> Readings: ...
@@ -315,7 +315,29 @@ class Fit(Stored):
 
     def _is_one_table(self, y: object, per_position: dict[str, object]) -> bool:
         plain = type(y) is np.ndarray and y.dtype.kind in "iu" and not per_position
-        return plain and self.axis is None and not self._batch_shape and self._declared.tabulates
+        one = self.axis is None and not self._batch_shape
+        return plain and one and self._declared.tabulates and self._unanchored is None
+
+    @once
+    def _unanchored(self) -> Array | None:
+        """The slices whose default priors had no readings to follow, if any."""
+        if not (self._declared.unknown or self._declared.engine == "flexible"):
+            return None
+        return empty if (empty := self._summary.size == 0).any() else None
+
+    def _read_anchored(
+        self, y: object, per_position: dict[str, object], keep: bool = False
+    ) -> Positions:
+        positions = self._read(y, per_position, keep)
+        if self._unanchored is not None:
+            found = self._unanchored & (positions.readings.summary().size > 0)
+            if found.any():
+                which = positions.slice_name(int(found.argmax())) if self._batch_shape else "it"
+                raise ValueError(
+                    f"this fit cannot judge y, since {which} had no readings for the default "
+                    "priors to follow; add these with fit.update(y), or give every parameter a prior"
+                )
+        return positions
 
     def _read(
         self, y: object, per_position: dict[str, object], keep: bool = False, update: bool = False
