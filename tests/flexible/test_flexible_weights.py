@@ -266,3 +266,14 @@ def test_distance_from_the_exact_average(size, fits, chains):
     typical = np.mean(np.square(distances)) ** 0.5
     print(f"T = {size}: rms {typical:.2f}, worst {max(distances):.2f}")
     assert typical < 0.1
+
+
+def test_newtons_method_settles_at_once_on_very_many_distinct_rows(monkeypatch):
+    rng = np.random.default_rng(1)
+    exposure = rng.lognormal(0, 1, 10**6)
+    background = exposure * rng.gamma(4, 0.6, exposure.size)
+    y = rng.poisson(background + exposure * rng.gamma(1, 2, exposure.size))
+    solve, solved = collapsed.solve, []
+    monkeypatch.setattr(collapsed, "solve", lambda *a: solved.append(solve(*a)) or solved[-1])
+    cmix.fit(y, background_counts=background, exposure=exposure)
+    assert [attempts.item() for _, attempts in solved] == [0]

@@ -8,6 +8,7 @@ import numpy as np
 
 from cmix._data.summaries import Summary
 from cmix._inference.members import Weights
+from cmix._mixture.background_components import components
 from cmix._priors import Choice, Continuous, typical_value
 from cmix._typing import Array
 from cmix.channels._noise_law import Learnt, WithNoiseLaw
@@ -55,6 +56,7 @@ def learn_noise(
     others = laws.priors.keys() - laws.noise_law
     if not stage.counted_again and not family.countable:  # then the nodes are approximate anyway
         averaged |= len(others) > _FEW_OTHERS or (bool(others) and _integrates(laws))
+    scale = 0.0
     if not family.priors or not stage.readings.counts.size:
         nodes = {name: np.array([typical_value(p)], float) for name, p in family.priors.items()}
         weights = np.ones(1)
@@ -62,8 +64,14 @@ def learn_noise(
         weighed = weigh(family, stage.readings, method, TOL)
         rules = _SHAPE_NODES if stage.counted_again else _AVERAGED_NODES if averaged else _NODES
         nodes, weights = _nodes(weighed, stage, rules)
+        if stage.counted_again:
+            scale = _likeliest(weighed, "variance_scale")
         if stage.counted_again and method == "mixture" and nodes:
             weights = _as_prior(weighed, stage, nodes, weights, weigh)
+    mixed = False
+    if stage.may_mix and (found := components(stage.readings, nodes["shape"][0], nodes["mean"][0])):
+        nodes["shape"], nodes["mean"], weights = found
+        averaged = mixed = True
     # One node is as good as known, unless its weight counts or nothing else makes it a member.
     averaged |= weights.size == 1 and bool(others) and not stage.counted_again
     averaged |= len(others) == len(laws.priors)
@@ -71,8 +79,14 @@ def learn_noise(
     for name, own in stage.names.items():
         prior = family._parts[own][own]
         at = nodes.get(own, np.full(weights.size, family.known.get(own), float))
-        values[name] = Learnt(prior, at, weights, stage.least, averaged, stage.trend)
+        values[name] = Learnt(prior, at, weights, stage.least, averaged, stage.trend, mixed, scale)
     return laws._with(values)
+
+
+def _likeliest(weighed: Weighed, name: str) -> float:
+    members, weights, *_ = weighed.posterior
+    known = weighed.family.known
+    return float(known[name] if name in known else members[name][0, weights[0].argmax()])
 
 
 def _integrates(laws: WithNoiseLaw) -> bool:

@@ -10,10 +10,10 @@ from typing import Self
 
 import numpy as np
 
-from cmix._priors import UNKNOWN, Choice, Prior
+from cmix._priors import UNKNOWN, Choice, Continuous, Prior
 from cmix._priors.parametrised import Parametrised, Value
 from cmix._typing import Array, Real
-from cmix.channels._variances import FLAT
+from cmix.channels._variances import FLAT, Trend
 
 NODE = "noise law"  # the coordinate; no parameter can have this name
 
@@ -28,7 +28,10 @@ class Learnt(Prior):
         least: The least positive estimate of an error, below which any of 0 must lie.
         averaged: Whether each position averages over the nodes by itself, so that the channel has
             nothing unknown.
-        trend: How the variances' scale follows `df`; see `_variances.relative_scale`.
+        trend: How the law's size follows other columns; see `_variances.relative_scale` and
+            `_backgrounds.relative_mean`.
+        mixed: Whether the nodes are a mixture's components, of which each position has its own.
+        scale: For replicates, whose law has no scale of its own, the first stage's; or 0.
     """
 
     prior: Prior | float
@@ -36,7 +39,9 @@ class Learnt(Prior):
     weights: Array
     least: float
     averaged: bool
-    trend: tuple[float, float]
+    trend: Trend
+    mixed: bool
+    scale: float
 
     def __init__(
         self,
@@ -45,14 +50,16 @@ class Learnt(Prior):
         weights: Array,
         least: float = 0.0,
         averaged: bool = False,
-        trend: tuple[float, float] = FLAT,
+        trend: Trend = FLAT,
+        mixed: bool = False,
+        scale: float = 0.0,
     ) -> None:
         self._set(prior=prior, values=values, weights=weights)
-        self._set(least=least, averaged=averaged, trend=tuple(trend))
+        self._set(least=least, averaged=averaged, trend=tuple(trend), mixed=mixed, scale=scale)
 
     def _identity(self) -> tuple[object, ...]:
         nodes = tuple(self.values), tuple(self.weights)
-        return self.prior, *nodes, self.least, self.averaged, self.trend
+        return self.prior, *nodes, self.least, self.averaged, self.trend, self.mixed, self.scale
 
     def __repr__(self) -> str:
         return repr(self.prior)
@@ -102,9 +109,19 @@ class WithNoiseLaw(Parametrised):
         return not any(each.averaged and each.values.size > 1 for each in self.learnt.values())
 
     @cached_property
+    def _has_outliers(self) -> bool:
+        """Whether the law was learnt freely, and so yields to a measurement far outside it."""
+        return bool(self.learnt) and is_free(self.learnt[self.noise_law[0]].prior)
+
+    @cached_property
     def _typical(self) -> dict[str, Real]:
         """The known values, and the heaviest node's."""
         return self.known | {name: each.values[0] for name, each in self.learnt.items()}
+
+
+def is_free(prior: object) -> bool:
+    """Whether the user has left a parameter to range over a continuum."""
+    return prior is UNKNOWN or isinstance(prior, Continuous)
 
 
 def named_law(**values: Value | None) -> dict[str, Value]:

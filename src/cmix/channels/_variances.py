@@ -14,7 +14,10 @@ from cmix.special import log_rising
 
 DEGREES = Domain(POSITIVE.low, math.inf, "a number > 0, or inf")
 NORMAL_TAILS = 1e7  # degrees of freedom from which a t law is taken to be normal
-FLAT = (0.0, 1.0)  # the trend of variances that do not follow df
+Trend = tuple[float, ...]
+FLAT: Trend = (0.0, 1.0)  # that of a law which is the same at all positions
+OUTLYING = 30.0  # the deviance from which a law plainly did not make a measurement of noise
+_SURELY_SMALL = 20  # degrees of freedom; with fewer, a tiny estimate may come from ties
 _SHARED = 3  # tuned, so that intervals hold on five positions of two replicates
 
 
@@ -25,7 +28,7 @@ def untied(se: Array, df: Real, least: float) -> Array:
     return np.where((se == 0) & (df < math.inf), least / np.sqrt(1 + 2 / df), se)
 
 
-def relative_scale(df: Array, trend: tuple[float, float]) -> Real:
+def relative_scale(df: Array, trend: Trend) -> Real:
     """A factor on the variances' scale: (count / (df + 1))^power, for the trend (power, count).
 
     The power is 1 for means of df + 1 replicates that are all equally noisy.
@@ -43,6 +46,22 @@ def moderated(se: Array, df: Real, prior_df: Real, scale: Real) -> tuple[Array, 
     squares += prior_df / tails
     width = np.multiply(np.sqrt(squares, out=squares), unit, out=squares)
     return np.where(df < math.inf, width, se) if np.any(df == math.inf) else width, tails
+
+
+def outliers(se: Array, df: Array, prior_df: Real, scale: Real) -> Array | None:
+    """Which estimates the law plainly did not make, if any, by Bartlett's statistic."""
+    prior_df, unit = np.minimum(prior_df, 1e12), np.sqrt(scale)
+
+    def found(se: Array, df: Real) -> Array:
+        ratio, tails = (se / unit) ** 2, prior_df + df
+        deviance = tails * np.log1p((ratio - 1) * (df / tails)) - df * np.log(ratio)
+        return (deviance > OUTLYING) & ((ratio > 1) | (df >= _SURELY_SMALL))
+
+    if unit.size == 1 and se.size > 2:
+        ends, most = np.array([se.min(), se.max()]), df.max()
+        if math.isfinite(ends[1] + most) and not found(ends, most).any():
+            return None
+    return each if (each := found(se, df)).any() else None
 
 
 def merged(widths: Array, tails: Array, weights: Array) -> tuple[Array, Array]:

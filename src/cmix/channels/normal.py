@@ -86,7 +86,15 @@ class Normal(Additive):
         else:
             law = theta.variance_df, theta.variance_scale * factor
             width, tails = _variances.moderated(se, rows.df, *law)
+        if (alone := self._outliers(se, rows.df, factor)) is not None:
+            width, tails = np.where(alone, se, width), np.where(alone, rows.df, tails)
         return width if np.all(theta.noise == 1) else theta.noise * width, tails
+
+    def _outliers(self, se: Array, df: Array, factor: Real) -> Array | None:
+        if not self._has_outliers:
+            return None
+        law = self._typical["variance_df"], self._typical["variance_scale"] * factor
+        return _variances.outliers(np.asarray(se), np.asarray(df), *law)
 
     def _relative_scale(self, df: Array) -> Real:
         trend = self.learnt["variance_df"].trend if self.learnt else _variances.FLAT
@@ -115,11 +123,14 @@ class Normal(Additive):
     def rows_of_width(self, df: float, y: Array, width: Array) -> dict[str, Array]:
         """Under one known law: the rows whose `typical_se` is this."""
         prior_df, scale = self.known["variance_df"], self.known["variance_scale"]
+        se = width
         if df < math.inf:
-            scale = scale * self._relative_scale(np.array(df))
+            scale = scale * (factor := self._relative_scale(np.array(df)))
             share = 1 / (1 + min(prior_df, 1e100) / df)
-            width = np.sqrt(scale) * np.sqrt(np.maximum(1 + (width**2 / scale - 1) / share, 1e-30))
-        return {"y": y, "se": width, "df": np.full(y.shape, df)}
+            se = np.sqrt(scale) * np.sqrt(np.maximum(1 + (width**2 / scale - 1) / share, 1e-30))
+            if (alone := self._outliers(se, np.array(df), factor)) is not None:
+                se = np.where(alone, width, se)
+        return {"y": y, "se": se, "df": np.full(y.shape, df)}
 
     def coordinates_about(self, theta: Theta, centre: float, sample: Array) -> BinCoordinates:
         """Bin coordinates under a noise law, given a sample of the readings."""

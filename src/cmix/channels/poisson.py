@@ -11,6 +11,7 @@ from cmix._priors import UNKNOWN, Prior, continuous
 from cmix._priors.anchor import Anchor
 from cmix._priors.parametrised import Value
 from cmix._typing import Array, Generator, Real, Rows, Theta
+from cmix.channels import _backgrounds
 from cmix.channels._counting import Counting
 from cmix.channels._noise_law import named_law
 from cmix.channels._splits import Splits
@@ -94,20 +95,36 @@ class Poisson(Counting):
         """The mean of b given the per-position data, and its squared coefficient of variation."""
         if not self.noise_law:
             return rows.background_counts if self.has_counts else 0.0, 0.0
-        if self.has_one_law:
-            mean, dispersion = _given_off(rows.off, theta.off_shape, theta.off_mean)
+        law = self.learnt.get("off_mean")
+        factor = _backgrounds.relative_mean(rows.exposure, rows.alpha, law.trend) if law else 1.0
+        if law and law.mixed:
+            components = self.learnt["off_shape"].values, law.values, law.weights
+            mean, dispersion = _backgrounds.given_components(rows.off, factor, *components)
             return rows.alpha * mean, dispersion
-        nodes, weights = self._nodes(np.ndim(rows.off))
-        means, dispersions = _given_off(rows.off, *nodes.values())
-        mean = (weights * means).sum(axis=0)
-        variance = (weights * (means**2 * dispersions + (means - mean) ** 2)).sum(axis=0)
-        return rows.alpha * mean, np.where(mean > 0, variance / mean**2, 0)
+        if self.has_one_law:
+            found = _backgrounds.given_off(rows.off, theta.off_shape, theta.off_mean * factor)
+        else:
+            nodes, weights = self._nodes(np.broadcast(rows.off, factor).ndim)
+            each = _backgrounds.given_off(rows.off, nodes["off_shape"], nodes["off_mean"] * factor)
+            found = _backgrounds.merged(*each, weights)
+        mean, dispersion = found
+        if (alone := self._outliers(rows.off, factor)) is not None:
+            own = rows.off + _backgrounds.JEFFREYS
+            mean, dispersion = np.where(alone, own, mean), np.where(alone, 1 / own, dispersion)
+        return rows.alpha * mean, dispersion
+
+    def _outliers(self, off: Array, factor: Real) -> Array | None:
+        if not self._has_outliers:
+            return None
+        law = self._typical["off_shape"], self._typical["off_mean"] * factor
+        return _backgrounds.outliers(np.asarray(off), *law)
 
     def typical_background(self, rows: Rows) -> tuple[Real, Real]:
         """The same under a typical law."""
         if set(self.noise_law) <= self._typical.keys():
             return self.own_background(SimpleNamespace(**self._typical), rows)
-        return rows.alpha * (rows.off + 0.5), 1 / (rows.off + 0.5)
+        own = rows.off + _backgrounds.JEFFREYS
+        return rows.alpha * own, 1 / own
 
     def log_likelihood(self, theta: Theta, rows: Rows, x: Array) -> Array:
         mean = rows.exposure * (x + theta.background)
@@ -146,9 +163,3 @@ class Poisson(Counting):
 
     def default_priors(self, summary: Summary, anchor: Anchor) -> Mapping[str, Prior]:
         return {"background": continuous.BetaPrime(anchor.size)}
-
-
-def _given_off(off: Array, shape: Real, mean: Real) -> tuple[Array, Array]:
-    """B's mean and squared coefficient of variation, given its count."""
-    shape = np.clip(shape, 1e-100, 1e100)
-    return (shape + off) * (mean / (shape + mean)), 1 / (shape + off)

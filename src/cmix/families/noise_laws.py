@@ -12,18 +12,17 @@ from cmix._binning.coordinates import BinCoordinates
 from cmix._data.moments import sample_of
 from cmix._data.summaries import Summary
 from cmix._priors import UNKNOWN, Prior, continuous
+from cmix._priors.parametrised import Value
 from cmix._typing import Array, Named, Rows, Theta
-from cmix.channels import _variances
-from cmix.channels._noise_law import WithNoiseLaw
+from cmix.channels import _backgrounds, _variances
+from cmix.channels._noise_law import WithNoiseLaw, is_free
 from cmix.domains import NON_NEGATIVE, POSITIVE, Column
 from cmix.families.base import Family
 from cmix.families.gamma_poisson import GammaPoisson
+from cmix.families.noise_trends import of_backgrounds, of_variances
 from cmix.pieces import Piece
 
 _ALIKE = 4.0  # the median of the default prior on `off_shape`
-_POWERS = np.array([[0, 1, 0.5], [0, 0, 1], [0.45, 0.45, 0.1]])  # means, variances and masses
-_SPREAD = 0.5  # a usual variance of the true variances' logarithms
-_BLOCK = 2**15
 
 
 class FirstStage(NamedTuple):
@@ -33,7 +32,8 @@ class FirstStage(NamedTuple):
         names: For each of the noise law's parameters, its name in `family`.
         least: The least positive estimate of an error, if some are 0.
         counted_again: Whether the second stage's likelihood holds these readings too.
-        trend: How the variances follow `df`. It has been taken out of the readings.
+        trend: How the law's size follows other columns. The readings allow for it.
+        may_mix: Whether these are backgrounds that may get a mixture of laws.
     """
 
     family: Family
@@ -41,30 +41,29 @@ class FirstStage(NamedTuple):
     names: Mapping[str, str]
     least: float = 0.0
     counted_again: bool = False
-    trend: tuple[float, float] = _variances.FLAT
+    trend: _variances.Trend = _variances.FLAT
+    may_mix: bool = False
 
 
 def first_stage(laws: WithNoiseLaw, summary: Summary) -> FirstStage:
     """That of a channel or a family which has a noise law, on one sequence."""
     values, rows = laws.unlearnt()._values, summary.rows
     if "off" in rows:
-        shape = values["off_shape"]
-        shape = continuous.BetaPrime(_ALIKE) if shape is UNKNOWN else shape
-        known = not isinstance(shape, Prior) and shape == math.inf
-        family: Family = GammaPoisson(1e100 if known else shape, values["off_mean"])
-        counts = Summary(
-            {"y": summary.column("off")[None], "exposure": np.ones((1, 1))}, summary.counts
-        )
-        return FirstStage(family, counts.counted(), {"off_shape": "shape", "off_mean": "mean"})
+        return _of_backgrounds(values["off_shape"], values["off_mean"], summary)
     if "df" in rows:
         readings, least = _estimates(rows["se"], rows["df"], summary)
+        if least == math.inf and (rows["se"][np.isfinite(rows["se"])] > 0).any():
+            raise ValueError(
+                "every se whose df is finite is 0, so none says how large those errors are; check "
+                "se, or give df=inf where the readings are exact"
+            )
         if least == math.inf:
             raise ValueError(
                 "every se is 0, so none says how large the errors are; check se, or leave out df= "
                 "if the readings are exact"
             )
         family = Estimates(**{name: values[name] for name in laws.noise_law})
-        trend = _trend(readings) if values["variance_scale"] is UNKNOWN else _variances.FLAT
+        trend = of_variances(readings) if values["variance_scale"] is UNKNOWN else _variances.FLAT
         if trend != _variances.FLAT:
             factor = _variances.relative_scale(readings.rows["df"], trend)
             level = readings.rows["y"] / np.sqrt(factor)
@@ -77,6 +76,23 @@ def first_stage(laws: WithNoiseLaw, summary: Summary) -> FirstStage:
         df = math.inf if df is UNKNOWN else df
     family = Estimates(variance_df=df, variance_scale=float(noise) ** 2 if noise else UNKNOWN)
     return FirstStage(family, readings, {"variance_df": "variance_df"}, least, True)
+
+
+def _of_backgrounds(shape: Value, mean: Value, summary: Summary) -> FirstStage:
+    shape = continuous.BetaPrime(_ALIKE) if shape is UNKNOWN else shape
+    known = not isinstance(shape, Prior) and shape == math.inf
+    trend = of_backgrounds(summary) if mean is UNKNOWN else _variances.FLAT
+    if trend != _variances.FLAT:
+        summary = summary.where((summary.column("exposure") > 0) & (summary.column("alpha") > 0))
+    factor = _backgrounds.relative_mean(summary.rows["exposure"], summary.rows["alpha"], trend)
+    rows = {"y": summary.column("off")[None], "exposure": np.atleast_2d(factor)}
+    return FirstStage(
+        GammaPoisson(1e100 if known else shape, mean),
+        Summary(rows, summary.counts).counted(),
+        {"off_shape": "shape", "off_mean": "mean"},
+        trend=trend,
+        may_mix=mean is UNKNOWN and is_free(shape),
+    )
 
 
 def _estimates(se: Array, df: Array, summary: Summary) -> tuple[Summary, float]:
@@ -98,38 +114,6 @@ def _estimates(se: Array, df: Array, summary: Summary) -> tuple[Summary, float]:
     se, df = found.rows["y"], found.rows["df"]
     least = float(se.min(initial=math.inf, where=se > 0))
     return Summary({"y": _variances.untied(se, df, least), "df": df}, found.counts), least
-
-
-def _trend(estimates: Summary) -> tuple[float, float]:
-    """The power of df + 1 by which the variances fall, and a typical df + 1.
-
-    Means of more replicates are more precise, and were they pooled with the rest as alike, the few
-    noisy ones would be taken for discoveries. The power is the posterior mean of a regression's
-    slope. Most of its prior is on 0 and on 1.
-    """
-    if not estimates.counts.size or (span := estimates.extent("df")).low == span.high:
-        return _variances.FLAT
-    se, df, counts = estimates.column("y"), estimates.column("df"), estimates.counts[0]
-    sums = np.zeros((3, 3))
-    for start in range(0, se.size, _BLOCK):
-        some = slice(start, start + _BLOCK)
-        half = np.maximum(df[some], 1) / 2
-        logs = 2 * (np.log(se[some]) - math.log(se[0])) - _variances.mean_log(half)
-        terms = np.array([np.ones(half.size), np.log((span.low + 1) / (df[some] + 1)), logs])
-        weights = counts[some] / (_variances.variance_of_log(half) + _SPREAD)
-        sums += np.einsum("it,jt->ij", terms * weights, terms)
-    (_, centre, _), total = sums[0] / sums[0, 0], estimates.size.item()
-    (information, product), (_, squares) = (sums - np.outer(sums[0], sums[0]) / sums[0, 0])[1:, 1:]
-    if information < 1e-9:
-        return _variances.FLAT
-    slope = product / information
-    error = (squares - slope * product + 4) / (total + 2) / information  # a variance
-    means, variances, masses = _POWERS
-    spreads = variances + error
-    logs = np.log(masses) - (np.log(spreads) + (slope - means) ** 2 / spreads) / 2
-    powers = means + (slope - means) * variances / spreads
-    power = np.average(powers, weights=np.exp(logs - logs.max()))
-    return float(power), (span.low + 1) * math.exp(-centre)
 
 
 class Estimates(Family):

@@ -135,7 +135,13 @@ class OwnVariances(channels.Normal):
         tails, scatter = prior_df + spare, self._scatter(rows) if hasattr(rows, "spare") else 0.0
         unit = np.where(theta.noise > 0, theta.noise, 1.0)  # np.hypot is several times slower
         squares = np.square(np.minimum(scatter / unit, 1e150)) + prior_df * (theta.noise > 0)
-        return rows.se * (unit * np.sqrt(squares / tails)), np.asarray(tails)
+        spread = unit * np.sqrt(squares / tails)
+        if self._has_outliers and (scale := self.learnt["variance_df"].scale) and np.any(spare):
+            own, df = scatter / np.sqrt(np.maximum(spare, 1)), np.asarray(spare)
+            alone = _variances.outliers(own, df, self._typical["variance_df"], scale)
+            if alone is not None:
+                spread, tails = np.where(alone, own, spread), np.where(alone, spare, tails)
+        return rows.se * spread, np.asarray(tails)
 
     def _scatter(self, rows: Rows) -> Array:
         if not self.least_error:

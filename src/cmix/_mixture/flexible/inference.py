@@ -8,6 +8,7 @@ import numpy as np
 
 from cmix import channels
 from cmix._binning.coordinates import BinCoordinates, standardised
+from cmix._binning.rounding import coarsened
 from cmix._core import collapsed
 from cmix._data.summaries import Summary, pick, scattered
 from cmix._decision.averaging import Need
@@ -20,7 +21,6 @@ from cmix._mixture.flexible.compression import BAND_EDGE, Sequences
 from cmix._mixture.flexible.gap import likelihood_gap
 from cmix._mixture.flexible.laws import FlexibleLaws
 from cmix._mixture.flexible.membership import Membership
-from cmix._mixture.flexible.noise import coarsened
 from cmix._mixture.flexible.strata import Strata, StratifiedLaws
 from cmix._mixture.interface import Query
 from cmix._mixture.mixture import Mixture
@@ -253,7 +253,8 @@ def _fitted(
     del sequences
     totals = _totals(components, masses, rows, rough, method == "plugin", model.tol)
     inference = FlexibleInference(family, part, method, tol, components, totals, binned)
-    if model.kind is not channels.Normal or method == "plugin" or part.rows["se"].shape[1] < 2:
+    normal = model.kind is channels.Normal or model.estimated
+    if not normal or method == "plugin" or part.rows["se"].shape[1] < 2:
         return inference, None
     if not (enough := size >= strata.FEWEST).any():
         return inference, None
@@ -265,12 +266,12 @@ def _fitted(
 
 
 def _stratify(one: FlexibleInference, unit: float) -> None:
-    edges, parts = strata.split(one.summary, unit)
-    noise = float(one.components.model.channel.known["noise"])
-    if edges.size and strata.follow_the_readings(parts, noise):
+    model = one.components.model
+    edges, parts = strata.split(model, one.summary, unit)
+    if edges.size and strata.follow_the_readings(parts, float(model.channel.known["noise"])):
         one.circular = True
     elif edges.size:
-        fits = (_fitted(one.components.model, one.family, p, one.method, one.tol)[0] for p in parts)
+        fits = (_fitted(model, one.family, p, one.method, one.tol)[0] for p in parts)
         one.strata = Strata(edges, [(fit.components, fit.totals) for fit in fits])
 
 

@@ -42,7 +42,7 @@ class Log(Link):
     source = sources.Gamma()
 
     def place(self, x: float) -> float:
-        return float(np.log(x))
+        return math.log(x) if x else -math.inf
 
     def rough(self, x: Array, error: Array, counts: Array) -> tuple[Array, Array]:
         events = (x / error) ** 2  # with half an event added, as for Poisson counts
@@ -64,7 +64,7 @@ class Logit(Link):
     source = sources.Beta()
 
     def place(self, x: float) -> float:
-        return float(np.log(x) - np.log1p(-x))
+        return math.log(x) - math.log1p(-x) if 0 < x < 1 else math.copysign(math.inf, x - 0.5)
 
     def rough(
         self, x: Array, error: Array, counts: Array, factor: Real = 1.0

@@ -1,4 +1,4 @@
-"""Many rows with `df` or with backgrounds of their own, made fit for compression."""
+"""Many rows with `df`, made fit for compression."""
 
 from types import SimpleNamespace
 
@@ -6,10 +6,9 @@ import numpy as np
 
 from cmix import channels
 from cmix._data.summaries import Summary
-from cmix._typing import Array
 
 _MOST_DEGREES = 32
-_STEPS = 16  # in an octave of df, or in the relative error of a count
+_STEPS = 16  # in an octave of df
 
 
 def by_degrees(summary: Summary, channel: channels.Normal) -> list[Summary]:
@@ -29,24 +28,3 @@ def by_degrees(summary: Summary, channel: channels.Normal) -> list[Summary]:
         rows = {"y": y[None, places], "se": se[None], "df": np.full((1, 1), value)}
         parts.append(Summary(rows, summary.counts[:, places]))
     return parts
-
-
-def coarsened(summary: Summary, tol: float) -> Summary:
-    """Counts whose other real columns are rounded to a small part of the counts' own error."""
-    rounded = [
-        name
-        for name in ("exposure", "alpha", "background_counts")
-        if name in summary.rows and summary.rows[name].size > 1
-    ]
-
-    def steps(y: Array) -> Array:
-        return _STEPS * np.sqrt((1 + y) * (1e-3 / tol))
-
-    rows = dict(summary.rows)
-    for name in rounded:
-        rows[name] = np.rint(np.log(rows[name]) * steps(rows["y"]))
-    found = Summary(rows, summary.counts).counted()
-    rows = dict(found.rows)
-    for name in rounded:
-        rows[name] = np.exp(rows[name] / steps(rows["y"]))
-    return Summary(rows, found.counts)

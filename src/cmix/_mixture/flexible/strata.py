@@ -6,6 +6,7 @@ error. Milder dependence is left alone, since small strata cost accuracy.
 
 import math
 from collections.abc import Iterator, Mapping
+from types import SimpleNamespace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from cmix._core import residuals
 from cmix._data.summaries import Summary, pick
 from cmix._decision.averaging import Statistic
-from cmix._mixture.flexible.components import Compiled, Components, length_of
+from cmix._mixture.flexible.components import Compiled, Components, Model, length_of
 from cmix._mixture.flexible.laws import FlexibleLaws
 from cmix._typing import Array, Generator, Named
 
@@ -25,12 +26,22 @@ _DRAWN = 0.5  # errors, by which their estimates must lie further in
 _FITTED, _NOWHERE = np.ones((1, 1), np.uint8), np.zeros((1, 1))
 
 
+def _errors(model: Model, rows: Named) -> Array:
+    """Each `se`. An estimated one is moderated, and widened so as to pass for a normal law's."""
+    if not model.estimated:
+        return rows["se"]
+    theta = SimpleNamespace(**model.estimated.known | {"noise": 1.0})
+    width, tails = model.estimated.errors(theta, SimpleNamespace(**rows))
+    return width * (1 + 2 / tails)
+
+
 def are_overdrawn(components: Components, totals: Array, rows: Summary, unit: Array) -> Array:
     """Whether each sequence's vaguest readings lie far further from their estimates than from X.
 
     Compressed rows must not straddle the octaves of the error over `unit`.
     """
-    y, se, noise = rows.rows["y"], rows.rows["se"], components.model.channel.known["noise"]
+    model = components.model
+    y, se, noise = rows.rows["y"], _errors(model, rows.rows), model.channel.known["noise"]
     means = components.compiled(Compiled.MEAN, rows.rows, totals, _FITTED, _NOWHERE)
     found = residuals.are_overdrawn(y, se, means, rows.counts, noise, unit)
     wide = np.fmax.reduce(se, axis=1) > _RANGE * np.fmin.reduce(se, axis=1)
@@ -67,9 +78,9 @@ def _have_strays(y: Array, error: Array, means: Array, counts: Array) -> Array:
     return (found & (share - others > 3 * chance))[:, 0]
 
 
-def split(summary: Summary, unit: float) -> tuple[Array, list[Summary]]:
+def split(model: Model, summary: Summary, unit: float) -> tuple[Array, list[Summary]]:
     """The edges between the octaves of `se` that one sequence has, and the rows for each."""
-    se = summary.column("se")
+    se = np.broadcast_to(_errors(model, summary.rows), summary.counts.shape)[0]
     usual = se[(summary.counts[0] > 0) & (se > 0) & (se < math.inf)]
     tops = np.ldexp(unit, np.unique(np.frexp(usual / unit)[1]))
     parts = [summary.where((se > top / 2 / _OVERLAP) & (se < top * _OVERLAP)) for top in tops]
@@ -163,7 +174,8 @@ class StratifiedLaws(NamedTuple):
 
     def _parts(self, rows: Named, length: int) -> Iterator[tuple[Array, FlexibleLaws, Named]]:
         edges, sources = self.strata
-        which = np.r_[edges, math.inf].searchsorted(rows["se"][0], "right")
+        se = _errors(self.pooled.components.model, rows)
+        which = np.r_[edges, math.inf].searchsorted(se[0], "right")
         which, fitted = np.broadcast_to(which, length), self.pooled.fitted
         for index, source in enumerate([*sources, self.pooled[:2]]):
             if (places := np.flatnonzero(which == index)).size:

@@ -1,0 +1,77 @@
+"""Backgrounds from a gamma law, or from a mixture of them, each seen through a count."""
+
+import numpy as np
+
+from cmix._typing import Array, Real
+from cmix.channels._variances import FLAT, OUTLYING, Trend
+from cmix.special import log_rising
+
+JEFFREYS = 0.5  # the shape of a law that says next to nothing
+_BLOCK = 2**12
+
+
+def relative_mean(exposure: Array, alpha: Array, trend: Trend) -> Real:
+    """A factor on the law's mean: level · exposure^a / alpha^b, for the trend (a, b, ln level).
+
+    Both powers are 1 for a background of one rate, since off's own exposure is exposure / alpha.
+    """
+    if trend == FLAT:
+        return 1.0
+    *powers, logs = trend
+    for power, column in zip(powers, (exposure, 1 / alpha), strict=True):
+        logs = logs + power * np.log(column) if power else logs
+    return np.exp(np.where(np.isfinite(logs), logs, 0))  # at a 0, B has no bearing on X
+
+
+def given_off(off: Array, shape: Real, mean: Real) -> tuple[Array, Array]:
+    """B's mean and squared coefficient of variation, given its count."""
+    shape = np.clip(shape, 1e-100, 1e100)
+    return (shape + off) * (mean / (shape + mean)), (mean > 0) / (shape + off)
+
+
+def merged(means: Array, dispersions: Array, weights: Array) -> tuple[Array, Array]:
+    """The same for a mixture of such laws along the first axis."""
+    mean = (weights * means).sum(axis=0)
+    variance = (weights * (means**2 * dispersions + (means - mean) ** 2)).sum(axis=0)
+    return mean, np.where(mean > 0, variance / mean**2, 0)
+
+
+def log_likelihoods(off: Array, shape: Array, mean: Array) -> Array:
+    """The counts' negative binomial log-probabilities, up to a term that is free of the law."""
+    odds = np.log1p(mean / shape)
+    return log_rising(shape, off) + off * (np.log(mean) - odds) - shape * odds
+
+
+def given_components(
+    off: Array, factor: Real, shapes: Array, means: Array, weights: Array
+) -> tuple[Array, Array]:
+    """As `given_off`, where each B comes from one of several gamma laws."""
+    shapes, means, logs = shapes[:, None], means[:, None], np.log(weights)[:, None]
+    size = np.broadcast(off, factor).shape
+    counts, factors = (np.broadcast_to(each, size).ravel() for each in (off, factor))
+    which: Array | slice = slice(None)
+    if np.size(factor) == 1:
+        counts, which = np.unique(counts, return_inverse=True)
+        factors = factors[: counts.size]
+    found = np.empty((2, counts.size))
+    for start in range(0, counts.size, _BLOCK):
+        some = slice(start, start + _BLOCK)
+        law = counts[some], shapes, means * factors[some]
+        terms = logs + log_likelihoods(*law)
+        shares = np.exp(terms - terms.max(axis=0))
+        found[:, some] = merged(*given_off(*law), shares / shares.sum(axis=0))
+    return found[0, which].reshape(size), found[1, which].reshape(size)
+
+
+def outliers(off: Array, shape: Real, mean: Real) -> Array | None:
+    """Which counts the law plainly did not make, if any."""
+    shape = np.clip(shape, 1e-100, 1e12)
+
+    def deviance(count: Array) -> Array:
+        own = count * np.log(np.maximum(count, 1e-100) / mean)
+        return 2 * (own - (count + shape) * np.log1p((count - mean) / (mean + shape)))
+
+    alike = np.size(mean) == 1 and off.size > 2
+    if alike and (deviance(np.array([off.min(), off.max()])) <= OUTLYING).all():
+        return None
+    return found if (found := deviance(off) > OUTLYING).any() else None
