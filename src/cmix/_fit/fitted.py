@@ -335,7 +335,7 @@ class Fit(Stored):
                 which = positions.slice_name(int(found.argmax())) if self._batch_shape else "it"
                 raise ValueError(
                     f"this fit cannot judge y, since {which} had no readings for the default "
-                    "priors to follow; add these with fit.update(y), or give every parameter a prior"
+                    "priors to follow; add these with fit.update(y), or give the priors"
                 )
         return positions
 
