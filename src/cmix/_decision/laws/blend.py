@@ -20,6 +20,7 @@ from cmix.pieces import Atoms, Binomial, Normal, Piece, Point, scalar_pieces
 
 _MAX_VALUES = 2**12  # of a discrete law that is built from several pieces
 _RIPPLE = 0.03  # in a law's mean deviations
+_TINY = 1e-300
 
 
 class Blend(Law):
@@ -138,9 +139,15 @@ class Blend(Law):
         """
         pieces = [piece for piece in self._parts if piece.continuous]
         spreads = ((p, p.std() + abs(p.mean() - self._mean[:, None])) for p in self.pieces)
-        step = (_RIPPLE * self._sum(spreads) / self.total)[:, None]
+        spread = self._sum(spreads) / self.total
+        # Heavy tails swell that without bound, but not a geometric mean of the distances from x.
+        logs = self._average(pieces, lambda p, x: np.log(p.std() + np.abs(p.mean() - x) + _TINY), x)
+        near = np.exp(logs / self._average(pieces, lambda *_: 1.0, 0.0))
+        widest = _RIPPLE * np.minimum(spread, 2 * near)[:, None]
 
         def density(piece: Piece, x: Real) -> Array:
+            # A law that spans decades changes over the distance to the end of its range.
+            step = np.minimum(widest, 2 * _RIPPLE * np.minimum(x - piece.lowest, piece.highest - x))
             exact, narrow = np.exp(piece.log_density(x)), (piece.std() < step) & (step < np.inf)
             if not np.any(narrow):
                 return exact
