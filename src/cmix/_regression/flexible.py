@@ -7,13 +7,12 @@ variance widens them.
 
 import math
 from collections.abc import Hashable
-from types import SimpleNamespace
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
-from cmix._data.summaries import CLEAN, Summary, pick, scattered
-from cmix._decision.averaging import Need, Statistic
+from cmix._data.summaries import Summary, pick, scattered
+from cmix._decision.averaging import Need
 from cmix._lazy import once
 from cmix._mixture.flexible import components
 from cmix._mixture.flexible.compression import TOL
@@ -25,81 +24,27 @@ from cmix._mixture.interface import Query
 from cmix._plan import Plan, thresholds
 from cmix._regression.family import POSITION, Regression
 from cmix._regression.inference import Fitted, asked_rows
+from cmix._regression.laws import WIDE, Cavities
 from cmix._regression.links import IDENTITY, LOG
-from cmix._regression.marginals import Marginal
+from cmix._regression.marginals import Linear, Marginal
 from cmix._regression.posterior import PARAMETER_TOL
+from cmix._regression.shifted import (
+    SD,
+    SHIFT,
+    Shifted,
+    ShiftedLaws,
+    Summed,
+    rules_for,
+    shifted_laws,
+)
 from cmix._stored import Fields
-from cmix._typing import Array, Generator, Named, Rows, Theta
+from cmix._typing import Array, Generator, Named
 
-_SHIFT, _SD = "shift of the components", "sd of that shift"
-_FITTED = "whether the totals include the row"
 _SAMPLED, _EXTREME = 2**15, 2**9  # rows from which the components' weights are learnt
+_SUMMED = 2**9  # of those rows may have shifts that need nodes: they cost much and tell little
 _COUPLED = 32  # draws, at least
-_ROWS = 2**11  # at a time, each with components of its own
 _FAR = 4.5  # robust standard deviations, beyond which a reading is left out of the guide
 _ROUNDS = 4  # of leaving readings out
-
-
-class Shifted(components.Components):
-    """Components that each row moves and widens."""
-
-    def take(self, sets: Array | slice) -> "Shifted":
-        return self
-
-    def compiled(
-        self,
-        wanted: components.Compiled,
-        rows: Named,
-        totals: Array,
-        fitted: Array,
-        x: Array,
-        exact: bool = False,
-    ) -> Array:
-        """The kernels take each row as a sequence of its own."""
-        size, own = components.length_of({**rows, CLEAN: x}), np.s_[:, self.model.atoms :]
-        found = np.empty((size, self.centres.size if wanted == wanted.LIKELIHOODS else 1))
-        columns = {**rows, CLEAN: x, _FITTED: fitted}
-        columns = {name: np.broadcast_to(c, (1, size)).T for name, c in columns.items()}
-        for start in range(0, size, _ROWS):
-            part = {name: c[start : start + _ROWS].copy() for name, c in columns.items()}
-            centres, widths, weights = (
-                a.repeat(len(part["y"]), axis=0) for a in (self.centres, self.widths, totals)
-            )
-            centres[own] += part[_SHIFT]
-            widths[own] = np.sqrt(widths[own] ** 2 + part[_SD] ** 2)
-            each = components.Components(self.model, centres, widths)
-            results = each.compiled(wanted, part, weights, part[_FITTED], part[CLEAN], exact)
-            found[start : start + _ROWS] = results.reshape(len(centres), -1)
-        return found[None] if wanted == wanted.LIKELIHOODS else found.T
-
-    def _arguments(self, rows: Named) -> tuple[Theta, Rows]:
-        model, own = self.model, np.s_[:, self.model.atoms :, None]
-        columns = {name: column[:, None] for name, column in rows.items()}
-        centres = self.centres[own] + columns[_SHIFT]
-        found = vars(model.link.members(centres, np.hypot(self.widths[own], columns[_SD])))
-        names = model.pair._names.items()
-        theta = {new: found[old] for new, (part, old) in names if part == "source"}
-        return model.pair.complete(theta), SimpleNamespace(**columns)
-
-
-class ShiftedLaws(NamedTuple):
-    """The `Laws` at some rows, which have these `shifts`."""
-
-    laws: FlexibleLaws
-    shifts: Named
-
-    @property
-    def weights(self) -> Array:
-        return self.laws.weights
-
-    def evaluate(self, statistic: Statistic, rows: Named) -> Array:
-        return self.laws.evaluate(statistic, {**rows, **self.shifts})
-
-    def predictive(self, rows: Named) -> Array:
-        return self.laws.predictive({**rows, **self.shifts})
-
-    def take(self, sets: Array | slice) -> Self:
-        return self
 
 
 class FlexibleRegression:
@@ -128,7 +73,7 @@ class FlexibleRegression:
             self.components = Shifted(model, fields["centres"], fields["widths"])
             return
         for left in range(_ROUNDS * bool(self.guide), -1, -1):
-            rows = self._shifted_rows()
+            rows, shift = self._shifted_rows()
             z, error, counts = self._residuals(rows, summary.counts)
             # A guide that was led astray finds ordinary readings far too, so each is judged anew.
             kept = ~_is_far(z[0], error[0], counts[0]) if left else self.kept
@@ -139,8 +84,15 @@ class FlexibleRegression:
         found, masses = model.components(scales)
         self.components = Shifted(*found)
         index, counts = _sampled(z[0], error[0], counts[0])
+        summed = Summed(*found)
+        summed.origin, summed.rules = self.origin, []
+        if shift and family.link is not IDENTITY:
+            wide = np.flatnonzero(shift.variance[0, index] > WIDE)
+            spare = np.delete(wide, scattered(wide.size, _SUMMED))
+            index, counts = np.delete(index, spare), np.delete(counts, spare)
+            summed.rules = rules_for(Cavities(*(a[:, index] for a in shift)), family.link)
         some = Summary(pick(rows, slice(1), index), counts[None])
-        self.totals = _totals(self.components, masses, some, 0, method == "plugin", self.accuracy)
+        self.totals = _totals(summed, masses, some, 0, method == "plugin", self.accuracy)
 
     def stored(self) -> Fields:
         _, centres, widths = self.components
@@ -173,7 +125,7 @@ class FlexibleRegression:
         words = self.guide.priors_in_words if self.guide else {}
         return {name: words[name] for name in self.family.coefficients}
 
-    def marginal(self, name: Hashable) -> Marginal:
+    def marginal(self, name: Hashable) -> Marginal | Linear:
         """The guide's posterior of a coefficient, or of `group_scale`.
 
         As in quasi-likelihood, a coefficient's is widened if the guide's tails are too light.
@@ -189,20 +141,22 @@ class FlexibleRegression:
             return last[1]
         fitted = np.zeros((1, 1), bool) if predicts else self._membership(rows)
         in_guide = fitted if predicts or self.kept.all() else self._in_guide(rows)
-        shifts = self._shifts(rows, in_guide, Need.PREDICTIONS if predicts else Need.MEANS)
+        shift = self._cavities(rows, in_guide, Need.PREDICTIONS if predicts else Need.MEANS)
         laws = FlexibleLaws(self.components, self.totals, fitted & (self.method != "plugin"))
-        found = ShiftedLaws(laws, shifts)
+        bare = shift.new if shift and predicts else self.model.rough(rows)[1] == math.inf
+        rules = rules_for(shift, self.family.link, bare)
+        found = shifted_laws(laws, self._shifts(rows, shift), rows["y"].size, rules, self.origin)
         if not predicts:
             self._last = {name: column.copy() for name, column in rows.items()}, found
         return found
 
     def draw(self, rows: Named, out: Array, rng: Generator) -> None:
         """Independent draws, put in the order of the guide's, whose dependence they so take."""
-        laws, shifts = self.refine(Query(rows, Need.CDFS))
+        laws = self.refine(Query(rows, Need.CDFS))
         if self.guide is None:
-            return laws.draw({**rows, **shifts}, out, rng)
+            return laws.draw(rows, out, rng)
         own, joint = np.empty((2, max(len(out), _COUPLED), out.shape[1]))
-        laws.draw({**rows, **shifts}, own, rng)
+        laws.draw(rows, own, rng)
         self.guide.draw(rows, joint, rng)
         np.put_along_axis(joint, joint.argsort(axis=0), np.sort(own, axis=0), axis=0)
         out[:] = joint[: len(out)]
@@ -231,27 +185,32 @@ class FlexibleRegression:
     def _in_guide(self) -> Membership:
         return _membership_of(self.summary.where(self.kept))
 
-    def _shifted_rows(self) -> dict[str, Array]:
-        """The fitted rows with their shifts, whose mean becomes the origin."""
+    def _shifted_rows(self) -> tuple[dict[str, Array], Cavities | None]:
+        """The fitted rows with their shifts, whose mean becomes the origin; and their laws."""
         summary, self.origin = self.summary, 0.0
         rows = asked_rows(Query(summary.rows, Need.MEANS))
-        shifts = self._shifts(rows, self.kept[None], Need.MEANS)
-        self.origin = summary.mean(shifts[_SHIFT][0])
-        shifts[_SHIFT] = shifts[_SHIFT] - self.origin
-        return {**summary.rows, **shifts}
+        cavities = self._cavities(rows, self.kept[None], Need.MEANS)
+        shifts = self._shifts(rows, cavities)
+        self.origin = summary.mean(shifts[SHIFT][0])
+        shifts[SHIFT] = shifts[SHIFT] - self.origin
+        return {**summary.rows, **shifts}, cavities
 
-    def _shifts(self, rows: Named, in_guide: Array, need: Need) -> dict[str, Array]:
-        if self.guide is None:
+    def _cavities(self, rows: Named, in_guide: Array, need: Need) -> Cavities | None:
+        return self.guide.refine(Query(rows, need)).cavities(in_guide) if self.guide else None
+
+    def _shifts(self, rows: Named, cavities: Cavities | None) -> dict[str, Array]:
+        if cavities is None:
             shift = np.broadcast_to(rows["offset"], rows["y"].shape)
-            return {_SHIFT: shift - self.origin, _SD: np.zeros((1, 1))}
-        mean, variance = self.guide.refine(Query(rows, need)).cavities(in_guide)
+            return {SHIFT: shift - self.origin, SD: np.zeros((1, 1))}
+        mean, variance, *_ = cavities
         # The components' means are set on X's scale, where widening would otherwise lower them.
-        mean = mean + self.family.link.bend(mean) * np.minimum(variance, 1) / 2
-        return {_SHIFT: mean - self.origin, _SD: np.sqrt(variance)}
+        # Wider shifts get nodes instead, and these columns then serve only to place components.
+        mean = mean + self.family.link.bend(mean) * np.minimum(variance, WIDE) / 2
+        return {SHIFT: mean - self.origin, SD: np.sqrt(variance)}
 
     def _residuals(self, rows: Named, counts: Array) -> tuple[Array, Array, Array]:
         """Raw estimates less their shifts, on the link's scale; their errors; and their counts."""
-        x, error, shift = (a + 0 * counts for a in (*self.model.rough(rows), rows[_SHIFT]))
+        x, error, shift = (a + 0 * counts for a in (*self.model.rough(rows), rows[SHIFT]))
         counts, link = np.where(error < math.inf, counts, 0.0), self.family.link
         if link is IDENTITY:
             z = x - shift
@@ -263,7 +222,7 @@ class FlexibleRegression:
             z, error = Logit().rough(x, error, counts, LOG.inverse(shift))
             z -= shift
         z, error = components._regular(
-            z, np.hypot(error, rows[_SD]), counts > 0, self.model.null_place
+            z, np.hypot(error, rows[SD]), counts > 0, self.model.null_place
         )
         return z, error, counts
 

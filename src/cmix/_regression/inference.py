@@ -115,7 +115,9 @@ class Fitted:
             words["concentration"] = "fixed, so that X is its centre: single trials show no spread"
         return words
 
-    def marginal(self, name: Hashable, dispersion: float = 1.0) -> marginals.Marginal:
+    def marginal(
+        self, name: Hashable, dispersion: float = 1.0
+    ) -> marginals.Marginal | marginals.Linear:
         """That of a parameter; or of a coefficient, whose variance `dispersion` multiplies."""
         members = self.weighed.members
         weighed = self.weighed._replace(

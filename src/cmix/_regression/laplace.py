@@ -174,7 +174,7 @@ def derivatives(
         return np.zeros(len(predictor)), weights * (rows.y - predictor[:, 0]), weights
     if sample.model.negative_binomial and sample.rows and spreads.max() < _SMALL:
         shape, y = sample.model.value("shape", members).clip(1e-100, 1e100), sample.rows["y"]
-        mean = sample.model.link.inverse(predictor[:, 0]) * sample.rows["exposure"]
+        mean = sample.model.centre(predictor[:, 0]) * sample.rows["exposure"]
         share = mean / (shape + mean)
         pull = (shape + y) * share
         weights = pull * (1 - share)

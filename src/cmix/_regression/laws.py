@@ -1,7 +1,8 @@
 """Step 3 of a regression: X's law at each row, as a mixture over members and predictors."""
 
+import math
 from collections.abc import Callable, Iterator
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -11,7 +12,8 @@ from cmix._decision.averaging import Need, Statistic
 from cmix._decision.laws import Blend
 from cmix._lazy import once
 from cmix._regression.family import POSITION
-from cmix._regression.laplace import derivatives, marginal_likelihoods
+from cmix._regression.laplace import derivatives, leverages, marginal_likelihoods
+from cmix._regression.links import IDENTITY
 from cmix._regression.model import Sample
 from cmix._regression.posterior import BLOCK, Weighed
 from cmix._regression.predictors import Levels
@@ -20,9 +22,20 @@ from cmix._regression.tabulated import tabulated
 from cmix._regression.terms import Terms, conditional, fewest, law_of, reduced
 from cmix._typing import Array, Generator, Named
 
+WIDE = 1.0  # a variance of logs or logits, beyond which a law's shape shows through a reading
+
 _FEW_TERMS = 2**15  # cost less than the search for fewer
 _PROBES = 20
 _KEPT = 2**22  # terms of the last query's laws
+
+
+class Cavities(NamedTuple):
+    """Each row's predictor as the other rows see it: three cumulants, and if its group is new."""
+
+    mean: Array
+    variance: Array
+    third: Array
+    new: Array
 
 
 class Laws:
@@ -38,7 +51,7 @@ class Laws:
         size = max(column.size for column in rows.values())
         self.asked, self.order = Sample.of(self.model, rows, np.ones(size))
         self._kept: list[tuple[slice, Blend]] = []
-        self._cavities: list[Array] = []
+        self._cavities: tuple[Array, Cavities] | None = None
         self._samplers: dict[int, Callable[[int, Generator], Array]] = {}
 
     def take(self, sets: Array | slice) -> Self:
@@ -69,32 +82,50 @@ class Laws:
                 results[0, self.order[part]] += some.weights @ average(terms, weights)[:, 0]
         return results
 
-    def cavities(self, fitted: Array) -> tuple[Array, Array]:
-        """The mean and variance of each predictor, (1, R), as the other rows see it.
-
-        A row's own likelihood is divided out, if it was `fitted` or has formed a new group.
-        """
-        learn, asked = self.need is not Need.PREDICTIONS, self.asked
-        own = np.broadcast_to(fitted, (1, asked.size))[0, self.order] | (self._new & learn)
+    def cavities(self, fitted: Array) -> Cavities:
+        """A row's likelihood is divided out if it was `fitted`, or shares a new group."""
+        asked, unused = self.asked, self._new
+        if self.need is not Need.PREDICTIONS and unused.any():
+            unused = unused & _is_alone(asked, self._data())
+        own = np.broadcast_to(fitted, (1, asked.size))[0, self.order] | (self._new & ~unused)
         if self._cavities and np.array_equal(own, self._cavities[0]):
-            return self._cavities[1], self._cavities[2]
-        members, results = self.weighed.members, np.empty((2, 1, asked.size))
+            return self._cavities[1]
+        members, results = self.weighed.members, np.empty((3, 1, asked.size))
         if asked.size * members.weights.size * len(self.weighed.points) > _FEW_TERMS:
             members = self._terms.members
         least = 1e-8 if self.model.gaussian else 0.05  # of the precision, that the others keep
-        for part, levels in self._blocks(5 * members.weights.size, self._data(learn)):
-            mean, sd, *_ = levels.predictors(members, 1 if self.model.gaussian else 5)
+        for part, levels in self._blocks(5 * members.weights.size, self._data(~unused)):
+            mean, sd, nodes, shares = levels.predictors(members, 1 if self.model.gaussian else 5)
             steps = sd[:, 0].clip(1e-4 * self.model.scaling.unit, self.model.scaling.unit)
             _, slope, weights = derivatives(levels.asked, members.values, mean, steps)
             variance = sd[:, 0] ** 2 / np.fmax(1 - own[part] * weights * sd[:, 0] ** 2, least)
             means = mean[:, 0] - own[part] * variance * slope
-            centre = members.weights @ means
-            results[:, 0, self.order[part]] = (
-                centre,
-                members.weights @ (variance + (means - centre) ** 2),
-            )
-        self._cavities = [own, *results]
-        return results[0], results[1]
+            skewness = average(nodes * nodes * nodes, shares)[:, 0]
+            results[:, 0, self.order[part]] = _mixed(members.weights, means, variance, skewness)
+        if self.model.family.grouped and self.model.link is not IDENTITY:
+            wide = np.flatnonzero(own & (results[1, 0, self.order] > WIDE))
+            self._restore_priors(results, wide)
+        new = np.empty((1, asked.size), bool)
+        new[0, self.order] = self._new
+        self._cavities = own, Cavities._make([*results, new])
+        return self._cavities[1]
+
+    def _restore_priors(self, cumulants: Array, rows: Array) -> None:
+        """Dividing a skewed likelihood out is rough, but a row alone in its group leaves the prior.
+
+        That is so unless the coefficients, which the row has moved, add much to its variance.
+        """
+        if not rows.size or not (rows := rows[_is_alone(self.asked.take(rows), self.fitted)]).size:
+            return
+        members = self.weighed.members.as_normal(self.weighed.points)
+        squares = self.model.group_scale(members.values) ** 2
+        for some in np.array_split(rows, 1 + rows.size * members.weights.size // BLOCK):
+            asked = self.asked.take(some)
+            means = asked.fixed(members.values, members.coefficients[:, None])[:, 0]
+            added = leverages(members.root, asked.design)
+            slight = members.weights @ (added - squares / 4) < 0
+            found = _mixed(members.weights, means, squares + added, 0.0)
+            cumulants[:, 0, self.order[some[slight]]] = found[:, slight]
 
     def draw(self, out: Array, rng: Generator) -> None:
         """Fills `out`, (draws, rows), with joint draws."""
@@ -125,17 +156,25 @@ class Laws:
         codes = self.fitted.codes
         return codes.take(codes.searchsorted(self.asked.codes), mode="clip") != self.asked.codes
 
-    def _data(self, learn: bool = True) -> Sample:
+    @once
+    def _unseen(self) -> bool:
+        silent = {"exposure": 0, "trials": 0, "se": math.inf}
+        rows = self.asked.rows
+        blank = any((rows[name] == value).all() for name, value in silent.items() if name in rows)
+        return blank or bool(self._new.any())
+
+    def _data(self, learn: Array | bool = True) -> Sample:
         """The fitted rows, and those of new groups, which count only if they are to `learn`."""
         fitted, asked = self.fitted, self.asked
         if not (new := np.flatnonzero(self._new)).size:
             return fitted
         places = np.broadcast_to(self.rows[POSITION][0], self.order.shape)[self.order[new]]
-        extra = asked.take(new[np.unique(places, return_index=True)[1]])
-        return fitted.joined(extra, np.full(extra.size, float(learn)))
+        distinct = new[np.unique(places, return_index=True)[1]]
+        counts = np.broadcast_to(learn, asked.size)[distinct].astype(float)
+        return fitted.joined(asked.take(distinct), counts)
 
     def _levels(self, asked: Sample, data: Sample) -> Levels:
-        return Levels(asked, data, self.weighed, self.tol)
+        return Levels(asked, data, self.weighed, self.tol, self._unseen)
 
     def _blocks(self, terms: int, data: Sample) -> Iterator[tuple[slice, Levels]]:
         """Runs of rows. They end with a group if they can, so that none is solved twice."""
@@ -171,4 +210,22 @@ class Laws:
             ends = (fitted.codes.searchsorted(asked.codes, side) for side in ("right", "left"))
             columns.append(np.subtract(*ends))
         extremes = [end(column) for column in columns for end in (np.argmin, np.argmax)]
-        return np.union1d(np.arange(asked.size)[scattered(asked.size, _PROBES)], extremes)
+        probes = np.union1d(np.arange(asked.size)[scattered(asked.size, _PROBES)], extremes)
+        if not self._unseen:
+            return probes
+        some = asked.take(probes)  # a curve of a new X's law asks about one row many times
+        table = np.vstack(np.broadcast_arrays(some.codes, *some.design, *some.rows.values()))
+        return probes[np.sort(np.unique(table, axis=1, return_index=True)[1])]
+
+
+def _is_alone(asked: Sample, data: Sample) -> Array:
+    """Whether each asked row's group has just one reading in the data."""
+    counts = np.ones(data.size) if data.counts is None else data.counts
+    return np.isin(asked.codes, data.codes[data.starts][data.totals(counts) == 1])
+
+
+def _mixed(weights: Array, means: Array, variances: Array, skewness: Array | float) -> Array:
+    """The first three cumulants, (3, R), of a mixture over the members."""
+    gaps = means - (centre := weights @ means)
+    cubes = variances * (skewness * np.sqrt(variances) + 3 * gaps) + gaps * gaps * gaps
+    return np.array([centre, weights @ (variances + gaps**2), weights @ cubes])

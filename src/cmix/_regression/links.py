@@ -10,11 +10,14 @@ from cmix import pieces
 from cmix._typing import Array, Real
 from cmix.domains import Domain
 
+_REACH = 708.0  # the logarithm of a float64 with all its digits
+
 
 class Link(NamedTuple):
     """A map of X's range onto the line.
 
     Attributes:
+        inverse: Stays strictly inside that range.
         matched: The law on that range with a given mean and variance.
         bend: The second derivative of `inverse` over its first, at a point of the line.
     """
@@ -41,11 +44,11 @@ def _beta(mean: Array, variance: Array) -> pieces.Piece:
 
 
 IDENTITY = Link("identity", np.asarray, np.asarray, _normal, lambda _: 0.0)
-LOG = Link("log", np.log, lambda z: np.exp(np.clip(z, -200, 200)), _gamma, lambda _: 1.0)
+LOG = Link("log", np.log, lambda z: np.exp(np.clip(z, -_REACH, _REACH)), _gamma, lambda _: 1.0)
 LOGIT = Link(
     "logit",
     lambda x: np.log(x) - np.log1p(-x),
-    lambda z: 1 / (1 + np.exp(-np.clip(z, -200, 36))),
+    lambda z: 1 / (1 + np.exp(-np.clip(z, -_REACH, 36))),
     _beta,
     lambda z: -np.tanh(z / 2),
 )

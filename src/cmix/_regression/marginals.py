@@ -7,16 +7,16 @@ import numpy as np
 
 from cmix import pieces
 from cmix._decision.laws import Blend
+from cmix._lazy import once, scipy_special
 from cmix._priors import Continuous
 from cmix._regression.grid import value_at
-from cmix._regression.links import IDENTITY, Link
+from cmix._regression.links import IDENTITY, LOG, Link
 from cmix._regression.model import Model
-from cmix._regression.posterior import Weighed
+from cmix._regression.posterior import BLOCK, Weighed
 from cmix._regression.rules import (
     PRODUCT_DIMENSIONS,
     gauss,
     gauss_of_sample,
-    hermite,
     smoothed,
     standardised,
 )
@@ -76,7 +76,7 @@ class OnGrid(Marginal):
         return np.interp(q, self.cdf(knots), knots)
 
 
-class Linear(Marginal):
+class Linear:
     """That of link⁻¹(origin + direction · coefficients): a mixture of normal laws, mapped."""
 
     def __init__(
@@ -98,10 +98,13 @@ class Linear(Marginal):
             centres, sds = centres + (mean + sd * nodes)[..., 0], (sd * added)[..., 0]
             weights = weights * shares[..., 0]
         flat = (a.reshape(1, -1, 1) for a in np.broadcast_arrays(centres, sds, weights))
-        self.piece = piece = pieces.Normal(*flat)
-        nodes, shares = hermite(3 if link is IDENTITY else 21)
-        values = link.inverse(piece.centre + piece.sd * nodes)
-        super().__init__(values.ravel(), np.ravel(piece.weight * shares))
+        self.piece = pieces.Normal(*flat)
+
+    def mean(self) -> float:
+        return self._moments[0]
+
+    def std(self) -> float:
+        return self._moments[1]
 
     def cdf(self, x: Array) -> Array:
         inside = np.nan_to_num(self.link.forward(np.ravel(x)), nan=-math.inf)
@@ -110,14 +113,53 @@ class Linear(Marginal):
 
     def ppf(self, q: Array) -> Array:
         found = self._law(np.size(q)).quantile(np.ravel(q)[None])
-        return self.link.inverse(found).reshape(np.shape(q))
+        if self.link is not IDENTITY:  # which may round to an end of the range
+            found = np.exp(found) if self.link is LOG else scipy_special.expit(found)
+        return found.reshape(np.shape(q))
+
+    @once
+    def _moments(self) -> tuple[float, float]:
+        if self.link is IDENTITY:
+            law = self._law(1)
+            return law.mean().item(), law.std().item()
+        centres, sds, weights = map(np.ravel, (self.piece.centre, self.piece.sd, self.piece.weight))
+        moments = _log_normal_moments if self.link is LOG else _logit_normal_moments
+        return moments(centres[weights > 0], sds[weights > 0], weights[weights > 0])
 
     def _law(self, rows: int) -> Blend:
         piece = self.piece.map(lambda field: np.repeat(field, rows, axis=2))
         return Blend([piece], np.ones((1, np.size(self.piece.weight))), rows)
 
 
-def marginal(model: Model, weighed: Weighed, name: Hashable, tol: float) -> Marginal:
+def _log_normal_moments(centres: Array, sds: Array, weights: Array) -> tuple[float, float]:
+    """A mixture's mean and sd, found in logs since its terms may be out of range."""
+    logs = centres + sds**2 / 2
+    mean = scipy_special.logsumexp(logs + np.log(weights))
+    within = 2 * logs + sds**2 + np.log(-np.expm1(-(sds**2)))
+    between = 2 * (np.maximum(logs, mean) + np.log(-np.expm1(-abs(logs - mean))))
+    variance = scipy_special.logsumexp(np.logaddexp(within, between) + np.log(weights))
+    return float(np.exp(mean)), float(np.exp(variance / 2))
+
+
+def _logit_normal_moments(centres: Array, sds: Array, weights: Array) -> tuple[float, float]:
+    """A mixture's mean and sd, by a trapezoid rule that reaches the tail in which they lie."""
+    if weights @ centres > 0:  # the complement has more digits
+        mean, sd = _logit_normal_moments(-centres, sds, weights)
+        return 1 - mean, sd
+    nodes = np.arange(-8, min(8 + 2 * sds.max(), 38), max(1 / max(sds.max(), 2), 0.02))
+    masses = np.exp(-(nodes**2) / 2)
+    masses /= masses.sum()
+    means, spreads = np.empty((2, centres.size))
+    for start in range(0, centres.size, step := BLOCK // nodes.size):
+        some = slice(start, start + step)
+        values = scipy_special.expit(centres[some, None] + sds[some, None] * nodes)
+        means[some] = values @ masses
+        spreads[some] = np.hypot.reduce(np.sqrt(masses) * (values - means[some, None]), axis=1)
+    between = Marginal(means, weights)
+    return between.mean(), math.hypot(between.std(), *np.sqrt(weights) * spreads)
+
+
+def marginal(model: Model, weighed: Weighed, name: Hashable, tol: float) -> Marginal | Linear:
     """That of a parameter, or of a column's coefficient, in the user's units."""
     family, scaling, members = model.family, model.scaling, weighed.members
     if name in family.known:

@@ -20,6 +20,7 @@ from cmix.families.pairs.normal_normal import NormalNormal
 
 # The sd of a coefficient's prior, in units of the link, for a change of 2 sd in its column.
 _REAL_WIDTH, _RATIO_WIDTH = 30.0, 5.0
+_LOGS = -600.0, 300.0
 _HUGE = 1e8  # counts
 _COLLINEAR = 1e-11  # the share of a column's variance that the others leave
 
@@ -109,11 +110,15 @@ class Model:
         """The same."""
         return self.value("group_scale", members) if self.family.grouped else np.zeros((1, 1))
 
+    def centre(self, predictor: Array) -> Array:
+        """The source's, kept to where the formulas can square it or divide by it."""
+        return self.link.inverse(predictor if self.link is IDENTITY else predictor.clip(*_LOGS))
+
     def arguments(self, members: Named, rows: Named, predictor: Array) -> tuple[Theta, Rows]:
         """Those of the compound's formulas, for a predictor of shape (K, M, rows)."""
         theta = {name: values[:, None, None] for name, values in members.items()}
         found = self.family.complete({})
-        vars(found).update(theta | {self.family.centre: self.link.inverse(predictor)})
+        vars(found).update(theta | {self.family.centre: self.centre(predictor)})
         return found, SimpleNamespace(**rows)
 
     def value(self, name: str, members: Named) -> Array:

@@ -35,9 +35,13 @@ class Levels:
     Args:
         data: Has the rows of those groups, and perhaps others.
         weighed: Gives the rules for the coefficients and for each level.
+        unseen: Whether some row is in a new group or has no reading, so that X may span decades.
     """
 
-    def __init__(self, asked: Sample, data: Sample, weighed: Weighed, tol: float) -> None:
+    def __init__(
+        self, asked: Sample, data: Sample, weighed: Weighed, tol: float, unseen: bool
+    ) -> None:
+        self.unseen = unseen
         self.asked, self.model = asked, asked.model
         self.points, self.masses, self.nodes = weighed.points, weighed.masses, weighed.nodes
         self.tol, self.data, self._all_points = tol, None, weighed.points

@@ -11,6 +11,7 @@ from cmix._typing import Array
 from cmix._weights import normalised
 
 PRODUCT_DIMENSIONS = 2  # up to which a product rule needs fewer points than a Sobol rule
+_GAP = 1.3  # between a lattice's nodes, in sds of its terms
 _WIDENING = 1.25  # a rule's sd is the posterior's variance to this power, to reach long tails
 
 
@@ -152,6 +153,22 @@ def smoothed(
         tilted = _tilted(moved, weights, [1.0, 0.0, kept, third - excess, fourth])
         weights = np.where(added > 0, tilted, weights)
     return moved - skew**2 * excess / 3, weights, np.sqrt(added)
+
+
+def lattice(
+    nodes: Array, weights: Array, own: Array, size: int, tol: float
+) -> tuple[Array, Array, Array]:
+    """As `smoothed`, but on `size` even steps, with kernels too narrow for a skew to matter."""
+    nodes, weights, kernel = smoothed(nodes, weights, 0.0, 0.0, tol)
+    held = np.where(weights > 1e-9, nodes, 0)
+    low = held.min(axis=1, keepdims=True) - 3 * kernel
+    step = (held.max(axis=1, keepdims=True) + 3 * kernel - low) / (size - 1)
+    places, added = low + step * np.arange(size)[:, None], np.fmax((step / _GAP) ** 2 - own, 0)
+    rest = np.fmax(kernel**2 - added, kernel**2 / 4)
+    masses = np.zeros(np.broadcast_shapes(places.shape, rest.shape))
+    for j in range(nodes.shape[1]):
+        masses += weights[:, j, None] * np.exp(-((places - nodes[:, j, None]) ** 2) / (2 * rest))
+    return places, masses / masses.sum(axis=1, keepdims=True), np.sqrt(added)
 
 
 def _tilted(nodes: Array, weights: Array, wanted: list[Array | float]) -> Array:

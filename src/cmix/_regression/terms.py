@@ -10,15 +10,18 @@ from cmix import pieces
 from cmix._decision.averaging import Need
 from cmix._decision.laws import Blend
 from cmix._inference.continuous import reduce_nodes
+from cmix._regression.links import IDENTITY, LOG, Link
 from cmix._regression.model import Sample
 from cmix._regression.posterior import Members
 from cmix._regression.predictors import Levels
-from cmix._regression.rules import average, hermite, smoothed
+from cmix._regression.rules import average, hermite, lattice, smoothed
 from cmix._typing import Array, Real
 from cmix.pieces import Piece
 
 _SIZES = (1, 3, 5, 7, 9, 13, 19)  # of a predictor's rule
+_DENSITY, _LATTICES = 45, (65, 257)  # nodes for each sd of a wide law; the fewest and the most
 _MARKS = np.array([-1.9, -0.7, 0.0, 0.8, 2.0])  # where cdfs are compared, in standard deviations
+_WIDE_MARKS = np.sinh(np.linspace(-4.5, 4.5, 25)) * 0.3  # on the link's scale, far into both tails
 
 
 class Terms(NamedTuple):
@@ -57,10 +60,20 @@ def member_laws(members: Members, levels: Levels, size: int, need: Need) -> list
     if need is Need.MEANS:
         return _weighted(laws, weights)
     centres, variances = _moments(laws)
-    between = average((centres - average(centres, weights)) ** 2, weights)
-    own = np.nan_to_num(average(variances, weights) / between, nan=math.inf)
-    own = np.where(sd > 0, own, math.inf) if nodes.shape[1] > 1 else np.zeros(1)
-    nodes, weights, added = smoothed(nodes, weights, own, -sd * link.bend(mean), levels.tol)
+    if (
+        levels.unseen
+        and link is not IDENTITY
+        and (wide := _wide(link, centres, variances, weights))
+    ):
+        spread, own = wide
+        count = int(np.clip(_DENSITY * spread, *_LATTICES))
+        nodes, weights, added = lattice(nodes, weights, own, count, levels.tol)
+        laws = conditional(members, asked, mean + sd * nodes)
+    else:
+        between = average((centres - average(centres, weights)) ** 2, weights)
+        own = np.nan_to_num(average(variances, weights) / between, nan=math.inf)
+        own = np.where(sd > 0, own, math.inf) if nodes.shape[1] > 1 else np.zeros(1)
+        nodes, weights, added = smoothed(nodes, weights, own, -sd * link.bend(mean), levels.tol)
     if not np.any(added):
         return _weighted(laws, weights)
     # Where the terms are too narrow, each becomes an average over a normal kernel.
@@ -70,6 +83,22 @@ def member_laws(members: Members, levels: Levels, size: int, need: Need) -> list
     if [*map(type, laws)] == [type(widened)]:
         return _weighted([widened], weights)
     return _weighted(laws, weights * (added == 0)) + _weighted([widened], weights * (added > 0))
+
+
+def _wide(
+    link: Link, centres: Array, variances: Array, weights: Array
+) -> tuple[float, Array] | None:
+    """On the link's scale, the greatest sd between terms, and their own variance in such units.
+
+    None if that sd is so small that gamma or beta kernels can fill the gaps between the terms.
+    """
+    places = np.nan_to_num(link.forward(centres)).clip(-700, 700)
+    between = average((places - average(places, weights)) ** 2, weights)
+    if not between.max() > 1:
+        return None
+    slopes = centres if link is LOG else centres * (1 - centres)
+    precisions = np.nan_to_num(1 / np.log1p(variances / slopes**2), nan=0, posinf=1e100)
+    return between.max() ** 0.5, 1 / (average(precisions, weights) * between)
 
 
 def law_of(terms: Terms, levels: Levels, need: Need) -> Blend:
@@ -97,8 +126,10 @@ def fewest(whole: Terms, levels: Levels, need: Need) -> Terms:
     law = law_of(largest := whole._replace(members=members), levels, need)
     mean, sd = law.mean(), np.fmax(law.std(), 1e-9 * abs(law.mean()) + 1e-300)
 
+    marks = _marks(need, levels, mean, sd, law.pieces, 1.0)
+
     def results(law: Blend) -> Array:
-        cdfs = [law.cdf(mean + sd * mark) for mark in _marks(need)]
+        cdfs = [law.cdf(x) for x in marks]
         return np.array([(law.mean() - mean) / sd, law.std() / sd, *cdfs])
 
     wanted = results(law)
@@ -122,6 +153,8 @@ def reduced(whole: Terms, levels: Levels, need: Need) -> Members:
     if count <= 8:
         return members
     laws = member_laws(members, levels.normal(5), min(whole.size, 5), need)
+    if need is not Need.MEANS and _decades(levels, laws, members.weights[:, None, None]):
+        laws = member_laws(members, levels, whole.size, need)  # rough ones would be staircases
     centres, variances = _moments(laws)
     weights = sum(piece.weight for piece in laws) + 0 * centres
     mean = np.tensordot(members.weights, average(centres, weights), 1)
@@ -129,7 +162,7 @@ def reduced(whole: Terms, levels: Levels, need: Need) -> Members:
     sd = np.fmax(np.tensordot(members.weights, squares, 1) ** 0.5, 1e-9 * abs(mean) + 1e-300)
     features = [(average(centres, weights) - mean) / sd, squares / sd**2 / 2]
     parts = pieces.scalar_pieces(laws)
-    for x in (mean + sd * mark for mark in _marks(need)):
+    for x in _marks(need, levels, mean, sd, laws, members.weights[:, None, None]):
         features.append(sum(average(p.cdf(x) + 0 * centres, p.weight + 0 * centres) for p in parts))
     table = np.nan_to_num(np.hstack(features)).reshape(count, -1).T
     rules = reduce_nodes(
@@ -145,8 +178,39 @@ def reduced(whole: Terms, levels: Levels, need: Need) -> Members:
     return members.take(kept)._replace(weights=shares)
 
 
-def _marks(need: Need) -> Array:
-    return _MARKS[:0] if need is Need.MEANS else _MARKS
+def _marks(
+    need: Need, levels: Levels, mean: Array, sd: Array, laws: list[Piece], weights: Real
+) -> list[Array]:
+    """Where to compare the cdfs of a mixture of `laws`, whose members have these `weights`."""
+    if need is Need.MEANS:
+        return []
+    link = levels.model.link
+    marks = [mean + sd * mark for mark in _MARKS]
+    if found := _decades(levels, laws, weights):
+        marks += [link.inverse(found[0] + found[1] * mark) for mark in _WIDE_MARKS]
+    return marks
+
+
+def _decades(levels: Levels, laws: list[Piece], weights: Real) -> tuple[Array, Array] | None:
+    """The mean and sd of the terms' centres on the link's scale, if they span decades.
+
+    X's own mean and sd then say nothing of where its mass is.
+    """
+    if (link := levels.model.link) is IDENTITY or not levels.unseen:
+        return None
+
+    def total(terms: Array) -> Array:
+        return terms.sum(axis=(0, 1))[None]
+
+    def moments(values: list[Array]) -> tuple[Array, Array]:
+        terms = [(piece.weight * weights, v) for piece, v in zip(laws, values, strict=True)]
+        mean = np.asarray(sum(total(share * v) for share, v in terms))
+        return mean, np.sqrt(sum(total(share * (v - mean) ** 2) for share, v in terms))
+
+    centres = [np.nan_to_num(piece.mean()) for piece in laws]
+    mean, sd = moments(centres)
+    centre, spread = moments([np.nan_to_num(link.forward(c)).clip(-700, 700) for c in centres])
+    return (centre, spread) if np.any((spread > 0.5) | (sd > 2 * mean)) else None
 
 
 def _weighted(laws: list[Piece], weights: Array) -> list[Piece]:
