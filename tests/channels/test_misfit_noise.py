@@ -73,8 +73,38 @@ def test_the_powers_of_exposure_and_alpha_are_learnt(powers):
     exposure, alpha = rng.lognormal(0, 1, (2, 1, 2000))
     off = rng.poisson(exposure ** powers[0] / alpha ** powers[1] * rng.gamma(4, 2, 2000))
     rows = {"off": off.astype(float), "exposure": exposure, "alpha": alpha}
-    trend = of_backgrounds(Summary(rows, np.ones((1, 2000))))
-    assert_allclose(trend[:2] if len(trend) == 3 else 0, powers, atol=0.04)
+    assert_allclose(of_backgrounds(Summary(rows, np.ones((1, 2000))))[:2], powers, atol=0.04)
+
+
+@pytest.mark.parametrize("power", [0, 1])
+def test_new_readings_at_an_exposure_that_the_fit_never_saw_are_not_biased(power):
+    rng = np.random.default_rng(10)
+    x, background = rng.gamma(2, 0.5, (2, 4000)), rng.gamma(30, 1, (2, 4000))
+    background[1] *= 2**power
+    on, off = rng.poisson([[1], [2]] * x + 0.2 * background), rng.poisson(background)
+    fit = cmix.fit(on[0], off=off[0], alpha=0.2)
+    assert abs(fit.denoise(on[1], off=off[1], alpha=0.2, exposure=2).mean() - 1) < 0.1
+
+
+@pytest.mark.parametrize("family", [None, GammaPoisson()])
+@pytest.mark.parametrize("keyword", ["covariates", "group"])
+def test_backgrounds_that_follow_a_covariate_do_not_pass_for_its_effect(family, keyword):
+    rng = np.random.default_rng(2)
+    z, x = np.arange(600) % 2, rng.gamma(2, 1, 600)
+    background = rng.gamma(30, 1, 600) * (1 + z / 2)
+    on = rng.poisson(x + background / 5)
+    data = {"off": rng.poisson(background), "alpha": 0.2, keyword: z}
+    fit = cmix.fit(on, family, **data)
+    law = fit.posterior(on, **data)
+    low, high = law.interval(0.95)
+    assert abs(law.mean()[z == 1].mean() - law.mean()[z == 0].mean()) < 0.5
+    assert np.mean((low <= x) & (x <= high)) > 0.9
+    assert_allclose(pickle.loads(pickle.dumps(fit)).denoise(on, **data), law.mean(), rtol=1e-6)
+    some = {name: np.broadcast_to(column, 600)[:5] for name, column in data.items()}
+    assert_allclose(fit.denoise(on[:5], **some), law.mean()[:5], rtol=3e-3)
+    assert (fit.predictive(on[:5], **some) > 0).all()
+    assert_allclose(fit.posterior(on[:5], **some).sample(2000, 0).mean(0), law.mean()[:5], rtol=0.1)
+    assert 1 < fit.source(**{keyword: 0}).mean() < 3
 
 
 def test_a_trend_is_free_of_units_and_of_rows_that_say_nothing():

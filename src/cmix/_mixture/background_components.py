@@ -24,7 +24,10 @@ _LANES = 8  # the solver takes components in such groups
 
 
 def components(counts: Summary, shape: float, mean: float) -> tuple[Array, Array, Array] | None:
-    """Their shapes, means and weights, the heaviest first; or None if this one law will do."""
+    """Their shapes, means and weights, the heaviest first; or None if this one law will do.
+
+    The `counts` are the first stage's readings: `off` as y, with the law's factor as its exposure.
+    """
     if counts.counts.size > _ROUNDED and counts.rows["exposure"].size > 1:
         counts = coarsened(counts, 0.01)
     counts = sample_of(counts, _MOST)

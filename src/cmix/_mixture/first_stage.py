@@ -75,11 +75,11 @@ def learn_noise(
     # One node is as good as known, unless its weight counts or nothing else makes it a member.
     averaged |= weights.size == 1 and bool(others) and not stage.counted_again
     averaged |= len(others) == len(laws.priors)
-    values = {}
+    values, departures = {}, (stage.trend, stage.growth, mixed, scale)
     for name, own in stage.names.items():
         prior = family._parts[own][own]
         at = nodes.get(own, np.full(weights.size, family.known.get(own), float))
-        values[name] = Learnt(prior, at, weights, stage.least, averaged, stage.trend, mixed, scale)
+        values[name] = Learnt(prior, at, weights, stage.least, averaged, *departures)
     return laws._with(values)
 
 

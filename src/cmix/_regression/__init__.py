@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from cmix._data.summaries import Summary
 from cmix._mixture.first_stage import learn_noise
 from cmix._mixture.mixture import Mixture
+from cmix._regression.backgrounds import OverBackgrounds, may_differ
 from cmix._regression.family import Regression
 from cmix._regression.flexible import FlexibleRegression, guide_of
 from cmix._regression.inference import Fitted
@@ -13,7 +14,7 @@ from cmix._stored import Fields
 
 def inferences(
     family: Regression, summary: Summary, method: str, tol: float | None, start: int = 0
-) -> Iterator[tuple[slice, Fitted | FlexibleRegression]]:
+) -> Iterator[tuple[slice, Fitted | FlexibleRegression | OverBackgrounds]]:
     """Step 2, for one sequence."""
     if not summary.counts.size:
         raise ValueError("no position has a reading and all its other data, so none can be fitted")
@@ -23,12 +24,20 @@ def inferences(
 
 def restored(
     family: Regression, summary: Summary, method: str, tol: float | None, fields: Fields
-) -> Fitted | FlexibleRegression:
+) -> Fitted | FlexibleRegression | OverBackgrounds:
     """A fit, from what it stored."""
     return _fitted(family._with(fields["noise"]), summary, method, tol, fields)
 
 
 def _fitted(
+    family: Regression, summary: Summary, method: str, tol: float | None, fields: Fields | None
+) -> Fitted | FlexibleRegression | OverBackgrounds:
+    if may_differ(family, summary):
+        return OverBackgrounds(_regressed, family, summary, method, tol, fields)
+    return _regressed(family, summary, method, tol, fields)
+
+
+def _regressed(
     family: Regression, summary: Summary, method: str, tol: float | None, fields: Fields | None
 ) -> Fitted | FlexibleRegression:
     if family.compound.engine == "members":

@@ -39,11 +39,13 @@ from cmix._regression.shifted import (
 )
 from cmix._stored import Fields
 from cmix._typing import Array, Generator, Named
+from cmix.channels._backgrounds import DISPERSION, MEAN
 
 _SAMPLED, _EXTREME = 2**15, 2**9  # rows from which the components' weights are learnt
 _SUMMED = 2**9  # of those rows may have shifts that need nodes: they cost much and tell little
 _COUPLED = 32  # draws, at least
 _FAR = 4.5  # robust standard deviations, beyond which a reading is left out of the guide
+_DERIVED = POSITION, MEAN, DISPERSION  # columns that do not tell which row it is
 _ROUNDS = 4  # of leaving readings out
 
 
@@ -236,7 +238,7 @@ def guide_of(family: Regression) -> Regression:
 
 
 def _membership_of(summary: Summary) -> Membership:
-    rows = {name: column for name, column in summary.rows.items() if name != POSITION}
+    rows = {name: column for name, column in summary.rows.items() if name not in _DERIVED}
     return Membership(Summary(rows, summary.counts))
 
 

@@ -1,32 +1,63 @@
 """Backgrounds from a gamma law, or from a mixture of them, each seen through a count."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from cmix._typing import Array, Real
-from cmix.channels._variances import FLAT, OUTLYING, Trend
+from cmix.channels._variances import OUTLYING
 from cmix.special import log_rising
 
 JEFFREYS = 0.5  # the shape of a law that says next to nothing
+MEAN, DISPERSION = "mean of B", "dispersion of B"  # columns that a regression of `off` adds
+_NEAR = 1.2  # a ratio of exposures within which a law still holds
 _BLOCK = 2**12
 
 
-def relative_mean(exposure: Array, alpha: Array, trend: Trend) -> Real:
-    """A factor on the law's mean: level · exposure^a / alpha^b, for the trend (a, b, ln level).
+class Growth(NamedTuple):
+    """How the law's mean follows a position: by the factor level · exposure^a / alpha^b.
 
     Both powers are 1 for a background of one rate, since off's own exposure is exposure / alpha.
+    They were learnt between the least and the greatest `exposures` and `alphas`.
     """
-    if trend == FLAT:
+
+    a: float
+    b: float
+    log_level: float
+    exposures: tuple[float, float]
+    alphas: tuple[float, float]
+
+
+def relative_mean(exposure: Array, alpha: Array, growth: Growth | None) -> Real:
+    """That factor."""
+    if growth is None or not (growth.a or growth.b):
         return 1.0
-    *powers, logs = trend
-    for power, column in zip(powers, (exposure, 1 / alpha), strict=True):
+    logs: Real = growth.log_level
+    for power, column in (growth.a, exposure), (-growth.b, alpha):
         logs = logs + power * np.log(column) if power else logs
     return np.exp(np.where(np.isfinite(logs), logs, 0))  # at a 0, B has no bearing on X
+
+
+def beyond(exposure: Array, alpha: Array, growth: Growth | None) -> Array | None:
+    """Which positions are unlike any that the law was learnt from, if any."""
+    found = None
+    if growth:
+        for column, (low, high) in (exposure, growth.exposures), (alpha, growth.alphas):
+            if (outside := (column < low / _NEAR) | (column > high * _NEAR)).any():
+                found = outside if found is None else found | outside
+    return found
 
 
 def given_off(off: Array, shape: Real, mean: Real) -> tuple[Array, Array]:
     """B's mean and squared coefficient of variation, given its count."""
     shape = np.clip(shape, 1e-100, 1e100)
     return (shape + off) * (mean / (shape + mean)), (mean > 0) / (shape + off)
+
+
+def by_own_count(off: Array, alone: Array, mean: Array, dispersion: Array) -> tuple[Array, Array]:
+    """Those two, but without a law at the positions that stand `alone`."""
+    own = off + JEFFREYS
+    return np.where(alone, own, mean), np.where(alone, 1 / own, dispersion)
 
 
 def merged(means: Array, dispersions: Array, weights: Array) -> tuple[Array, Array]:

@@ -13,6 +13,7 @@ import numpy as np
 from cmix._priors import UNKNOWN, Choice, Continuous, Prior
 from cmix._priors.parametrised import Parametrised, Value
 from cmix._typing import Array, Real
+from cmix.channels._backgrounds import Growth
 from cmix.channels._variances import FLAT, Trend
 
 NODE = "noise law"  # the coordinate; no parameter can have this name
@@ -28,8 +29,8 @@ class Learnt(Prior):
         least: The least positive estimate of an error, below which any of 0 must lie.
         averaged: Whether each position averages over the nodes by itself, so that the channel has
             nothing unknown.
-        trend: How the law's size follows other columns; see `_variances.relative_scale` and
-            `_backgrounds.relative_mean`.
+        trend: How the variances' scale follows `df`; see `_variances.relative_scale`.
+        growth: How the backgrounds' mean follows the exposures, if that mean was UNKNOWN.
         mixed: Whether the nodes are a mixture's components, of which each position has its own.
         scale: For replicates, whose law has no scale of its own, the first stage's; or 0.
     """
@@ -40,6 +41,7 @@ class Learnt(Prior):
     least: float
     averaged: bool
     trend: Trend
+    growth: Growth | None
     mixed: bool
     scale: float
 
@@ -51,15 +53,18 @@ class Learnt(Prior):
         least: float = 0.0,
         averaged: bool = False,
         trend: Trend = FLAT,
+        growth: Growth | None = None,
         mixed: bool = False,
         scale: float = 0.0,
     ) -> None:
         self._set(prior=prior, values=values, weights=weights)
         self._set(least=least, averaged=averaged, trend=tuple(trend), mixed=mixed, scale=scale)
+        self._set(growth=growth and Growth(*growth))
 
     def _identity(self) -> tuple[object, ...]:
         nodes = tuple(self.values), tuple(self.weights)
-        return self.prior, *nodes, self.least, self.averaged, self.trend, self.mixed, self.scale
+        departures = self.trend, self.growth, self.mixed, self.scale
+        return self.prior, *nodes, self.least, self.averaged, *departures
 
     def __repr__(self) -> str:
         return repr(self.prior)
@@ -109,7 +114,7 @@ class WithNoiseLaw(Parametrised):
         return not any(each.averaged and each.values.size > 1 for each in self.learnt.values())
 
     @cached_property
-    def _has_outliers(self) -> bool:
+    def is_learnt_freely(self) -> bool:
         """Whether the law was learnt freely, and so yields to a measurement far outside it."""
         return bool(self.learnt) and is_free(self.learnt[self.noise_law[0]].prior)
 

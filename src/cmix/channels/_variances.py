@@ -14,8 +14,8 @@ from cmix.special import log_rising
 
 DEGREES = Domain(POSITIVE.low, math.inf, "a number > 0, or inf")
 NORMAL_TAILS = 1e7  # degrees of freedom from which a t law is taken to be normal
-Trend = tuple[float, ...]
-FLAT: Trend = (0.0, 1.0)  # that of a law which is the same at all positions
+Trend = tuple[float, float]
+FLAT = (0.0, 1.0)  # the trend of variances that do not follow df
 OUTLYING = 30.0  # the deviance from which a law plainly did not make a measurement of noise
 _SURELY_SMALL = 20  # degrees of freedom; with fewer, a tiny estimate may come from ties
 _SHARED = 3  # tuned, so that intervals hold on five positions of two replicates

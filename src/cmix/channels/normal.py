@@ -91,7 +91,7 @@ class Normal(Additive):
         return width if np.all(theta.noise == 1) else theta.noise * width, tails
 
     def _outliers(self, se: Array, df: Array, factor: Real) -> Array | None:
-        if not self._has_outliers:
+        if not self.is_learnt_freely:
             return None
         law = self._typical["variance_df"], self._typical["variance_scale"] * factor
         return _variances.outliers(np.asarray(se), np.asarray(df), *law)

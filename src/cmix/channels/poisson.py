@@ -12,6 +12,7 @@ from cmix._priors.anchor import Anchor
 from cmix._priors.parametrised import Value
 from cmix._typing import Array, Generator, Real, Rows, Theta
 from cmix.channels import _backgrounds
+from cmix.channels._backgrounds import Growth
 from cmix.channels._counting import Counting
 from cmix.channels._noise_law import named_law
 from cmix.channels._splits import Splits
@@ -95,29 +96,31 @@ class Poisson(Counting):
         """The mean of b given the per-position data, and its squared coefficient of variation."""
         if not self.noise_law:
             return rows.background_counts if self.has_counts else 0.0, 0.0
-        law = self.learnt.get("off_mean")
-        factor = _backgrounds.relative_mean(rows.exposure, rows.alpha, law.trend) if law else 1.0
-        if law and law.mixed:
+        growth = self.learnt["off_mean"].growth if self.learnt else None
+        mean, dispersion = self._given_off(theta, rows, growth)
+        if (alone := _backgrounds.beyond(rows.exposure, rows.alpha, growth)) is not None:
+            mean, dispersion = _backgrounds.by_own_count(rows.off, alone, mean, dispersion)
+        return rows.alpha * mean, dispersion
+
+    def _given_off(self, theta: Theta, rows: Rows, growth: Growth | None) -> tuple[Array, Array]:
+        """The same of B."""
+        if hasattr(rows, _backgrounds.MEAN):
+            return getattr(rows, _backgrounds.MEAN), getattr(rows, _backgrounds.DISPERSION)
+        factor = _backgrounds.relative_mean(rows.exposure, rows.alpha, growth)
+        if self.learnt and (law := self.learnt["off_mean"]).mixed:
             components = self.learnt["off_shape"].values, law.values, law.weights
-            mean, dispersion = _backgrounds.given_components(rows.off, factor, *components)
-            return rows.alpha * mean, dispersion
+            return _backgrounds.given_components(rows.off, factor, *components)
         if self.has_one_law:
             found = _backgrounds.given_off(rows.off, theta.off_shape, theta.off_mean * factor)
         else:
             nodes, weights = self._nodes(np.broadcast(rows.off, factor).ndim)
             each = _backgrounds.given_off(rows.off, nodes["off_shape"], nodes["off_mean"] * factor)
             found = _backgrounds.merged(*each, weights)
-        mean, dispersion = found
-        if (alone := self._outliers(rows.off, factor)) is not None:
-            own = rows.off + _backgrounds.JEFFREYS
-            mean, dispersion = np.where(alone, own, mean), np.where(alone, 1 / own, dispersion)
-        return rows.alpha * mean, dispersion
-
-    def _outliers(self, off: Array, factor: Real) -> Array | None:
-        if not self._has_outliers:
-            return None
-        law = self._typical["off_shape"], self._typical["off_mean"] * factor
-        return _backgrounds.outliers(np.asarray(off), *law)
+        if not self.is_learnt_freely:
+            return found
+        typical = self._typical["off_shape"], self._typical["off_mean"] * factor
+        alone = _backgrounds.outliers(np.asarray(rows.off), *typical)
+        return found if alone is None else _backgrounds.by_own_count(rows.off, alone, *found)
 
     def typical_background(self, rows: Rows) -> tuple[Real, Real]:
         """The same under a typical law."""

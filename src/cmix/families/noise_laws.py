@@ -32,7 +32,8 @@ class FirstStage(NamedTuple):
         names: For each of the noise law's parameters, its name in `family`.
         least: The least positive estimate of an error, if some are 0.
         counted_again: Whether the second stage's likelihood holds these readings too.
-        trend: How the law's size follows other columns. The readings allow for it.
+        trend: How the variances follow `df`. It has been taken out of the readings.
+        growth: How the backgrounds follow the exposures. The readings' own allow for it.
         may_mix: Whether these are backgrounds that may get a mixture of laws.
     """
 
@@ -42,6 +43,7 @@ class FirstStage(NamedTuple):
     least: float = 0.0
     counted_again: bool = False
     trend: _variances.Trend = _variances.FLAT
+    growth: _backgrounds.Growth | None = None
     may_mix: bool = False
 
 
@@ -81,16 +83,16 @@ def first_stage(laws: WithNoiseLaw, summary: Summary) -> FirstStage:
 def _of_backgrounds(shape: Value, mean: Value, summary: Summary) -> FirstStage:
     shape = continuous.BetaPrime(_ALIKE) if shape is UNKNOWN else shape
     known = not isinstance(shape, Prior) and shape == math.inf
-    trend = of_backgrounds(summary) if mean is UNKNOWN else _variances.FLAT
-    if trend != _variances.FLAT:
+    growth = of_backgrounds(summary) if mean is UNKNOWN and summary.counts.size else None
+    if growth and (growth.a or growth.b):
         summary = summary.where((summary.column("exposure") > 0) & (summary.column("alpha") > 0))
-    factor = _backgrounds.relative_mean(summary.rows["exposure"], summary.rows["alpha"], trend)
+    factor = _backgrounds.relative_mean(summary.rows["exposure"], summary.rows["alpha"], growth)
     rows = {"y": summary.column("off")[None], "exposure": np.atleast_2d(factor)}
     return FirstStage(
         GammaPoisson(1e100 if known else shape, mean),
         Summary(rows, summary.counts).counted(),
         {"off_shape": "shape", "off_mean": "mean"},
-        trend=trend,
+        growth=growth,
         may_mix=mean is UNKNOWN and is_free(shape),
     )
 

@@ -8,6 +8,7 @@ import numpy as np
 from cmix._data.summaries import Summary
 from cmix._typing import Array
 from cmix.channels import _variances
+from cmix.channels._backgrounds import Growth
 from cmix.channels._variances import FLAT, Trend
 
 # Each power's prior: means, variances and masses. Most of it is on 0 and on 1.
@@ -45,21 +46,25 @@ def of_variances(estimates: Summary) -> Trend:
     return float(power), (span.low + 1) * math.exp(-centre)
 
 
-def of_backgrounds(summary: Summary) -> Trend:
-    """The powers of exposure and of 1 / alpha by which the backgrounds grow, and a level.
+def of_backgrounds(summary: Summary) -> Growth:
+    """Were long exposures pooled with short ones, their backgrounds would pass for signal."""
+    exposure, alpha = summary.extent("exposure"), summary.extent("alpha")
+    spans = (float(exposure.low), float(exposure.high)), (float(alpha.low), float(alpha.high))
+    return Growth(*_growth(summary), *spans)
 
-    Were long exposures pooled with short ones, their backgrounds would pass for signal.
-    """
+
+def _growth(summary: Summary) -> tuple[float, float, float]:
+    """The two powers and the level's logarithm; all 0 unless the counts plainly show a trend."""
     if summary.rows["exposure"].size == summary.rows["alpha"].size == 1:
-        return FLAT
+        return 0.0, 0.0, 0.0
     summary = summary.where((summary.column("exposure") > 0) & (summary.column("alpha") > 0))
     off, counts = summary.column("off"), summary.counts[0]
     if not off.any():
-        return FLAT
+        return 0.0, 0.0, 0.0
     columns = np.log(summary.rows["exposure"][0]), -np.log(summary.rows["alpha"][0])
     logs = {k: column for k, column in enumerate(columns) if np.ptp(column) > 1e-6}
     if not logs:
-        return FLAT
+        return 0.0, 0.0, 0.0
     cells = np.zeros(off.size, np.intp)
     for column in logs.values():
         cells *= _CELLS
@@ -73,7 +78,7 @@ def of_backgrounds(summary: Summary) -> Trend:
     centres = np.average(design, axis=1, weights=sizes[used])
     slopes, flat = _powers(*_slopes(design - centres[:, None], sizes[used], mean, square))
     if not flat < _DOUBTED:
-        return FLAT
+        return 0.0, 0.0, 0.0
     slopes = slopes.clip(*_PLAUSIBLE)
     powers = dict(zip(logs, slopes.tolist(), strict=True))
     return powers.get(0, 0.0), powers.get(1, 0.0), float(-slopes @ centres)

@@ -136,7 +136,7 @@ class OwnVariances(channels.Normal):
         unit = np.where(theta.noise > 0, theta.noise, 1.0)  # np.hypot is several times slower
         squares = np.square(np.minimum(scatter / unit, 1e150)) + prior_df * (theta.noise > 0)
         spread = unit * np.sqrt(squares / tails)
-        if self._has_outliers and (scale := self.learnt["variance_df"].scale) and np.any(spare):
+        if self.is_learnt_freely and (scale := self.learnt["variance_df"].scale) and np.any(spare):
             own, df = scatter / np.sqrt(np.maximum(spare, 1)), np.asarray(spare)
             alone = _variances.outliers(own, df, self._typical["variance_df"], scale)
             if alone is not None:
