@@ -102,3 +102,55 @@ def test_no_line_or_band_joins_two_sequences(drawn, time):
 def test_times_of_another_shape_are_refused(drawn, time):
     with pytest.raises(ValueError, match="time has shape"):
         drawn(cmix.infer(Y, WALK), time=time)
+
+
+def legend_of(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+@pytest.mark.parametrize(
+    ("sequence", "names"),
+    [
+        (np.repeat([7, 5], 3), ["7", "5"]),
+        (pd.DataFrame({"site": list("yyyxxx"), "run": 1}, Y.index)[::-1], ["y, 1", "x, 1"]),
+    ],
+)
+def test_sequences_are_named_by_numbers_or_by_a_table(drawn, sequence, names):
+    assert legend_of(drawn(cmix.infer(Y, WALK, time=[0, 1, 2] * 2, sequence=sequence))) == names
+
+
+@pytest.mark.parametrize("in_index", [False, True])
+def test_each_label_of_by_has_its_own_line(drawn, in_index):
+    by = list("yxyxyx")
+    law = (
+        cmix.infer(Y.set_axis(DATES), WALK, by=by)
+        if in_index
+        else cmix.infer(Y, WALK, by=by, time=DATES)
+    )
+    ax = drawn(law)
+    assert legend_of(ax) == ["x", "y"]
+    for line, some in zip(ax.lines[1::2], [slice(1, 6, 2), slice(0, 6, 2)], strict=True):
+        assert_array_equal(line.get_xdata(), DATES[some])
+        assert_allclose(line.get_ydata(), law.mean().iloc[some])
+
+
+@pytest.mark.parametrize("family", [WALK, cmix.NormalMeans(mean=0, scale=1e4, noise=1)])
+def test_no_line_joins_two_of_many_labels(drawn, family):
+    by = np.append(np.arange(90) % 30, np.nan)
+    ax = drawn(cmix.infer(100 * np.nan_to_num(by), family, by=by))
+    lines = [line.get_ydata() for line in ax.lines[1::2]]
+    assert sum(np.isfinite(line).sum() for line in lines) == 90
+    assert max(np.nanmax(abs(np.diff(line))) for line in lines) < 1
+
+
+def test_a_labels_line_breaks_between_its_sequences(drawn):
+    ax = drawn(cmix.infer(Y, WALK, by=list("xxxxyy"), sequence=[0, 0, 1, 1, 1, 1]))
+    assert [np.isnan(line.get_ydata()).sum() for line in ax.lines[1::2]] == [1, 0]
+
+
+def test_the_advice_for_a_table_of_series_works(drawn):
+    y = Y.to_numpy().reshape(2, 3)
+    law = cmix.infer(y, WALK, axis=1)
+    with pytest.raises(ValueError, match=r"fit\[i\]\.posterior\(y\[i\]\)"):
+        drawn(law)
+    assert_allclose(drawn(law.fit[1].posterior(y[1])).lines[1].get_ydata(), law.mean()[1])

@@ -115,3 +115,49 @@ def test_sequences_with_like_labels_stay_apart(labels):
     y = np.array([0.0, 1, 0, 9, 8, 9])
     apart = np.r_[cmix.denoise(y[:3], family), cmix.denoise(y[3:], family)]
     np.testing.assert_allclose(cmix.denoise(y, family, sequence=labels), apart)
+
+
+SITES = pd.DataFrame({"site": list("aaaabb"), "run": [1, 1, 2, 2, 2, 2]})
+RUNS = np.array([0, 0, 1, 1, 2, 2])
+
+
+@pytest.mark.parametrize("by", [None, [0] * 6])
+@pytest.mark.parametrize(
+    "table",
+    [
+        SITES,
+        SITES.to_dict("list"),
+        SITES.to_records(index=False),
+        [SITES["site"], SITES["run"]],
+        list(SITES.itertuples(index=False, name=None)),
+        pd.MultiIndex.from_frame(SITES),
+        pd.DataFrame({"site": RUNS}),
+    ],
+)
+def test_a_table_labels_sequences(table, by):
+    expected = cmix.denoise(Y, WALK, sequence=RUNS)
+    assert_allclose(cmix.denoise(Y, WALK, sequence=table, by=by), expected)
+    assert_allclose(cmix.infer(Y, WALK, sequence=table, by=by).mean(), expected)
+    assert_allclose(WALK.sample(6, 0, sequence=table), WALK.sample(6, 0, sequence=RUNS))
+
+
+def test_a_table_of_sequences_is_matched_by_its_index():
+    expected = cmix.denoise(Y, WALK, sequence=RUNS)
+    assert_allclose(
+        cmix.denoise(pd.Series(Y), WALK, sequence=SITES.iloc[[3, 0, 5, 1, 4, 2]]), expected
+    )
+    with pytest.raises(ValueError, match=r"sequence\[3\] is missing"):
+        cmix.denoise(Y, WALK, sequence=SITES.assign(run=[1, 1, 2, None, 2, 2]))
+
+
+@pytest.mark.parametrize("kind", [int, str])
+def test_sequences_beside_several_series(kind):
+    y, labels = np.c_[Y, Y + 1], np.c_[RUNS, RUNS // 2].astype(kind)
+    own = np.transpose([cmix.denoise(y[:, k], WALK, sequence=labels[:, k]) for k in range(2)])
+    assert_allclose(cmix.denoise(y.T, WALK, axis=1, sequence=labels.T), own.T)
+    for cells in labels, pd.DataFrame(labels):
+        assert_allclose(cmix.denoise(pd.DataFrame(y), WALK, axis=0, sequence=cells), own)
+    for shared in labels[:, 0], labels[:, :1], pd.DataFrame({"site": labels[:, 0]}):
+        for readings in y, pd.DataFrame(y):
+            found = cmix.denoise(readings, WALK, axis=0, sequence=shared)
+            assert_allclose(found, own[:, :1] + [0, 1])

@@ -1,7 +1,7 @@
 """A label for each position, such as those of `by`, as small whole numbers."""
 
 import sys
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
@@ -54,10 +54,17 @@ def coded(name: str, labels: Foreign, positions: "Positions") -> Coded:
                 f"which have shape {layout.shape}"
             ) from None
 
-    if is_instance(labels, "pandas", "DataFrame") and len(layout.shape) != 1:  # one for each cell
+    return coded_with(name, labels, len(layout.shape), aligned)
+
+
+def coded_with(
+    name: str, labels: Foreign, dimensions: int, aligned: Callable[[Foreign], Array]
+) -> Coded:
+    """As `coded`, for readings with so many axes. `aligned` lays out each column's codes."""
+    if is_instance(labels, "pandas", "DataFrame") and dimensions != 1:  # one for each cell
         different, codes = factorised(labels.to_numpy(object), True, name)
         return Coded(aligned(type(labels)(codes, *labels.axes)), different)
-    names, columns = label_columns(name, labels, len(layout.shape))
+    names, columns = label_columns(name, labels, dimensions)
     levels, parts = [], []
     for column in columns:
         different, codes = factorised(column, True, name)

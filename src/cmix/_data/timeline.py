@@ -8,7 +8,7 @@ import numpy as np
 
 from cmix._data.categories import labelled_like
 from cmix._data.positions import Positions
-from cmix._data.times import GAP, as_instants
+from cmix._data.times import GAP, Sequences, as_instants
 from cmix._typing import Array, Foreign
 
 MOST_NAMED = 10  # sequences; a legend has no more colours
@@ -30,17 +30,18 @@ class Timeline(NamedTuple):
     sequences: tuple[str, ...] = ()
 
 
-def timeline_of(positions: Positions, time: Foreign, sequence: Foreign = None) -> Timeline:
+def timeline_of(
+    positions: Positions, time: Foreign, sequences: Sequences | None = None
+) -> Timeline:
     """For positions along one axis. Labelled data are matched to them as in a fit."""
     found = Timeline()
     if time is not None and np.ndim(time):
         values, zone = as_instants(time) or (np.asarray(time), None)
         name = getattr(time, "name", None)
-        values = values[_places(positions, "time", time)]
+        values = values[_places(positions, time)]
         found = Timeline(values, None if name in (None, "") else str(name), zone)
-    if sequence is not None and 1 < (starts := starts_of(positions)).size <= MOST_NAMED:
-        places = _places(positions, "sequence", sequence)[starts]
-        found = found._replace(sequences=tuple(map(str, np.asarray(sequence)[places])))
+    if sequences is not None and 1 < (starts := starts_of(positions)).size <= MOST_NAMED:
+        found = found._replace(sequences=tuple(map(_text, sequences.labels_at(starts))))
     return found
 
 
@@ -50,7 +51,11 @@ def starts_of(positions: Positions) -> Array:
     return np.append(0, 1 + np.flatnonzero(gaps.ravel()[1:] == math.inf))
 
 
-def _places(positions: Positions, name: str, data: Foreign) -> Array:
-    """Which entry of `data` each position has."""
-    places = np.arange(len(data))
-    return positions.beside(name, labelled_like(data, places), widen=False)[0].ravel()
+def _places(positions: Positions, time: Foreign) -> Array:
+    """Which entry of `time` each position has."""
+    places = np.arange(len(time))
+    return positions.beside("time", labelled_like(time, places), widen=False)[0].ravel()
+
+
+def _text(label: object) -> str:
+    return ", ".join(map(str, label)) if isinstance(label, tuple) else str(label)

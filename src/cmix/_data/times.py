@@ -2,14 +2,15 @@
 
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from datetime import timedelta, tzinfo
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from cmix._data.categories import factorised, labelled_like
+from cmix._data.categories import labelled_like, listed
 from cmix._data.containers.units import is_instance
+from cmix._data.labels import coded_with, column_names
 from cmix._typing import Array, Foreign, Labels
 
 if TYPE_CHECKING:
@@ -79,13 +80,31 @@ def days_in(index: Labels) -> Foreign:
     return found[0] if found else None
 
 
-def as_codes(labels: Foreign) -> Foreign:
-    """Numbers that are equal where the labels are, and NaN where one is missing."""
-    refuse_one_value("sequence", labels)
+class Sequences(NamedTuple):
+    """Numbers that are equal where the labels of `sequence` are, and NaN where one is missing.
+
+    Attributes:
+        numbers: Places among the `labels`; or, if there are none, the labels themselves.
+    """
+
+    numbers: Array
+    labels: Labels = None
+
+    def labels_at(self, places: Array) -> list[Hashable]:
+        numbers = self.numbers.flat[places]
+        return list(numbers) if self.labels is None else listed(self.labels[numbers.astype(int)])
+
+
+def as_sequences(
+    labels: Foreign, dimensions: int, aligned: Callable[[Foreign], Array]
+) -> Sequences:
+    """For readings with so many axes, beside which `aligned` lays out numbers."""
+    if not isinstance(labels, list) and column_names(labels) is None:
+        refuse_one_value("sequence", labels)
     if _is_numeric(labels) and not (abs(labels) >= 2**53).any():  # as floats, large ids would merge
-        return labels
-    codes = factorised(labels, name="sequence")[1]
-    return labelled_like(labels, np.where(codes < 0, math.nan, codes))
+        return Sequences(aligned(labels))
+    codes, different = coded_with("sequence", labels, dimensions, aligned)
+    return Sequences(np.where(codes < 0, math.nan, codes), different)
 
 
 def refuse_one_value(name: str, data: "ArrayLike") -> None:

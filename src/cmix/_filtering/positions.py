@@ -10,11 +10,13 @@ import numpy as np
 
 from cmix._data.checks import check_broadcasts, complete_columns
 from cmix._data.containers import is_chunked, unwrap
+from cmix._data.containers.units import is_instance
 from cmix._data.layout import AxisLike, Layout
 from cmix._data.positions import Positions
 from cmix._data.readings import Counts, Readings
 from cmix._data.timeline import Timeline, timeline_of
-from cmix._data.times import GAP, days_in, gaps_between
+from cmix._data.times import GAP, Sequences, as_days, as_sequences, days_in, gaps_between
+from cmix._filtering.exactness import on_levels
 from cmix._typing import Array, Foreign
 from cmix.channels import Flip
 from cmix.families.ordered import TIMING, Ordered
@@ -41,8 +43,8 @@ class OrderedPositions(Positions):
         columns = dict(per_position)
         stored = columns.pop(GAP, None)
         complete_columns(family.columns, columns)
-        timing = {name: columns.pop(name, None) for name in TIMING}
-        schema: Any = SimpleNamespace(columns=family.channel.columns, replicates=None)
+        time, labels = (columns.pop(name, None) for name in TIMING)
+        schema: Any = SimpleNamespace(columns=family.reading_columns, replicates=None)
         super().__init__(y, columns, schema, axis, keep)
         readings = self.readings
         if isinstance(readings, Counts) and readings.complete:
@@ -54,13 +56,15 @@ class OrderedPositions(Positions):
             if readings.missing is not None:
                 rows["y"] = np.where(readings.missing, math.nan, rows["y"])
                 self.y = self.layout.restore(rows["y"])
+        rows["y"] = on_levels(family, rows["y"], self.dtype)
         if isinstance(family.channel, Flip):
             self._check_letters(rows["y"], family.channel)
-        gaps = self._gaps(dict(timing), family) if stored is None else np.asarray(stored)
+        sequences = None if labels is None else self._sequences(labels)
+        gaps = self._gaps(time, sequences, family) if stored is None else np.asarray(stored)
         rows[GAP] = gaps.reshape(1, 1) if gaps.size == 1 else self.layout.flatten(gaps)
         self.readings = Readings(rows, readings.shape, None)
-        if keep and len(self.layout.shape) == 1 and any(d is not None for d in timing.values()):
-            self.timeline = timeline_of(self, timing["time"], timing["sequence"])
+        if keep and len(self.layout.shape) == 1 and not (time is None and labels is None):
+            self.timeline = timeline_of(self, time, sequences)
 
     def _check_letters(self, y: Array, channel: Flip) -> None:
         domain = channel.columns["y"].domain
@@ -72,28 +76,35 @@ class OrderedPositions(Positions):
                 f"{place} is {self.y[index]}; each must be {domain.noun}, or NaN if it is missing"
             )
 
-    def _gaps(self, timing: dict[str, Foreign], family: Ordered) -> Array:
+    def _sequences(self, labels: Foreign) -> Sequences | None:
+        if (along := self._time_axis()) is None:
+            return None
+        if along == 0 and is_instance(labels, "pandas", "DataFrame") and labels.shape[1] == 1:
+            labels = labels.iloc[:, 0]  # it serves every column of y, whatever their names
+        return as_sequences(
+            labels, len(self.layout.shape), lambda data: self._laid_out("sequence", data, along)
+        )
+
+    def _gaps(self, time: Foreign, sequences: Sequences | None, family: Ordered) -> Array:
         """An array that broadcasts against y."""
         shape, along = self.layout.shape, self._time_axis()
         if along is None:
             return np.ones(1)
         labels = self.container.axes[along].labels if self.container.axes else None
-        if timing["time"] is None:
-            timing["time"] = days_in(labels)
-            self.dated = timing["time"] is not None
-        series = dict.fromkeys(timing, None) | {
-            name: np.moveaxis(self._laid_out(name, TIMING[name](data), along), along, -1)
-            for name, data in timing.items()
-            if data is not None
-        }
-        if series["time"] is None and series["sequence"] is None:
+        if time is None:
+            time = days_in(labels)
+            self.dated = time is not None
+        if time is None and sequences is None:
             return np.ones(1)
+        if time is not None:
+            time = np.moveaxis(self._laid_out("time", as_days(time), along), along, -1)
+        sequence = None if sequences is None else np.moveaxis(sequences.numbers, along, -1)
 
         def name(argument: str, mask: Array) -> str:
             mask = np.moveaxis(mask, -1, along)
             return self.locate(argument, np.broadcast_to(mask, shape))[0]
 
-        gaps = gaps_between(series["time"], series["sequence"], family._source.whole_steps, name)
+        gaps = gaps_between(time, sequence, family._source.whole_steps, name)
         later = gaps[..., 1:]
         if later.size and later.min() == later.max() < math.inf:
             return later.ravel()[:1].copy()

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -21,12 +21,16 @@ from cmix._data.labels import Coded, coded, form_of, matched, names_of
 from cmix._data.positions import Positions
 from cmix._data.ragged import Long
 from cmix._data.readings import Readings
+from cmix._data.timeline import timeline_of
 from cmix._data.times import GAP, as_days, days_in
 from cmix._fit.engines import fits_alone
 from cmix._mixture.rule import Rule
 from cmix._typing import Array, DType, Foreign, Labels, Shape
 from cmix.domains import Column
 from cmix.families.base import Family
+
+if TYPE_CHECKING:
+    from cmix.families.ordered import Ordered
 
 _CODES = "place among the labels"  # a column, while the positions are widened
 
@@ -223,8 +227,7 @@ def series_by_label(
     """The same for a source with memory. Each label's readings keep their order."""
     timing = {name: per_position.get(name) for name in ("time", "sequence")}
     others = {name: data for name, data in per_position.items() if name not in timing}
-    channel: Any = family.channel
-    whole = Positions(y, others, _Schema(channel.columns), None, keep)
+    whole = Positions(y, others, _Schema(cast("Ordered", family).reading_columns), None, keep)
     if len(whole.layout.shape) != 1:
         raise ValueError(f"y has shape {whole.layout.shape}; by= takes series in one long column")
     labels, size = coded("by", by, whole), whole.layout.length
@@ -263,6 +266,8 @@ def series_by_label(
         {n: c[:, back] if c.size > 1 else c for n, c in rows.items()}, (1, size), None
     )
     whole.y = whole.readings.columns["y"][0]
+    if keep and (time := per_position.get("time")) is not None:
+        vars(whole)["timeline"] = timeline_of(whole, time)
     # A series with no readings still has a law, unless that would rest on default priors.
     read = ~np.isnan(whole.y)[None] if family.unknown else None
     return LongPositions.of(whole, labels, True, read)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, NoReturn, Self, cast
 
@@ -12,7 +13,7 @@ from cmix._data.checks import check_broadcasts
 from cmix._data.containers import as_numbers
 from cmix._data.layout import first_place, sample_shape
 from cmix._data.summaries import Summary, scattered
-from cmix._data.times import GAP, as_codes, as_days, gaps_between
+from cmix._data.times import GAP, as_days, as_sequences, gaps_between
 from cmix._priors import UNKNOWN, Choice, Discrete, Prior, typical_value
 from cmix._priors.anchor import Anchor
 from cmix._priors.continuous import Cauchy, LogNormal, Truncated
@@ -28,10 +29,11 @@ from cmix.sources.chain import LEVELS
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-TIMING = {"time": as_days, "sequence": as_codes}  # the keywords, and how they become numbers
+TIMING = ("time", "sequence")
 _SAMPLE = 4096  # readings that anchor the default priors
 _ROUNDING = 1e-13  # of the readings; a line with less scatter than this is exact
 _CONSTANT = 3  # readings; so many that are all equal show that there is no noise
+_TIES = 2  # that show readings to lie on unknown levels; rounding often makes one
 _REACH = 3  # spreads and errors beyond the readings, within which unknown levels lie
 
 
@@ -58,6 +60,14 @@ class Ordered(Compound):
     @property
     def alphabet(self) -> Array | None:  # type: ignore[override]
         return self.source.letters
+
+    @property
+    def reading_columns(self) -> Mapping[str, Column]:
+        """The channel's. A float32 letter may lie just outside their range, so is checked later."""
+        channel = self.channel
+        if isinstance(channel, channels.Flip) and not channel.columns["y"].domain.whole:
+            return {**channel.columns, "y": Column(REALS)}
+        return channel.columns
 
     def for_data(self, names: Collection[str]) -> Self:
         channel = self.channel.for_data(names)
@@ -112,10 +122,15 @@ class Ordered(Compound):
         **per_position: "ArrayLike",
     ) -> tuple[Array, Array]:
         """Draws `(x, y)`, with a series along the last axis. Every parameter must be known."""
-        for name, numbers in TIMING.items():
+        shape = sample_shape(size)
+        if (time := per_position.get("time")) is not None:
+            per_position["time"] = as_numbers("time", as_days(time))
+        if (labels := per_position.get("sequence")) is not None:
+            sequences = as_sequences(labels, len(shape), partial(as_numbers, "sequence"))
+            per_position["sequence"] = sequences.numbers
+        for name in TIMING:
             if per_position.get(name) is not None:
-                per_position[name] = as_numbers(name, numbers(per_position[name]))
-                check_broadcasts(name, np.asarray(per_position[name]), sample_shape(size))
+                check_broadcasts(name, np.asarray(per_position[name]), shape)
         return super().sample(size, rng, **per_position)
 
     def draw(
@@ -139,6 +154,8 @@ class Ordered(Compound):
             noise = Choice([0.0]) if anchor.constant else LogNormal(anchor.noise, 1.0)
             return {"noise": noise, **source.default_priors(anchor)}
         assert isinstance(source, Chain)
+        if isinstance(channel, channels.Normal) and "noise" in channel.unknown:
+            _refuse_ties(source, summary.rows)
         readings = _some_readings(summary)
         anchor = channel.anchor(readings, None, True)
         of_source: dict[str, Value] = {"switch": source._default_switch(_typical_gap(summary))}
@@ -221,6 +238,47 @@ def few_values(rows: Named, most: int) -> Array:
         if (values := np.unique(telling_readings(some))).size > most:
             return np.empty(0)
     return values
+
+
+def met_values(source: Chain, rows: Named) -> Array:
+    """The distinct `telling_readings`, or none unless the levels can meet them all."""
+    letters, prior = source.letters, source.priors.get(LEVELS[0])
+    values = few_values(rows, 2 if letters is None else letters.size)
+    if letters is not None:
+        met = bool(np.isin(values, letters).all())
+    else:
+        met = not isinstance(prior, Prior) or None not in map(prior.snap, values.tolist())
+    return values if met else np.empty(0)
+
+
+def tie_on_levels(source: Chain, rows: Named, values: Array) -> bool:
+    """Whether readings that may have noise repeat several `met_values`, beyond chance."""
+    if values.size < 2:
+        return False
+    y, se = rows["y"].ravel(), rows["se"].ravel()
+    noisy = int(np.count_nonzero((y == y) & (se > 0) & (se < math.inf)))
+    ties = min(telling_readings(rows).size - values.size, noisy)
+    return ties >= (_TIES if source.letters is None else 1)
+
+
+def in_full(value: float) -> str:
+    """A number with all the digits that tell it from its neighbours."""
+    return repr(float(value)).removesuffix(".0")
+
+
+def _refuse_ties(source: Chain, rows: Named) -> None:
+    """The default prior would take such readings for rounded, and keep the noise far from 0."""
+    values = met_values(source, rows)
+    if tie_on_levels(source, rows, values):
+        found, flips = "lies exactly on a level", "channels.Flip()"
+        if source.letters is None:
+            low, high = map(in_full, values)
+            found, flips = f"is {low} or {high}", f"Chain([{low}, {high}]) with {flips}"
+        raise ValueError(
+            f"every reading {found}, so they are either noiseless or letters that flip, and the "
+            f"default prior on noise cannot tell which; use {flips}, or give noise a number, "
+            "such as 0"
+        )
 
 
 def _pinned(summary: Summary, source: Chain, channel: channels.Channel) -> tuple[list[float], bool]:

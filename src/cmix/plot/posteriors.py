@@ -3,14 +3,14 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from cmix._data.positions import Positions
 from cmix._data.ragged import Long
 from cmix._data.timeline import MOST_NAMED, Timeline, starts_of, timeline_of
-from cmix._data.times import as_instants
+from cmix._data.times import GAP, as_instants
 from cmix._fit import tables
 from cmix._fit.fitted import Fit
 from cmix._fit.posterior import Posterior
@@ -34,6 +34,13 @@ _ALL_ROWS, _ROWS = 80, 40  # up to the first, all are drawn; beyond it, the seco
 _DECADES = 300  # a ratio of positive estimates, beyond which the axis is logarithmic
 _UNITS = {"days": "D", "hours": "h", "minutes": "m", "seconds": "s", "ms": "ms", "µs": "us"}
 _CALENDAR = np.array(["0001", "9999"], "M8[D]")  # matplotlib's dates end there
+
+
+class _Strand(NamedTuple):
+    """The positions of one colour, and which of them are repeated only to break the line."""
+
+    positions: Array
+    breaks: Array
 
 
 def forest(
@@ -122,7 +129,8 @@ def series(
 ) -> "Axes":
     """One series of readings, with its posterior means and a band of intervals.
 
-    The line breaks where a `sequence` starts. Sequences whose times restart differ in colour.
+    The line breaks where a `sequence` starts. Sequences whose times restart differ in colour,
+    or after `by` its labels do.
 
     Args:
         law: From `cmix.infer`. Readings are divided by any `trials` or `exposure`.
@@ -134,9 +142,9 @@ def series(
     _check(law)
     positions = law._positions.in_memory()
     if len(shape := positions.layout.shape) != 1:
-        raise ValueError(f"law has positions of shape {shape}; draw one series, with fit[i]")
-    if law.fit._is_by:
-        raise ValueError("law has a series for each label of by; draw one, with fit[label]")
+        raise ValueError(
+            f"law has positions of shape {shape}; draw one series, as in fit[i].posterior(y[i])"
+        )
     own = getattr(positions, "timeline", None) or Timeline()
     if time is not None and np.ndim(time) != 1:
         raise ValueError(f"time has shape {np.shape(time)}; give one for each of {shape[0]}")
@@ -154,7 +162,11 @@ def series(
     dots: dict[str, Style] = (
         {"markersize": 4} if shape[0] < 1000 else {"markersize": 1, "alpha": 0.4}
     )
-    strands, lines = _strands(starts_of(positions), places), []
+    if isinstance(positions.readings, Long):
+        strands, names = _strands_by_label(law, positions.readings)
+    else:
+        strands, names = _strands(starts_of(positions), places), own.sequences
+    lines = []
     for some, breaks in strands:
         x = places[some]
         reading, estimate, low, high = (
@@ -171,9 +183,9 @@ def series(
     ax.set_xlabel(title, **PLAIN_TEXT)
     ax.set_ylabel("value")
     interval = f"{100 * level:g}% interval"
-    if 1 < len(lines) == len(own.sequences):
+    if 1 < len(lines) == len(names):
         ax.set_ylabel(f"value, with {interval}s")
-        return legend(ax, list(zip(lines, own.sequences, strict=True)))
+        return legend(ax, list(zip(lines, names, strict=True)))
     return legend(ax, [(points, "reading"), (lines[-1], "estimate"), (band, interval)])
 
 
@@ -203,18 +215,38 @@ def _on_an_axis(timeline: Timeline, size: int) -> tuple[Array, str]:
     return time, title
 
 
-def _strands(starts: Array, time: Array) -> list[tuple[Array, Array]]:
-    """For each colour: its positions, and which of them are repeated only to break the line."""
+def _strands(starts: Array, time: Array) -> list[_Strand]:
+    """Sequences share a colour unless their times restart."""
     restarts = starts.size > 1 and bool((time[starts[1:]] < time[starts[1:] - 1]).any())
     colours = min(starts.size, MOST_NAMED) if restarts else 1
     sequence = np.repeat(np.arange(starts.size), np.diff(starts, append=time.size))
-    strands = []
-    for colour in range(colours):
-        some = np.flatnonzero(sequence % colours == colour)
-        cuts = 1 + np.flatnonzero(np.diff(sequence[some]))
-        breaks = np.insert(np.zeros(some.size, bool), cuts, True)
-        strands.append((np.insert(some, cuts, some[cuts]), breaks))
-    return strands
+    return [_strand(np.flatnonzero(sequence % colours == c), sequence) for c in range(colours)]
+
+
+def _strands_by_label(law: Posterior[object], long: Long) -> tuple[list[_Strand], tuple[str, ...]]:
+    """A colour for each label of `by`, and their names if they are few."""
+    labelled = np.flatnonzero(long.codes >= 0)
+    if not labelled.size:
+        raise ValueError("law has no readings to draw")
+    order = labelled[np.argsort(long.codes[labelled], kind="stable")]
+    codes, ranks = np.unique(long.codes[order], return_inverse=True)
+    gaps = np.broadcast_to(long.columns.get(GAP, 1.0), long.shape)[0, order]
+    sequence = np.zeros(long.codes.size, np.intp)
+    sequence[order] = ((np.diff(ranks, prepend=0) > 0) | (gaps == math.inf)).cumsum()
+    colours = min(codes.size, MOST_NAMED)
+    strands = [_strand(order[ranks % colours == c], sequence) for c in range(colours)]
+    return strands, tuple(_slice_names(law, codes)) if codes.size == colours else ()
+
+
+def _strand(some: Array, sequence: Array) -> _Strand:
+    cuts = 1 + np.flatnonzero(np.diff(sequence[some]))
+    return _Strand(
+        np.insert(some, cuts, some[cuts]), np.insert(np.zeros(some.size, bool), cuts, True)
+    )
+
+
+def _slice_names(law: Posterior[object], codes: Array) -> list[str]:
+    return tables.named(law.fit._labels.container.axes, law.fit._batch_shape, codes)  # type: ignore[union-attr]
 
 
 def _check(law: object) -> None:
@@ -229,7 +261,7 @@ def _labels(law: Posterior[object], shown: Array) -> list[str]:
     if not isinstance(positions.readings, Long):
         return names
     codes = positions.layout.restore(positions.readings.codes[None]).flat[shown]
-    slices = tables.named(law.fit._labels.container.axes, law.fit._batch_shape, codes)  # type: ignore[union-attr]
+    slices = _slice_names(law, codes)
     return [f"{by}, {name}" for by, name in zip(slices, names, strict=True)]
 
 
