@@ -13,6 +13,7 @@ from numpy.polynomial import chebyshev
 
 from cmix._core.series import chebyshev_sums
 from cmix._regression.model import Sample
+from cmix._regression.sufficient import sufficient
 from cmix._typing import Array, Named
 
 _DEGREES = (12, 24, 48, 96)  # each has the nodes of the last
@@ -100,7 +101,7 @@ def accelerated(sample: Sample, tol: float) -> Sample:
     """A sample with the same posterior, whose likelihood may cost less."""
     model = sample.model
     if model.gaussian:
-        return sample
+        return sufficient(sample)
     pays = not model.conjugate or sample.size > max(_MANY, 2 * sample.starts.size)
     pooled = model.family.grouped and not model.used.size and pays
     return tabulated(sample, tol, pooled)
