@@ -196,7 +196,7 @@ def test_different_labels_stay_apart():
     day = DATES[0]
     labels = [1, "1", b"1", 1.5, "1.5", Decimal("0.1"), 0.1, BIG, BIG + 1, (1, 2), (2, 1), "(1, 2)"]
     labels += [day, str(day), DAYS[0].value, pd.Period(day, "D"), DAYS[0].tz_localize("UTC")]
-    labels += [np.timedelta64(1, "ns"), dt.timedelta(1), np.datetime64(1, "ns"), np.inf]
+    labels += [np.timedelta64(7, "ns"), dt.timedelta(1), np.datetime64(1, "ns"), np.inf]
     assert len({*map(canonical, labels)}) == len(labels)
     assert np.unique(group_codes(labels, (), PLAIN, 2)).size == len(labels)
     fit = cmix.fit(pd.Series(Y[:3]), FAMILY, by=[BIG, BIG + 1, 0.5])

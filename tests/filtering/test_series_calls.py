@@ -198,7 +198,9 @@ REFUSALS = {
     "order must be": lambda: sources.Walk(order=3),
     "cannot be sparse": lambda: sources.Sparse(sources.Walk()),
     "infinitely many": lambda: Compound(sources.Walk(cmix.Multiples(1)), channels.Normal()),
-    "limit is 4": lambda: cmix.fit(Y, Compound(sources.Chain(2), channels.StudentT(noise=UNKNOWN))),
+    "limit is 4": lambda: cmix.fit(
+        DAYS, Compound(sources.Chain(2), channels.StudentT(noise=UNKNOWN))
+    ),
     "no member": lambda: cmix.fit([0, 1], BITS.given(switch=0, flip=0)),
     "along one axis": lambda: cmix.fit(np.ones((3, 3)), RIVER),
     "chunks along time": lambda: cmix.fit(da.from_array(Y, 3), RIVER),

@@ -265,7 +265,8 @@ def test_a_slice_that_had_no_readings_refuses_new_ones(family):
     y = np.array([[1e5, 1.1e5, 1.05e5], [np.nan] * 3])
     fit = cmix.fit(y, family, se=5e4, axis=1)
     assert np.isnan(fit.denoise(y, se=5e4)[1]).all()
-    for call, new in [(fit.denoise, [[2e5], [2e5]]), (fit[1].posterior, [2e5])]:
-        with pytest.raises(ValueError, match="had no readings for the default priors"):
-            call(new, se=5e4)
+    with pytest.raises(ValueError, match="had no readings for the default priors"):
+        fit.denoise([[2e5], [2e5]], se=5e4)
+    alone = cmix.denoise([2e5], family, se=5e4)
+    np.testing.assert_allclose(fit[1].posterior([2e5], se=5e4).mean(), alone, rtol=1e-3)
     assert (fit.update([[2e5], [2e5]], se=5e4).denoise([[2e5], [2e5]], se=5e4) > 1e5).all()

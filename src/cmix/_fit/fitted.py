@@ -115,7 +115,8 @@ class Fit(Stored):
             estimates = shortcut.applied(y, family, rule, loss.dtype(family, y.dtype))
             if estimates is not None:
                 return estimates
-        return estimate(self._read_anchored(y, per_position), self._mixtures, family, loss, out)
+        positions = self._read(y, per_position)
+        return estimate(positions, self._anchored(positions)._mixtures, family, loss, out)
 
     @overload
     def posterior(self, y: Readings, **per_position: object) -> Posterior[Readings]: ...
@@ -126,7 +127,8 @@ class Fit(Stored):
     @np.errstate(all="ignore")
     def posterior(self, y: object, **per_position: object) -> Posterior[Foreign]:
         """Each position's law of X."""
-        return posterior_at(self, self._read_anchored(y, per_position, keep=True))
+        positions = self._read(y, per_position, keep=True)
+        return posterior_at(self._anchored(positions), positions)
 
     @overload
     def predictive(self, y: Readings, **per_position: object) -> Readings: ...
@@ -175,11 +177,7 @@ class Fit(Stored):
     def update(self, more_y: object, **per_position: object) -> "Fit":
         """The fit of the earlier readings and `more_y` together, from their summaries."""
         refuse_memory(self._declared, "update", "join the readings, and fit the whole series")
-        positions = self._read(more_y, per_position, update=True)
-        summary = merged(self._summary, positions.readings.summary(), fits_alone(self._declared))
-        labels = positions.slice_labels() if self._is_by else self._labels
-        weighed = list(weigh(positions, summary, self._declared, self.method, self._tol))
-        return self._like(self.axis, positions.batch_shape, summary, weighed, labels)
+        return self._updated(self._read(more_y, per_position, update=True))
 
     def diagnose(self, loss: object = None, level: float = 0.95) -> "Diagnosis":
         """What not knowing the truth may cost under `loss`, and whether the family fits at all.
@@ -325,19 +323,25 @@ class Fit(Stored):
             return None
         return empty if (empty := self._summary.size == 0).any() else None
 
-    def _read_anchored(
-        self, y: object, per_position: dict[str, object], keep: bool = False
-    ) -> Positions:
-        positions = self._read(y, per_position, keep)
-        if self._unanchored is not None:
-            found = self._unanchored & (positions.readings.summary().size > 0)
-            if found.any():
-                which = positions.slice_name(int(found.argmax())) if self._batch_shape else "it"
-                raise ValueError(
-                    f"this fit cannot judge y, since {which} had no readings for the default "
-                    "priors to follow; add these with fit.update(y), or give the priors"
-                )
-        return positions
+    def _anchored(self, positions: Positions) -> "Fit":
+        """This fit; or if it had no readings at all, that of the new ones."""
+        if self._unanchored is None:
+            return self
+        found = self._unanchored & (positions.readings.summary().size > 0)
+        if not found.any():
+            return self
+        if self._unanchored.all():
+            return self._updated(positions)
+        raise ValueError(
+            f"{positions.slice_name(int(found.argmax()))} had no readings for the default priors "
+            "to follow, so this fit cannot judge new ones there; add them with fit.update(y)"
+        )
+
+    def _updated(self, positions: Positions) -> "Fit":
+        summary = merged(self._summary, positions.readings.summary(), fits_alone(self._declared))
+        labels = positions.slice_labels() if self._is_by else self._labels
+        weighed = list(weigh(positions, summary, self._declared, self.method, self._tol))
+        return self._like(self.axis, positions.batch_shape, summary, weighed, labels)
 
     def _read(
         self, y: object, per_position: dict[str, object], keep: bool = False, update: bool = False

@@ -154,7 +154,7 @@ class Ordered(Compound):
             noise = Choice([0.0]) if anchor.constant else LogNormal(anchor.noise, 1.0)
             return {"noise": noise, **source.default_priors(anchor)}
         assert isinstance(source, Chain)
-        if isinstance(channel, channels.Normal) and "noise" in channel.unknown:
+        if isinstance(channel, Additive) and "noise" in channel.unknown:
             _refuse_ties(source, summary.rows)
         readings = _some_readings(summary)
         anchor = channel.anchor(readings, None, True)

@@ -138,6 +138,9 @@ def test_a_near_miss_shows_the_digits_that_differ():
 
 
 REFUSALS = {
+    "either noiseless or letters": lambda: cmix.fit(
+        [0, 0, 3, 3, 0], Compound(sources.Chain([0, 3]), channels.StudentT(4, cmix.UNKNOWN))
+    ),
     "y is 0 with se = 0, which fixes a level.*small se": lambda: exact_at(TWO, LOW[:2]),
     "3 different values with se = 0": lambda: exact_at(TWO, [1, 2, 3], Y),
     "40 different values with noise = 0": lambda: cmix.fit(Y, noisy(noise=0)),
