@@ -49,7 +49,7 @@ def test_dates_count_in_days(family):
 
 def test_labelled_times_and_sequences_are_matched_by_label():
     y, labels = pd.Series(Y, list("abcdef")), pd.Series(list("xxxyyy"), list("abcdef"))
-    time = pd.Series(np.datetime64("2020-01-01") + DAYS, y.index)
+    time = pd.Series(np.datetime64("2020-01-01") + DAYS.astype("m8[D]"), y.index)
     expected = cmix.denoise(Y, WALK, time=DAYS, sequence=[0, 0, 0, 1, 1, 1])
     assert_allclose(cmix.denoise(y, WALK, time=time[::-1], sequence=labels[::-1]), expected)
 

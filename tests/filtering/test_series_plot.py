@@ -15,7 +15,7 @@ import cmix
 WALK = cmix.Compound(cmix.sources.Walk(step=1), cmix.channels.Normal())
 Y = pd.Series([1.0, 3, 0, 4, 2, 5], list("abcdef"))
 DAYS = np.array([0, 1, 2, 5, 6, 40])
-DATES = pd.DatetimeIndex(np.datetime64("2021-03-25") + DAYS, name="day")
+DATES = pd.DatetimeIndex(np.datetime64("2021-03-25") + DAYS.astype("m8[D]"), name="day")
 
 
 @pytest.fixture(params=["fresh", "stored"])

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from cmix._binning.axes import lobatto_nodes
 from cmix._lazy import scipy_special
 from cmix._typing import Array, Real
 
@@ -38,7 +39,7 @@ class _Lobatto(NamedTuple):
 @cache
 def _rule() -> _Lobatto:
     legendre = np.polynomial.legendre
-    nodes = np.r_[-1, legendre.Legendre.basis(_NODES - 1).deriv().roots(), 1]
+    nodes = lobatto_nodes(_NODES)
     to_series = np.linalg.inv(legendre.legvander(nodes, _NODES - 1)).T
     halves = legendre.legvander(np.r_[nodes - 1, nodes + 1] / 2, _NODES - 1)
     return _Lobatto((nodes + 1) / 2, to_series[:, 0].copy(), to_series, to_series @ halves.T)
