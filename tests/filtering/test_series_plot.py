@@ -75,7 +75,7 @@ def test_periods_of_any_century_are_drawn(drawn):
     periods = pd.period_range(pd.Period(year=622, freq="Y"), periods=6)
     x = drawn(cmix.infer(Y.set_axis(periods), WALK)).lines[0].get_xdata()
     assert x[0].item() == datetime.datetime(622, 1, 1)
-    ax = drawn(cmix.infer(Y, WALK, time=np.datetime64("-0500") + DAYS))
+    ax = drawn(cmix.infer(Y, WALK, time=np.datetime64("-0500") + DAYS.astype("m8[Y]")))
     assert_allclose(ax.lines[0].get_xdata(), DAYS - 500, atol=0.01)
 
 
