@@ -48,25 +48,27 @@ extensions = [extension(SHARED, Path("build/_memoryviews.c"))] + [
     for source in sorted(Path("src").rglob("*.pyx"))
 ]
 
-setup(
-    ext_modules=cythonize(
-        extensions,
-        build_dir="build",
-        include_path=["src"],
-        shared_utility_qualified_name=SHARED,
-        compiler_directives={
-            "language_level": 3,
-            "boundscheck": False,
-            "wraparound": False,
-            "cdivision": True,
-            "initializedcheck": False,
-            "freethreading_compatible": True,
+if __name__ == "__main__":  # Cython's worker processes may import this file
+    setup(
+        ext_modules=cythonize(
+            extensions,
+            build_dir="build",
+            nthreads=os.cpu_count(),
+            include_path=["src"],
+            shared_utility_qualified_name=SHARED,
+            compiler_directives={
+                "language_level": 3,
+                "boundscheck": False,
+                "wraparound": False,
+                "cdivision": True,
+                "initializedcheck": False,
+                "freethreading_compatible": True,
+            },
+        ),
+        options={
+            # setuptools does not rebuild when flags change, so each setting has its own folder.
+            "build": {"build_base": "build" if OPENMP else "build/serial"},
+            "build_ext": {"parallel": os.cpu_count()},
+            "bdist_wheel": {"py_limited_api": "cp311"} if LIMITED_API else {},
         },
-    ),
-    options={
-        # setuptools does not rebuild when flags change, so each setting has its own folder.
-        "build": {"build_base": "build" if OPENMP else "build/serial"},
-        "build_ext": {"parallel": os.cpu_count()},
-        "bdist_wheel": {"py_limited_api": "cp311"} if LIMITED_API else {},
-    },
-)
+    )
