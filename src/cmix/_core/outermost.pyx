@@ -57,7 +57,7 @@ def greatest_deviation(
     cdef Py_ssize_t r, size = counts.shape[1], step = error.shape[1] > 1
     cdef double n = 0, total = 0, squares = 0, first = 0, second = 0, worst = 0
     cdef double w, d, rest, offset, excess, room, above, below
-    cdef double origin = sqrt(x[0, 0]) if roots else x[0, 0]
+    cdef double origin = 0 if size == 0 else sqrt(x[0, 0]) if roots else x[0, 0]
     cdef double[:, ::1] terms = np.empty((2, size))
     for r in range(size):
         terms[0, r] = w = (4 * x[0, r] if roots else 1) / (error[0, r * step] * error[0, r * step])
