@@ -9,7 +9,10 @@ from cmix._regression.backgrounds import OverBackgrounds, may_differ
 from cmix._regression.family import Regression
 from cmix._regression.flexible import FlexibleRegression, guide_of
 from cmix._regression.inference import Fitted
+from cmix._regression.posterior import PARAMETER_TOL
 from cmix._stored import Fields
+
+_FEW = 16  # counts over a background; with fewer, three moments say too little of a shift
 
 
 def inferences(
@@ -45,4 +48,7 @@ def _regressed(
     single = "trials" in summary.rows and summary.extent("trials").high <= 1
     if single and (family.keys or family.grouped):  # then the readings show no shape
         return Fitted(guide_of(family), summary, method, tol, fields)
+    faint = getattr(family.channel, "has_counts", False) and summary.size.item() < _FEW
+    if faint and (family.keys or family.grouped):
+        return Fitted(guide_of(family), summary, method, tol or PARAMETER_TOL, fields)
     return FlexibleRegression(family, summary, method, tol, fields)

@@ -51,7 +51,7 @@ class OverBackgrounds:
         counts = Compound(sources.Flexible(), channels.Poisson())
         own = Regression(counts, False, family.terms, UNKNOWN if family.grouped else None)
         off = Summary(self._off(summary.rows), summary.counts)
-        self._backgrounds = fitter(own, off, method, None, fields and fields["backgrounds"])
+        self._backgrounds = fitter(own, off, "mixture", None, fields and fields["backgrounds"])
         rows = Summary({**summary.rows, **self._moments(summary.rows)}, summary.counts)
         self._signal = fitter(family, rows, method, tol, fields)
 

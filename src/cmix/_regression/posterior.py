@@ -21,8 +21,9 @@ from cmix._weights import normalised
 BLOCK = 2**17  # terms at a time
 PARAMETER_TOL = 1e-2  # of coefficients' means and standard deviations
 
-_LEVEL_NODES = (5, 7, 11, 17, 27, 45, 75, 125)
+_LEVEL_NODES = (5, 7, 11, 17, 27, 45, 75, 125, 251, 501)
 _HERMITE_POINTS = (1, 3, 5, 9, 15, 25, 45, 75)
+_FURTHER_POINTS = (151, 301)  # for one coefficient
 _SOBOL_POINTS = (16, 64, 256, 1024, 4096, 2**14, 2**16, 2**18)
 _WIDENED = 256  # points, from which a Sobol rule can spare some for the tails
 _BUDGET = 0.75  # the share of `tol` that a rule may spend
@@ -267,7 +268,8 @@ class _Solver:
     def _ladder(self) -> tuple[int, ...]:
         """The sizes of the coefficients' rules."""
         if (dimension := self.coefficients.size) <= PRODUCT_DIMENSIONS:
-            return tuple(size**dimension for size in _HERMITE_POINTS)
+            sizes = _HERMITE_POINTS + _FURTHER_POINTS * (dimension == 1)
+            return tuple(size**dimension for size in sizes)
         cheap = min(2 * BLOCK // (self.sample.size * self.sizes.nodes), _WIDENED)
         return (1, *(size for size in _SOBOL_POINTS if size >= max(cheap, 2 * dimension + 3)))
 

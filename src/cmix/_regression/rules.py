@@ -11,6 +11,8 @@ from cmix._typing import Array
 from cmix._weights import normalised
 
 PRODUCT_DIMENSIONS = 2  # up to which a product rule needs fewer points than a Sobol rule
+_MOST_GAUSS, _MOST_HERMITE = 15, 125  # Gauss's nodes for a coefficient, and for anything else
+_HEAVY, _TAILS = 2**14, 4.0  # points, from which a Sobol rule follows a t law; and its tails
 _GAP = 1.3  # between a lattice's nodes, in sds of its terms
 _WIDENING = 1.25  # a rule's sd is the posterior's variance to this power, to reach long tails
 
@@ -39,7 +41,9 @@ class Rule(NamedTuple):
 
 @cache
 def hermite(size: int) -> tuple[Array, Array]:
-    """Gauss's nodes and weights for the standard normal law."""
+    """Gauss's nodes and weights for the standard normal law, unless they are very many."""
+    if size > _MOST_HERMITE:  # those would crowd in too slowly for a cliff
+        return _far_reaching(size, 24.0)
     nodes, weights = np.polynomial.hermite_e.hermegauss(size)
     return nodes, weights / weights.sum()
 
@@ -50,14 +54,36 @@ def normal_rule(size: int, dimension: int) -> Rule:
     if size == 1:
         return Rule(np.zeros((1, dimension)), np.zeros(1))
     if dimension <= PRODUCT_DIMENSIONS:
-        nodes, weights = hermite(round(size ** (1 / dimension)))
+        count = round(size ** (1 / dimension))
+        nodes, weights = hermite(count) if count <= _MOST_GAUSS else _far_reaching(count)
         index = np.indices((nodes.size,) * dimension).reshape(dimension, -1).T
         return Rule(nodes[index], np.log(weights)[index].sum(axis=1))
     from scipy.stats import qmc
 
     points = scipy_special.ndtri(qmc.Sobol(dimension, seed=0).random(size // 2).clip(1e-12))
     weights = np.full(size, 1 / size)
-    return Rule(_whitened(np.vstack([points, -points]), weights), np.log(weights))
+    rule = Rule(_whitened(np.vstack([points, -points]), weights), np.log(weights))
+    return rule if size < _HEAVY else _with_heavy_tails(rule)
+
+
+def _with_heavy_tails(rule: Rule) -> Rule:
+    """The same directions, with the radii of a t law, for the reason given in `_far_reaching`."""
+    squares, half = np.square(rule.points).sum(axis=1), rule.points.shape[1] / 2
+    beyond = scipy_special.gammaincc(half, squares / 2).clip(1e-9, 1 - 1e-9)
+    share = scipy_special.betaincinv(_TAILS / 2, half, beyond)
+    wider = _TAILS * (1 / share - 1)
+    logs = -wider / 2 - (_TAILS / 2 + half) * np.log(share)
+    return Rule(rule.points * np.sqrt(wider / squares)[:, None], logs - normalised(logs, 0)[1])
+
+
+def _far_reaching(size: int, reach: float = 36.0) -> tuple[Array, Array]:
+    """The trapezoidal rule in asinh, for a posterior whose tail is the much wider prior's.
+
+    That is so where a background alone could have made the counts. Gauss's nodes stop too soon.
+    """
+    nodes = 2 * np.sinh(np.linspace(-1, 1, size) * np.arcsinh(reach / 2))
+    weights = np.exp(-(nodes**2) / 2) * np.hypot(2, nodes)
+    return nodes, weights / weights.sum()
 
 
 def _whitened(points: Array, weights: Array) -> Array:
