@@ -12,7 +12,7 @@ from cmix._core import collapsed
 from cmix._data.moments import sample_of
 from cmix._data.summaries import Summary
 from cmix._typing import Array
-from cmix.channels._backgrounds import log_likelihoods
+from cmix.channels.negative_binomial import log_negative_binomial
 
 _SPREADS = (0.1, 0.3)  # the components' coefficients of variation
 _STEP = 1.5  # spreads between their means
@@ -35,7 +35,7 @@ def components(counts: Summary, shape: float, mean: float) -> tuple[Array, Array
     if not off.any():
         return None
     shapes, means = _candidates(off, factor, min(shape, 1e12), mean)
-    likelihood = log_likelihoods(off[:, None], shapes, means * factor[:, None])
+    likelihood = log_negative_binomial(off[:, None], shapes, means * factor[:, None])
     likelihood = np.exp(likelihood - likelihood.max(axis=1, keepdims=True))
     alone = sizes @ np.log(likelihood[:, 0].clip(1e-300))
     weights = np.maximum(_totals(likelihood, sizes) - 0.5, 0)  # no count is a kind by itself

@@ -82,9 +82,9 @@ class OverBackgrounds:
         return found | {"y": off, "exposure": np.atleast_2d(factor)}
 
     def _moments(self, rows: Named) -> dict[str, Array]:
-        off = self._off(rows)
         if not rows["alpha"].any():
             return dict.fromkeys((MEAN, DISPERSION), np.zeros((1, 1)))
+        off = self._off(rows)
         laws = self._backgrounds.refine(Query(off, Need.MEANS))
         mean, sd = (laws.evaluate(each, off) for each in (moments.mean, moments.std))
         return {MEAN: mean * off["exposure"], DISPERSION: np.where(mean > 0, sd / mean, 0) ** 2}

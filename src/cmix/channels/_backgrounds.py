@@ -1,31 +1,17 @@
 """Backgrounds from a gamma law, or from a mixture of them, each seen through a count."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from cmix._typing import Array, Real
+from cmix._weights import normalised
+from cmix.channels._noise_law import Growth
 from cmix.channels._variances import OUTLYING
-from cmix.special import log_rising
+from cmix.channels.negative_binomial import log_negative_binomial
 
 JEFFREYS = 0.5  # the shape of a law that says next to nothing
 MEAN, DISPERSION = "mean of B", "dispersion of B"  # columns that a regression of `off` adds
 _NEAR = 1.2  # a ratio of exposures within which a law still holds
 _BLOCK = 2**12
-
-
-class Growth(NamedTuple):
-    """How the law's mean follows a position: by the factor level · exposure^a / alpha^b.
-
-    Both powers are 1 for a background of one rate, since off's own exposure is exposure / alpha.
-    They were learnt between the least and the greatest `exposures` and `alphas`.
-    """
-
-    a: float
-    b: float
-    log_level: float
-    exposures: tuple[float, float]
-    alphas: tuple[float, float]
 
 
 def relative_mean(exposure: Array, alpha: Array, growth: Growth | None) -> Real:
@@ -67,12 +53,6 @@ def merged(means: Array, dispersions: Array, weights: Array) -> tuple[Array, Arr
     return mean, np.where(mean > 0, variance / mean**2, 0)
 
 
-def log_likelihoods(off: Array, shape: Array, mean: Array) -> Array:
-    """The counts' negative binomial log-probabilities, up to a term that is free of the law."""
-    odds = np.log1p(mean / shape)
-    return log_rising(shape, off) + off * (np.log(mean) - odds) - shape * odds
-
-
 def given_components(
     off: Array, factor: Real, shapes: Array, means: Array, weights: Array
 ) -> tuple[Array, Array]:
@@ -88,9 +68,8 @@ def given_components(
     for start in range(0, counts.size, _BLOCK):
         some = slice(start, start + _BLOCK)
         law = counts[some], shapes, means * factors[some]
-        terms = logs + log_likelihoods(*law)
-        shares = np.exp(terms - terms.max(axis=0))
-        found[:, some] = merged(*given_off(*law), shares / shares.sum(axis=0))
+        shares, _ = normalised(logs + log_negative_binomial(*law), 0)
+        found[:, some] = merged(*given_off(*law), shares)
     return found[0, which].reshape(size), found[1, which].reshape(size)
 
 

@@ -6,17 +6,30 @@ weighted nodes. From then on they are one discrete coordinate, the number of a n
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from cmix._priors import UNKNOWN, Choice, Continuous, Prior
 from cmix._priors.parametrised import Parametrised, Value
 from cmix._typing import Array, Real
-from cmix.channels._backgrounds import Growth
 from cmix.channels._variances import FLAT, Trend
 
 NODE = "noise law"  # the coordinate; no parameter can have this name
+
+
+class Growth(NamedTuple):
+    """How the law's mean follows a position: by the factor level · exposure^a / alpha^b.
+
+    Both powers are 1 for a background of one rate, since off's own exposure is exposure / alpha.
+    They were learnt between the least and the greatest `exposures` and `alphas`.
+    """
+
+    a: float
+    b: float
+    log_level: float
+    exposures: tuple[float, float]
+    alphas: tuple[float, float]
 
 
 class Learnt(Prior):

@@ -12,9 +12,8 @@ from cmix._priors.anchor import Anchor
 from cmix._priors.parametrised import Value
 from cmix._typing import Array, Generator, Real, Rows, Theta
 from cmix.channels import _backgrounds
-from cmix.channels._backgrounds import Growth
 from cmix.channels._counting import Counting
-from cmix.channels._noise_law import named_law
+from cmix.channels._noise_law import Growth, named_law
 from cmix.channels._splits import Splits
 from cmix.channels._variances import DEGREES
 from cmix.domains import COUNTS, NON_NEGATIVE, Column

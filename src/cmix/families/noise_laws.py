@@ -15,7 +15,7 @@ from cmix._priors import UNKNOWN, Prior, continuous
 from cmix._priors.parametrised import Value
 from cmix._typing import Array, Named, Rows, Theta
 from cmix.channels import _backgrounds, _variances
-from cmix.channels._noise_law import WithNoiseLaw, is_free
+from cmix.channels._noise_law import Growth, WithNoiseLaw, is_free
 from cmix.domains import NON_NEGATIVE, POSITIVE, Column
 from cmix.families.base import Family
 from cmix.families.gamma_poisson import GammaPoisson
@@ -43,7 +43,7 @@ class FirstStage(NamedTuple):
     least: float = 0.0
     counted_again: bool = False
     trend: _variances.Trend = _variances.FLAT
-    growth: _backgrounds.Growth | None = None
+    growth: Growth | None = None
     may_mix: bool = False
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from cmix._data.summaries import Summary
 from cmix._typing import Array
 from cmix.channels import _variances
-from cmix.channels._backgrounds import Growth
+from cmix.channels._noise_law import Growth
 from cmix.channels._variances import FLAT, Trend
 
 # Each power's prior: means, variances and masses. Most of it is on 0 and on 1.
